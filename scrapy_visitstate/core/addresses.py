@@ -25,6 +25,8 @@ class Addresses:
             lambda key: WorkbenchEntry(key, policy.address_limits(key)), quiet_since
         )
         self.lookups: set[str] = set()
+        #: Whether this worker may fetch from a host's queues, under the entry that it has now.
+        self.is_ours: Callable[[Host], bool] = lambda host: True
 
     @property
     def screens_all(self) -> bool:
@@ -51,7 +53,7 @@ class Addresses:
         return True
 
     def resolved(self, host: Host, addresses: Sequence[str], now: float) -> None:
-        if addresses and host.address not in addresses:
+        if addresses and host.address not in addresses and now >= host.address_kept_until:
             host.address = addresses[0]
         if addresses:
             self._screen(host, addresses)

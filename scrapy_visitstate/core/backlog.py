@@ -68,8 +68,8 @@ class Backlog:
         self._store.reschedule(key, due)
         self._due[True] = PAST
 
-    def calendar_changed(self) -> None:
-        self._due = {True: PAST, False: PAST}
+    def calendar_changed(self, next_revisit: float = PAST, next_other: float = PAST) -> None:
+        self._due = {True: next_revisit, False: next_other}
 
     def promote(self, now: float) -> None:
         if self.calendar_due > now:
@@ -108,7 +108,7 @@ class Backlog:
 
     def _arrive(self, record: Record, now: float) -> None:
         host = self._roster.hosts.get(record.queue.host)
-        if host is None:
+        if host is None or host.is_guest:
             self._roster.note_in_line(now)
             return
         lane = self._roster.lane(host, record.queue)
@@ -117,6 +117,8 @@ class Backlog:
         self._lane_changed(lane)
 
     def _loaded(self, lane: Lane, asked: int, records: list[Record]) -> None:
+        if self._store.is_shared:  # Others edit the queue, so only a short answer shows its end.
+            lane.stored = max(lane.stored, len(records) + 1)
         lane.end_load(records, asked, self._capacity(lane))
         self._lane_changed(lane)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .books import Book
+from .policy import Budget
 from .records import Ending, Fate, Place
 from .store import Store
 from .visit_state import Host
@@ -12,6 +13,7 @@ class Budgets:
     """A page is counted when it is handed out, so pages under way cannot overshoot."""
 
     def __init__(self, store: Store) -> None:
+        self._store = store
         self._domains = Book(store, "domain_pages")
 
     def refusal(self, host: Host) -> Fate | None:
@@ -19,13 +21,22 @@ class Budgets:
         if budget.pages and host.pages >= budget.pages:
             return _exhausted(f"{host.name} has had its {budget.pages} pages")
         if budget.domain_pages and self._domains.get(budget.domain, 0) >= budget.domain_pages:
-            return _exhausted(f"the domain {budget.domain} has had its {budget.domain_pages} pages")
+            return _domain_exhausted(budget)
         return None
 
-    def spend(self, host: Host) -> None:
+    def spend(self, host: Host) -> Fate | None:
+        """Refuse after all if another worker has just taken the domain's last page."""
+        budget = host.budget
+        if budget.domain_pages and not self._store.take_one(
+            self._domains.name, budget.domain, budget.domain_pages
+        ):
+            return _domain_exhausted(budget)
         host.pages += 1
-        if host.budget.domain_pages:
-            self._domains.put(host.budget.domain, self._domains.get(host.budget.domain, 0) + 1)
+        return None
+
+
+def _domain_exhausted(budget: Budget) -> Fate:
+    return _exhausted(f"the domain {budget.domain} has had its {budget.domain_pages} pages")
 
 
 def _exhausted(detail: str) -> Fate:

@@ -56,6 +56,8 @@ class Frontier:
         self.leases: dict[int, Lease] = {}
         #: Counts the keys taken out of the seen set, for those who cache what is in it.
         self.forgotten = 0
+        #: Whether to hand out nothing for now, for a reason that is the caller's.
+        self.is_paused: Callable[[], bool] = lambda: False
         self.screen = Screen(policy, allows, Budgets(store))
         self.addresses = Addresses(policy, emit, store.quiet_since)
         self.guard = OutageGuard(policy.patience, policy.max_retry_wait, emit)
@@ -263,7 +265,7 @@ class Frontier:
         self._host_changed(lease.visit.host)
 
     def _is_held(self) -> bool:
-        return self.guard.declared and not self.guard.probe_allowed
+        return (self.guard.declared and not self.guard.probe_allowed) or self.is_paused()
 
     def _reprieves(self, lane: Lane, now: float) -> bool:
         """Try a purged visit state again if the lane's revisit has fallen due since the purge."""

@@ -108,8 +108,8 @@ class Inquiry:
         frontier, name = self._frontier, census.host.saved.name
         if frontier is None:
             return census
-        if (host := frontier.roster.hosts.get(name)) is None:
-            return census._replace(is_claimed=False)
+        if (host := frontier.roster.hosts.get(name)) is None or host.is_guest:
+            return census if frontier.store.is_shared else census._replace(is_claimed=False)
         now = frontier.clock()
         state = {**snapshots.state_of(host, now), "live": describe(host, frontier.workbench, now)}
         fresh = census.host._replace(saved=SavedHost(name, state, {}), last_queued={})

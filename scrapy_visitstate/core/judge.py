@@ -116,11 +116,12 @@ class Judge:
         self, visit: VisitState, reason: str, now: float = PAST, *, by_order: bool = False
     ) -> None:
         visit.health.purged_by_order = by_order
-        self._counters["frozen_visit_states"] -= bool(visit.orders.frozen)
+        if not visit.host.is_guest:
+            self._counters["frozen_visit_states"] -= bool(visit.orders.frozen)
+            self._counters["purged_visit_states"] += 1
         visit.orders = Orders()
         visit.health.purged_in, visit.health.purged_at = self._run, now
         visit.health.reason = reason
-        self._counters["purged_visit_states"] += 1
         self.purged_live_site |= visit.deserves_another_run
         queued = sum(len(lane) for lane in visit.lanes.values() if not lane.key.exempt)
         self._emit(Purged(visit.origin, reason, queued))

@@ -102,6 +102,12 @@ class Lane:
             heapq.heappush(self._window, (*rank, record))
             self._trim(capacity)
 
+    def expect(self, count: int, priority: int) -> None:
+        """Note records that another worker has queued, with the highest of their priorities."""
+        self.stored += count
+        # Only the priority counts. By their sequence, a steady trickle could stall the lane.
+        self._floor = min(self._floor, (-priority, NEVER))
+
     def wants_load(self, capacity: int | None) -> bool:
         if not self.stored or self.loading or self.visit.host.held:
             return False

@@ -12,7 +12,7 @@ from .origins import Target, parse_target
 Result = dict[str, Any]
 
 _REASONS = {"freeze": "frozen by order", "purge": "purged by order"}
-_HOST_ORDERS = ("freeze", "unfreeze", "snooze", "wake", "purge", "revive")
+_HOST_ORDERS = ("freeze", "unfreeze", "snooze", "wake", "purge", "revive", "activate", "deactivate")
 
 
 class Order(NamedTuple):
@@ -21,7 +21,8 @@ class Order(NamedTuple):
     name: str
     #: A host name or an origin. Empty is all hosts.
     host: str = ""
-    #: When a snooze ends, a regular expression to delete by, or a fingerprint in hexadecimal.
+    #: When a snooze ends, a regular expression to delete by, a fingerprint in hexadecimal, or
+    #: the limits to set.
     argument: Any = None
 
     @property
@@ -52,6 +53,9 @@ async def _carry_out(order: Order, desk: Desk, now: float) -> Result:
         return {"deleted": await desk.remove(order.scope, url_match(argument))}
     if name == "forget":
         return {"forgotten": await desk.forget(bytes.fromhex(argument))}
+    if name == "set_limits":
+        await desk.set_limits(parse_target(host), **argument)
+        return {}
     if name not in _HOST_ORDERS:
         raise ValueError(f"The crawl's scrapy-visitstate does not know the order {name!r}.")
     argument = argument - now if name == "snooze" else _REASONS.get(name)

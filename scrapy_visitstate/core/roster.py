@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -25,6 +25,8 @@ CLAIM_BATCH = 64
 HOST_BYTES = 5000
 #: When memory is full, a host that has fetched nothing for this long gives way to one in line.
 STALE_AFTER = 30.0
+#: A host whose guest is still in use goes back in line for this long.
+GUEST_WAIT = 0.5
 
 
 class Roster:
@@ -60,7 +62,8 @@ class Roster:
         self._full_until = PAST
         self._claiming = False
         self.lanes = 0
-        self.on_unload: Callable[[Host], None] = lambda host: None
+        self.on_claim: list[Callable[[Host, ClaimedHost], None]] = []
+        self.on_release: list[Callable[[Host], None]] = []
 
     @property
     def has_hosts_in_line(self) -> bool:
@@ -69,6 +72,10 @@ class Roster:
     def is_claiming(self, now: float) -> bool:
         """Whether hosts are on their way into memory, or are due to be."""
         return self._claiming or self.line_due <= now
+
+    def is_full(self, now: float) -> bool:
+        """Whether a host in line has lately found no room."""
+        return now < self._full_until + 1.0
 
     @property
     def has_changes(self) -> bool:
@@ -124,7 +131,7 @@ class Roster:
         visit = host.visits.get(origin)
         if visit is None:
             visit = host.new_visit(origin, self._store.run)
-            counters = self._store.counters
+            counters = Counter[str]() if host.is_guest else self._store.counters
             counters["visit_states"] += 1
             counters["frozen_visit_states"] += bool(visit.orders.frozen)
             counters["purged_visit_states"] += visit.purged
@@ -165,7 +172,7 @@ class Roster:
         self._note_if_idle(host)
 
     def changed(self, host: Host) -> None:
-        if self._store.durable:
+        if self._store.durable and not host.is_guest:
             self._unsaved.add(host)
 
     def weigh(self, host: Host) -> None:
@@ -200,6 +207,17 @@ class Roster:
             self.unload(next(iter(self._idle)), now)
 
     def unload(self, host: Host, now: float) -> None:
+        was_guest = host.is_guest
+        if not was_guest:
+            self.release(host, now)
+        del self.hosts[host.name]
+        self._idle.pop(host, None)
+        self._bytes -= self._weights.pop(host)
+        self._addresses.leave(host, now)
+        self.pacers.release(host.pacer, now, saved=not was_guest)
+
+    def release(self, host: Host, now: float) -> None:
+        """Give the host back to the store. What still refers to it has a guest from now on."""
         lanes = [lane for visit in host.visits.values() for lane in visit.lanes.values()]
         due = max(now, min((_earliest_start(lane) for lane in lanes), default=now))
         self._store.save([snapshots.save(host, now)])
@@ -209,13 +227,10 @@ class Roster:
             self._lane_changed(lane)
         if lanes:
             self.note_in_line(due)
-        del self.hosts[host.name]
-        self.on_unload(host)
-        self._idle.pop(host, None)
         self._unsaved.discard(host)
-        self._bytes -= self._weights.pop(host)
-        self._addresses.leave(host, now)
-        self.pacers.release(host.pacer, now, saved=True)
+        host.is_guest = True
+        for released in self.on_release:
+            released(host)
 
     def _note_if_idle(self, host: Host) -> None:
         if not host.lanes and not host.leases:
@@ -249,18 +264,25 @@ class Roster:
 
     def _admit(self, claimed: ClaimedHost) -> None:
         name, store = claimed.saved.name, self._store
+        if (guest := self.hosts.get(name)) is not None:
+            if not can_unload(guest):
+                store.release(name, self._clock() + GUEST_WAIT)
+                return
+            self.unload(guest, self._clock())
         pacer = self.pacers.acquire(name, resumed=False)
         host = self.hosts[name] = Host(name, pacer, self._clock())
+        host.is_guest = store.is_shared and claimed.tenure is None
         host.overrides = claimed.saved.state.get("overrides", {})
         self.apply_limits(host)
         if name:
             host.ban, host.budget = self._policy.host_ban(name), self._policy.budget(name)
         snapshots.restore(host, claimed.saved, adaptive=self._policy.adaptive_delay)
         self._addresses.admit(host)
-        if store.crashed:
+        quiet_since = store.quiet_since if store.crashed else claimed.quiet_since
+        if quiet_since > PAST:
             # Its last fetches may be missing from the store.
-            pacer.assume_fetches_until(store.quiet_since)
-            host.last_end = max(host.last_end, store.quiet_since)
+            pacer.assume_fetches_until(quiet_since)
+            host.last_end = max(host.last_end, quiet_since)
         for visit in host.visits.values():
             self._screen.apply_crawl_delay(visit)
             if 0 < visit.health.purged_in < store.run and visit.deserves_another_run:
@@ -272,6 +294,8 @@ class Roster:
         for origin, url in claimed.last_queued.items():
             self.visit(host, origin).last_queued = url
         self._note_if_idle(host)
+        for admitted in self.on_claim:
+            admitted(host, claimed)
         for then in self._wanted.pop(name, ()):
             then(host)
 
@@ -284,7 +308,7 @@ class Roster:
         visit.health.mend()
         visit.health.purged_in = 0
         visit.proven = False
-        self._store.counters["purged_visit_states"] -= 1
+        self._store.counters["purged_visit_states"] -= not visit.host.is_guest
         self.changed(visit.host)
 
 

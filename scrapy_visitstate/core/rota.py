@@ -31,7 +31,7 @@ class Rota:
         self._deferred: dict[VisitState, None] = {}
         #: Whether more work is on its way, which deferred visit states must wait for too.
         self.expects_work: Callable[[], bool] = lambda: False
-        roster.on_unload = self._forget
+        roster.on_release.append(self._forget)
 
     @property
     def has_room(self) -> bool:

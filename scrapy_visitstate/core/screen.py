@@ -59,7 +59,7 @@ class Screen:
         if record.obeys_robots:
             visit.robots.unused = False
         if refusal is None and record.spends:
-            self._budgets.spend(visit.host)
+            refusal = self._budgets.spend(visit.host)
         elif refusal is not None and refusal.ending is Ending.BLOCKED:
             visit.host.address_unused = False
         return refusal

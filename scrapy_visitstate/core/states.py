@@ -39,7 +39,7 @@ def standing(visit: VisitState, workbench: Workbench, now: float) -> Standing:
     until, wait = min(waits)
     if until <= now:
         return Standing(QueueState.READY)
-    if wait is Wait.LOOKUP:
+    if wait in (Wait.LOOKUP, Wait.HANDOVER):
         return Standing(QueueState.READY, wait, NEVER)
     if wait is Wait.TURN:
         return Standing(QueueState.BUSY if is_fetching else QueueState.INACTIVE, Wait.TURN, NEVER)

@@ -83,7 +83,7 @@ class Steering:
             for (key, place), count in census.counts.items():
                 if place is Place.QUEUE:
                     lengths[key] = count - leased.get(key, 0)
-            for key, length in lengths.items():
+            for key, length in () if host.is_guest else lengths.items():
                 frontier.roster.lane(host, key).reset(length)
             host.held -= 1
             frontier.backlog.calendar_changed()

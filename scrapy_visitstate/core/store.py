@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from .agenda import PAST
@@ -24,6 +25,14 @@ class SavedHost(NamedTuple):
     robots: Mapping[str, bytes]
 
 
+class Tenure(NamedTuple):
+    """A worker's claim on a workbench entry of a shared crawl."""
+
+    entry: str
+    #: When its previous owner can last have fetched from it.
+    quiet_since: float
+
+
 class ClaimedHost(NamedTuple):
     saved: SavedHost
     #: The length of each of its queues that is not empty.
@@ -32,6 +41,10 @@ class ClaimedHost(NamedTuple):
     since: float
     #: By origin, the URL that was queued last, if it still is.
     last_queued: Mapping[str, str] = {}
+    #: In a shared crawl, the claim that it comes under. With none, it is only a guest.
+    tenure: Tenure | None = None
+    #: If a worker died with it in memory, when that one can last have fetched from it.
+    quiet_since: float = PAST
 
 
 class Census(NamedTuple):
@@ -107,6 +120,8 @@ class Store(Archive):
 
     #: Whether the contents outlive the process.
     durable = False
+    #: Whether other processes work on the same contents. If so, it is a ``SharedStore``.
+    is_shared = False
 
     def __init__(self) -> None:
         #: Counts the runs of this crawl, from 1.
@@ -207,6 +222,20 @@ class Store(Archive):
     @abstractmethod
     def write_note(self, book: str, key: str, text: str | None) -> None:
         """Keep the text under the key. None deletes it."""
+
+    def take_one(self, book: str, key: str, limit: int) -> bool:
+        """Add one to the number under the key, unless it has reached the limit. Say which."""
+        taken = int(self.read_note(book, key) or 0)
+        if taken < limit:
+            self.write_note(book, key, str(taken + 1))
+        return taken < limit
+
+    def provided_new(self, key: bytes) -> AbstractContextManager[None]:
+        """Void the writes in this block if another worker has put the key in the seen set first.
+
+        The caller has found it new, which settles the matter in a store that is not shared.
+        """
+        return nullcontext()
 
     def fail(self, error: Exception) -> None:
         """Commit nothing more, because something that a commit relies on could not be written."""

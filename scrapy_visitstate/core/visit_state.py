@@ -30,6 +30,7 @@ class Wait(str, Enum):
     FREEZE = "freeze"
     SNOOZE = "snooze"
     LOOKUP = "look-up"
+    HANDOVER = "handover"
     ROBOTS = "robots.txt"
     PROBE = "probe"
     BACKOFF = "backoff"
@@ -187,6 +188,7 @@ class Host:
         "address",
         "address_ban",
         "address_expires",
+        "address_kept_until",
         "address_unused",
         "ban",
         "blocked",
@@ -196,6 +198,7 @@ class Host:
         "fetching",
         "held",
         "interval",
+        "is_guest",
         "lanes",
         "last_end",
         "leases",
@@ -220,6 +223,8 @@ class Host:
         self.entry: WorkbenchEntry | None = None
         self.address: str | None = None
         self.address_expires = PAST
+        #: Until then no look-up changes it, because the workers of a shared crawl must agree.
+        self.address_kept_until = PAST
         #: A look-up serves at least one fetch, however long that has to wait.
         self.address_unused = False
         #: Whether its last fetch went through a proxy.
@@ -249,6 +254,9 @@ class Host:
         #: The moving average of the time from one fetch's end to the next, while it has work.
         self.interval = 0.0
         self.working_since = now
+        #: A guest is a copy of another worker's host, for the downloads that bypass the queues.
+        #: It has no lanes, and is neither saved nor counted.
+        self.is_guest = False
 
     def new_visit(self, origin: str, run: int) -> VisitState:
         visit = self.visits[origin] = VisitState(origin, self)

@@ -52,6 +52,8 @@ class Workbench:
         needs_address = not is_free or self._addresses.screens_all
         if needs_address and not self._addresses.is_placed(visit.host, now, proxied=head.proxied):
             return NEVER, Wait.LOOKUP
+        if not self._addresses.is_ours(visit.host):
+            return NEVER, Wait.HANDOVER
         if is_free:
             return PAST, Wait.NOTHING
         return max(visit.opens_at(planning=True), visit.host.opens_at(planning=True))

@@ -34,6 +34,11 @@ def resume(last: Reading | None) -> Callable[[], float]:
     return lambda: time.monotonic() + offset
 
 
+def steady() -> float:
+    """Like ``time.monotonic``, but where the system can, it also runs while the machine sleeps."""
+    return _uptime() if _BOOT else time.monotonic()
+
+
 def _uptime() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME) if _BOOT else 0.0
 

@@ -26,6 +26,7 @@ from .errors import Unreadable, Unstorable
 
 _DONT_FILTER, _START_REQUEST = 1, 2
 _FIELDS = 6
+_NO_PICKLES = "VISITSTATE_ALLOW_PICKLE is off"
 _DEFAULTS = {"method": "GET", "encoding": "utf-8"}
 _WRITTEN_APART = {"url", "callback", "errback", "dont_filter", "headers", "meta", "priority"}
 #: JSON would join two of these into one character.
@@ -34,8 +35,9 @@ _encode_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class RequestCodec:
-    def __init__(self, spider: Spider) -> None:
+    def __init__(self, spider: Spider, *, pickles: bool = True) -> None:
         self._spider = spider
+        self._pickles = pickles
         self._proven_classes: set[type] = {Request}
 
     def encode(self, record: Record) -> bytes:
@@ -76,6 +78,8 @@ class RequestCodec:
         if meta.get("is_start_request") is True:
             del meta["is_start_request"]
             flags |= _START_REQUEST
+        if isinstance(meta.get("link_text"), str):  # CrawlSpider's may be a class of lxml's.
+            meta["link_text"] = str(meta["link_text"])
         depth = meta.pop("depth") + 1 if _is_depth(meta.get("depth")) else 0
         referer = _short_referer(headers, record.queue.origin)
         rest = _rest_of(request, record, meta, headers)
@@ -85,13 +89,18 @@ class RequestCodec:
             fields.pop()
         if _is_json(rest):
             return _encode_json([field or 0 for field in fields]).encode()
+        if not self._pickles:
+            raise Unstorable(f"JSON cannot hold its {_first_not_json(rest)}, and {_NO_PICKLES}")
         pickled = pickle.dumps(fields, protocol=4)
         pickle.loads(pickled)  # Some objects, such as many exceptions, fail only on the way back.
         return pickled
 
     def _decode(self, record: Record) -> Request:
         payload: bytes = record.payload
-        fields = json.loads(payload) if payload.startswith(b"[") else pickle.loads(payload)
+        is_json = payload.startswith(b"[")
+        if not (is_json or self._pickles):
+            raise Unreadable(f"it is pickled, and {_NO_PICKLES}")
+        fields = json.loads(payload) if is_json else pickle.loads(payload)
         flags, depth, callback, errback, referer, rest = fields + [0] * (_FIELDS - len(fields))
         rest = rest or {}
         cls = load_object(rest.pop("_class", Request))
@@ -206,6 +215,14 @@ def _is_json(value: Any, depth: int = 0) -> bool:
     if kind is float:
         return math.isfinite(value)
     return value is None or kind is bool or _is_text(value)
+
+
+def _first_not_json(rest: dict[str, Any]) -> str:
+    name, value = next(item for item in rest.items() if not _is_json(item[1], 1))
+    if type(value) is not dict:
+        return name
+    key = next(key for key in value if not _is_json({key: value[key]}, 1))
+    return f"{name}[{key!r}], of type {type(value[key]).__name__}"
 
 
 def _is_text(value: object) -> bool:

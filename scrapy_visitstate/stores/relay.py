@@ -1,4 +1,4 @@
-"""A base for stores that pass their calls on to another, in their own time."""
+"""Bases for stores that pass their calls on, in their own time."""
 
 from __future__ import annotations
 
@@ -10,29 +10,12 @@ from ..core.records import Fate, Place, QueueKey, Record
 from ..core.store import Census, ClaimedHost, Found, SavedHost, Store
 
 
-class Relay(Store):
-    def __init__(self, inner: Store) -> None:
-        self._inner = inner
-        self.durable = inner.durable
-        self.clock = inner.clock
-        self.run = inner.run
-        self.quiet_since = inner.quiet_since
-        self.crashed = inner.crashed
-        self.counters = inner.counters
+class Deferring(Store):
+    """Turns each call that may be answered late into a name and its arguments."""
 
     @abstractmethod
     def _relay(self, name: str, *arguments: Any) -> None:
-        """See that the inner store's method of that name is called, after those before it."""
-
-    @property
-    def unfinished(self) -> int:
-        return self._inner.unfinished
-
-    def new_id(self) -> int:
-        return self._inner.new_id()
-
-    def has_seen(self, key: bytes) -> bool:
-        return self._inner.has_seen(key)
+        """See that the call of that name is carried out, after those before it."""
 
     def add(self, record: Record, now: float, then: Callable[[bool], None]) -> None:
         self._relay("add", record, now, then)
@@ -106,13 +89,34 @@ class Relay(Store):
     ) -> None:
         self._relay("browse", queue, place, after, limit, then)
 
+    def list_notes(
+        self, book: str, start: str, limit: int, then: Callable[[list[tuple[str, str]]], None]
+    ) -> None:
+        self._relay("list_notes", book, start, limit, then)
+
+
+class Relay(Deferring):
+    def __init__(self, inner: Store) -> None:
+        self._inner = inner
+        self.durable = inner.durable
+        self.clock = inner.clock
+        self.run = inner.run
+        self.quiet_since = inner.quiet_since
+        self.crashed = inner.crashed
+        self.counters = inner.counters
+
+    @property
+    def unfinished(self) -> int:
+        return self._inner.unfinished
+
+    def new_id(self) -> int:
+        return self._inner.new_id()
+
+    def has_seen(self, key: bytes) -> bool:
+        return self._inner.has_seen(key)
+
     def read_note(self, book: str, key: str) -> str | None:
         return self._inner.read_note(book, key)
 
     def write_note(self, book: str, key: str, text: str | None) -> None:
         self._inner.write_note(book, key, text)
-
-    def list_notes(
-        self, book: str, start: str, limit: int, then: Callable[[list[tuple[str, str]]], None]
-    ) -> None:
-        self._relay("list_notes", book, start, limit, then)
