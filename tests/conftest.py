@@ -4,6 +4,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support import postgres_server  # noqa: E402
 from tests.support.runner import Runner, scrapy_has  # noqa: E402
 from tests.support.web import Web  # noqa: E402
 
@@ -17,6 +18,19 @@ def web(tmp_path):
     yield web
     print(web.describe(since=created))  # pytest shows this only if the test fails.
     web.close()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A server for all the tests of this process. None of them may stop it."""
+    with postgres_server.throwaway() as server:
+        yield server
+
+
+@pytest.fixture
+def location(postgres):
+    """A crawl that does not exist yet."""
+    return postgres.new_crawl()
 
 
 @pytest.fixture

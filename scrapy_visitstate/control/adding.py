@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from ..stores.sqlite import files
-from ..stores.sqlite.inbox import Inbox
 from .call import Call
 from .errors import CommandError
-from .job import open_job
+from .places import job_class, open_job
 from .seeds import BadLine, SeedFileError, read_seeds
 from .terminal import plural
 
@@ -22,7 +22,8 @@ _BAD_LINES_KEPT = 100
 
 
 def add(call: Call) -> None:
-    files.check_folder(call.folder)
+    if isinstance(call.place, Path):
+        files.check_folder(call.place)
     reading, count = _Reading(call), 0
     with ExitStack() as stack:
         advance = stack.enter_context(call.terminal.progress("Adding URLs"))
@@ -91,15 +92,13 @@ def _sender(call: Call, stack: ExitStack) -> Callable[[list[str]], None]:
 
     if call.options.dry_run:
         return show
-    call.folder.mkdir(parents=True, exist_ok=True)
-    return stack.enter_context(closing(Inbox.make(call.folder))).post_urls
+    return stack.enter_context(job_class(call.place).url_sender(call.place))
 
 
 def _tidy_and_tell_if_running(call: Call) -> bool:
-    with suppress(CommandError), open_job(call.folder) as job:
+    with suppress(CommandError), open_job(call.place) as job:
         if not call.options.dry_run:  # A crawl that never ends would never do it.
-            with closing(Inbox.make(call.folder)) as inbox:
-                inbox.tidy(job.archive)
+            job.tidy_inbox()
         return job.archive.is_running
     return False
 

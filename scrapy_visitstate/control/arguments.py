@@ -106,6 +106,7 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
     )
     everyone = " ".join(commands)
     option(everyone, "--jobdir", metavar="DIR", help="default: the JOBDIR setting")
+    option(everyone, "--crawl", metavar="NAME", help="a crawl in VISITSTATE_STORE")
     option(everyone, "--json", action="store_true", help="print JSON, for scripts")
     option(everyone, "-s", "--set", metavar="NAME=VALUE", action="append", help="set a setting")
     return parser, commands

@@ -10,6 +10,7 @@ from typing import Any
 
 from scrapy.settings import BaseSettings
 
+from ..stores.postgres.location import Location
 from .terminal import Terminal, to_json
 
 
@@ -17,7 +18,8 @@ from .terminal import Terminal, to_json
 class Call:
     options: Namespace
     settings: BaseSettings
-    folder: Path
+    #: A JOBDIR, or a shared crawl.
+    place: Path | Location
     terminal: Terminal
 
     def answer(self, data: Any, for_people: str | Callable[[], None]) -> None:

@@ -14,7 +14,7 @@ class Command(ScrapyCommand):
         return "<sub-command> [options]"
 
     def short_desc(self) -> str:
-        return "See, question and steer a crawl that has a JOBDIR"
+        return "See, question and steer a crawl that has a JOBDIR or a VISITSTATE_STORE"
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..core.views import QueueSnapshot, duration
+from .job import WorkerStatus
 from .outlook import Bound
 from .status import Status
 from .terminal import Cell, Terminal, plural
@@ -34,6 +35,9 @@ def show_status(terminal: Terminal, status: Status) -> None:
             ("To go faster", bottleneck.advice if bottleneck else None),
         ]
     )
+    if status.workers:
+        terminal.say()
+        _show_workers(terminal, status.workers)
     if status.bounds:
         terminal.say()
         terminal.table(
@@ -92,6 +96,19 @@ def show_requests(terminal: Terminal, requests: Sequence[Mapping[str, Any]]) -> 
     terminal.table(
         ("Next requests", "Priority", "Due in", "Failures"),
         [(r["url"], r["priority"], _time(r["due_in"]), ", ".join(r["failures"])) for r in requests],
+    )
+
+
+def _show_workers(terminal: Terminal, workers: Sequence[WorkerStatus]) -> None:
+    terminal.table(
+        ("Worker", "State", "Up for", "Last heard", "Addresses", "Under way", "Fetched"),
+        [
+            (
+                *(each.name, each.state, duration(each.age), f"{duration(each.silence)} ago"),
+                *(each.addresses, each.under_way, each.fetched),
+            )
+            for each in workers
+        ],
     )
 
 

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import re
+
+_DATABASE_URL = re.compile(r"(postgres(?:ql)?://)[^'\"]*")
+
 
 class CommandError(Exception):
     exit_code = 1
@@ -11,3 +15,7 @@ class Misuse(CommandError):
     """The command line is wrong."""
 
     exit_code = 2
+
+    def __init__(self, message: str) -> None:
+        # A message may quote a misplaced argument, and that may have the database's password.
+        super().__init__(_DATABASE_URL.sub(r"\1...", message))

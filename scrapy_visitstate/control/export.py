@@ -15,7 +15,8 @@ from ..core.text import printable
 from ..core.views import QueueSnapshot
 from .call import Call
 from .errors import CommandError, Misuse
-from .job import Job, open_job
+from .job import Job
+from .places import open_job
 from .questions import request_facts
 from .terminal import plural, to_json
 
@@ -31,7 +32,7 @@ _FORMAT_OF_SUFFIX = {".jsonl": "jsonl", ".jl": "jsonl", ".ndjson": "jsonl", ".tx
 def export(call: Call) -> None:
     options, count = call.options, 0
     form = _format(call)
-    with open_job(call.folder) as job:
+    with open_job(call.place) as job:
         if options.host is not None:
             job.known_queues(options.host)
         is_hosts = options.what == "hosts"

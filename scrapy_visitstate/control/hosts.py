@@ -14,7 +14,7 @@ from ..core.inquiry import fetch_rate
 from ..core.origins import Target
 from ..core.transitions import QueueState
 from ..core.views import QueueSnapshot
-from ..stores.sqlite.overview import HostOutline
+from ..stores.overview import HostOutline
 from .job import Job
 
 #: "broken" is not a state of its own, but people look for it in the same way.

@@ -1,60 +1,101 @@
-"""A job, running or stopped, as it is seen from outside. Nothing here writes or unpickles."""
+"""A job, running or stopped, as it is seen from outside. Nothing here unpickles."""
 
 from __future__ import annotations
 
+import time
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 from ..core.books import ReadOnlyBook
 from ..core.history import BULLETIN
 from ..core.inquiry import QUEUED, Inquiry
+from ..core.orders import Order, Result
 from ..core.origins import Target
 from ..core.records import Record
 from ..core.views import QueueSnapshot
-from ..stores import clock
-from ..stores.sqlite import files, locks
-from ..stores.sqlite.inbox import INBOX, Inbox
-from ..stores.sqlite.overview import Overview
+from ..stores.overview import Overview
 from .errors import CommandError
 
 T = TypeVar("T")
 Ask = Callable[[Callable[[Any], None]], object]
+#: Is told how many requests have been read.
+Advance = Callable[[int], None]
+
+_POLL = 0.05
+_STANDS = "The order stands, and will be carried out."
 
 
-class Job:
+@dataclass(frozen=True, slots=True)
+class WorkerStatus:
+    #: Its machine's name and its process id.
+    name: str
+    #: "busy", "idle", "silent" if it has missed its commits, or "gone" if its claims have run out.
+    state: str
+    #: Seconds since it joined, and since its last commit.
+    age: float
+    silence: float
+    #: The workbench entries that it has claimed.
+    addresses: int
+    under_way: int
+    fetched: int
+
+
+class Job(ABC):
     """Use it for a short time: whether it runs is as it was when it was opened."""
 
-    def __init__(self, folder: Path) -> None:
-        files.check_folder(folder)
-        if not (folder / files.DATABASE).exists():
-            raise _no_crawl(folder)
-        self.folder = folder
-        self._db = files.connect_reader(folder)
-        try:
-            self.archive = Overview(self._db)
-            self.meta = self.archive.meta()
-            if "clock" not in self.meta:
-                raise _no_crawl(folder)
-            self.archive.is_running = is_running(folder, self.meta)
-        except BaseException:
-            self._db.close()
-            raise
-        self.archive.clock = clock.resume(clock.Reading(*self.meta["clock"]))
+    archive: Overview
+    meta: dict[str, Any]
+
+    def __init__(self, place: Any) -> None:
+        """Call when ``archive`` and ``meta`` are set."""
+        self.name = str(place)
         self.bulletin = ReadOnlyBook(self.archive, BULLETIN)
         self.inquiry = Inquiry(self.archive, self.wait)
 
-    def close(self) -> None:
-        self._db.close()
+    @classmethod
+    @abstractmethod
+    def url_sender(cls, place: Any) -> AbstractContextManager[Callable[[list[str]], None]]:
+        """What puts URLs in the inbox, of a job that need not have run yet."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def in_inbox(self, table: str) -> int:
+        """How many "orders" or "urls" the crawl has yet to take."""
+
+    @abstractmethod
+    def tidy_inbox(self) -> None:
+        """Drop what the crawl has taken."""
+
+    @abstractmethod
+    def _give(self, order: Order, timeout: float, advance: Advance) -> Result: ...
+
+    def give(self, order: Order, timeout: float, advance: Advance) -> Result:
+        """Have the crawl carry it out, or if it is not running, this process.
+
+        Return when the effects are committed.
+        """
+        result = self._give(order, timeout, advance)
+        if "error" in result:
+            raise CommandError(result["error"])
+        return result
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """What the crawl last said of itself."""
+        return dict(self.bulletin.get("summary", {}))
+
+    @cached_property
+    def workers(self) -> list[WorkerStatus]:
+        return []
 
     async def wait(self, ask: Ask) -> Any:
-        # One short transaction each: a long one would keep the crawl's log from being merged.
-        self._db.execute("BEGIN")
-        try:
-            return await at_once(ask)
-        finally:
-            self._db.rollback()
+        return await at_once(ask)
 
     def queues(self, target: Target) -> list[QueueSnapshot]:
         return complete(self.inquiry.queues(target))
@@ -66,33 +107,26 @@ class Job:
             raise CommandError(f"The job has had nothing for {name_of(target)}.{hint}")
         return queues
 
-    def in_inbox(self, table: str) -> int:
-        """How many "orders" or "urls" the crawl has yet to take."""
-        if (inbox := Inbox.find(self.folder)) is None:
-            return 0
-        with closing(inbox):
-            return inbox.waiting(table, self.archive)
-
     def batches(self, scope: Target | None) -> Iterator[list[Record]]:
         """The requests that are queued or under way."""
         for target in each(self.inquiry.targets(scope)):
             yield from each(self.inquiry.batches(target, QUEUED))
 
 
-@contextmanager
-def open_job(folder: Path) -> Iterator[Job]:
-    with closing(Job(folder)) as job:
-        yield job
-
-
-def is_running(folder: Path, meta: dict[str, Any]) -> bool:
-    """A crawl that crashed is still marked as running, but has let go of its lock."""
-    return (
-        bool(meta.get("running"))
-        and locks.is_held(folder / locks.LOCK)
-        # A command may hold this one for a moment while a crawl runs, but no longer.
-        and not locks.is_held(folder / locks.EDIT_LOCK, timeout=0.25)
-    )
+def await_result(
+    read: Callable[[], Result | None], step_in: Callable[[], None], timeout: float
+) -> Result:
+    """For an order in an inbox. ``step_in`` carries the inbox out if no crawl is there to."""
+    deadline = time.monotonic() + timeout
+    try:
+        while (result := read()) is None:
+            if time.monotonic() > deadline:
+                raise CommandError(f"The crawl has not answered in {timeout:g} s. {_STANDS}")
+            step_in()
+            time.sleep(_POLL)
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(_STANDS) from None
+    return result
 
 
 def name_of(target: Target) -> str:
@@ -121,10 +155,3 @@ def each(items: AsyncIterator[T]) -> Iterator[T]:
             yield complete(anext(items))
         except StopAsyncIteration:
             return
-
-
-def _no_crawl(folder: Path) -> CommandError:
-    if not folder.exists():
-        return CommandError(f"There is no folder {folder}.")
-    waiting = " What has been added waits for the first." * (folder / INBOX).exists()
-    return CommandError(f"No crawl with scrapy-visitstate has run in {folder}.{waiting}")

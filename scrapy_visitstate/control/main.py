@@ -7,15 +7,15 @@ import sqlite3
 import sys
 from argparse import Namespace
 from collections.abc import Callable
-from pathlib import Path
 
 from scrapy.settings import BaseSettings
 
-from ..stores.errors import StoreRefused
+from ..stores.errors import StoreFailed, StoreRefused
 from . import adding, arguments, export, orders, questions
 from .call import Call
 from .dashboard import server
 from .errors import CommandError, Misuse
+from .places import find_place
 from .seeds import SeedFileError
 from .terminal import Terminal
 
@@ -38,7 +38,9 @@ def main(words: list[str], settings: BaseSettings) -> int:
     terminal = Terminal()
     try:
         options = arguments.parse(words)
-        _HANDLERS[options.command](Call(options, settings, _folder(options, settings), terminal))
+        _apply_settings(options, settings)
+        place = find_place(options, settings)
+        _HANDLERS[options.command](Call(options, settings, place, terminal))
         sys.stdout.flush()
     except BrokenPipeError:  # As with `| head`. Python would try to flush again on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -49,23 +51,18 @@ def main(words: list[str], settings: BaseSettings) -> int:
     except (CommandError, StoreRefused, SeedFileError, OSError) as error:
         terminal.warn(f"{arguments.PROGRAM}: error: {error}")
         return error.exit_code if isinstance(error, CommandError) else 1
+    except StoreFailed as error:
+        terminal.warn(f"{arguments.PROGRAM}: error: The database cannot be used: {error}")
+        return 1
     except sqlite3.Error as error:
         terminal.warn(f"{arguments.PROGRAM}: error: The job's files cannot be used: {error}.")
         return 1
     return 0
 
 
-def _folder(options: Namespace, settings: BaseSettings) -> Path:
+def _apply_settings(options: Namespace, settings: BaseSettings) -> None:
     for assignment in options.set or ():
         name, equals, value = assignment.partition("=")
         if not equals:
             raise Misuse(f"-s takes NAME=VALUE, not {assignment!r}.")
         settings.set(name, value, priority="cmdline")
-    # An empty --jobdir, as from an unset variable, must not fall back on another job.
-    folder = settings["JOBDIR"] if options.jobdir is None else options.jobdir
-    if not folder:
-        raise Misuse("Name the job's folder with --jobdir DIR, or with JOBDIR in the settings.")
-    path = Path(folder)
-    if path.exists() and not path.is_dir():
-        raise CommandError(f"{path} is not a folder.")
-    return path

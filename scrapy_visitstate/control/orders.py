@@ -7,10 +7,11 @@ import re
 from ..core.orders import Order, Result, url_match, url_pattern
 from ..core.origins import Target
 from ..core.transitions import QueueState
-from . import dispatch, display
+from . import display
 from .call import Call
 from .errors import Misuse
-from .job import Job, name_of, open_job
+from .job import Job, name_of
+from .places import open_job
 from .questions import explained
 from .terminal import plural
 from .urls import Fingerprints
@@ -23,7 +24,7 @@ _STANDING = ("freeze", "snooze", "purge")
 
 def steer(call: Call) -> None:
     name, target = call.options.command, call.options.host
-    with open_job(call.folder) as job:
+    with open_job(call.place) as job:
         if name == "purge" and call.options.dry_run:
             _preview_purge(call, job, target)
             return
@@ -31,7 +32,7 @@ def steer(call: Call) -> None:
             job.known_queues(target)
         until = job.archive.clock() + call.options.seconds if name == "snooze" else None
         _give(call, job, Order(name, name_of(target), until))
-    with open_job(call.folder) as job:  # The crawl may have started or stopped meanwhile.
+    with open_job(call.place) as job:  # The crawl may have started or stopped meanwhile.
         queues = job.queues(target)
     result = {"queues": queues}
     unknown = f"The job has had nothing for {name_of(target)}. The order holds for what comes."
@@ -47,7 +48,7 @@ def delete(call: Call) -> None:
         re.compile(pattern)
     except re.error as error:
         raise Misuse(f"{pattern!r} is not a regular expression: {error}.") from None
-    with open_job(call.folder) as job:
+    with open_job(call.place) as job:
         if options.host is not None:
             job.known_queues(options.host)
         if options.dry_run:
@@ -59,7 +60,7 @@ def delete(call: Call) -> None:
 
 def forget(call: Call) -> None:
     fingerprints = Fingerprints(call.settings)
-    with open_job(call.folder) as job:
+    with open_job(call.place) as job:
         url, fingerprint = fingerprints.of(job, call.options.url)
         if call.options.dry_run:
             found = fingerprints.explain(job, url)
@@ -78,7 +79,7 @@ def _give(call: Call, job: Job, order: Order) -> Result:
     label = "Waiting for the crawl" if running else "Editing the job"
     total = job.meta["unfinished"] if not (running or order.host) else None
     with call.terminal.progress(label, total) as advance:
-        return dispatch.give(job, order, call.options.timeout, advance)
+        return job.give(order, call.options.timeout, advance)
 
 
 def _preview_purge(call: Call, job: Job, target: Target) -> None:

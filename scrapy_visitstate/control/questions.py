@@ -17,14 +17,15 @@ from . import display
 from .call import Call
 from .errors import Misuse
 from .hosts import HostFilter, find_hosts
-from .job import Job, each, open_job
+from .job import Job, each
+from .places import open_job
 from .status import read_status
 from .terminal import plural
 from .urls import Fingerprints
 
 
 def status(call: Call) -> None:
-    with open_job(call.folder) as job:
+    with open_job(call.place) as job:
         found = read_status(job)
     call.answer(found, lambda: display.show_status(call.terminal, found))
 
@@ -42,7 +43,7 @@ def hosts(call: Call) -> None:
         pattern = pattern and normalize_host(pattern)
     chosen, limit = HostFilter(options.state or (), pattern, network), options.limit
     with (
-        open_job(call.folder) as job,
+        open_job(call.place) as job,
         terminal.progress("Reading hosts", job.archive.count_queues()) as advance,
     ):
         found = find_hosts(job, chosen, options.sort, limit and limit + 1, advance)
@@ -57,7 +58,7 @@ def hosts(call: Call) -> None:
 
 def queue(call: Call) -> None:
     terminal, limit = call.terminal, call.options.limit
-    with open_job(call.folder) as job:
+    with open_job(call.place) as job:
         detail = host_detail(job, call.options.host, limit)
 
     def show() -> None:
@@ -72,7 +73,7 @@ def queue(call: Call) -> None:
 
 
 def why(call: Call) -> None:
-    with open_job(call.folder) as job:
+    with open_job(call.place) as job:
         explanation = Fingerprints(call.settings).explain(job, call.options.url)
         note = ""
         if explanation.status == "queued" and not job.archive.is_running:
@@ -84,8 +85,8 @@ def why(call: Call) -> None:
 
 def tasks(call: Call) -> None:
     limit = call.options.limit
-    with open_job(call.folder) as job:
-        totals = task_totals(job.archive)
+    with open_job(call.place) as job:
+        totals = task_totals(job.meta["counters"])
         found = list(islice(tasks_in(job, call.options.state), limit + 1 if limit else None))
     shown = found[: limit or None]
 

@@ -14,7 +14,7 @@ from ..core.records import Ending
 from ..core.task_progress import TaskTotals, task_totals
 from ..core.transitions import QueueState
 from ..core.views import QueueSnapshot
-from .job import Job
+from .job import Job, WorkerStatus
 from .outlook import Bound, Outlook, candidates
 
 #: With more queues than this, the states of those on disk are estimated.
@@ -25,6 +25,7 @@ _COUNTED = {QueueState.FROZEN: "frozen_visit_states", QueueState.PURGED: "purged
 
 @dataclass(frozen=True, slots=True)
 class Status:
+    #: For a shared crawl, its name and database.
     jobdir: str
     spider: str | None
     #: "running", "stopped" or "crashed".
@@ -53,12 +54,14 @@ class Status:
     urls_in_inbox: int
     orders_in_inbox: int
     tasks: TaskTotals
+    #: Empty unless the crawl is shared.
+    workers: list[WorkerStatus]
 
 
 def read_status(job: Job) -> Status:
     archive, meta = job.archive, job.meta
     running, counters = archive.is_running, Counter(meta["counters"])
-    summary = job.bulletin.get("summary", {})
+    summary = job.summary
     under_way = summary.get("under_way", 0) if running else 0
     queued = max(0, meta["unfinished"] - counters["dormant"] - under_way)
     rate = recent_rate(history(job), RATE_WINDOW)
@@ -70,7 +73,7 @@ def read_status(job: Job) -> Status:
     bounds = outlook.bounds(hosts.likely_slow(summary)) if queued > frozen else []
     bottleneck = outlook.bottleneck(bounds, queued - frozen, rate)
     return Status(
-        jobdir=str(job.folder),
+        jobdir=job.name,
         spider=job.bulletin.get("setup", {}).get("spider"),
         state="running" if running else "crashed" if meta["running"] else "stopped",
         finish_reason=summary.get("reason"),
@@ -92,13 +95,14 @@ def read_status(job: Job) -> Status:
         revisit_per_day=counters["revisit_per_day"],
         urls_in_inbox=job.in_inbox("urls"),
         orders_in_inbox=job.in_inbox("orders"),
-        tasks=task_totals(archive),
+        tasks=task_totals(counters),
+        workers=job.workers,
     )
 
 
 def history(job: Job) -> list[Point]:
     """The last run's progress, up to now if it is still going."""
-    points = [Point(*point) for point in job.bulletin.get("summary", {}).get("history", ())]
+    points = [Point(*point) for point in job.summary.get("history", ())]
     now = job.archive.clock()
     if points and job.archive.is_running and now > points[-1].time + 3:
         points.append(points[-1]._replace(time=now))

@@ -26,6 +26,7 @@ _STYLES = {
     "running": "green",
     "frozen": "cyan",
     "broken": "yellow",
+    "silent": "yellow",
     "purged": "red",
 }
 

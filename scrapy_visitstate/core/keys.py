@@ -11,6 +11,8 @@ UNFILTERED = b"unfiltered"
 #: Start requests with ``dont_filter``, so that a later run can tell that it has had them.
 SEEDS = b"seeds"
 RECURRING = b"recurring"
+#: The ids of a shared crawl's tasks, so that each is made once.
+TASK_IDS = b"tasks"
 NAMESPACES = (RECURRING, FILTERED, UNFILTERED, SEEDS)
 
 

@@ -20,6 +20,7 @@ _HOST_FIELDS = (
     "interval",
     "overrides",
 )
+_OF_THE_CRAWL = ("pace", "delay", "stretch")
 
 
 def save(host: Host, now: float) -> SavedHost:
@@ -67,6 +68,13 @@ def restore(host: Host, saved: SavedHost, *, adaptive: bool) -> None:
         visit.last_queued = facts.get("last_queued", "")
         visit.last_dequeued = facts.get("last_dequeued", "")
         visit.rules = saved.robots.get(origin)
+
+
+def keep_pace(state: dict[str, Any], earlier: dict[str, Any]) -> None:
+    """Give an editor's state what the earlier one owes to the crawl's settings, which it lacks."""
+    for key in (*_OF_THE_CRAWL, "live"):
+        state.pop(key, None)
+    state.update({key: earlier[key] for key in _OF_THE_CRAWL if key in earlier})
 
 
 def _facts_of(visit: VisitState) -> dict[str, Any]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, fields
 from enum import Enum
 from typing import Any
 
@@ -12,8 +12,8 @@ from .store import Archive, Await
 
 #: The book of tasks, by id.
 TASKS = "tasks"
-#: The book whose one fact, under the empty key, has the fields of ``TaskTotals``.
-TOTALS = "task totals"
+#: Among the store's counters, the fields of ``TaskTotals`` have this before their names.
+COUNTER = "tasks/"
 
 
 class TaskState(str, Enum):
@@ -73,9 +73,8 @@ async def list_tasks(archive: Archive, wait: Await) -> AsyncIterator[TaskProgres
         yield _progress(task_id, fact)
 
 
-def task_totals(archive: Archive) -> TaskTotals:
-    """One look-up, however many tasks there are."""
-    return TaskTotals(**ReadOnlyBook(archive, TOTALS).get("", {}))
+def task_totals(counters: Mapping[str, int]) -> TaskTotals:
+    return TaskTotals(*(counters.get(COUNTER + each.name, 0) for each in fields(TaskTotals)))
 
 
 def _progress(task_id: str, fact: dict[str, Any]) -> TaskProgress:

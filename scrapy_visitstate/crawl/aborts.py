@@ -1,9 +1,10 @@
-"""Cuts off the downloads of a visit state that has been purged."""
+"""Cuts downloads off, such as those of a visit state that has been purged."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from typing import NoReturn
 
 from scrapy import Request
 from scrapy.http import Response
@@ -17,15 +18,25 @@ from .driver import Driver
 from .internals import Internals
 from .tickets import Ticket
 
+#: Raises what a download that has been cut off ends with.
+Ending = Callable[[Ticket], NoReturn]
+
 
 class Aborts:
     def __init__(self, driver: Driver, internals: Internals, downloads: Downloads) -> None:
         self._downloads = downloads
         self._on_asyncio = is_asyncio_available()
         self._cancellers: dict[Ticket, Callable[[], object]] = {}
+        self._endings: dict[Ticket, Ending] = {}
         internals.around_handlers(self._download)
         # Later, so that no download ends in the middle of what caused the purge.
         driver.on(Purged, lambda event: call_later(0, self._abort, event.origin))
+
+    def cut_off(self, is_chosen: Callable[[Ticket], bool], ending: Ending) -> None:
+        for ticket in list(self._cancellers):
+            if ticket in self._cancellers and is_chosen(ticket):
+                self._endings[ticket] = ending
+                self._cancellers.pop(ticket)()
 
     async def _download(
         self, download: Callable[[Request], Awaitable[Response]], request: Request
@@ -44,17 +55,18 @@ class Aborts:
         try:
             return await work
         except (Exception, asyncio.CancelledError):
-            if ticket in self._cancellers:
+            if ticket not in self._endings:
                 raise
-            self._downloads.refuse(ticket, ticket.lease.visit.purge_fate())
+            self._endings[ticket](ticket)
         finally:
+            self._endings.pop(ticket, None)
             self._cancellers.pop(ticket, None)
 
     def _abort(self, origin: str) -> None:
-        for ticket in list(self._cancellers):
-            visit = ticket.lease.visit
-            if visit.origin == origin and visit.purged and ticket in self._cancellers:
-                self._cancellers.pop(ticket)()
+        self.cut_off(
+            lambda ticket: ticket.lease.visit.origin == origin and ticket.lease.visit.purged,
+            lambda ticket: self._downloads.refuse(ticket, ticket.lease.visit.purge_fate()),
+        )
 
 
 async def _awaited(work: Awaitable[Response]) -> Response:

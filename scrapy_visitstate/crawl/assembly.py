@@ -12,6 +12,7 @@ from scrapy.utils.misc import build_from_crawler
 from ..core.desk import Desk
 from ..core.events import LookUp
 from ..core.frontier import Frontier
+from ..core.shared.store import SharedStore
 from .aborts import Aborts
 from .bulletin import Bulletin
 from .checkpoint import Checkpoint
@@ -36,6 +37,7 @@ from .robots import RobotsFetcher
 from .robots_rules import RobotsRules
 from .room import Room
 from .settings import Config
+from .shared.worker import Worker
 from .spam_watch import SpamWatch
 from .storage import Storage
 from .turns import Turns
@@ -59,9 +61,8 @@ class Assembly:
         self.frontier = Frontier(policy, store, store.clock, rules.allows)
         driver = self.driver = Driver(self.frontier, internals.wake_engine)
         storage.on_answers, storage.on_failure = driver.attend, driver.abandon_answers
-        self.desk = Desk(self.frontier, driver.wait)
         self.known_links = KnownLinks(crawler, config, self.frontier)
-        self.room = Room(self.frontier, internals)
+        self.room = Room(self.frontier, internals, self.has_work)
         self.committer = Committer(crawler, self.frontier)
 
         maker = self.maker = RecordMaker(crawler, obey_robots=obey_robots)
@@ -76,19 +77,25 @@ class Assembly:
         recurring = Recurring(crawler, config, driver, maker, storage)
         self.intake.rules.append(recurring.admit)
         downloads.watchers.append(recurring)
-        Aborts(driver, internals, downloads)
+        aborts = Aborts(driver, internals, downloads)
+        self.worker: Worker | None = None
+        if isinstance(store, SharedStore):
+            self.worker = Worker(crawler, store, driver, internals, self.committer, self.room)
+            self.worker.guard(downloads, aborts)
+        self.desk = self.worker.desk if self.worker else Desk(self.frontier, driver.wait)
         self.errands = Errands(crawler, driver, internals, downloads)
         self.robots = RobotsFetcher(
             crawler, config, driver, downloads, self.errands, rules, storage.peek
         )
         self._lookups = Lookups(crawler, self._resolved)
         driver.on(LookUp, self._lookups.request)
-        self._reporter = Reporter(crawler, config, driver, internals)
+        self._reporter = Reporter(crawler, config, driver, internals, storage.place)
         self._bulletin: Bulletin | None = None
         self._inbox: InboxReader | None = None
         if store.durable:
             committer = self.committer
             self._bulletin = Bulletin(crawler, self.frontier, internals, self._reporter, committer)
+        if store.durable and self.worker is None:
             self._inbox = InboxReader(crawler, driver, internals, self.desk, committer)
 
         checkpoint = Checkpoint(driver, internals, downloads, self.robots)
@@ -101,7 +108,13 @@ class Assembly:
         middleware._turns = Turns(crawler, driver, internals, downloads)
         internals.place_nearest_downloader(middleware)
 
+    def has_work(self) -> bool:
+        """Whether anything is left, for this worker or for any other."""
+        return not self.worker.share.is_finished if self.worker else self.frontier.has_work()
+
     def close(self, reason: str) -> None:
+        if self.worker is not None:
+            self.worker.close()
         self._reporter.close(reason)
         self._lookups.close()
         self.driver.close()

@@ -14,6 +14,7 @@ from ..core.books import Book
 from ..core.frontier import Frontier
 from ..core.history import BULLETIN, History, Point
 from ..core.records import Ending
+from ..core.shared.store import SharedStore, book_of
 from ..core.survey import Survey
 from .commits import Committer
 from .internals import Internals
@@ -22,6 +23,8 @@ from .report import Reporter
 SAMPLE = 500
 #: The most of the crawl's time that may go to summaries.
 SHARE = 0.005
+#: Each worker of a shared crawl has its own summary, and commits far more often than this.
+WORKER_INTERVAL = 1.0
 
 
 class Bulletin:
@@ -37,7 +40,12 @@ class Bulletin:
         self._frontier = frontier
         self._reporter = reporter
         self._committer = committer
-        self._book = Book(frontier.store, BULLETIN)
+        store = frontier.store
+        self._book = self._summaries = Book(store, BULLETIN)
+        self._least_interval = 0.0
+        if isinstance(store, SharedStore):
+            self._summaries = Book(store, book_of(store.worker_name))
+            self._least_interval = WORKER_INTERVAL
         self._history = History(self._point())
         self._summary: dict[str, Any] = {}
         self._due = 0.0
@@ -60,21 +68,23 @@ class Bulletin:
         """Call before the last commit."""
         self._is_closing = True
         self._summary["reason"] = reason
+        self._summaries, self._due = self._book, 0.0
 
     def _on_closing(self) -> None:
         self._is_closing = True
 
     def _publish(self) -> None:
+        if self._frontier.clock() < self._due:
+            self._committer.commit_again()  # Or a crawl that now waits would keep an old one.
+            return
+        began = time.thread_time()
         # What limits a crawl that is winding down says nothing of its next run.
         if not self._is_closing:
-            if self._frontier.clock() < self._due:
-                self._committer.commit_again()  # Or a crawl that now waits would keep an old one.
-                return
-            began = time.thread_time()
             self._summary = self._survey()
-            self._due = self._frontier.clock() + (time.thread_time() - began) / SHARE
+        pause = max(self._least_interval, (time.thread_time() - began) / SHARE)
+        self._due = self._frontier.clock() + pause
         self._history.add(self._point())
-        self._book.put("summary", {**self._summary, "history": self._history.points()})
+        self._summaries.put("summary", {**self._summary, "history": self._history.points()})
 
     def _survey(self) -> dict[str, Any]:
         survey = Survey(self._frontier, SAMPLE)

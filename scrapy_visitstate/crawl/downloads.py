@@ -22,7 +22,7 @@ from .records import SLOT_ON_THE_WAY, RecordMaker, take_delay
 from .refusals import exception_for
 from .retries import Retries
 from .storage import Storage
-from .tickets import Ticket
+from .tickets import Ticket, Withdrawn
 from .watchers import Watcher
 
 logger = logging.getLogger(__name__)
@@ -79,6 +79,9 @@ class Downloads:
         ticket = self._tickets[request] = Ticket(request, lease)
         return ticket
 
+    def ticket_of(self, request: Request) -> Ticket | None:
+        return self._tickets.get(request)
+
     def parent_of(self, request: Request) -> Ticket | None:
         return self._parents.pop(request, None)
 
@@ -96,6 +99,11 @@ class Downloads:
         level = logging.WARNING if refusal.ending is Ending.MALFORMED else logging.DEBUG
         logger.log(level, "%s: %s", error, ticket.request, extra={"spider": self._crawler.spider})
         raise error
+
+    def withdraw(self, ticket: Ticket) -> NoReturn:
+        ticket.is_withdrawn = True
+        self._crawler.stats.inc_value("visitstate/withdrawn")
+        raise Withdrawn("This worker has no claim on its host")
 
     async def _download(self, chain: Chain, request: Request) -> Response | Request:
         if self._driver.closed:  # As from a spider_closed handler. No turn would ever come.
@@ -123,7 +131,9 @@ class Downloads:
         try:
             result = await chain(request)
         except Exception as error:
-            if self.classifier.is_named(error):
+            if ticket.is_withdrawn and ticket.lease.lane is not None:
+                result = request.replace(dont_filter=True)
+            elif self.classifier.is_named(error):
                 result = self.retries.retry_anyway(ticket, error)
             if result is None:
                 ticket.fate = ticket.lease.refusal or _fate_of_error(ticket, error)

@@ -80,7 +80,7 @@ class Feeds:
 def _warn_if_unsafe(slot: FeedSlot) -> None:
     if isinstance(slot.storage, BlockingFeedStorage) or slot.feed_options.get("postprocessing"):
         logger.warning(
-            "A %s feed is uploaded or post-processed, so a crash loses items of pages that JOBDIR "
+            "A %s feed is uploaded or post-processed, so a crash loses items of pages that the job "
             "has as done. A plain local feed keeps them.",
             slot.format,
         )

@@ -13,7 +13,7 @@ from scrapy.utils.asyncio import call_later, create_looping_call
 from scrapy.utils.defer import deferred_from_coro
 
 from ..core.desk import Desk
-from ..core.orders import Order, carry_out
+from ..core.orders import Order, Result, carry_out
 from ..core.text import printable
 from ..exceptions import FrontierClosed
 from ..stores.errors import StoreRefused
@@ -105,15 +105,8 @@ class InboxReader:
         return self._inbox
 
     async def _obey(self, inbox: Inbox, number: int, order: Order) -> None:
-        logger.info("Order from scrapy visitstate: %s %s", order.name, printable(order.host, 300))
-        try:
-            result = await carry_out(order, self._desk, self._store.clock())
-        except FrontierClosed:
-            return  # It stays in the inbox.
-        except Exception as error:  # Or it would stop every later order, in every later run.
-            logger.exception("The order has failed")
-            result = {"error": f"The order has failed with {error!r}. See the crawl's log."}
-        if not self._driver.closed:
+        result = await obey(order, self._desk, self._store.clock())
+        if result is not None and not self._driver.closed:
             inbox.order_done(self._store, number, result)
             self._committer.commit()
             self._is_obeying = False
@@ -124,10 +117,7 @@ class InboxReader:
         if self._is_closing:
             return
         for number, url in urls:
-            try:
-                self._crawler.engine.crawl(Request(url))
-            except Exception as error:
-                logger.error("The added URL %s is skipped: %r", printable(url, 200), error)
+            queue_added_url(self._crawler, url)
             inbox.url_done(self._store, number)  # After each, since any of them may commit.
         self._committer.touch()
         self._added += len(urls)
@@ -139,3 +129,22 @@ class InboxReader:
     def _carry_on(self) -> None:
         self._look()
         self._driver.attend()
+
+
+async def obey(order: Order, desk: Desk, now: float) -> Result | None:
+    """Return None if the crawl has closed, so that the order stays in the inbox."""
+    logger.info("Order from scrapy visitstate: %s %s", order.name, printable(order.host, 300))
+    try:
+        return await carry_out(order, desk, now)
+    except FrontierClosed:
+        return None
+    except Exception as error:  # Or it would stop every later order, in every later run.
+        logger.exception("The order has failed")
+        return {"error": f"The order has failed with {error!r}. See the crawl's log."}
+
+
+def queue_added_url(crawler: Crawler, url: str) -> None:
+    try:
+        crawler.engine.crawl(Request(url))
+    except Exception as error:
+        logger.error("The added URL %s is skipped: %r", printable(url, 200), error)

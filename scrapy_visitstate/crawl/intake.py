@@ -16,7 +16,7 @@ from scrapy.utils.misc import build_from_crawler, load_object
 from ..core.events import Duplicate
 from ..core.keys import UNFILTERED, seen_key
 from ..core.origins import Target
-from ..core.records import URGENT, Record
+from ..core.records import URGENT, Ending, Fate, Record
 from ..exceptions import ConfigurationError
 from .driver import Driver
 from .records import RecordMaker, take_delay
@@ -96,10 +96,8 @@ class Intake:
         if terms.group:
             record.queue = record.queue._replace(group=terms.group)
         record.spends = terms.spends and not self._is_retry(request, record, parent)
-        if parent is not None:
-            parent.successor_queued = True
-            if request.url == parent.request.url:
-                record.failures = parent.failures
+        if parent is not None and request.url == parent.request.url:
+            record.failures = parent.failures
         # A login, and its redirects and retries, go before all that a resumed crawl has queued.
         first = every_run or (parent is not None and parent.lease.record.priority == URGENT)
         record.priority = URGENT if first else max(-URGENT, min(request.priority, URGENT - 1))
@@ -109,7 +107,11 @@ class Intake:
                 record.not_before = self._frontier.clock() + delay
         except ConfigurationError as error:
             logger.error("%s %s is queued with no wait.", error, request)
-        self._storage.pack(record)
+        if not self._storage.pack(record):
+            self._note_loss(record)
+            return None
+        if parent is not None:
+            parent.successor_queued = True
         self._frontier.add(record)
         return record
 
@@ -139,7 +141,15 @@ class Intake:
             return self._seeds.key(fingerprint), True
         return seen_key(fingerprint, UNFILTERED), False
 
+    def _note_loss(self, record: Record) -> None:
+        """So ``why`` can tell of it. It is accepted if it comes again."""
+        self._store.mark(record.key, Fate(Ending.LOST, "it could not be stored"))
+        if record.recurs:
+            self._frontier.revisits.end(record.key)
+
     def _is_retry(self, request: Request, record: Record, parent: Ticket | None) -> bool:
+        if parent is not None and parent.is_withdrawn:
+            return True
         if not (request.dont_filter and request.meta.get("retry_times")):
             return False
         if parent is not None:

@@ -113,6 +113,18 @@ class Internals:
         handlers = self._downloader.handlers
         handlers.download_request_async = partial(wrapper, handlers.download_request_async)
 
+    def before_start_output(self, wait: Callable[[], Awaitable[None]]) -> None:
+        """Await this before each item or request that is taken from the spider's ``start()``."""
+        engine: Any = self._crawler.engine
+        _require(engine, "_process_start_next", "ExecutionEngine")
+        take_next = engine._process_start_next
+
+        async def wait_and_take_next() -> None:
+            await wait()
+            await take_next()
+
+        engine._process_start_next = wait_and_take_next
+
     def connection_pools(self) -> list[Any]:
         """Twisted's pool or aiohttp's connector, for each download handler that has one."""
         handlers = getattr(self._downloader.handlers, "_handlers", {}).values()

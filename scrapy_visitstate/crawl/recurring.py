@@ -75,10 +75,12 @@ class Recurring(Watcher):
             return None
         fingerprint = self._maker.fingerprint(request)
         key = seen_key(fingerprint, RECURRING)
-        if store.has_seen(key):
+        # A shared store may not know at once of a key that another worker has seen.
+        if store.has_seen(key) or (store.is_shared and self._revisits.get(key)):
             return DUPLICATE
         store.mark(seen_key(fingerprint), Fate(Ending.REPLACED, "a recurring request"))
-        self._revisits.begin(key, None if wanted is True else wanted, self._frontier.clock())
+        with store.provided_new(key):
+            self._revisits.begin(key, None if wanted is True else wanted, self._frontier.clock())
         self._stats.inc_value("visitstate/revisits/added")
         return Admission(key, unique=True, revisit_key=key)
 

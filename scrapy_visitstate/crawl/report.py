@@ -14,6 +14,7 @@ from scrapy.utils.defer import deferred_from_coro
 from .. import signals
 from ..core import events
 from ..core.levers import Levers
+from ..core.records import Ending
 from ..core.survey import Limit, Survey
 from ..core.transitions import QueueState
 from ..core.visit_state import Wait
@@ -29,11 +30,13 @@ SAMPLE = 5000
 
 class Reporter:
     def __init__(
-        self, crawler: Crawler, config: Config, driver: Driver, internals: Internals
+        self, crawler: Crawler, config: Config, driver: Driver, internals: Internals, place: str
     ) -> None:
         self.levers = _levers(crawler.settings, config)
         self._crawler = crawler
+        self._place = place
         self._frontier = driver.frontier
+        self._fetched_before = driver.frontier.store.counters[Ending.FETCHED.value]
         self._internals = internals
         self._log = logging.LoggerAdapter(logger, {"spider": crawler.spider})
         driver.on(events.Broken, self._broken)
@@ -53,22 +56,25 @@ class Reporter:
         if self._ticker.running:
             self._ticker.stop()
         self._log_what_is_left(reason)
-        resumed = self._frontier.store.run > 1
+        store = self._frontier.store
         if (
-            resumed
+            store.run > 1
             and reason == "finished"
             and not self._frontier.queued
+            and store.counters[Ending.FETCHED.value] == self._fetched_before
             and not self._crawler.stats.get_value("scheduler/dequeued")
         ):
             self._log.warning(
                 "There was nothing to do: the job in %s has nothing due, and has had all these "
-                "start requests before. To crawl again from the start, use a new JOBDIR.",
-                self._crawler.settings["JOBDIR"],
+                "start requests before. To crawl again from the start, use a new %s.",
+                *(self._place, "VISITSTATE_CRAWL" if store.is_shared else "JOBDIR"),
             )
 
     def limit(self, survey: Survey) -> Limit:
         if self._frontier.guard.declared:
             return Limit("a network outage")
+        if self._frontier.is_paused():
+            return Limit("the database")
         if self._internals.free_download_places() <= 0:
             return Limit("CONCURRENT_REQUESTS", "CONCURRENT_REQUESTS")
         engine = self._crawler.engine

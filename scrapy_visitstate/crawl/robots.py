@@ -23,7 +23,7 @@ from .driver import Driver, answer_of
 from .errands import Errands, errand_request, says_nothing_of_rules
 from .robots_rules import RobotsRules, pack
 from .settings import Config
-from .tickets import Ticket
+from .tickets import Ticket, Withdrawn
 from .turns import CrawlClosing
 
 logger = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ class RobotsFetcher:
                 self._frontier.robots_failed(lease, f"HTTP {response.status}")
             else:
                 await self._adopt(lease, response.body if response.status < 300 else b"", cause)
-        except CrawlClosing:
+        except (CrawlClosing, Withdrawn):
             pass
         except Exception as error:
             self._failed(ticket, error)

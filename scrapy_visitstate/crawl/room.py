@@ -17,8 +17,11 @@ CLOSING_PAUSE = 0.2
 
 
 class Room:
-    def __init__(self, frontier: Frontier, internals: Internals) -> None:
+    def __init__(
+        self, frontier: Frontier, internals: Internals, has_work: Callable[[], bool]
+    ) -> None:
         self._frontier = frontier
+        self._has_work = has_work
         self._waiters: list[tuple[int, Callable[[None], None]]] = []
         self._closing = False
         #: How many requests were found to be frozen, and in how many visit states.
@@ -68,7 +71,7 @@ class Room:
         if frozen_visits < self._frozen_visits:
             self._frozen_requests = 0
         self._frozen_visits = frozen_visits
-        if frontier.queued < self._frozen_requests or not frontier.has_work():
+        if frontier.queued < self._frozen_requests or not self._has_work():
             self._frozen_requests = frontier.queued
         return frontier.queued - self._frozen_requests
 

@@ -65,7 +65,7 @@ class Scheduler(BaseScheduler):
         return self._parts.frontier.queued if self._is_open else 0
 
     def has_pending_requests(self) -> bool:
-        return self._is_open and self._parts.frontier.has_work()
+        return self._is_open and self._parts.has_work()
 
     def enqueue_request(self, request: Request) -> bool:
         parts = self._parts

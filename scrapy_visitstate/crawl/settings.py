@@ -13,6 +13,9 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
 from ..core.policy import DEFAULT_RULES
+from ..exceptions import ConfigurationError
+from ..stores.errors import StoreRefused
+from ..stores.postgres.location import Database
 from . import values
 from .patterns import Network, host_pattern, network, networks
 
@@ -34,6 +37,13 @@ def _failure_key(name: str, value: Any) -> str | type[Exception]:
             name, value, f"an exception's import path, or one of {', '.join(DEFAULT_RULES)}"
         )
     return loaded
+
+
+def _database(name: str, value: Any) -> Database:
+    try:
+        return Database(value)
+    except StoreRefused as error:  # Unlike our other errors, it does not quote the value.
+        raise ConfigurationError(str(error)) from None
 
 
 def _setting(default: Any, parser: values.Parser) -> Any:
@@ -104,6 +114,10 @@ class Config:
     revisit_forever: bool = _setting(False, values.boolean)
     revisit_selector: str | None = _setting(None, values.css)
     revisit_content: Any = _setting(None, values.function)
+    store: Database | None = _setting(None, _database)
+    crawl: str | None = _setting(None, lambda name, value: str(value))
+    claim_time: float = _setting(30.0, values.between(1, 3600))
+    allow_pickle: bool = _setting(False, values.boolean)
 
     @classmethod
     def read(cls, settings: BaseSettings) -> Config:
@@ -132,6 +146,8 @@ class Config:
                 "A wait in VISITSTATE_FAILURES is cut to VISITSTATE_MAX_RETRY_WAIT, which is %g s.",
                 self.max_retry_wait,
             )
+        if self.crawl and not self.store:
+            logger.warning("VISITSTATE_CRAWL does nothing without VISITSTATE_STORE.")
         if self.spam_terms and not self.spam_detector:
             logger.warning("VISITSTATE_SPAM_TERMS does nothing without VISITSTATE_SPAM_DETECTOR.")
 

@@ -25,6 +25,7 @@ from ..stores.sqlite.store import SQLiteStore
 from .driver import thread_safe_caller
 from .internals import is_one_off_command
 from .settings import Config
+from .shared.storage import SharedStorage
 from .spider_state import guard_spider_state
 
 logger = logging.getLogger(__name__)
@@ -39,7 +40,6 @@ class Storage:
     def __init__(self, crawler: Crawler, config: Config) -> None:
         assert crawler.spider is not None
         self._crawler = crawler
-        self._codec = RequestCodec(crawler.spider)
         self._warned = False
         budget = config.memory_mb * 2**20
         self.robots_bytes = int(budget * _ROBOTS)
@@ -47,9 +47,14 @@ class Storage:
         self.on_answers: Callable[[], None] = lambda: None
         self.on_failure: Callable[[], None] = lambda: None
         self._cache_bytes = int(budget * _CACHE)
-        self._folder = None if is_one_off_command(crawler) else crawler.settings["JOBDIR"]
+        is_kept = not is_one_off_command(crawler)
+        self._database = SharedStorage(crawler, config) if is_kept and config.store else None
+        self._folder = crawler.settings["JOBDIR"] if is_kept else None
+        self._codec = self._database.codec if self._database else RequestCodec(crawler.spider)
+        #: Where the crawl is kept, for people. It is empty if that is only in memory.
+        self.place = str(self._database.location if self._database else self._folder or "")
         self.footprint = Footprint()
-        if self._folder:
+        if self.place:
             self.footprint = Footprint(
                 host_bytes=int(budget * _HOSTS),
                 records=int(budget * _RECORDS / _RECORD_BYTES),
@@ -58,12 +63,19 @@ class Storage:
             )
 
     def open(self) -> Store:
+        if self._database is not None:
+            post = thread_safe_caller()
+            store = self._database.open(self._cache_bytes, post)
+            store.on_error = lambda error: self._failed(error, post)
+            return store
         return self._open_folder(Path(self._folder)) if self._folder else MemoryStore()
 
-    def pack(self, record: Record) -> None:
-        """Give the record the payload that its store can keep."""
+    def pack(self, record: Record) -> bool:
+        """Give the record the payload that its store can keep. Return whether it can be queued."""
+        if self._database is not None:
+            return self._database.pack(record)
         if not self._folder:
-            return
+            return True
         try:
             record.payload = self._codec.encode(record)
         except Unstorable as error:
@@ -75,6 +87,7 @@ class Storage:
                     "before its turn. Others like it are counted in scheduler/unserializable.",
                     *(record.payload, error),
                 )
+        return True
 
     def unpack(self, record: Record) -> Request:
         """Raise Unreadable if the request cannot be made again."""
@@ -128,7 +141,7 @@ class Storage:
         )
         logger.error(
             "The crawl cannot be saved in %s: %s. It stops, to resume from its last commit%s.",
-            *(self._folder, error, " once there is room" * is_full),
+            *(self.place, error, " once there is room" * is_full),
         )
         post(lambda: self._close("disk_full" if is_full else "store_error"))
 

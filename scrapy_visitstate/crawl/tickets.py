@@ -5,10 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from scrapy import Request
+from scrapy.exceptions import IgnoreRequest
 
 from ..core.judge import Verdict
 from ..core.lease import Lease, Purpose
 from ..core.records import Ending, Fate
+
+
+class Withdrawn(IgnoreRequest):
+    """A download is left to later, or to another worker. No errback sees this."""
 
 
 @dataclass(slots=True, eq=False)
@@ -29,6 +34,8 @@ class Ticket:
     successor: Request | None = None
     #: Whether the frontier has queued the successor, which a filter may drop.
     successor_queued: bool = False
+    #: Whether it was stopped through no fault of its own, to be queued again.
+    is_withdrawn: bool = False
     fate: Fate = Fate(Ending.IGNORED)  # noqa: RUF009
 
     @property

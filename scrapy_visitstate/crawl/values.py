@@ -43,6 +43,16 @@ def positive(name: str, value: Any) -> float:
     return number
 
 
+def between(least: float, most: float) -> Parser:
+    def parse(name: str, value: Any) -> float:
+        number = _finite(value)
+        if number is None or not least <= number <= most:
+            reject(name, value, f"a number from {least:g} to {most:g}")
+        return number
+
+    return parse
+
+
 def whole(least: int) -> Parser:
     def parse(name: str, value: Any) -> int:
         number = _finite(value)

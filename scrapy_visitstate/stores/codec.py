@@ -15,6 +15,7 @@ import json
 import math
 import pickle
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -26,7 +27,6 @@ from .errors import Unreadable, Unstorable
 
 _DONT_FILTER, _START_REQUEST = 1, 2
 _FIELDS = 6
-_NO_PICKLES = "VISITSTATE_ALLOW_PICKLE is off"
 _DEFAULTS = {"method": "GET", "encoding": "utf-8"}
 _WRITTEN_APART = {"url", "callback", "errback", "dont_filter", "headers", "meta", "priority"}
 #: JSON would join two of these into one character.
@@ -35,9 +35,11 @@ _encode_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class RequestCodec:
-    def __init__(self, spider: Spider, *, pickles: bool = True) -> None:
+    def __init__(self, spider: Spider, *, unpickles: bool = True) -> None:
         self._spider = spider
-        self._pickles = pickles
+        self._unpickles = unpickles
+        #: Told of each pickle that it writes but will not read, and of the part that needs it.
+        self.on_pickle: Callable[[Request, str], None] = lambda request, part: None
         self._proven_classes: set[type] = {Request}
 
     def encode(self, record: Record) -> bytes:
@@ -54,6 +56,11 @@ class RequestCodec:
 
     def decode(self, record: Record) -> Request:
         """Raise Unreadable if a callback, a class or a pickled object no longer exists."""
+        if not (self._unpickles or record.payload.startswith(b"[")):
+            raise Unreadable("it is pickled, and VISITSTATE_ALLOW_PICKLE is off")
+        return self._read(record)
+
+    def _read(self, record: Record) -> Request:
         try:
             return self._decode(record)
         except Unreadable:
@@ -64,7 +71,7 @@ class RequestCodec:
     def _prove_class(self, record: Record, payload: bytes) -> None:
         cls = type(record.payload)
         try:
-            copy = self.decode(replace(record, payload=payload))
+            copy = self._read(replace(record, payload=payload))
         except Unreadable as error:
             raise Unstorable(f"its class {cls.__qualname__} cannot be rebuilt: {error}") from error
         if type(copy) is not cls:
@@ -89,18 +96,15 @@ class RequestCodec:
             fields.pop()
         if _is_json(rest):
             return _encode_json([field or 0 for field in fields]).encode()
-        if not self._pickles:
-            raise Unstorable(f"JSON cannot hold its {_first_not_json(rest)}, and {_NO_PICKLES}")
         pickled = pickle.dumps(fields, protocol=4)
         pickle.loads(pickled)  # Some objects, such as many exceptions, fail only on the way back.
+        if not self._unpickles:
+            self.on_pickle(request, _first_not_json(rest))
         return pickled
 
     def _decode(self, record: Record) -> Request:
         payload: bytes = record.payload
-        is_json = payload.startswith(b"[")
-        if not (is_json or self._pickles):
-            raise Unreadable(f"it is pickled, and {_NO_PICKLES}")
-        fields = json.loads(payload) if is_json else pickle.loads(payload)
+        fields = json.loads(payload) if payload.startswith(b"[") else pickle.loads(payload)
         flags, depth, callback, errback, referer, rest = fields + [0] * (_FIELDS - len(fields))
         rest = rest or {}
         cls = load_object(rest.pop("_class", Request))

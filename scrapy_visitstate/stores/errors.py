@@ -13,3 +13,12 @@ class Unstorable(Exception):
 
 class Unreadable(Exception):
     """The stored request cannot be made again by the code as it is now."""
+
+
+class StoreFailed(Exception):
+    """A database server cannot be reached, or has refused a statement."""
+
+    def __init__(self, message: str, *, may_pass: bool) -> None:
+        super().__init__(message)
+        #: Whether the same request may succeed later.
+        self.may_pass = may_pass

@@ -116,7 +116,7 @@ def name_of(step: Step, spider: Spider) -> str:
     except LookupError:
         pass
     raise ValueError(
-        f"{step!r} cannot be stored in JOBDIR. A classifier or filter must be a method of the "
+        f"{step!r} cannot be stored with the job. A classifier or filter must be a method of the "
         "spider, or a function at the top level of a module; put its parameters in the task's meta."
     )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from scrapy.utils.asyncio import CallLaterResult, call_later
 
@@ -10,11 +11,17 @@ from ..core.agenda import NEVER
 from ..core.books import Book
 from ..crawl.assembly import Assembly
 from .background import in_background
+from .custody import Custody
 from .ledger import Ledger
+
+#: The seconds between two looks at the deadlines of tasks that other workers have added.
+SHARED_INTERVAL = 2.0
 
 
 class Deadlines:
-    def __init__(self, parts: Assembly, expire: Callable[[str], None]) -> None:
+    def __init__(self, parts: Assembly, custody: Custody, expire: Callable[[str], None]) -> None:
+        self._custody = custody
+        self._interval = SHARED_INTERVAL if parts.frontier.store.is_shared else NEVER
         self._driver = parts.driver
         self._clock = parts.frontier.store.clock
         #: The deadline and the id of each task that has one, in the order of the deadlines.
@@ -45,6 +52,7 @@ class Deadlines:
 
     def _on_timer(self) -> None:
         self._timer, self._due = None, NEVER
+        self._wake_at(self._clock() + self._interval)
         in_background(self._expire_due())
 
     async def _expire_due(self) -> None:
@@ -52,8 +60,11 @@ class Deadlines:
             if deadline > self._clock():
                 self._wake_at(deadline)
                 return
-            self._book.delete(key)
-            self._expire(task_id)
+            self._custody.when_ours(task_id, partial(self._expire_one, key, task_id))
+
+    def _expire_one(self, key: str, task_id: str) -> None:
+        self._book.delete(key)
+        self._expire(task_id)
 
 
 def _key(ledger: Ledger) -> str:

@@ -84,7 +84,7 @@ class Ledger:
     #: What the scope is relative to.
     root: str
     options: dict[str, Any]
-    #: The last run that was given the task, and a digest of the options that it had then.
+    #: The first run that was given the task, and a digest of the options that it had then.
     given: list[Any]
     #: On the crawl's clock.
     deadline: float | None
@@ -111,6 +111,10 @@ class Ledger:
     @property
     def open(self) -> int:
         return self.counters["queued"] - sum(self.counters[name] for name in _ENDINGS.values())
+
+    @property
+    def goes_on(self) -> bool:
+        return self.state is not TaskState.FINISHED and self.stop_reason is None
 
     @property
     def has_room(self) -> bool:

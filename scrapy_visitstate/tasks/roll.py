@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import logging
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import count
 from typing import Any
@@ -14,12 +15,14 @@ from weakref import WeakValueDictionary
 from scrapy import Spider
 
 from ..core.books import Book
-from ..core.task_progress import TASKS, TOTALS, TaskState
+from ..core.keys import TASK_IDS, seen_key
+from ..core.task_progress import COUNTER, TASKS, TaskState
 from ..crawl.digest import digest_of
 from ..crawl.driver import Driver
 from ..exceptions import ConfigurationError, FrontierClosed
 from . import chains, options
 from .chains import CHAINS, Step
+from .custody import Custody
 from .ledger import Ledger
 from .task import Task
 
@@ -39,7 +42,7 @@ class _TaskBook(Book):
 
     def get(self, key: str, default: Any = None) -> Any:
         if self._driver.closed and self._store.durable:
-            raise FrontierClosed("The crawl has closed, and so has the JOBDIR with its results.")
+            raise FrontierClosed("The crawl has closed, and so has the store with its results.")
         return super().get(key, default)
 
 
@@ -48,16 +51,21 @@ class Roll:
         self,
         spider: Spider,
         driver: Driver,
+        custody: Custody,
         key_of: Callable[[Task, str], str],
         stop: Callable[[Ledger, str], None],
     ) -> None:
         self._spider = spider
         self._driver = driver
         self._store = store = driver.frontier.store
+        self._custody = custody
+        custody.on_gain = self._gained
         self._key_of = key_of
         self._stop = stop
         self._tasks = Book(store, TASKS)
-        self._totals = Book(store, TOTALS)
+        self._functions = Book(store, "task functions")
+        #: What ``Ledger.given`` has become for the tasks that a later run was given again.
+        self._given_again = Book(store, "tasks given again")
         #: The ids of the tasks for which ``task_finished`` has yet to run.
         self.unreported = Book(store, "unreported tasks")
         #: A task has one ledger at a time, for as long as anyone holds it.
@@ -65,9 +73,12 @@ class Roll:
         self._recent: OrderedDict[str, Ledger] = OrderedDict()
         #: Without a store on disk functions need no names, so their tasks must stay in memory.
         self._pinned: dict[str, Ledger] = {}
-        #: The number of unreported tasks.
-        self.pending: int = self._totals.get("unreported", 0)
-        self._names: list[str] = self._totals.get("functions", []) if self.pending else []
+        self._names: list[str] = self._functions.get("", []) if self.pending else []
+
+    @property
+    def pending(self) -> int:
+        """The number of unreported tasks."""
+        return self._store.counters[f"{COUNTER}unreported"]
 
     def check_functions(self) -> None:
         for name in self._names:
@@ -75,7 +86,7 @@ class Roll:
                 chains.find(name, self._spider)
             except LookupError as error:
                 raise ConfigurationError(
-                    f"The tasks in JOBDIR use the classifier or filter {name}, which is gone "
+                    f"The stored tasks use the classifier or filter {name}, which is gone "
                     f"({error}). Bring the name back to resume them."
                 ) from None
 
@@ -83,14 +94,18 @@ class Roll:
         ledger = self._live.get(task_id)
         if ledger is None and (fact := self._tasks.get(task_id)) is not None:
             ledger = self._load(task_id, fact)
+        elif ledger is not None and not self._custody.is_ours(task_id):
+            self._refresh(ledger)
         return ledger
 
-    def admit(self, task: Task) -> tuple[Ledger, bool]:
-        """Return the task's ledger, and whether it is new."""
+    @contextmanager
+    def admitting(self, task: Task) -> Iterator[Ledger | None]:
+        """Yield the task's ledger if it is new. If another worker is first, the block is void."""
         if task._ledger is not None:
             if self._live.get(task.id) is not task._ledger:
                 raise ValueError(f"{task!r} belongs to another crawl.")
-            return task._ledger, False
+            yield None
+            return
         chosen = {
             name: options.as_json(value)
             for name in options.PARSERS
@@ -101,7 +116,8 @@ class Roll:
         task_id, known = self._identify(task, given)
         if known is not None:
             vars(task).update(vars(known.task))  # So that the caller's object is live too.
-            return known, False
+            yield None
+            return
         task.id = task_id
         lifetime, serial = chosen.get("expires_after"), self._store.new_id()
         deadline = lifetime and self._store.clock() + lifetime
@@ -110,22 +126,16 @@ class Roll:
             {"serial": serial, "url": task.url, "root": task.url, "options": chosen}
             | {"given": given, "deadline": deadline},
         )
-        for name in names:
-            self._chain_changed(ledger, name, vars(task)[name].steps)
-        self.unreported.put(task_id, True)
-        self.pending += 1
-        self._totals.put("unreported", self.pending)
-        self._count(waiting=1)
-        return ledger, True
+        with self._store.provided_new(seen_key(task_id.encode(), TASK_IDS)):
+            for name in names:
+                self._set_chain(ledger, name, vars(task)[name].steps)
+            self.unreported.put(task_id, True)
+            self._count(waiting=1, unreported=1)
+            yield ledger
 
     def save(self, ledger: Ledger) -> None:
-        task_id = ledger.task.id
-        self._tasks.put(task_id, ledger.fact())
-        if ledger.state is not TaskState.FINISHED:
-            self._recent[task_id] = ledger
-            self._recent.move_to_end(task_id)
-            if len(self._recent) > RECENT:
-                self._recent.popitem(last=False)
+        self._tasks.put(ledger.task.id, ledger.fact())
+        self._keep(ledger)
 
     def move(self, ledger: Ledger, state: TaskState) -> None:
         stopped = state is TaskState.FINISHED and ledger.stop_reason is not None
@@ -135,21 +145,26 @@ class Roll:
     def reported(self, task_id: str) -> None:
         if self.unreported.get(task_id):
             self.unreported.delete(task_id)
-            self.pending -= 1
-            self._totals.put("unreported", self.pending)
+            self._count(unreported=-1)
         self._recent.pop(task_id, None)
         self._pinned.pop(task_id, None)
+
+    def _keep(self, ledger: Ledger) -> None:
+        if ledger.state is not TaskState.FINISHED:
+            self._recent[ledger.task.id] = ledger
+            self._recent.move_to_end(ledger.task.id)
+            if len(self._recent) > RECENT:
+                self._recent.popitem(last=False)
 
     def _identify(self, task: Task, given: list[Any]) -> tuple[str, Ledger | None]:
         """A task that an earlier run was given is the same task, even if its options differ."""
         for number in count(1):
             task_id = task.id or (task.url if number == 1 else f"{task.url} ({number})")
             known = self.get(task_id)
-            if known is None or known.given == given:
+            if known is None or (last := self._given_again.get(task_id, known.given)) == given:
                 break
-            if known.given[0] != given[0]:
-                known.given = given
-                self._tasks.put(task_id, known.fact())
+            if last[0] != given[0]:
+                self._given_again.put(task_id, given)
                 break
             if task.id:
                 logger.warning("Another task has the id %r, so this one is not added.", task_id)
@@ -157,12 +172,34 @@ class Roll:
         return task_id, known
 
     def _load(self, task_id: str, fact: dict[str, Any]) -> Ledger:
+        return self._bind(self._task_of(task_id, fact), fact)
+
+    def _gained(self, task_id: str) -> None:
+        if (ledger := self._live.get(task_id)) is not None:
+            self._refresh(ledger)
+        elif (ledger := self.get(task_id)) is not None:
+            self._keep(ledger)
+
+    def _refresh(self, ledger: Ledger) -> None:
+        """Take over what other workers have made of the task."""
+        task = ledger.task
+        if (fact := self._tasks.get(task.id)) is None:
+            return
+        if (fact["serial"], fact["chains"]) != (ledger.serial, ledger.chains):
+            stored = vars(self._task_of(task.id, fact))
+            vars(task).update({name: stored[name] for name in options.PARSERS})
+            for name in CHAINS:
+                vars(task)[name].steps = stored[name].steps
+            ledger.book.name = f"task {fact['serial']}"
+        vars(ledger).update(fact, state=TaskState(fact["state"]))
+
+    def _task_of(self, task_id: str, fact: dict[str, Any]) -> Task:
         fact["state"] = TaskState(fact["state"])
         task = Task(fact["url"], id=task_id, **fact["options"])
         if self.unreported.get(task_id):
             for chain, names in fact["chains"].items():
                 setattr(task, chain, [chains.find(name, self._spider) for name in names])
-        return self._bind(task, fact)
+        return task
 
     def _bind(self, task: Task, fact: dict[str, Any]) -> Ledger:
         book = _TaskBook(self._driver, f"task {fact['serial']}")
@@ -181,17 +218,21 @@ class Roll:
     def _chain_changed(self, ledger: Ledger, chain: str, steps: tuple[Step, ...]) -> None:
         if ledger.state is TaskState.FINISHED or self._driver.closed:
             return
+        for step in steps if self._store.durable else ():
+            chains.name_of(step, self._spider)  # It raises now, while the change can be refused.
+        self._custody.when_ours(ledger.task.id, partial(self._set_chain, ledger, chain, steps))
+
+    def _set_chain(self, ledger: Ledger, chain: str, steps: tuple[Step, ...]) -> None:
+        vars(ledger.task)[chain].steps = steps
         if not self._store.durable:
             self._pinned[ledger.task.id] = ledger
             return
         ledger.chains[chain] = [chains.name_of(step, self._spider) for step in steps]
         if new := [name for name in ledger.chains[chain] if name not in self._names]:
             self._names += new
-            self._totals.put("functions", self._names)
+            self._functions.put("", self._names)
         self.save(ledger)
 
     def _count(self, **changes: int) -> None:
-        totals = self._totals.get("", {})
         for name, change in changes.items():
-            totals[name] = totals.get(name, 0) + change
-        self._totals.put("", totals)
+            self._store.counters[COUNTER + name] += change

@@ -16,6 +16,7 @@ from ..crawl.intake import DUPLICATE, Admission
 from ..crawl.tickets import Ticket
 from ..crawl.watchers import Watcher
 from ..exceptions import FrontierClosed
+from .custody import custody_for
 from .deadlines import Deadlines
 from .ledger import Entry, Ledger, Outcome
 from .roll import Roll
@@ -38,10 +39,12 @@ class Runner(Watcher):
         self._parts = parts
         self._store = parts.frontier.store
         self.sender = Sender(spider, parts)
-        self.roll = Roll(spider, parts.driver, self._key_of, self.stop)
+        self.is_durable = self._store.durable
+        self.custody = custody_for(parts)
+        self.roll = Roll(spider, parts.driver, self.custody, self._key_of, self.stop)
         self.roll.check_functions()
         self._walk = Walk(spider.crawler, self.sender)
-        self._deadlines = Deadlines(parts, self._expire)
+        self._deadlines = Deadlines(parts, self.custody, self._expire)
         self._sweeper = Sweeper(spider.crawler, parts, self)
         self.visits: dict[Request, Visit] = {}
         self._by_page: dict[tuple[str, str], Visit] = {}
@@ -51,29 +54,28 @@ class Runner(Watcher):
         self.changes = 0
         parts.intake.rules.insert(0, self._rule)
         parts.downloads.watchers.append(self)
+        self.custody.on_loss += [self._drop_visits, self._walk.forget_links]
 
     def add(self, task: Task) -> Task:
         self.require_open()
         with self._parts.committer.postponed():
             url, key = self.sender.identify(task, task.url)
             start = Entry(key, url)
-            ledger, is_new = self.roll.admit(task)
-            if is_new:
-                self._stats.inc_value("visitstate/tasks/added")
-                with self.changing(ledger):
-                    ledger.counters.update(checked=1, queued=1)
-                    ledger.add(start)
-                    self._deadlines.add(ledger)
-                    if not self.sender.send(ledger, start):
-                        ledger.end(start, Outcome.FAILED, "dropped before it was queued")
+            with self.roll.admitting(task) as ledger:
+                if ledger is not None:
+                    self._launch(ledger, start)
         return task
 
     def stop(self, ledger: Ledger, reason: str) -> None:
-        if ledger.state is not TaskState.FINISHED and ledger.stop_reason is None:
+        def stop_now() -> None:
+            if ledger.goes_on:
+                with self.changing(ledger):
+                    ledger.stop_reason = reason
+                    self._sweeper.sweep(ledger)
+
+        if ledger.goes_on:
             self.require_open()
-            with self.changing(ledger):
-                ledger.stop_reason = reason
-                self._sweeper.sweep(ledger)
+            self.custody.when_ours(ledger.task.id, stop_now)
 
     def require_open(self) -> None:
         if self._parts.driver.closed:
@@ -112,6 +114,15 @@ class Runner(Watcher):
             if ticket.request not in self.visits:
                 self.unwanted.add(ticket.request)
 
+    def _launch(self, ledger: Ledger, start: Entry) -> None:
+        self._stats.inc_value("visitstate/tasks/added")
+        with self.changing(ledger):
+            ledger.counters.update(checked=1, queued=1)
+            ledger.add(start)
+            self._deadlines.add(ledger)
+            if not self.sender.send(ledger, start):
+                ledger.end(start, Outcome.FAILED, "dropped before it was queued")
+
     def _begin(self, ticket: Ticket, ledger: Ledger, entry: Entry) -> None:
         if ledger.deadline is not None and ledger.deadline <= self._store.clock():
             self.stop(ledger, "expired")
@@ -135,7 +146,8 @@ class Runner(Watcher):
         return self.visits.get(request) or self._by_page.get(tuple(request.meta.get(MARK, ())))
 
     def done(self, ticket: Ticket) -> None:
-        if ticket.lease.record.queue.group == REPORTS and not ticket.successor_queued:
+        is_replaced = ticket.successor_queued or ticket.is_withdrawn
+        if ticket.lease.record.queue.group == REPORTS and not is_replaced:
             self.roll.reported(ticket.request.meta[MARK][0])
         if not _is_for_page(ticket):
             return
@@ -219,6 +231,13 @@ class Runner(Watcher):
         self._deadlines.remove(ledger)
         self._stats.inc_value("visitstate/tasks/finished")
         self.sender.send_report(ledger.task.id)
+
+    def _drop_visits(self) -> None:
+        for request, visit in self.visits.items():
+            visit.ledger.busy -= 1
+            self.unwanted.add(request)
+        self.visits.clear()
+        self._by_page.clear()
 
     def _expire(self, task_id: str) -> None:
         if (ledger := self.roll.get(task_id)) is not None:

@@ -46,8 +46,10 @@ class Sender:
         #: The requests on their way to the intake.
         self._terms: dict[Request, Admission] = {}
         # Out of memory, the reports' queue would stand in line behind every host in the store.
+        # A shared store puts it first in line itself.
         frontier = parts.frontier
-        frontier.roster.with_host("", lambda host: frontier.roster.pin(host, frontier.clock()))
+        if not frontier.store.is_shared:
+            frontier.roster.with_host("", lambda host: frontier.roster.pin(host, frontier.clock()))
 
     def identify(self, task: Task, url: str, encoding: str = "utf-8") -> tuple[str, str]:
         """The URL as it would be requested, and its key. Raise ValueError if it is broken."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
-from scrapy import signals
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import DontCloseSpider
 from scrapy.utils.asyncio import call_later
@@ -23,6 +24,14 @@ if TYPE_CHECKING:
 
 #: How many tasks an audit mends at a time, and for how many hosts it keeps what is queued.
 _BATCH = 1000
+
+
+class _Loss(NamedTuple):
+    ledger: Ledger
+    #: Those of its open pages that have no request.
+    keys: list[str]
+    #: How far the task had come when that was found.
+    progress: object
 
 
 class Sweeper:
@@ -64,10 +73,15 @@ class Sweeper:
             return  # They are set aside, and their tasks wait for them.
         for record in filter(is_for_page, event.records):
             request = self._parts.storage.peek(record)
-            if request is not None and (found := self._runner.open_entry(request)) is not None:
-                ledger, entry = found
-                with self._runner.changing(ledger):
-                    ledger.end(entry, Outcome.CANCELLED)
+            if request is not None and self._runner.open_entry(request) is not None:
+                task_id = request.meta[MARK][0]
+                self._runner.custody.when_ours(task_id, partial(self._cancel, request))
+
+    def _cancel(self, request: Request) -> None:
+        if (found := self._runner.open_entry(request)) is not None:
+            ledger, entry = found
+            with self._runner.changing(ledger):
+                ledger.end(entry, Outcome.CANCELLED)
 
     def _idle(self) -> None:
         """Requests can go with no word, as when a stopped job is edited. Look before closing."""
@@ -83,8 +97,8 @@ class Sweeper:
             lost = await self._find_lost()
             if runner.changes == changes:  # Or else what was found may be out of date.
                 self._audited = changes
-                for ledger, keys in lost:
-                    self._mend(ledger, keys)
+                for loss in lost:
+                    runner.custody.when_ours(loss.ledger.task.id, partial(self._mend, *loss))
         except Exception:
             self._audited = runner.changes
             raise
@@ -92,13 +106,13 @@ class Sweeper:
             self._is_auditing = False
             self._parts.driver.wake_engine()
 
-    async def _find_lost(self) -> list[tuple[Ledger, list[str]]]:
+    async def _find_lost(self) -> list[_Loss]:
         roll, lost = self._runner.roll, []
         held: dict[str, set[tuple[str, str]]] = {}
         async for task_id, _ in roll.unreported.items(self._parts.driver.wait):
             ledger = roll.get(task_id)
             assert ledger is not None
-            keys = []
+            keys, progress = [], _progress(ledger)
             for key, host in (await self._open_pages(task_id)).items():
                 if host not in held:
                     held = {} if len(held) > _BATCH else held
@@ -106,12 +120,14 @@ class Sweeper:
                 if (task_id, key) not in held[host]:
                     keys.append(key)
             if keys or ledger.stop_reason is not None or ledger.state is TaskState.FINISHED:
-                lost.append((ledger, keys))
+                lost.append(_Loss(ledger, keys, progress))
                 if len(lost) == _BATCH:
                     break
         return lost
 
-    def _mend(self, ledger: Ledger, keys: list[str]) -> None:
+    def _mend(self, ledger: Ledger, keys: list[str], progress: object) -> None:
+        if _progress(ledger) != progress:
+            return  # Another worker has got on with it.
         with self._runner.changing(ledger):
             if ledger.state is TaskState.FINISHED:
                 self._runner.sender.send_report(ledger.task.id)
@@ -137,3 +153,7 @@ class Sweeper:
         request = self._parts.storage.peek(record) if is_for_page(record) else None
         task_id, key = request.meta.get(MARK, ("", "")) if request else ("", "")
         return task_id, key
+
+
+def _progress(ledger: Ledger) -> object:
+    return ledger.state, ledger.entries, *ledger.counters.values()

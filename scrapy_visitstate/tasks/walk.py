@@ -82,6 +82,9 @@ class Walk:
             self._reroute(ledger, target, entry, nearer)
             self._expand_again(ledger, nearer)
 
+    def forget_links(self) -> None:
+        self._known = KnownLinks()
+
     def _expand_again(self, ledger: Ledger, nearer: deque[str]) -> None:
         while nearer:
             key = nearer.popleft()
@@ -91,8 +94,10 @@ class Walk:
     def _follow_stored(self, ledger: Ledger, key: str, nearer: deque[str]) -> bool:
         entry = ledger.get(key)
         assert entry is not None
+        if (links := ledger.book.get(f"links {key}")) is None:
+            return False  # Another worker has finished the task, and this one will soon learn so.
         was_expanded = entry.is_expanded
-        is_cut = self._follow(ledger, entry, PageLinks(*ledger.book.get(f"links {key}")), nearer)
+        is_cut = self._follow(ledger, entry, PageLinks(*links), nearer)
         if entry.is_expanded != was_expanded:
             ledger.put(entry)
         return is_cut

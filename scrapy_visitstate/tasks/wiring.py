@@ -49,7 +49,7 @@ class Wiring:
 
     def _closed(self) -> None:
         if self.has_opened and (left := self.runner.roll.pending):
-            outlook = "They resume with the job." if self._crawler.settings["JOBDIR"] else ""
+            outlook = "They resume with the job." if self.runner.is_durable else ""
             logger.warning(
                 "Unfinished tasks: %d. %s", left, outlook or "With no JOBDIR, they get no report."
             )

@@ -20,7 +20,7 @@ from scrapy_visitstate.core.keys import seen_key
 from scrapy_visitstate.core.origins import split_origin
 from scrapy_visitstate.core.records import QueueKey, Record
 from scrapy_visitstate.core.store import SavedHost
-from scrapy_visitstate.core.task_progress import TASKS, TOTALS
+from scrapy_visitstate.core.task_progress import TASKS
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
 from tests.support.runner import TIMEOUT
 
@@ -119,5 +119,5 @@ def plant_tasks_and_revisits(folder):
         Book(store, TASKS).put(
             state, dict.fromkeys(("stop_reason", "started_at", "ended_at")) | fact
         )
-    Book(store, TOTALS).put("", {"running": 1, "finished": 1})
+    store.counters.update(["tasks/running", "tasks/finished"])
     store.close(store.clock())

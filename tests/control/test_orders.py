@@ -9,8 +9,8 @@ from time import monotonic
 import pytest
 from scrapy.utils.request import fingerprint
 
-from scrapy_visitstate.control import dispatch
-from scrapy_visitstate.control.job import open_job
+from scrapy_visitstate.control import editor
+from scrapy_visitstate.control.places import open_job
 from scrapy_visitstate.core.orders import Order
 from scrapy_visitstate.stores.sqlite import locks
 from scrapy_visitstate.stores.sqlite.editing import EditedStore
@@ -87,7 +87,7 @@ def test_orders_given_at_once_are_all_carried_out(web, job, command):
 
     def freeze(site):
         with open_job(job.folder) as opened:
-            dispatch.give(opened, Order("freeze", site.name), 60, lambda _: None)
+            opened.give(Order("freeze", site.name), 60, lambda _: None)
 
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(freeze, sites[:6]))
@@ -197,7 +197,7 @@ def test_delete_patterns(command, words, deleted):
 
 
 def test_deleting_from_more_hosts_than_stay_in_memory(web, job, command, monkeypatch):
-    monkeypatch.setattr(dispatch, "_HOSTS_IN_MEMORY", 2)
+    monkeypatch.setattr(editor, "_HOSTS_IN_MEMORY", 2)
     sites = web.sites(8)
     job.queue([url for site in sites for url in site.urls(2)])
     assert command.json("delete", "*/0") == {"deleted": 8}

@@ -6,6 +6,7 @@ from scrapy_visitstate.core.agenda import NEVER
 from scrapy_visitstate.core.records import Ending, Fate, Place, QueueKey
 from scrapy_visitstate.core.store import SavedHost
 from scrapy_visitstate.stores.memory import MemoryStore
+from scrapy_visitstate.stores.postgres.store import PostgresStore
 from scrapy_visitstate.stores.sqlite.background import BackgroundCommits
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
 from tests.core.simulation import make_record, pages
@@ -82,9 +83,17 @@ STORES = {
 }
 
 
-@pytest.fixture(params=STORES)
+def shared(location, **options):
+    store = PostgresStore(location, **options)
+    return Client(store, lambda: store.commit(10.0))
+
+
+@pytest.fixture(params=[*STORES, "postgres"])
 def client(request, tmp_path):
-    client = STORES[request.param](tmp_path)
+    if request.param == "postgres":
+        client = shared(request.getfixturevalue("location"))
+    else:
+        client = STORES[request.param](tmp_path)
     yield client
     client.store.close(10.0)
 

@@ -82,5 +82,5 @@ def test_only_functions_that_can_be_found_again_have_names():
     for step in (plain, spider.method):
         assert find(name_of(step, spider), spider) == step
     for step in (lambda link: True, partial(plain), Named().method):
-        with pytest.raises(ValueError, match="cannot be stored in JOBDIR"):
+        with pytest.raises(ValueError, match="cannot be stored with the job"):
             name_of(step, spider)

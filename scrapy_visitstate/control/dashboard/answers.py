@@ -10,8 +10,10 @@ from typing import Any
 
 from ...core.origins import Target, parse_target
 from ...core.task_progress import TaskState
+from ...stores.postgres.location import Location
 from ..errors import Misuse
-from ..job import Job, open_job
+from ..job import Job
+from ..places import open_job
 from ..questions import explained, host_detail, task_facts, tasks_in
 from ..status import history, read_status
 from ..urls import Fingerprints
@@ -21,11 +23,12 @@ _ROWS = 8
 _TASKS_READ = 2000
 #: However many pages are open, overviews take at most this share of a core.
 _SHARE = 0.1
+_LONGEST_PAUSE = 60.0
 
 
 class Answers:
-    def __init__(self, folder: Path, fingerprints: Fingerprints) -> None:
-        self._folder = folder
+    def __init__(self, place: Path | Location, fingerprints: Fingerprints) -> None:
+        self._place = place
         self._fingerprints = fingerprints
         self._lock = threading.Lock()
         self._overview: dict[str, Any] = {}
@@ -34,10 +37,10 @@ class Answers:
     def overview(self, _: str) -> dict[str, Any]:
         with self._lock:
             if time.monotonic() >= self._expires:
-                began = time.thread_time()
-                with open_job(self._folder) as job:
+                began = time.monotonic()  # Not this thread's time: a database may do the work.
+                with open_job(self._place) as job:
                     self._overview = _overview(job)
-                self._expires = time.monotonic() + (time.thread_time() - began) / _SHARE
+                self._expires = began + min((time.monotonic() - began) / _SHARE, _LONGEST_PAUSE)
             return self._overview
 
     def host(self, name: str) -> dict[str, Any]:
@@ -45,11 +48,11 @@ class Answers:
             target = parse_target(name)
         except ValueError as error:
             raise Misuse(str(error)) from None
-        with open_job(self._folder) as job:
+        with open_job(self._place) as job:
             return host_detail(job, target, _ROWS)
 
     def why(self, url: str) -> dict[str, Any]:
-        with open_job(self._folder) as job:
+        with open_job(self._place) as job:
             return explained(self._fingerprints.explain(job, url))
 
 

@@ -13,10 +13,10 @@ from socketserver import ThreadingTCPServer
 from typing import Any
 from urllib.parse import parse_qs
 
-from ...stores.errors import StoreRefused
+from ...stores.errors import StoreFailed, StoreRefused
 from ..call import Call
 from ..errors import CommandError
-from ..job import open_job
+from ..places import open_job
 from ..terminal import to_json
 from ..urls import Fingerprints
 from .answers import Answers
@@ -60,8 +60,8 @@ class Dashboard(ThreadingTCPServer):
 
 
 def serve(call: Call) -> None:
-    with open_job(call.folder):
-        answers = Answers(call.folder, Fingerprints(call.settings))
+    with open_job(call.place):
+        answers = Answers(call.place, Fingerprints(call.settings))
     try:
         server = Dashboard(answers, call.options.port)
     except OSError as error:
@@ -103,7 +103,7 @@ class _Handler(BaseHTTPRequestHandler):
             answer = self.server.questions[path](question)
         except CommandError as error:
             self._fail(HTTPStatus.BAD_REQUEST, str(error))
-        except (StoreRefused, OSError, sqlite3.Error) as error:
+        except (StoreRefused, StoreFailed, OSError, sqlite3.Error) as error:
             self._fail(HTTPStatus.SERVICE_UNAVAILABLE, f"The job cannot be read: {error}")
         else:
             self._send(HTTPStatus.OK, "application/json", to_json(answer).encode())

@@ -22,6 +22,8 @@ class Holds:
         #: When each lock that this worker has was last in use.
         self._held: dict[str, float] = {}
         self._wanted_elsewhere: set[str] = set()
+        #: Locks under which writes were dropped. They must be gained anew.
+        self._spoiled: set[str] = set()
         self._users: Counter[str] = Counter()
         self._waiting: dict[str, list[Callable[[], None]]] = {}
         self._is_asking = False
@@ -29,7 +31,7 @@ class Holds:
         self.on_gain: Callable[[str], None] = lambda name: None
 
     def __contains__(self, name: str) -> bool:
-        return name in self._held
+        return name in self._held and name not in self._spoiled
 
     @property
     def is_waiting(self) -> bool:
@@ -37,7 +39,7 @@ class Holds:
 
     def enter(self, name: str, then: Callable[[], None]) -> None:
         """Call ``then`` when the lock is held. It stays so until ``leave``."""
-        if name in self._held and name not in self._wanted_elsewhere:
+        if name in self._held and not self._must_go(name):
             self._users[name] += 1
             then()
         else:
@@ -51,20 +53,25 @@ class Holds:
             self._held[name] = self._store.clock()
 
     def tend(self) -> None:
+        if self._store.is_stale:
+            self._spoiled.update(self._held)
         if self._is_asking or not (self._held or self._waiting):
             return
         now = self._store.clock()
         released = [
             name
             for name, used_at in self._held.items()
-            if name not in self._users
-            and (name in self._wanted_elsewhere or now - used_at > LINGER or self._store.is_stale)
+            if name not in self._users and (self._must_go(name) or now - used_at > LINGER)
         ]
         for name in released:
             del self._held[name]
+        self._spoiled &= self._held.keys()
         self._is_asking = True
         wanted = [name for name in self._waiting if name not in self._held]
         self._store.hold(wanted, released, self._answered)
+
+    def _must_go(self, name: str) -> bool:
+        return name in self._wanted_elsewhere or name in self._spoiled
 
     def _answered(self, held: Mapping[str, bool]) -> None:
         self._is_asking = False
@@ -74,7 +81,7 @@ class Holds:
         for name in gained:
             self.on_gain(name)
         for name in held.keys() & self._waiting.keys():
-            if name in gained or name not in self._wanted_elsewhere:
+            if name in gained or not self._must_go(name):
                 waiting = self._waiting.pop(name)
                 self._users[name] += len(waiting)
                 for then in waiting:

@@ -49,12 +49,16 @@ class Share:
         self._workload = 0
         self._next_survey = PAST
         self._news: News | None = None
+        self._unheeded: list[Notice] = []
         #: Hosts that must not be handed over for now.
         self.kept: Counter[str] = Counter()
         #: Each says whether something outside the frontier has work to do.
         self.duties: list[Callable[[], bool]] = []
         self.takes_work = True
-        self.handovers = 0
+        #: Called after each commit's answers, after each handover, and when all claims are lost.
+        self.on_news: Callable[[], None] = lambda: None
+        self.on_handover: Callable[[], None] = lambda: None
+        self.on_loss: list[Callable[[], None]] = []
         self._roster.on_claim.append(self._claimed)
         self._roster.on_release.append(self._forget)
         frontier.addresses.is_ours = self._is_ours
@@ -179,7 +183,7 @@ class Share:
             hosts = list(self._entries[entry])
             # All at once, or this worker could claim the first again while it has the last.
             if all(map(self._is_drained, hosts)):
-                self.handovers += 1
+                self.on_handover()
                 for host in hosts:
                     self._let_go(host, now)
             elif now - since > MAX_HANDOVER_TIME:
@@ -204,14 +208,19 @@ class Share:
         self._news = news
         self._roster.line_due = news.line_due
         self._frontier.backlog.calendar_changed(*news.calendar_due)
-        for notice in news.notices:
+        notices, self._unheeded = [*self._unheeded, *news.notices], []
+        for notice in notices:
             self._heed(notice)
+        self.on_news()
 
     def _heed(self, notice: Notice) -> None:
         host = self._roster.hosts.get(notice.queue.host)
         if host is None or host.is_guest:
             return  # It is being released, and the store will put it in line.
         lane = self._roster.lane(host, notice.queue)
+        if notice.has_removals and lane.loading:  # The load skips the window that would be dropped.
+            self._unheeded.append(notice)
+            return
         if notice.has_removals:
             lane.reset(len(lane))
         if notice.added:
@@ -223,6 +232,8 @@ class Share:
         self._news = None
         for host in [host for host in self._roster.hosts.values() if not host.is_guest]:
             self._let_go(host, self._frontier.clock())
+        for lost in self.on_loss:
+            lost()
 
     def _note_forgetting(self) -> None:
         self._frontier.forgotten += 1

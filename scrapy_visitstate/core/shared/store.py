@@ -11,6 +11,11 @@ from ..records import QueueKey
 from ..store import Store, Tenure
 
 
+def book_of(worker_name: str) -> str:
+    """The book whose notes go when that worker does."""
+    return f"worker {worker_name}"
+
+
 class Notice(NamedTuple):
     """Tells a host's owner that another worker has changed one of its queues."""
 
@@ -63,6 +68,8 @@ class SharedStore(Store):
     def __init__(self) -> None:
         super().__init__()
         self.is_stale = False
+        #: Whether a call waits for an answer, and so for the next commit.
+        self.has_questions = False
         #: The next commit tells the others of these two. The workload is a number of entries, or
         #: None if this worker would take no more.
         self.workload: int | None = 0
@@ -71,6 +78,11 @@ class SharedStore(Store):
         self.on_stale: Callable[[], None] = lambda: None
         #: Called when any worker has taken a key out of the seen set.
         self.on_forgetting: Callable[[], None] = lambda: None
+        self.on_question: Callable[[], None] = lambda: None
+        #: Called when the server is out of reach, when it is back, and when it is given up.
+        self.on_absence: Callable[[Exception], None] = lambda error: None
+        self.on_return: Callable[[], None] = lambda: None
+        self.on_error: Callable[[Exception], None] = _raise
 
     @property
     @abstractmethod
@@ -81,6 +93,15 @@ class SharedStore(Store):
     @abstractmethod
     def is_congested(self) -> bool:
         """Whether the store is out of reach, or so far behind that no more work should begin."""
+
+    @property
+    @abstractmethod
+    def is_committing(self) -> bool:
+        """Whether a commit is under way. If so, ``commit`` does nothing."""
+
+    @abstractmethod
+    def lose_patience(self) -> None:
+        """From now on, wait for an absent server no longer than a claim lasts."""
 
     @abstractmethod
     def start_afresh(self) -> None:
@@ -105,7 +126,7 @@ class SharedStore(Store):
 
     @abstractmethod
     def order_result(self, number: int, then: Callable[[Result | None], None]) -> None:
-        """Answer the result once, when there is one."""
+        """Answer the result, or None if there is none yet."""
 
     @abstractmethod
     def take_inbox(self, urls: int, then: Callable[[Delivery], None]) -> None:
@@ -116,3 +137,7 @@ class SharedStore(Store):
 
     @abstractmethod
     def urls_done(self, numbers: Sequence[int]) -> None: ...
+
+
+def _raise(error: Exception) -> None:
+    raise error

@@ -4,27 +4,16 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 from ...core.store import Census
+from ..overview import HostOutline, Overview
 from .queries import CLAIMED, Queries
 
 _PAGE = 5000
 _QUEUED = "size + (SELECT count(*) FROM calendar WHERE queue = queues.id)"
 
 
-class HostOutline(NamedTuple):
-    """What can be had of a host cheaply, to decide whether it is worth a census."""
-
-    name: str
-    #: Never less than its census would find.
-    queued: int
-    is_claimed: bool
-    #: Its saved state, as JSON.
-    state: str | None
-
-
-class Overview(Queries):
+class SQLiteOverview(Queries, Overview):
     def __init__(self, db: sqlite3.Connection) -> None:
         super().__init__(db)
         #: A crawl leaves its claims behind when it stops, and they then mean nothing.
@@ -37,7 +26,6 @@ class Overview(Queries):
         super().census(host, answer)
 
     def has_host(self, name: str) -> bool:
-        """Whether anything is saved of it, such as an order for its future queues."""
         return (
             self._db.execute("SELECT 1 FROM hosts WHERE name = ?", (name,)).fetchone() is not None
         )
@@ -47,7 +35,6 @@ class Overview(Queries):
         return self._db.execute("SELECT max(id) FROM queues").fetchone()[0] or 0
 
     def hosts_of_queues(self, ids: list[int]) -> list[tuple[str, float, bool]]:
-        """Each host, the share of its queues that these are, and whether it is claimed."""
         query = f"""
             SELECT host,
                    1.0 * count(*) / (SELECT count(*) FROM queues AS q WHERE q.host = queues.host),

@@ -108,6 +108,17 @@ function showTrouble(queues, status) {
   fill("troubled", rows.length ? table(["Origin", "State", "#Queued", "Cause"], rows) : quiet("None."));
 }
 
+function showWorkers({ workers }) {
+  byId("worker-panel").hidden = !workers.length;
+  fill("workers", table(
+    ["Worker", "State", "#Up for", "#Last heard", "#Addresses", "#Under way", "#Fetched"],
+    workers.map((each) => [
+      each.name, badge(each.state), duration(each.age), `${duration(each.silence)} ago`,
+      count(each.addresses), count(each.under_way), count(each.fetched),
+    ]),
+  ));
+}
+
 function showTasks(tasks, { waiting, running, finished }) {
   byId("task-panel").hidden = !tasks.length;
   fill("task-note", counts({ running, waiting, finished }));
@@ -167,6 +178,7 @@ async function refresh() {
     showStates(status);
     showBottleneck(status);
     showTrouble(troubled, status);
+    showWorkers(status);
     showTasks(tasks, status.tasks);
     byId("problem").hidden = true;
     await showDetail();

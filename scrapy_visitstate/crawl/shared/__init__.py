@@ -1,0 +1,1 @@
+"""Makes a Scrapy process one of the workers of a shared crawl."""

@@ -1,0 +1,185 @@
+"""Gives each workbench entry, and with it its hosts, to one worker at a time."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ...core.agenda import NEVER, PAST
+from ...core.shared.balance import FIRST_REFUSAL, quota
+from ...core.store import ClaimedHost, SavedHost, Tenure
+from .mail import Letter, Mail
+from .queries import Queries
+from .session import NOW, Session
+
+#: No more of the entries that wait for an owner are counted.
+_MOST_WAITING = 256
+#: Takes ``me`` and ``now``, and gives the columns of ``Line``.
+LINE = f"""
+    SELECT (SELECT min(due) FROM entries WHERE worker = %(me)s AND due IS NOT NULL),
+        (SELECT min(due) FROM entries WHERE worker = 0 AND due > %(now)s),
+        min(due), count(*), count(*) FILTER (WHERE since < {NOW} - {FIRST_REFUSAL}), min(since),
+        ARRAY(
+            SELECT workload FROM workers
+            WHERE id <> %(me)s AND workload IS NOT NULL AND renewed > {NOW} - {FIRST_REFUSAL}
+        )
+    FROM (
+        SELECT due, greatest(due, offered) AS since FROM entries
+        WHERE worker = 0 AND due <= %(now)s ORDER BY due LIMIT {_MOST_WAITING}
+    ) AS waiting
+"""
+_LOCK_DUE = """
+    WITH own AS (
+        SELECT key, quiet_since FROM entries WHERE worker = %(me)s AND due <= %(now)s
+        ORDER BY due LIMIT %(limit)s FOR UPDATE SKIP LOCKED
+    ), free AS (
+        SELECT key, quiet_since FROM entries WHERE worker = 0 AND due <= %(now)s
+        ORDER BY due LIMIT %(quota)s FOR UPDATE SKIP LOCKED
+    )
+    SELECT * FROM own UNION ALL SELECT * FROM free
+"""
+_TAKE_DUE = """
+    UPDATE hosts SET worker = %(me)s, due = NULL FROM (
+        SELECT first.* FROM given, LATERAL (
+            SELECT name, due FROM hosts WHERE entry = given.key AND due <= %(now)s
+            ORDER BY due LIMIT %(limit)s
+        ) AS first ORDER BY due LIMIT %(limit)s
+    ) AS line WHERE hosts.name = line.name RETURNING line.due, line.name, entry
+"""
+_LOCK_ONE = """
+    SELECT key, quiet_since FROM entries
+    WHERE key = (SELECT entry FROM hosts WHERE name = %(name)s) AND worker IN (0, %(me)s)
+    FOR UPDATE SKIP LOCKED
+"""
+_TAKE_ONE = """
+    UPDATE hosts SET worker = %(me)s, due = NULL
+    WHERE name = %(name)s AND entry = %(entry)s AND worker IN (0, %(me)s) RETURNING true
+"""
+_OWN = """
+    UPDATE entries SET worker = %(me)s,
+        due = (SELECT min(due) FROM hosts WHERE entry = entries.key AND due IS NOT NULL)
+    FROM given WHERE entries.key = given.key
+"""
+# "worker + 0" keeps the planner from reading all of a worker's hosts for each one.
+_IS_MINE = "hosts.name = given.name AND hosts.worker + 0 = %(me)s"
+
+
+class Line(NamedTuple):
+    """The hosts in line, as one worker sees them."""
+
+    own_due: float | None
+    #: These are about entries that have no owner.
+    next_free: float | None
+    first_free: float | None
+    waiting: int
+    overdue: int
+    waiting_since: float | None
+    workloads: list[int]
+
+    def quota(self, workload: int | None) -> int:
+        return max(self.overdue, quota(workload, self.workloads, self.waiting))
+
+    def next_claim(self, workload: int | None) -> float:
+        free = self.first_free
+        if self.waiting_since is not None and not self.quota(workload):
+            free = self.waiting_since + FIRST_REFUSAL
+        return min(
+            (t for t in (self.own_due, self.next_free, free) if t is not None), default=NEVER
+        )
+
+
+class Claims:
+    """Lives for one transaction."""
+
+    def __init__(self, session: Session, worker: int, mail: Mail, workload: int | None) -> None:
+        self._db = session
+        self._me = worker
+        self._mail = mail
+        self.workload = workload
+
+    def claim_due(self, now: float, limit: int) -> tuple[list[ClaimedHost], float]:
+        db = self._db
+        values = {"me": self._me, "now": float(now), "limit": limit}
+        most = min(limit, self._line(now).quota(self.workload))
+        entries = {key: time or PAST for key, time in db.run(_LOCK_DUE, **values, quota=most)}
+        taken = sorted(db.run_on("key text", [(key,) for key in entries], _TAKE_DUE, **values))
+        keys = {entry for *_, entry in taken}
+        db.run_on("key text", [(key,) for key in keys], _OWN, me=self._me)
+        if self.workload is not None:
+            self.workload += min(most, len(keys))
+        found = Queries(db).censuses([name for _, name, _ in taken])
+        claimed = [
+            found[name].host._replace(since=due, tenure=Tenure(entry, entries[entry]))
+            for due, name, entry in taken
+        ]
+        return claimed, self._line(now).next_claim(self.workload)
+
+    def claim(self, name: str, now: float) -> ClaimedHost:
+        self._mail.register([name])
+        for entry, quiet_since in self._db.run(_LOCK_ONE, name=name, me=self._me):
+            if self._db.run(_TAKE_ONE, name=name, entry=entry, me=self._me):
+                self._db.run_on("key text", [(entry,)], _OWN, me=self._me)
+                host = Queries(self._db).censuses([name])[name].host
+                return host._replace(since=now, tenure=Tenure(entry, quiet_since or PAST))
+        return self.guest(name, now)
+
+    def guest(self, name: str, now: float) -> ClaimedHost:
+        return ClaimedHost(Queries(self._db).censuses([name])[name].host.saved, {}, now)
+
+    def save(self, hosts: Sequence[SavedHost]) -> None:
+        states = {name: state for name, state, _ in hosts}
+        self._db.run_on(
+            "name text, trouble text, state text",
+            [
+                (name, state.get("trouble"), json.dumps(state, separators=(",", ":")))
+                for name, state in states.items()
+            ],
+            f"UPDATE hosts SET trouble = given.trouble, state = given.state FROM given "
+            f"WHERE {_IS_MINE}",
+            me=self._me,
+        )
+        rules = {(name, o): text for name, _, robots in hosts for o, text in robots.items()}
+        self._db.run_on(
+            "host text, origin text, rules bytea",
+            [(*key, text) for key, text in rules.items()],
+            """
+            INSERT INTO robots SELECT * FROM given
+            ON CONFLICT (host, origin) DO UPDATE SET rules = excluded.rules
+            """,
+        )
+
+    def move(self, moves: Mapping[str, str]) -> dict[str, Tenure]:
+        """Put hosts under other entries. Return the claims that this worker has on those."""
+        if not moves:
+            return {}
+        db, keys = self._db, sorted(set(moves.values()))
+        create = """
+            INSERT INTO entries (key) SELECT key FROM given
+            WHERE NOT EXISTS (SELECT FROM entries WHERE key = given.key) ON CONFLICT DO NOTHING
+        """
+        db.run_on("key text", [(key,) for key in keys], create)
+        claim = """
+            UPDATE entries SET worker = %(me)s WHERE key = ANY(ARRAY(
+                SELECT key FROM entries WHERE key = ANY(%(keys)s) AND worker IN (0, %(me)s)
+                FOR UPDATE SKIP LOCKED
+            )) RETURNING key, quiet_since
+        """
+        owned = {key: Tenure(key, t or PAST) for key, t in db.run(claim, keys=keys, me=self._me)}
+        move = f"""
+            UPDATE hosts SET entry = given.entry FROM given JOIN hosts AS old USING (name)
+            WHERE {_IS_MINE} RETURNING old.name, old.entry
+        """
+        left = db.run_on("name text, entry text", moves.items(), move, me=self._me)
+        if names := [name for name, entry in left if entry == name != moves[name]]:
+            db.run("DELETE FROM entries WHERE key = ANY(%(keys)s)", keys=names)
+        self._mail.send([Letter(None, entry) for name, entry in left if entry != name])
+        return owned
+
+    def release(self, dues: Mapping[str, float]) -> None:
+        release = f"UPDATE hosts SET worker = 0 FROM given WHERE {_IS_MINE}"
+        self._db.run_on("name text", [(name,) for name in dues], release, me=self._me)
+        self._mail.put_in_line(dues.items())
+
+    def _line(self, now: float) -> Line:
+        return Line(*self._db.run(LINE, me=self._me, now=float(now))[0])

@@ -1,0 +1,68 @@
+"""Fits queues, records and keys to what PostgreSQL's columns and indexes can hold."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from functools import lru_cache
+from hashlib import sha256
+from typing import Any
+
+from ...core.records import Fate, QueueKey, Record
+from .. import rows
+from ..errors import Unstorable
+
+REQUEST = f"host, queue, due, {rows.COLUMNS}"
+RECURS = "(revisit_key IS NOT DISTINCT FROM '')"
+#: An index entry may take about 2,700 bytes.
+MAX_KEY_BYTES = 1000
+#: A statement's values must stay under 1 GB, and hold many requests.
+MAX_REQUEST_BYTES = 16 * 2**20
+_USUAL = ["", "", 0, ""]
+
+
+@lru_cache(maxsize=4096)
+def queue_text(queue: QueueKey) -> str:
+    parts = list(rows.queue_columns(queue)[1:])
+    while parts and not parts[-1]:
+        parts.pop()
+    return json.dumps(parts, separators=(",", ":"))[1:-1]
+
+
+@lru_cache(maxsize=4096)
+def queue_of(host: str, text: str) -> QueueKey:
+    parts = json.loads(f"[{text}]")
+    return rows.queue_key(host, *parts, *_USUAL[len(parts) :])
+
+
+def record_of(row: Sequence[Any]) -> Record:
+    """The row has the columns of ``REQUEST``."""
+    record = rows.from_row(queue_of(row[0], row[1]), row[3:])
+    record.not_before = row[2] or 0.0
+    return record
+
+
+def check(record: Record, payload: bytes) -> None:
+    """One request that the server refused would fail the commit of all."""
+    if len(queue_text(record.queue)) > MAX_KEY_BYTES:
+        raise Unstorable(f"its download slot and origin take over {MAX_KEY_BYTES:,} bytes")
+    if len(payload) + len(record.url) > MAX_REQUEST_BYTES:
+        raise Unstorable(f"it takes over {MAX_REQUEST_BYTES // 2**20} MB")
+    if as_text(record.url) != record.url:
+        raise Unstorable("its URL has a null character, or half of one")
+
+
+def as_text(text: str) -> str:
+    return text.replace("\0", "\ufffd").encode(errors="replace").decode()
+
+
+def fate_text(fate: Fate) -> str:
+    return as_text(rows.fate_text(fate))
+
+
+def note_key(key: str) -> tuple[bytes, bytes | None]:
+    """The key for the index, and the whole key if that had to be shortened."""
+    whole = key.encode(errors="surrogatepass")
+    if len(whole) <= MAX_KEY_BYTES:
+        return whole, None
+    return whole[:MAX_KEY_BYTES] + sha256(whole).digest(), whole

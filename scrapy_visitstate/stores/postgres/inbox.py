@@ -1,0 +1,70 @@
+"""Orders and URLs on their way to a worker. One that dies with any leaves them to the others."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+
+from ...core.orders import Order, Result
+from ...core.shared.store import Delivery
+from .columns import as_text
+from .session import Session
+
+#: A result is kept for this many later orders, so that its sender has time to read it.
+_RESULTS_KEPT = 10_000
+#: Takes ``me``. An order is for the owner of its host's entry, or if there is none, for anyone.
+ORDERS_FOR_ME = """
+    SELECT id FROM orders WHERE worker = 0 AND result IS NULL AND coalesce((
+        SELECT entries.worker FROM hosts JOIN entries ON key = entry WHERE name = orders.host
+    ), 0) IN (0, %(me)s)
+"""
+
+
+class Inbox:
+    def __init__(self, session: Session) -> None:
+        self._db = session
+
+    def post_order(self, order: Order) -> int:
+        """Return the order's number."""
+        host = order.scope.host if order.scope else None
+        insert = "INSERT INTO orders (host, text) VALUES (%(host)s, %(text)s) RETURNING id"
+        return int(self._db.one(insert, host=host, text=json.dumps(order)))
+
+    def post_urls(self, urls: Iterable[str]) -> None:
+        rows = [(as_text(url),) for url in urls]
+        self._db.run_on("text text", rows, "INSERT INTO urls (text) SELECT * FROM given")
+
+    def result(self, number: int) -> Result | None:
+        text = self._db.one("SELECT result FROM orders WHERE id = %(id)s", id=number)
+        return None if text is None else dict(json.loads(text))
+
+    def waiting(self, table: str) -> int:
+        """How many of the "orders" or "urls" have yet to be dealt with."""
+        source = "orders WHERE result IS NULL" if table == "orders" else "urls"
+        return int(self._db.one(f"SELECT count(*) FROM {source}"))
+
+    def become_editor(self) -> bool:
+        """Say whether this session is the only editor, as it then is until it ends."""
+        lock = "SELECT pg_try_advisory_lock(hashtext(current_schema()), 0)"
+        return bool(self._db.one(lock))
+
+    def take(self, worker: int, urls: int) -> Delivery:
+        def take(table: str, ids: str) -> list[tuple[int, str]]:
+            statement = f"""
+                UPDATE {table} SET worker = %(me)s
+                WHERE id = ANY(ARRAY({ids} FOR UPDATE SKIP LOCKED)) RETURNING id, text
+            """
+            return sorted(self._db.run(statement, me=worker))
+
+        orders = [(n, Order(*json.loads(text))) for n, text in take("orders", ORDERS_FOR_ME)]
+        first_urls = f"SELECT id FROM urls WHERE worker = 0 ORDER BY id LIMIT {urls:d}"
+        return Delivery(orders, take("urls", first_urls))
+
+    def order_done(self, number: int, result: Result) -> None:
+        done = "UPDATE orders SET result = %(result)s WHERE id = %(id)s"
+        self._db.run(done, id=number, result=json.dumps(result))
+        old = "DELETE FROM orders WHERE id = %(id)s AND result IS NOT NULL"
+        self._db.run(old, id=number - _RESULTS_KEPT)
+
+    def urls_done(self, numbers: Sequence[int]) -> None:
+        self._db.run("DELETE FROM urls WHERE id = ANY(%(ids)s::bigint[])", ids=list(numbers))

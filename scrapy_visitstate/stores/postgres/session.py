@@ -1,0 +1,135 @@
+"""One connection, set to one crawl's schema."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from ...core.text import printable
+from ..errors import StoreFailed, StoreRefused
+from .location import Database
+
+#: The server's time, in seconds since the epoch.
+NOW = "date_part('epoch', clock_timestamp())"
+#: In a ``worker`` column.
+NOBODY = 0
+
+Rows = list[tuple[Any, ...]]
+
+#: Classes of SQLSTATE: connection, transaction state, rollback, resources, locks, shutdown, I/O.
+_PASSING = ("08", "25", "40", "53", "55", "57", "58")
+#: The URL may override these. They bound the time that a silent network takes to notice.
+_TIMEOUTS = {
+    "connect_timeout": 10,
+    "keepalives_idle": 10,
+    "keepalives_interval": 3,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 20_000,
+}
+#: Queue tables grow and shrink faster than their statistics, so all goes by index.
+_PLANS_OFF = ("enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin", "jit")
+
+
+class Session:
+    """Raises StoreFailed for any error of the server or the network."""
+
+    def __init__(
+        self, database: Database, schema: str = "", name: str = "visitstate", stall: float = 30.0
+    ) -> None:
+        """``stall`` is how long it may wait for a lock, or sit on its own with nothing to do."""
+        try:
+            chosen = conninfo_to_dict(database.url)
+        except (psycopg.Error, ValueError):  # The message may quote the password.
+            raise StoreRefused(
+                "VISITSTATE_STORE is not a valid PostgreSQL URL. Write any %, space or other "
+                "special character in it as %25, %20 and so on, and check its options."
+            ) from None
+        if not all(port.isdigit() for port in str(chosen.get("port", 0)).split(",") if port):
+            raise StoreRefused("The port in VISITSTATE_STORE is not a number.")
+        options: dict[str, Any] = {**_TIMEOUTS, **chosen}
+        options |= {"application_name": name, "client_encoding": "utf8"}
+        with _translated():
+            self._db = psycopg.connect(autocommit=True, prepare_threshold=None, **options)
+        milliseconds = str(max(1, round(min(stall, 3600) * 1000)))
+        settings = {
+            "search_path": quoted(schema) if schema else "",
+            "default_transaction_isolation": "read committed",
+            "lock_timeout": milliseconds,
+            "idle_in_transaction_session_timeout": milliseconds,
+            **dict.fromkeys(_PLANS_OFF, "off"),
+        }
+        try:
+            self.run_on(
+                "name text, value text",
+                settings.items(),
+                "SELECT set_config(name, value, false) FROM given",
+            )
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._db.close()
+
+    @property
+    def is_broken(self) -> bool:
+        return self._db.closed
+
+    def run(self, statement: str, **values: Any) -> Rows:
+        with _translated():
+            cursor = self._db.execute(statement.encode(), values or None)
+            return cursor.fetchall() if cursor.rownumber is not None else []
+
+    def one(self, statement: str, **values: Any) -> Any:
+        """The first column of the first row, or None."""
+        found = self.run(statement, **values)
+        return found[0][0] if found else None
+
+    def run_on(
+        self, columns: str, rows: Collection[Sequence[Any]], statement: str, **values: Any
+    ) -> Rows:
+        """Run a statement that reads the rows as the table ``given``, unless there are none."""
+        if not rows:
+            return []
+        names, types = zip(*map(str.split, columns.split(",")), strict=True)
+        arrays = ", ".join(f"%(_{n})s::{kind}[]" for n, kind in enumerate(types))
+        values |= {f"_{n}": list(column) for n, column in enumerate(zip(*rows, strict=True))}
+        given = f"WITH given ({', '.join(names)}) AS (SELECT * FROM unnest({arrays}))"
+        statement = statement.lstrip()
+        rest = f", {statement[5:]}" if statement.startswith("WITH ") else f" {statement}"
+        return self.run(given + rest, **values)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with _translated():
+            self._db.execute("BEGIN")
+            try:
+                yield
+            except BaseException:
+                try:
+                    self._db.execute("ROLLBACK")
+                except psycopg.Error:
+                    self.close()
+                raise
+            self._db.execute("COMMIT")
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except psycopg.Error as error:
+        state = error.sqlstate
+        may_pass = (
+            state.startswith(_PASSING) if state else isinstance(error, psycopg.OperationalError)
+        )
+        message = " ".join((error.diag.message_primary or str(error)).split())
+        raise StoreFailed(printable(message, limit=400), may_pass=may_pass) from None

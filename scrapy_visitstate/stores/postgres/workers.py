@@ -1,0 +1,163 @@
+"""Who is working on a crawl. A worker's row is its lease on all that it has claimed."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ...core.records import Place
+from ...core.shared.store import book_of
+from .mail import Mail
+from .places import Places
+from .seen import Seen
+from .session import NOW, Session
+
+#: Gives the counters of the workers that have gone, and of each that has not.
+COUNTERS = "ARRAY(SELECT counters FROM crawl UNION ALL SELECT counters FROM workers)"
+_FIND_GONE = f"""
+    SELECT ARRAY(SELECT id FROM workers WHERE expires < {NOW}), ARRAY(
+        (
+            SELECT worker FROM mail WHERE worker > 0
+            UNION SELECT worker FROM holds UNION SELECT next FROM holds WHERE next > 0
+            UNION SELECT worker FROM orders WHERE worker > 0 AND result IS NULL
+            UNION SELECT worker FROM urls WHERE worker > 0
+        ) EXCEPT SELECT id FROM workers
+    )
+"""
+# The server's own timeouts miss a client that stops in the middle of a message.
+_CUT_OFF = f"""
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    JOIN workers ON application_name = session
+    WHERE expires < {NOW} AND usename = current_user AND wait_event_type = 'Client'
+    AND date_part('epoch', xact_start) < {NOW} - (expires - renewed)
+"""
+
+
+class Identity(NamedTuple):
+    name: str
+    #: The ``application_name`` of its connections.
+    session: str
+    claim_time: float
+    #: An editor carries out orders, fetches nothing, and begins no run.
+    is_editor: bool = False
+
+
+class Renewal(NamedTuple):
+    #: The server's time.
+    now: float
+    #: What this worker has added to the crawl's counters.
+    counters: Counter[str]
+
+
+def add_up(texts: Iterable[str]) -> Counter[str]:
+    sums: Counter[str] = Counter()
+    for text in texts:
+        sums.update(json.loads(text))
+    return sums
+
+
+def begin(db: Session, who: Identity) -> tuple[int, int]:
+    """Join the crawl, and begin a run if nobody is in one. Return the worker's id and the run."""
+    with db.transaction():
+        run: int = db.one("SELECT run FROM crawl FOR UPDATE")
+        is_first = not db.one(f"SELECT true FROM workers WHERE expires > {NOW} AND NOT is_editor")
+        worker = join(db, who, batch=0)
+        if who.is_editor:
+            return worker, run
+        run += is_first
+        update = f"UPDATE crawl SET run = %(run)s, changed = {NOW}, has_stopped = false"
+        now = db.one(f"{update} RETURNING changed", run=run)
+        if is_first:
+            counters: Counter[str] = Counter()
+            Places(db, Seen(db), Mail(db, worker), counters).empty_shelf(Place.NEXT_RUN, now)
+            report(db, worker, counters, workload=0, is_busy=True)
+    return worker, run
+
+
+def join(db: Session, who: Identity, batch: int) -> int:
+    insert = f"""
+        INSERT INTO workers (name, session, is_editor, joined, renewed, expires, batch, workload)
+        VALUES (
+            %(name)s, %(session)s, %(is_editor)s, {NOW}, {NOW}, {NOW} + %(claim_time)s, %(batch)s,
+            CASE WHEN NOT %(is_editor)s THEN 0 END
+        ) RETURNING id
+    """
+    return int(db.one(insert, **who._asdict(), batch=batch))
+
+
+def renew(db: Session, worker: int, batch: int, claim_time: float) -> Renewal | None:
+    """Lock the worker's row for its next commit. None if that is not this batch, or it is gone."""
+    update = f"""
+        UPDATE workers SET renewed = {NOW}, expires = {NOW} + %(claim_time)s, batch = %(batch)s
+        WHERE id = %(me)s AND batch = %(batch)s - 1 RETURNING renewed, counters
+    """
+    for now, counters in db.run(update, me=worker, batch=batch, claim_time=claim_time):
+        return Renewal(now, add_up([counters]))
+    return None
+
+
+def has_committed(db: Session, worker: int, batch: int) -> bool:
+    return bool(db.one("SELECT batch FROM workers WHERE id = %(me)s", me=worker) == batch)
+
+
+def report(
+    db: Session, worker: int, counters: Counter[str], *, workload: int | None, is_busy: bool
+) -> None:
+    update = """
+        UPDATE workers SET counters = %(counters)s, workload = %(workload)s, is_busy = %(is_busy)s
+        WHERE id = %(me)s
+    """
+    db.run(update, me=worker, counters=json.dumps(counters), workload=workload, is_busy=is_busy)
+
+
+def leave(db: Session, worker: int, who: Identity) -> None:
+    _dismiss(db, [worker], died=False)
+    if not who.is_editor:
+        is_last = "NOT EXISTS (SELECT FROM workers WHERE NOT is_editor)"
+        db.run(f"UPDATE crawl SET changed = {NOW}, has_stopped = {is_last}")
+
+
+def clear_away(db: Session) -> None:
+    """Free all that belongs to workers whose claims have run out, or that have gone."""
+    [(expired, gone)] = db.run(_FIND_GONE)
+    if expired:
+        db.run(_CUT_OFF)
+    if expired or gone:
+        with db.transaction():
+            lock = f"SELECT id FROM workers WHERE expires < {NOW} FOR UPDATE SKIP LOCKED"
+            _dismiss(db, [worker for (worker,) in db.run(lock)], died=True)
+            _readdress(db, gone)
+
+
+def _dismiss(db: Session, ids: list[int], *, died: bool) -> None:
+    if not ids:
+        return
+    earlier = db.one("SELECT counters FROM crawl FOR UPDATE")
+    gone = db.run("DELETE FROM workers WHERE id = ANY(%(ids)s) RETURNING name, counters", ids=ids)
+    counters = json.dumps(add_up([earlier, *(counters for _, counters in gone)]))
+    db.run("UPDATE crawl SET counters = %(counters)s", counters=counters)
+    db.run("DELETE FROM notes WHERE book = ANY(%(books)s)", books=[book_of(n) for n, _ in gone])
+    release = f"""
+        WITH released AS (
+            UPDATE hosts
+            SET worker = 0, quiet_since = CASE WHEN %(died)s THEN {NOW} ELSE quiet_since END
+            WHERE worker <> 0 AND worker = ANY(%(ids)s) RETURNING name
+        )
+        INSERT INTO mail SELECT 0, name, NULL, NULL, 0, 0, false, {NOW} FROM released
+    """
+    db.run(release, ids=ids, died=died)
+    _readdress(db, ids)
+
+
+def _readdress(db: Session, ids: Sequence[int]) -> None:
+    for statement in (
+        "UPDATE mail SET worker = 0 WHERE worker = ANY(%(ids)s)",
+        "UPDATE orders SET worker = 0 WHERE worker = ANY(%(ids)s) AND result IS NULL",
+        "UPDATE urls SET worker = 0 WHERE worker = ANY(%(ids)s)",
+        "UPDATE holds SET next = 0 WHERE next = ANY(%(ids)s)",
+        "DELETE FROM holds WHERE worker = ANY(%(ids)s)",
+    ):
+        if ids:
+            db.run(statement, ids=ids)
