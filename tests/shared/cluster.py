@@ -18,6 +18,19 @@ SHORT_CLAIM = 4
 WORKER_HEADER = "x-worker"
 
 
+class Signature:
+    """A default header would not do: it stays on a request that another worker retries."""
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        middleware = cls()
+        middleware.worker = crawler.settings["WORKER"]
+        return middleware
+
+    def process_request(self, request):
+        request.headers[WORKER_HEADER] = self.worker
+
+
 class Cluster:
     def __init__(self, crawl, server):
         self.server = server
@@ -37,7 +50,7 @@ class Cluster:
 
     def add(self, seeds=(), **options):
         """Start a worker. Its requests tell the server its place in ``workers``."""
-        own = {"DEFAULT_REQUEST_HEADERS": {WORKER_HEADER: str(len(self.workers))}}
+        own = {"DOWNLOADER_MIDDLEWARES": {Signature: 900}, "WORKER": len(self.workers)}
         light = {"LOG_LEVEL": "INFO", "CONCURRENT_ITEMS": 2}
         self.workers.append(self._crawl.start(seeds, **self.settings | own | light | options))
         return self.workers[-1]

@@ -14,9 +14,10 @@ from tests.shared.cluster import (
     start_together,
     worker_of,
 )
-from tests.support.behaviours import hang, page, robots, sequence, status, when
+from tests.support.behaviours import hang, page, robots, sequence, slow, status, when
 from tests.support.dns import NameTable
-from tests.support.traffic import assert_paced, paths, rests
+from tests.support.traffic import assert_paced, paths, peak_overlap, rests
+from tests.support.web import urls_of
 
 HOST_REST, ADDRESS_REST = 0.3, 0.1
 POLITE = {
@@ -125,18 +126,20 @@ def test_a_worker_that_cannot_renew_stops_before_its_claim_ends(web, fragile_clu
     assert worker.logged("The database is out of reach", level="WARNING")
 
 
-def test_workers_with_different_dns_answers_agree(web, cluster, crawl, tmp_path):
+def test_workers_with_different_dns_answers_agree(web, cluster, tmp_path):
     """To the second worker, each host seems to have an address of its own."""
-    sites = web.sites(6, address="127.2.0.1")
-    first, second = ([url for site in sites for url in site.urls(n)] for n in (1, 5))
-    cluster(first, **POLITE)
+    sites = web.sites(6, address="127.2.0.1", default=slow(0.05))
+    seeds = urls_of(sites, 8)
+    first = cluster.add(seeds, **POLITE)
+    first.wait_until(lambda: all(site.page_visits for site in sites))
     web.dns = NameTable(tmp_path / "other dns")
     for number, site in enumerate(sites):
-        web.dns.set(site.name, site.address if number else "127.2.0.1")
-    addresses = "SELECT array_agg(DISTINCT entry) FROM hosts"
-    assert cluster.one(addresses) == ["127.2.0.1"]
-    cluster(second, **POLITE)
-    assert cluster.one(addresses) == ["127.2.0.1"]
+        web.site(site.name, address=f"127.2.1.{number + 1}", port=site.port, default=slow(0.05))
+    first.stop()
+    cluster(seeds, **POLITE)
+    assert page_urls(web.visits) == sorted(seeds)
+    assert len({visit.address for visit in web.visits}) == 7
+    assert peak_overlap(web.visits, ADDRESS_REST) == 1
 
 
 def test_deadlines_move_with_the_claim(web, cluster):

@@ -14,7 +14,7 @@ from tests.support.tls import server_context
 class Site:
     """Made by ``Web.site``. Its methods may be called by a test or by a behaviour."""
 
-    def __init__(self, web, name, address, routes, default, tls, keep_alive):
+    def __init__(self, web, name, address, routes, default, tls, keep_alive, port=0):
         self.name = name
         self.address = address
         self.routes = {"/robots.txt": status(404), **(routes or {})}
@@ -26,7 +26,7 @@ class Site:
         self._handlers = set()
         # This socket never listens. It keeps the port from being taken while the site is down.
         self._reservation = socket.socket(family_of(address))
-        self._reservation.bind((address, 0))
+        self._reservation.bind((address, port))
         self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         self.port = self._reservation.getsockname()[1]
         self.origin = self.url("")

@@ -35,8 +35,9 @@ class Web:
         tls=False,
         keep_alive=True,
         up=True,
+        port=0,
     ):
-        """Add a site, on a port of its own.
+        """Add a site, on a port of its own unless one is given.
 
         *routes* maps paths to behaviours. Without a route, /robots.txt is a 404 and any other
         path gets *default*, an empty page. Each name has its own *address* unless one is given.
@@ -48,7 +49,7 @@ class Web:
             raise ValueError(f"{address} is not a loopback address")
         self._addresses[name] = address
         self.dns.set(name, address)
-        site = Site(self, name, address, routes, default, tls, keep_alive)
+        site = Site(self, name, address, routes, default, tls, keep_alive, port)
         self._sites.append(site)
         if up:
             site.up()

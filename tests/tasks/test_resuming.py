@@ -46,7 +46,8 @@ def progress(job):
         return answers[0]
 
     async def read(archive):
-        return {each.id: each async for each in list_tasks(archive, wait)}, task_totals(archive)
+        totals = task_totals(archive.meta()["counters"])
+        return {each.id: each async for each in list_tasks(archive, wait)}, totals
 
     with closing(connect_reader(job.folder)) as db:
         return asyncio.run(read(Queries(db)))
