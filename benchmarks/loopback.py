@@ -31,7 +31,10 @@ def address_of(number: int, addresses: int) -> str:
 
 @implementer(IResolverSimple)
 class Resolver:
-    """Spreads the hosts over BENCH_ADDRESSES addresses, and knows no other name."""
+    """Spreads the hosts over BENCH_ADDRESSES addresses, and knows no other name.
+
+    The first look-up of each host holds a thread for BENCH_LOOKUP_TIME seconds.
+    """
 
     def __init__(self, reactor: Any, addresses: int, lookup_time: float) -> None:
         self._reactor = reactor

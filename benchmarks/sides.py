@@ -49,6 +49,8 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "SCHEDULER_PERSIST": True,
         "REDIS_PARAMS": {"unix_socket_path": "redis.sock"},
     },
+    "postgres": {**_OURS, "VISITSTATE_STORE": os.environ.get("BENCH_STORE")},
+    "16": {"CONCURRENT_REQUESTS": 16},
     "items100": {"CONCURRENT_ITEMS": 100},
     "uvloop": {"ASYNCIO_EVENT_LOOP": "uvloop.Loop"},
     "noreactor": {"TWISTED_REACTOR_ENABLED": False},

@@ -49,17 +49,20 @@ FAST_DELAY = 0.1
 WORKLOADS = {
     "flat": Workload(20, 20),
     "wide": Workload(30_000, 1000, latency=0.05, delay=1, concurrency=1, seconds=30),
-    "wider": Workload(300_000, 1000, latency=0.05, delay=1, concurrency=1, seconds=30),
     "mixed": Workload(420, 420, latency=0.02, delay=10, concurrency=1, fast_hosts=20),
     "hostile": Workload(
         300, 300, latency=0.05, delay=1, concurrency=1, dead_in_ten=3, seeds_per_host=5, timeout=3
     ),
     "dense": Workload(20, 20, navigation=95, warm_up=8),
     "finite": Workload(10, 10, latency=0.02, pages_per_host=100),
+    "latent": Workload(400, 100, latency=0.5, delay=1, concurrency=1, warm_up=10, seconds=30),
+    "brisk": Workload(400, 100, latency=0.05, delay=1, concurrency=1, warm_up=5, seconds=30),
+    "waiting": Workload(40, 10, delay=3600, concurrency=1, warm_up=10),
 }
 WORKLOADS |= {
     # On a slow core the full sizes measure Scrapy's engine. These leave it time to spare.
     "mixed-half": replace(WORKLOADS["mixed"], hosts=210, addresses=210, fast_hosts=10),
     "hostile-half": replace(WORKLOADS["hostile"], hosts=150, addresses=150),
+    "wider": replace(WORKLOADS["wide"], hosts=300_000),
     "slow-dns": replace(WORKLOADS["wide"], hosts=10_000, lookup_time=0.2, seconds=10),
 }

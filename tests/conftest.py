@@ -1,3 +1,4 @@
+import os
 from time import monotonic
 
 import pytest
@@ -20,8 +21,19 @@ def web(tmp_path):
     web.close()
 
 
+def pytest_terminal_summary(terminalreporter):
+    if not postgres_server.is_installed():
+        terminalreporter.line(f"Tests of shared crawls cannot run. {postgres_server.MISSING}")
+
+
 @pytest.fixture(scope="session")
-def postgres():
+def postgres_programs():
+    if not postgres_server.is_installed():
+        (pytest.fail if os.environ.get("REQUIRE_POSTGRES") else pytest.skip)("No PostgreSQL")
+
+
+@pytest.fixture(scope="session")
+def postgres(postgres_programs):
     """A server for all the tests of this process. None of them may stop it."""
     with postgres_server.throwaway() as server:
         yield server

@@ -61,7 +61,8 @@ class Command:
 
 
 def spawn(folder, *words, **options):
-    arguments = [sys.executable, "-m", "scrapy", "visitstate", *words, "--jobdir", str(folder)]
+    place = [] if folder is None else ["--jobdir", str(folder)]
+    arguments = [sys.executable, "-m", "scrapy", "visitstate", *words, *place]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     # Tests that a shell runs in the background would pass on its deafness to Ctrl-C.
     options["preexec_fn"] = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
@@ -78,8 +79,8 @@ def in_second_process(folder, *words):
 
 
 @contextmanager
-def dashboard_of(folder):
-    with spawn(folder, "dashboard", "--port", "0", "--json") as process:
+def dashboard_of(folder, *words):
+    with spawn(folder, "dashboard", "--port", "0", "--json", *words) as process:
         try:
             yield SimpleNamespace(url=json.loads(process.stdout.readline())["url"], process=process)
         finally:

@@ -1,23 +1,15 @@
 """A small job with some of everything that a store keeps. It uses no network.
 
-To record a new format version, run ``python -m tests.recorded.job`` and commit the new file. The
-files of released versions never change, and nor may the names that they hold: those in this module.
+The recordings of released versions hold the names in this module, so those may never change.
 """
 
-import gzip
-import subprocess
-import sys
 from datetime import date
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from scrapy import FormRequest, Request
-from scrapy.crawler import AsyncCrawlerProcess
 from scrapy.http import HtmlResponse
 
 from scrapy_visitstate import Task, TaskSpider, get_frontier
-from scrapy_visitstate.stores.sqlite.files import DATABASE
-from scrapy_visitstate.stores.sqlite.schema import MIGRATIONS
 
 HERE = Path(__file__).parent
 
@@ -102,23 +94,3 @@ class RecordedSpider(TaskSpider):
 
     def task_finished(self, report):
         yield {"task": report.id, "pages": sorted(report.results)}
-
-
-def crawl():
-    consoles = {"TELNETCONSOLE_ENABLED": False, "REMOTE_CONTROL_ENABLED": False}
-    process = AsyncCrawlerProcess(SETTINGS | consoles | {"JOBDIR": "job", "LOG_LEVEL": "WARNING"})
-    process.crawl(RecordedSpider, recording=True)
-    process.start()
-
-
-def record():
-    with TemporaryDirectory() as folder:
-        program = f"import sys; sys.path.insert(0, {str(HERE.parent.parent)!r}); "
-        program += "from tests.recorded.job import crawl; crawl()"
-        subprocess.run([sys.executable, "-c", program], cwd=folder, check=True)
-        database = (Path(folder) / "job" / DATABASE).read_bytes()
-    (HERE / f"version-{len(MIGRATIONS)}.sqlite3.gz").write_bytes(gzip.compress(database, mtime=0))
-
-
-if __name__ == "__main__":
-    record()

@@ -5,17 +5,25 @@ import gzip
 import pytest
 
 from scrapy_visitstate.stores.sqlite.files import DATABASE
-from scrapy_visitstate.stores.sqlite.schema import MIGRATIONS
-from tests.recorded.job import HERE, SETTINGS, RecordedSpider
+from tests.recorded import record
+from tests.recorded.job import SETTINGS, RecordedSpider
 
 
-@pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
+@pytest.mark.parametrize("version", range(1, record.SQLITE_VERSION + 1))
 def test_recorded_job_resumes(crawl, tmp_path, version):
-    recorded = (HERE / f"version-{version}.sqlite3.gz").read_bytes()
+    recorded = record.sqlite_file(version).read_bytes()
     (tmp_path / "job").mkdir()
     (tmp_path / "job" / DATABASE).write_bytes(gzip.decompress(recorded))
-    result = crawl(spider=RecordedSpider, JOBDIR=str(tmp_path / "job"), **SETTINGS)
+    check(crawl(spider=RecordedSpider, JOBDIR=str(tmp_path / "job"), **SETTINGS))
 
+
+@pytest.mark.parametrize("version", range(1, record.POSTGRES_VERSION + 1))
+def test_recorded_shared_crawl_resumes(crawl, postgres, version):
+    postgres.run(gzip.decompress(record.postgres_file(version).read_bytes()))
+    check(crawl(spider=RecordedSpider, **SETTINGS, **record.postgres_settings(postgres, version)))
+
+
+def check(result):
     statuses = [item["status"] for item in result.items if "why" in item]
     assert statuses == ["queued", "set_aside", "purged"]
     pages = {item.pop("url"): item for item in result.items if "url" in item}

@@ -10,7 +10,7 @@ def cluster(crawl, postgres):
 
 
 @pytest.fixture
-def fragile_cluster(crawl):
+def fragile_cluster(crawl, postgres_programs):
     """Has a server of its own, which the test may stop."""
     with postgres_server.throwaway() as server:
         yield Cluster(crawl, server)

@@ -17,13 +17,17 @@ def isolate(names):
     _replace_resolver(names)
     _watch_connections("connect")
     _watch_connections("connect_ex")
-    # At its first cookie, Scrapy would try to download the list of public suffixes.
-    cookies._split_domain = TLDExtract(
-        cache_dir=None, suffix_list_urls=(), include_psl_private_domains=True
-    )
+    use_bundled_suffixes()
     for variable in list(os.environ):
         if variable.lower().endswith("_proxy"):
             del os.environ[variable]
+
+
+def use_bundled_suffixes():
+    """At its first cookie, Scrapy would try to download the list of public suffixes."""
+    cookies._split_domain = TLDExtract(
+        cache_dir=None, suffix_list_urls=(), include_psl_private_domains=True
+    )
 
 
 def _replace_resolver(names):

@@ -13,7 +13,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
-import pytest
 
 from scrapy_visitstate.stores.postgres.location import Database, Location
 
@@ -30,6 +29,10 @@ def find_programs():
     if (initdb := shutil.which("initdb")) is not None:
         return Path(initdb).resolve().parent
     return max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=Path()).parent
+
+
+def is_installed():
+    return (find_programs() / "initdb").exists()
 
 
 class Server:
@@ -103,12 +106,9 @@ class Server:
 
 @contextmanager
 def throwaway(**settings):
-    programs = find_programs()
-    if not (programs / "initdb").exists():
-        (pytest.fail if os.environ.get("REQUIRE_POSTGRES") else pytest.skip)(MISSING)
     # Not pytest's folder, which only its owner may enter.
     with tempfile.TemporaryDirectory(prefix="postgres-") as folder:
-        server = Server(Path(folder), programs, {"fsync": "off", **settings})
+        server = Server(Path(folder), find_programs(), {"fsync": "off", **settings})
         try:
             server.start()
             yield server
