@@ -117,6 +117,9 @@ class Backlog:
         self._lane_changed(lane)
 
     def _loaded(self, lane: Lane, asked: int, records: list[Record]) -> None:
+        if lane.visit.host.is_guest:  # It was handed over while the load was under way.
+            lane.loading = False
+            return
         if self._store.is_shared:  # Others edit the queue, so only a short answer shows its end.
             lane.stored = max(lane.stored, len(records) + 1)
         lane.end_load(records, asked, self._capacity(lane))

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable
 from typing import NamedTuple
 
-from scrapy import Request, Spider
+from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.dupefilters import BaseDupeFilter, RFPDupeFilter
 from scrapy.pqueues import DownloaderAwarePriorityQueue
@@ -54,6 +54,7 @@ class Intake:
     ) -> None:
         settings = crawler.settings
         self._spider = spider
+        self._signals = crawler.signals
         self._storage = storage
         self._store = driver.frontier.store
         self._frontier = driver.frontier
@@ -164,8 +165,12 @@ class Intake:
         return -number if self._lifo else number
 
     def _found_late(self, event: Duplicate) -> None:
+        """The engine took it for queued, and so has not sent the signal."""
         if (request := self._storage.peek(event.record)) is not None:
             self.dupefilter.log(request, self._spider)
+            self._signals.send_catch_log(
+                signals.request_dropped, request=request, spider=self._spider
+            )
 
 
 def _is_lifo(queue_class: str | type) -> bool:

@@ -86,7 +86,8 @@ def test_the_crawl_needs_a_name_only_among_others(web, fragile_cluster, command)
     url = fragile_cluster.server.url
     unnamed = {"VISITSTATE_STORE": url, "VISITSTATE_CRAWL": None}
     fragile_cluster([task("t", web.site().url())], spider=Reporting, VISITSTATE_CRAWL="one")
-    assert json.loads(command.run("tasks", "--json", **unnamed).out)[0]["state"] == "finished"
+    [found] = json.loads(command.run("tasks", "--json", **unnamed).out)["tasks"]
+    assert found["state"] == "finished"
     fragile_cluster(VISITSTATE_CRAWL="two")
     result = command.run("status", **unnamed)
     assert result.code == 2
@@ -111,6 +112,6 @@ def test_the_dashboard_shows_the_workers_and_outlasts_an_outage(web, fragile_clu
 
         assert len(get("api/overview")["status"]["workers"]) == 1
         cluster.server.crash()
-        assert "error" in get(f"api/why?url={site.url('/2')}")
+        assert "error" in get(f"api/why?q={site.url('/2')}")
         cluster.server.start()
-        assert get(f"api/why?url={site.url('/2')}")["status"] == "queued"
+        assert get(f"api/why?q={site.url('/2')}")["status"] == "queued"

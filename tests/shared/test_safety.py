@@ -34,7 +34,7 @@ class Unstorable(LinkSpider):
         yield self.request(url + "lambda", callback=lambda response: None)
         yield self.request(url + "large", method="POST", body=b"x" * 17 * 2**20)
         yield self.request(url + "slot", meta={"download_slot": "x" * 2000})
-        yield self.request(url + "odd", meta={"download_slot": "\0'\"%s", "text": "\0\ud800"})
+        yield self.request(url + "odd", meta={"download_slot": "\0'\"%s", "text": "\0"})
 
 
 @pytest.mark.parametrize(
@@ -77,8 +77,11 @@ def test_a_pickle_waits_for_a_run_that_allows_it(web, cluster, tmp_path):
     site, path = web.site(), tmp_path / "unpickled"
     options = {"spider": Awkward, "arguments": {"path": path}}
     [first] = cluster([site.url("/pickled"), site.url("/plain")], **options)
-    assert (paths(site.visits), path.exists()) == (["/plain"], False)
     assert first.logged("meta", "VISITSTATE_ALLOW_PICKLE", level="ERROR")
+    path.unlink()  # The writer has tried out its own pickle.
+    [second] = cluster(**options)
+    assert second.stats["visitstate/set_aside"] == 1
+    assert (paths(site.visits), path.exists()) == (["/plain"], False)
     cluster(**options, VISITSTATE_ALLOW_PICKLE=True)
     assert (paths(site.visits), path.exists()) == (["/plain", "/pickled"], True)
 

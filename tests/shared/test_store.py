@@ -7,6 +7,7 @@ from threading import Barrier
 import pytest
 
 from scrapy_visitstate.core.agenda import NEVER
+from scrapy_visitstate.core.policy import Footprint
 from scrapy_visitstate.core.records import Place
 from scrapy_visitstate.core.store import SavedHost
 from scrapy_visitstate.stores.errors import StoreFailed, StoreRefused
@@ -14,7 +15,7 @@ from scrapy_visitstate.stores.postgres import schema
 from scrapy_visitstate.stores.postgres.location import Database, Location
 from scrapy_visitstate.stores.postgres.session import Session
 from scrapy_visitstate.stores.postgres.store import PostgresStore
-from tests.core.simulation import make_record
+from tests.core.simulation import Simulation, make_record
 from tests.stores.test_contract import FETCHED, QUEUE, Client
 
 NEXT_VERSION = (*schema.MIGRATIONS, "ALTER TABLE hosts ADD COLUMN novelty integer")
@@ -123,6 +124,31 @@ def test_the_late_commit_of_a_worker_whose_claims_were_taken_is_refused(join, po
     assert heir.queued(QUEUE) == ["http://a/"]
     assert heir.store.read_note("book", "key") is None
     assert heir.counts("b") == {Place.QUEUE: 1}
+
+
+def test_a_host_may_be_handed_over_while_its_queue_is_being_loaded(join):
+    store = join().store
+    frontier = Simulation(store, Footprint(records=10, records_per_queue=2)).frontier
+    frontier.add(make_record(store, "http://a/"))
+    frontier.roster.with_host("a", lambda host: None)
+    store.commit(0)
+    [lane] = frontier.roster.lanes_of()
+    frontier.backlog.refill(lane)
+    assert lane.loading
+    frontier.roster.release(lane.visit.host, 0.0)
+    store.commit(0)
+    assert (lane.loading, lane.in_memory) == (False, 0)
+    assert join().ask("claim", "a", 0.0).queues == {QUEUE: 1}
+
+
+def test_a_worker_that_cannot_take_in_an_answer_gives_up(join):
+    store, errors = join().store, []
+    store.on_error = errors.append
+    store.find(b"key", lambda found: 1 / 0)
+    with pytest.raises(ZeroDivisionError) as raised:
+        store.commit(0)
+    assert errors == [raised.value]
+    assert store.claim_time_left == 0
 
 
 @pytest.mark.parametrize("is_committed", [True, False])

@@ -251,7 +251,11 @@ class PostgresStore(Deferring, SharedStore):
             self._commit = None
         else:
             self._commit = None
-            self._settle(batch, future.result())
+            try:
+                self._settle(batch, future.result())
+            except Exception as error:  # With answers lost, it would hold its claims for ever.
+                self.fail(error)
+                raise
 
     def _settle(self, batch: Batch, delivered: Delivered) -> None:
         answers, totals, news = delivered.receipt
