@@ -47,13 +47,10 @@ class Room:
 
     def check(self) -> None:
         """Call when the queues may have become shorter."""
-        if self._waiters:
-            waiters, self._waiters = self._waiters, []
-            for queued, then in waiters:
-                if self._has_room(queued):
-                    call_later(0, then, None)
-                else:
-                    self._waiters.append((queued, then))
+        # They stay listed meanwhile, since a start() that does not wait counts as work.
+        for waiter in [each for each in self._waiters if self._has_room(each[0])]:
+            self._waiters.remove(waiter)
+            call_later(0, waiter[1], None)
 
     async def _linger(self) -> None:
         """The close waits for callbacks, but not for ``start()``, which Scrapy then cancels."""

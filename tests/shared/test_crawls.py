@@ -11,6 +11,7 @@ from scrapy_visitstate.crawl.driver import sleep
 from scrapy_visitstate.stores.postgres.store import MAX_WAITING
 from tests.shared.cluster import page_urls, pause, plant_web, shares, start_together
 from tests.steering.scripts import note, notes, scripted
+from tests.steering.test_pacing import LazySpider
 from tests.support.behaviours import page, respond, robots, slow, status, when
 from tests.support.runner import on_every_reactor
 from tests.support.settings import short_waits
@@ -82,6 +83,13 @@ def test_request_dropped_is_sent_once_for_each_duplicate(web, cluster):
     dropped = sorted(signal.request for signal in worker.signals("request_dropped"))
     assert dropped == [site.url("/new"), site.url("/old")]
     assert worker.stats["dupefilter/filtered"] == 2
+
+
+def test_frozen_requests_leave_room_for_the_rest_of_start(web, cluster):
+    frozen, site = web.sites(2)
+    seeds = frozen.urls(10) + site.urls(8)
+    cluster(seeds, 2, spider=LazySpider, arguments={"frozen": [frozen.name]})
+    assert cluster.fetched == page_urls(web.visits) == site.urls(8)
 
 
 def test_start_is_held_back_while_the_database_lags(web, cluster, tmp_path):
