@@ -19,6 +19,7 @@ _BATCH = 10_000
 _PATIENCE = 0.5
 #: How many bad lines the JSON lists. Standard error has them all.
 _BAD_LINES_KEPT = 100
+_NEXT_RUN = "The next run will take them"
 
 
 def add(call: Call) -> None:
@@ -40,14 +41,13 @@ def add(call: Call) -> None:
             raise CommandError(f"{error}. {_so_far(call, count)}") from None
     if not count:
         raise CommandError(f"There is no URL in {call.options.file}.")
-    running = _tidy_and_tell_if_running(call)
+    taker = _tidy_and_name_taker(call)
     result = {"added": count, "skipped": reading.skipped, "bad_lines": reading.bad_lines}
     skipped = f", and skip{'' if call.options.dry_run else 'ped'} {plural(reading.skipped, 'line')}"
     summary = f"{plural(count, 'URL')}{skipped if reading.skipped else ''}."
     if call.options.dry_run:
         call.answer({"dry_run": True, **result}, f"Would add {summary}")
     else:
-        taker = "The crawl is taking them" if running else "The next run will take them"
         call.answer(result, f"Added {summary} {taker}, but for duplicate and offsite ones.")
 
 
@@ -95,12 +95,14 @@ def _sender(call: Call, stack: ExitStack) -> Callable[[list[str]], None]:
     return stack.enter_context(job_class(call.place).url_sender(call.place))
 
 
-def _tidy_and_tell_if_running(call: Call) -> bool:
+def _tidy_and_name_taker(call: Call) -> str:
     with suppress(CommandError), open_job(call.place) as job:
         if not call.options.dry_run:  # A crawl that never ends would never do it.
             job.tidy_inbox()
-        return job.archive.is_running
-    return False
+        return "The crawl is taking them" if job.archive.is_running else _NEXT_RUN
+    if isinstance(call.place, Path):
+        return _NEXT_RUN
+    return f"The crawl {call.place.crawl} is new. Its first worker will take them"
 
 
 def _so_far(call: Call, count: int) -> str:

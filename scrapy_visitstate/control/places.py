@@ -28,6 +28,8 @@ def find_place(options: Namespace, settings: BaseSettings) -> Path | Location:
     folder = settings["JOBDIR"] if options.jobdir is None else options.jobdir
     if not folder:
         raise Misuse("Name the job's folder with --jobdir DIR, or with JOBDIR in the settings.")
+    if "://" in str(folder):  # It may have a password.
+        raise Misuse("A job's folder cannot be a URL. That belongs in VISITSTATE_STORE.")
     path = Path(folder)
     if path.exists() and not path.is_dir():
         raise CommandError(f"{path} is not a folder.")

@@ -30,7 +30,7 @@ class Backlog:
     ) -> None:
         self._footprint = policy.footprint
         #: Revisits that are due later are left to another run.
-        self._horizon = NEVER if policy.revisits.forever else now
+        self._horizon = NEVER if policy.revisits.forever else store.run_began or now
         self._store = store
         self._roster = roster
         self._emit = emit

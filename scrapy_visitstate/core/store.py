@@ -122,6 +122,8 @@ class Store(Archive):
     durable = False
     #: Whether other processes work on the same contents. If so, it is a ``SharedStore``.
     is_shared = False
+    #: When this run began, if that may be before this process did.
+    run_began: float | None = None
 
     def __init__(self) -> None:
         #: Counts the runs of this crawl, from 1.

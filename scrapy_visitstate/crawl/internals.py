@@ -97,6 +97,16 @@ class Internals:
 
         self._engine_slot.close = announce_and_close
 
+    def after_last_request(self, wait: Callable[[], Awaitable[None]]) -> None:
+        """Have a closing engine await this before it goes on to close the scheduler."""
+        close = self._engine_slot.close
+
+        async def close_and_wait() -> None:
+            await close()
+            await wait()
+
+        self._engine_slot.close = close_and_wait
+
     def around_middlewares(
         self, wrapper: Callable[[Chain, Request], Awaitable[Response | Request]]
     ) -> None:

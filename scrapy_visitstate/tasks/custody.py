@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from scrapy import Request
@@ -27,6 +27,8 @@ class Custody:
     def __init__(self) -> None:
         #: Called with a task's id when another worker may have changed the task.
         self.on_gain: Callable[[str], None] = lambda task_id: None
+        #: Called with a request whose task others may have changed during its download.
+        self.on_return: Callable[[Request], None] = lambda request: None
         #: Each is called when all that this worker was doing for tasks has become void.
         self.on_loss: list[Callable[[], None]] = []
 
@@ -39,7 +41,10 @@ class Custody:
 
 
 class SharedCustody(Custody, Watcher):
-    """A task is held from before the download of any of its requests until that is done."""
+    """A task is held from before any of its requests is sent until that is done.
+
+    Only while the page is on the wire is it let go, so that a slow server holds up no other worker.
+    """
 
     def __init__(self, parts: Assembly, worker: Worker) -> None:
         super().__init__()
@@ -47,11 +52,13 @@ class SharedCustody(Custody, Watcher):
         self._worker = worker
         self._gained: set[str] = set()
         self._holding: dict[Ticket, str] = {}
+        self._on_the_wire: set[Ticket] = set()
         #: The tickets that wait for their tasks, each with what lets it go on.
         self._waiting: dict[Ticket, Callable[[bool], None]] = {}
         worker.holds.on_gain = self._gained.add
         worker.share.on_loss.append(self._lost)
         parts.internals.around_middlewares(self._download)
+        parts.internals.around_handlers(self._transfer)
         parts.downloads.watchers.append(self)
 
     def is_ours(self, task_id: str) -> bool:
@@ -75,16 +82,40 @@ class SharedCustody(Custody, Watcher):
             self._enter(task_id, change_and_leave)
 
     def done(self, ticket: Ticket) -> None:
-        if ticket in self._holding:
-            self._worker.holds.leave(self._holding.pop(ticket))
+        self._let_go(ticket)
 
     async def _download(self, chain: Chain, request: Request) -> Response | Request:
         ticket = self._parts.downloads.ticket_of(request)
         if ticket is None or ticket.used or not _is_for_a_task(ticket):
             return await chain(request)
-        if await self._gain(ticket):
-            return await chain(request)
-        return request.replace(dont_filter=True)  # The store keeps nothing of this, nor of its end.
+        if not await self._gain(ticket):
+            return request.replace(dont_filter=True)  # The store keeps neither this nor its end.
+        try:
+            result = await chain(request)
+        except Exception:
+            await self._regain(ticket)
+            raise
+        await self._regain(ticket)
+        return result
+
+    async def _transfer(
+        self, download: Callable[[Request], Awaitable[Response]], request: Request
+    ) -> Response:
+        ticket = self._parts.downloads.ticket_of(request)
+        if ticket in self._holding and is_for_page(ticket.lease.record):
+            self._on_the_wire.add(ticket)
+            self._let_go(ticket)
+        return await download(request)
+
+    async def _regain(self, ticket: Ticket) -> None:
+        if ticket in self._on_the_wire:
+            self._on_the_wire.remove(ticket)
+            if await self._gain(ticket):
+                self.on_return(ticket.request)
+
+    def _let_go(self, ticket: Ticket) -> None:
+        if ticket in self._holding:
+            self._worker.holds.leave(self._holding.pop(ticket))
 
     async def _gain(self, ticket: Ticket) -> bool:
         """Return False if the store has failed, or this worker has lost the request."""
@@ -94,7 +125,7 @@ class SharedCustody(Custody, Watcher):
             if ticket in self._waiting:
                 self._waiting.pop(ticket)(True)
             else:
-                self.done(ticket)
+                self._let_go(ticket)
 
         def ask(then: Callable[[bool], None]) -> None:
             self._waiting[ticket] = then

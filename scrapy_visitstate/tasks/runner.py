@@ -54,6 +54,7 @@ class Runner(Watcher):
         self.changes = 0
         parts.intake.rules.insert(0, self._rule)
         parts.downloads.watchers.append(self)
+        self.custody.on_return = self._drop_if_ended
         self.custody.on_loss += [self._drop_visits, self._walk.forget_links]
 
     def add(self, task: Task) -> Task:
@@ -153,18 +154,29 @@ class Runner(Watcher):
             return
         # The task has been told of the failure, so a later run must not queue the request again.
         ticket.fate = ticket.fate._replace(shelf=None)
-        if (visit := self.visits.pop(ticket.request, None)) is None:
+        if ticket.request not in self.visits:
             self.unwanted.discard(ticket.request)
             return
+        with self._ending_visit(ticket.request) as visit:
+            if ticket.successor is not None:
+                self._replaced(visit, ticket.successor)
+            elif not visit.is_retried:
+                self._ended(visit)
+
+    @contextmanager
+    def _ending_visit(self, request: Request) -> Iterator[Visit]:
+        visit = self.visits.pop(request)
         ledger = visit.ledger
         if self._by_page.get((ledger.task.id, visit.key)) is visit:
             del self._by_page[ledger.task.id, visit.key]
         with self.changing(ledger):
             ledger.busy -= 1
-            if ticket.successor is not None:
-                self._replaced(visit, ticket.successor)
-            elif not visit.is_retried:
-                self._ended(visit)
+            yield visit
+
+    def _drop_if_ended(self, request: Request) -> None:
+        if request in self.visits and self.open_entry(request) is None:
+            with self._ending_visit(request):
+                self.unwanted.add(request)
 
     def _rule(self, request: Request, parent: Ticket | None) -> Admission | None:
         if (terms := self.sender.claim(request)) is not None:

@@ -1,12 +1,15 @@
 """Workers behave as one crawl."""
 
+import signal
 import time
 from time import monotonic
 
 import psycopg
+from scrapy import signals
 from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import CrawlSpider, Rule
 
+from scrapy_visitstate import get_frontier
 from scrapy_visitstate.crawl.driver import sleep
 from scrapy_visitstate.stores.postgres.store import MAX_WAITING
 from tests.shared.cluster import page_urls, pause, plant_web, shares, start_together
@@ -31,11 +34,27 @@ class Rules(CrawlSpider):
         yield {"url": response.url}
 
 
+class OrdersAtOpening(LinkSpider):
+    @classmethod
+    def from_crawler(cls, crawler, **arguments):
+        spider = super().from_crawler(crawler, **arguments)
+        crawler.signals.connect(spider.opened, signals.spider_opened)
+        return spider
+
+    async def opened(self):
+        frontier = get_frontier(self.crawler)
+        await frontier.set_delay(self.own, 0.1)
+        (self.folder / self.own).touch()
+        while not (self.folder / self.other).exists():
+            await sleep(0.02)
+        await frontier.set_delay(self.other, 0.1)
+
+
 class Flood(LinkSpider):
     async def start(self):
         while not self.gate.exists():
             await sleep(0.02)
-        for number in range(3 * MAX_WAITING):
+        for number in range(2 * MAX_WAITING):
             if number % 100 == 0:
                 note(yielded=number)
             yield self.request(self.seeds[0] + str(number))
@@ -80,7 +99,7 @@ def test_request_dropped_is_sent_once_for_each_duplicate(web, cluster):
     cluster([site.url("/old")])
     [worker] = cluster([site.url()])
     assert paths(site.visits) == ["/old", "/", "/new"]
-    dropped = sorted(signal.request for signal in worker.signals("request_dropped"))
+    dropped = sorted(each.request for each in worker.signals("request_dropped"))
     assert dropped == [site.url("/new"), site.url("/old")]
     assert worker.stats["dupefilter/filtered"] == 2
 
@@ -90,6 +109,46 @@ def test_frozen_requests_leave_room_for_the_rest_of_start(web, cluster):
     seeds = frozen.urls(10) + site.urls(8)
     cluster(seeds, 2, spider=LazySpider, arguments={"frozen": [frozen.name]})
     assert cluster.fetched == page_urls(web.visits) == site.urls(8)
+
+
+def test_workers_may_give_each_other_orders_as_they_open(web, cluster, tmp_path):
+    sites = web.sites(2)
+    for own, other in (sites, sites[::-1]):
+        arguments = {"own": own.name, "other": other.name, "folder": tmp_path}
+        cluster.add(urls_of(sites, 2), spider=OrdersAtOpening, arguments=arguments)
+    cluster.wait()
+    assert cluster.fetched == sorted(urls_of(sites, 2))
+
+
+def test_a_closing_worker_keeps_only_the_hosts_that_it_waits_for(web, cluster):
+    site = web.site()
+    stuck = web.site("stuck.test", {"/": when(lambda: len(site.visits) == 30)})
+    options = {"DOWNLOAD_DELAY": 0.2, "DOWNLOAD_TIMEOUT": 60, "RETRY_TIMES": 0}
+    first = cluster.add([stuck.url(), *site.urls(30)], **options)
+    first.wait_until(lambda: stuck.visits and site.visits)
+    first.send_signal(signal.SIGINT)
+    second = cluster.add(**options)
+    assert first.wait().reason == "shutdown"
+    second.wait()
+    assert cluster.fetched == sorted([stuck.url(), *site.urls(30)])
+    assert_paced(site.visits, 0.2)
+
+
+def test_a_late_worker_revisits_only_what_was_due_when_the_run_began(web, cluster):
+    released = []
+    site, stuck = web.site(), web.site("stuck.test", {"/": when(lambda: released)})
+    seeds = [stuck.url(), seed(site.url(), meta={"visitstate_revisit": 0.2})]
+    first = cluster.add(seeds, VISITSTATE_REVISIT_MIN=0.2)
+    first.wait_until(lambda: first.fetched)
+    pause(first, 1)
+    cluster.add(seeds, VISITSTATE_REVISIT_MIN=0.2)
+    first.wait_until(lambda: cluster.has_members(2))
+    pause(first, 2)
+    released.append(True)
+    cluster.wait()
+    assert len(site.visits) == 1
+    cluster(VISITSTATE_REVISIT_MIN=0.2)
+    assert len(site.visits) == 2
 
 
 def test_start_is_held_back_while_the_database_lags(web, cluster, tmp_path):
@@ -105,8 +164,8 @@ def test_start_is_held_back_while_the_database_lags(web, cluster, tmp_path):
             time.sleep(0.1)
             if count != (count := notes(worker)["yielded"]):
                 still_since = monotonic()
-        assert count < 2 * MAX_WAITING
-    worker.wait_until(lambda: cluster.one("SELECT count(*) FROM seen") == 3 * MAX_WAITING)
+        assert count < 1.5 * MAX_WAITING
+    worker.wait_until(lambda: cluster.one("SELECT count(*) FROM seen") == 2 * MAX_WAITING)
 
 
 def test_a_domain_has_one_budget_across_the_workers(web, cluster, tmp_path):

@@ -61,6 +61,13 @@ def test_a_bad_url_is_named_without_its_password(cluster, command, spoil, cause)
     assert cause in result.err
 
 
+@pytest.mark.parametrize("option", ["--jobdir", "--crawl"])
+def test_a_url_in_the_wrong_option_is_not_shown(cluster, command, option):
+    result = command.run("status", option, cluster.server.url)
+    assert result.code
+    assert "belongs in VISITSTATE_STORE" in result.err
+
+
 def test_a_password_among_the_options_is_not_logged(web, cluster):
     url = cluster.server.url.replace(f":{PASSWORD}", "") + f"?password={PASSWORD}"
     [worker] = cluster([web.site().url()], VISITSTATE_STORE=url, LOG_LEVEL="DEBUG")

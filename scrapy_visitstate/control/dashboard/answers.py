@@ -21,7 +21,7 @@ from ..urls import Fingerprints
 _ROWS = 8
 #: The tasks that are read to find some that are not finished.
 _TASKS_READ = 2000
-#: However many pages are open, overviews take at most this share of a core.
+#: However many pages are open, overviews take at most this share of the time.
 _SHARE = 0.1
 _LONGEST_PAUSE = 60.0
 

@@ -55,6 +55,7 @@ class Share:
         #: Each says whether something outside the frontier has work to do.
         self.duties: list[Callable[[], bool]] = []
         self.takes_work = True
+        self._is_retiring = False
         #: Called after each commit's answers, after each handover, and when all claims are lost.
         self.on_news: Callable[[], None] = lambda: None
         self.on_handover: Callable[[], None] = lambda: None
@@ -87,6 +88,10 @@ class Share:
         if entry is None or host in self._moving or self._store.claim_time_left <= 0:
             return False
         return lease.entry is None or lease.entry.key == entry
+
+    def retire(self) -> None:
+        """Give up each entry as its downloads end, so that none waits for the slowest of all."""
+        self.takes_work, self._is_retiring = False, True
 
     def tend(self) -> None:
         frontier, store, now = self._frontier, self._store, self._frontier.clock()
@@ -144,6 +149,9 @@ class Share:
         for host in [host for host in self._roster.hosts.values() if host.is_guest]:
             if now - host.used_at > GUEST_TIME and can_unload(host):
                 self._roster.unload(host, now)
+        if self._is_retiring:
+            self._leaving = dict.fromkeys(self._entries, now)
+            return
         working = [
             entry
             for entry, hosts in self._entries.items()
@@ -183,7 +191,8 @@ class Share:
             hosts = list(self._entries[entry])
             # All at once, or this worker could claim the first again while it has the last.
             if all(map(self._is_drained, hosts)):
-                self.on_handover()
+                if not self._is_retiring:
+                    self.on_handover()
                 for host in hosts:
                     self._let_go(host, now)
             elif now - since > MAX_HANDOVER_TIME:

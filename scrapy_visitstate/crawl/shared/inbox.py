@@ -42,9 +42,10 @@ class SharedInboxReader:
 
     def look(self) -> None:
         share = self._share
-        if self._has_started and share.has_inbox and not self._is_taking:
+        if share.has_inbox and not self._is_taking:
             self._is_taking = True
-            has_room = share.takes_work and not self._store.is_congested
+            # Orders cannot wait for the start: another worker's spider_opened may wait for them.
+            has_room = self._has_started and share.takes_work and not self._store.is_congested
             self._store.take_inbox(BATCH if has_room else 0, self._delivered)
 
     def _start(self) -> None:

@@ -55,6 +55,7 @@ class Worker:
         committer.before_commit.append(self._prepare)
         internals.before_start_output(self._wait_for_store)
         internals.on_closing(self._wind_down)
+        internals.after_last_request(self._wait_for_holds)
 
     def guard(self, downloads: Downloads, aborts: Aborts) -> None:
         self._guard = Guard(self.store, self.share, self._internals, downloads, aborts)
@@ -86,8 +87,13 @@ class Worker:
         while self.store.is_congested:
             await sleep(GATHERING)
 
+    async def _wait_for_holds(self) -> None:
+        """A change that waits for a lock is in no commit yet."""
+        while self.holds.is_waiting and self.store.claim_time_left > 0:
+            await sleep(GATHERING)
+
     def _wind_down(self) -> None:
-        self.share.takes_work = False
+        self.share.retire()
         self.store.lose_patience()
 
     def _lost_claims(self) -> None:

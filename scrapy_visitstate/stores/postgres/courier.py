@@ -32,7 +32,7 @@ class Courier:
         self._link = link
         self._who = who
         self._clock = clock
-        self._worker, self.run = workers.begin(link.session, who)
+        self._worker, self.run, self.run_began = workers.begin(link.session, who)
         self._number = 0
         self._next_upkeep = PAST
         #: The attempt whose commit may have gone through, though its connection broke.

@@ -52,6 +52,8 @@ class Location:
 
     def __post_init__(self) -> None:
         name = self.crawl
+        if "://" in name:  # It may have a password.
+            raise StoreRefused("A crawl's name cannot be a URL. That belongs in VISITSTATE_STORE.")
         if not (name and name.isprintable() and len(name.encode()) <= MAX_NAME_BYTES):
             raise StoreRefused(
                 f"A crawl cannot be called {name!r}. Set VISITSTATE_CRAWL to a name of 1 to "

@@ -17,6 +17,7 @@ MIGRATIONS = (
     CREATE TABLE crawl (
         version integer NOT NULL,
         run integer NOT NULL DEFAULT 0,
+        run_began float8,
         -- When a worker last joined or left, and whether the last of all left cleanly.
         changed float8,
         has_stopped boolean NOT NULL DEFAULT true,

@@ -65,7 +65,7 @@ class PostgresStore(Deferring, SharedStore):
             self.clock = clock = ServerClock(session)
             self._recall = Recall(self._links[1], self.fail)
             self._courier = Courier(self._links[0], who, clock)
-            self.run = self._courier.run
+            self.run, self.run_began = self._courier.run, self._courier.run_began
             self._claim_time = claim_time
             self._post = post
             self._known = KnownKeys(cache_bytes)

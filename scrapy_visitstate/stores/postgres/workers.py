@@ -58,22 +58,28 @@ def add_up(texts: Iterable[str]) -> Counter[str]:
     return sums
 
 
-def begin(db: Session, who: Identity) -> tuple[int, int]:
-    """Join the crawl, and begin a run if nobody is in one. Return the worker's id and the run."""
+def begin(db: Session, who: Identity) -> tuple[int, int, float | None]:
+    """Join, and begin a run if nobody is in one. Return the worker's id, the run and its start."""
     with db.transaction():
         run: int = db.one("SELECT run FROM crawl FOR UPDATE")
         is_first = not db.one(f"SELECT true FROM workers WHERE expires > {NOW} AND NOT is_editor")
         worker = join(db, who, batch=0)
         if who.is_editor:
-            return worker, run
+            return worker, run, None
         run += is_first
-        update = f"UPDATE crawl SET run = %(run)s, changed = {NOW}, has_stopped = false"
-        now = db.one(f"{update} RETURNING changed", run=run)
+        update = f"""
+            UPDATE crawl SET run = %(run)s, changed = {NOW}, has_stopped = false,
+                run_began = CASE WHEN %(is_first)s THEN {NOW} ELSE run_began END
+            RETURNING run_began
+        """
+        began = db.one(update, run=run, is_first=is_first)
         if is_first:
+            for table in ("entries", "hosts"):  # This run's settings may shorten their waits.
+                db.run(f"UPDATE {table} SET due = %(now)s WHERE due > %(now)s", now=began)
             counters: Counter[str] = Counter()
-            Places(db, Seen(db), Mail(db, worker), counters).empty_shelf(Place.NEXT_RUN, now)
+            Places(db, Seen(db), Mail(db, worker), counters).empty_shelf(Place.NEXT_RUN, began)
             report(db, worker, counters, workload=0, is_busy=True)
-    return worker, run
+    return worker, run, began
 
 
 def join(db: Session, who: Identity, batch: int) -> int:
