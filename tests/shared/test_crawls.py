@@ -127,6 +127,8 @@ def test_a_closing_worker_keeps_only_the_hosts_that_it_waits_for(web, cluster):
     first = cluster.add([stuck.url(), *site.urls(30)], **options)
     first.wait_until(lambda: stuck.visits and site.visits)
     first.send_signal(signal.SIGINT)
+    claimed = "SELECT array_agg(name) FROM hosts WHERE worker <> 0"
+    first.wait_until(lambda: cluster.one(claimed) == [stuck.name])
     second = cluster.add(**options)
     assert first.wait().reason == "shutdown"
     second.wait()
