@@ -154,7 +154,6 @@ class FrontierMachine(RuleBasedStateMachine):
     def reach_downloader(self, index, cached):
         lease = take(self.handed, index)
         if cached and lease.purpose is Purpose.PAGE:
-            self.frontier.refund(lease, answered=True)
             self.never_started(lease, Fate(Ending.FETCHED))
             return
         passed = self.frontier.knock(lease)
@@ -275,6 +274,7 @@ class FrontierMachine(RuleBasedStateMachine):
         self.fetching.append(lease)
 
     def never_started(self, lease, fate):
+        self.frontier.refund(lease, answered=fate.ending is Ending.FETCHED)
         if (use := self.uses.get(lease)) in self.model.uses:
             self.model.uses.remove(use)
         self.in_callback.append((lease, fate))

@@ -1,6 +1,7 @@
 """The main function of a crawl's process."""
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -23,6 +24,10 @@ def main(spider, arguments, settings, environment, names, records_path, log_path
     log = os.open(log_path, os.O_WRONLY | os.O_APPEND)
     os.dup2(log, 1)
     os.dup2(log, 2)
+    # Scrapy logs from its signal handler. In the midst of a buffered write, that loses the signal.
+    sys.stderr = io.TextIOWrapper(
+        io.FileIO(2, "w", closefd=False), errors="backslashreplace", write_through=True
+    )
     os.chdir(log_path.parent)
     record_to(records_path)
     isolate(names)
