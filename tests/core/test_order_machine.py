@@ -147,7 +147,7 @@ class OrderMachine(FrontierMachine):
     def check_order(self, lease):
         record, visit = lease.record, lease.visit
         assert visit.origin not in self.frozen
-        assert visit.orders.snoozed_until <= self.now
+        assert lease.refusal or visit.orders.snoozed_until <= self.now  # A refusal sends nothing.
         if record.id not in self.queued:  # It was revived while its errback ran.
             assert self.store.durable
             self.requeued(record)
