@@ -115,7 +115,8 @@ class Lineup:
             self._working
             or leases_open
             or self._backlog.unanswered
-            or self._roster.is_claiming(now)
+            # If they fill the memory, the line may be more of them, and would never be empty.
+            or (self._roster.is_claiming(now) and not self._roster.is_full(now))
         )
 
     def _activate(self, now: float) -> None:

@@ -10,7 +10,7 @@ from hypothesis.stateful import invariant, rule
 from scrapy_visitstate.core import events
 from scrapy_visitstate.core.desk import DELETED, SET_ASIDE, Desk
 from scrapy_visitstate.core.origins import Target, parse_target
-from scrapy_visitstate.core.policy import Budget
+from scrapy_visitstate.core.policy import Budget, Limits
 from scrapy_visitstate.core.records import Ending, Place
 from scrapy_visitstate.core.states import standing
 from scrapy_visitstate.core.steering import Steering
@@ -182,3 +182,14 @@ class OrderMachine(FrontierMachine):
 @pytest.mark.parametrize("setup", ALL_SETUPS)
 def test_the_promises_hold_under_orders(setup, max_active_hosts):
     run_machine(lambda: OrderMachine(*ALL_SETUPS[setup](), max_active_hosts), examples=150)
+
+
+def test_more_deactivated_hosts_than_memory_holds_are_crawled_in_the_end():
+    machine, limits = OrderMachine(*ALL_SETUPS["crowded"](), 0), Limits(concurrency=1)
+    machine.configure(dict.fromkeys([*ADDRESSES, "slot"], limits), limits, False, False)
+    for origin in ORIGINS:
+        machine.give_order("deactivate", parse_target(origin))
+        machine.answer_all()
+        machine.add(origin, ["0"], 0, 0, False)
+    machine.teardown()
+    assert len(machine.ended) == len(ORIGINS)
