@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import errno
 import itertools
 import re
 import time
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from ipaddress import ip_address
 
 from benchmarks.loopback import FIRST_ADDRESS, address_of, host_number, raise_file_limit
@@ -37,16 +39,27 @@ class Server:
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[Server]:
         raise_file_limit()
-        loop, count = asyncio.get_running_loop(), self.workload.addresses
-        addresses = [address_of(number, count) for number in range(count)]
-        first = await loop.create_server(lambda: _Connection(self), addresses[0], 0)
-        self.port = first.sockets[0].getsockname()[1]
-        others = await loop.create_server(lambda: _Connection(self), addresses[1:], self.port)
+        listeners = await self._listen()
         try:
             yield self
         finally:
-            for closable in (first, others, *self.transports):
+            for closable in (*listeners, *self.transports):
                 closable.close()
+
+    async def _listen(self) -> list[asyncio.Server]:
+        """A port that is free on the first address may be taken on another."""
+        loop, count = asyncio.get_running_loop(), self.workload.addresses
+        addresses = [address_of(number, count) for number in range(count)]
+        listen = partial(loop.create_server, lambda: _Connection(self))
+        while True:
+            first = await listen(addresses[0], 0)
+            self.port = first.sockets[0].getsockname()[1]
+            try:
+                return [first, await listen(addresses[1:], self.port)]
+            except OSError as error:
+                first.close()
+                if error.errno != errno.EADDRINUSE:
+                    raise
 
     def arrive(self, host: int) -> None:
         self.first_request.set()
