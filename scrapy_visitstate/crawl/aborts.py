@@ -19,7 +19,7 @@ from .internals import Internals
 from .tickets import Ticket
 
 #: Raises what a download that has been cut off ends with.
-Ending = Callable[[Ticket], NoReturn]
+Raiser = Callable[[Ticket], NoReturn]
 
 
 class Aborts:
@@ -27,12 +27,12 @@ class Aborts:
         self._downloads = downloads
         self._on_asyncio = is_asyncio_available()
         self._cancellers: dict[Ticket, Callable[[], object]] = {}
-        self._endings: dict[Ticket, Ending] = {}
+        self._endings: dict[Ticket, Raiser] = {}
         internals.around_handlers(self._download)
         # Later, so that no download ends in the middle of what caused the purge.
         driver.on(Purged, lambda event: call_later(0, self._abort, event.origin))
 
-    def cut_off(self, is_chosen: Callable[[Ticket], bool], ending: Ending) -> None:
+    def cut_off(self, is_chosen: Callable[[Ticket], bool], ending: Raiser) -> None:
         for ticket in list(self._cancellers):
             if ticket in self._cancellers and is_chosen(ticket):
                 self._endings[ticket] = ending

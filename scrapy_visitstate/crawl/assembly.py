@@ -80,8 +80,9 @@ class Assembly:
         aborts = Aborts(driver, internals, downloads)
         self.worker: Worker | None = None
         if isinstance(store, SharedStore):
-            self.worker = Worker(crawler, store, driver, internals, self.committer, self.room)
-            self.worker.guard(downloads, aborts)
+            self.worker = Worker(
+                crawler, store, driver, internals, self.committer, self.room, downloads, aborts
+            )
         self.desk = self.worker.desk if self.worker else Desk(self.frontier, driver.wait)
         self.errands = Errands(crawler, driver, internals, downloads)
         self.robots = RobotsFetcher(

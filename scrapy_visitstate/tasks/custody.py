@@ -52,7 +52,6 @@ class SharedCustody(Custody, Watcher):
         self._worker = worker
         self._gained: set[str] = set()
         self._holding: dict[Ticket, str] = {}
-        self._on_the_wire: set[Ticket] = set()
         #: The tickets that wait for their tasks, each with what lets it go on.
         self._waiting: dict[Ticket, Callable[[bool], None]] = {}
         worker.holds.on_gain = self._gained.add
@@ -103,15 +102,12 @@ class SharedCustody(Custody, Watcher):
     ) -> Response:
         ticket = self._parts.downloads.ticket_of(request)
         if ticket in self._holding and is_for_page(ticket.lease.record):
-            self._on_the_wire.add(ticket)
             self._let_go(ticket)
         return await download(request)
 
     async def _regain(self, ticket: Ticket) -> None:
-        if ticket in self._on_the_wire:
-            self._on_the_wire.remove(ticket)
-            if await self._gain(ticket):
-                self.on_return(ticket.request)
+        if ticket not in self._holding and await self._gain(ticket):
+            self.on_return(ticket.request)
 
     def _let_go(self, ticket: Ticket) -> None:
         if ticket in self._holding:

@@ -33,12 +33,13 @@ class Worker:
         internals: Internals,
         committer: Committer,
         room: Room,
+        downloads: Downloads,
+        aborts: Aborts,
     ) -> None:
         frontier = driver.frontier
         self.store = store
         self._stats = crawler.stats
         self._driver = driver
-        self._internals = internals
         self._room = room
         self._was_finished = False
         self.share = share = Share(frontier, store)
@@ -46,7 +47,6 @@ class Worker:
         self.desk = SharedDesk(frontier, driver.wait, store, share)
         self._pulse = Pulse(frontier, store, self.holds, committer)
         self._inbox = SharedInboxReader(crawler, store, share, self.desk, committer)
-        self._guard: Guard
         share.duties += [frontier.rota.expects_work, lambda: self.holds.is_waiting]
         share.on_news = self._heard
         share.on_handover = lambda: self._stats.inc_value("visitstate/handovers")
@@ -56,9 +56,7 @@ class Worker:
         internals.before_start_output(self._wait_for_store)
         internals.on_closing(self._wind_down)
         internals.after_last_request(self._wait_for_holds)
-
-    def guard(self, downloads: Downloads, aborts: Aborts) -> None:
-        self._guard = Guard(self.store, self.share, self._internals, downloads, aborts)
+        self._guard = Guard(store, share, internals, downloads, aborts)
 
     def hold(self, name: str, then: Callable[[], None]) -> None:
         """Like ``Holds.enter``, and sees that the store is asked soon."""

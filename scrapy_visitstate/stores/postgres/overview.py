@@ -10,7 +10,7 @@ from ..overview import HostOutline, Overview
 from .queries import Queries
 from .server_clock import ServerClock
 from .session import NOW, Session
-from .workers import COUNTERS, add_up
+from .workers import COUNTERS, add_up, is_running
 
 _PAGE = 1000
 #: The longest queues are judged by about this many of the table's pages.
@@ -40,9 +40,7 @@ class PostgresOverview(Queries, Overview):
         self.is_running = self.has_workers()
 
     def has_workers(self) -> bool:
-        return bool(
-            self._db.one(f"SELECT true FROM workers WHERE expires > {NOW} AND NOT is_editor")
-        )
+        return is_running(self._db)
 
     def workers(self) -> list[WorkerRow]:
         query = """

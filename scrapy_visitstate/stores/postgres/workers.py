@@ -58,11 +58,16 @@ def add_up(texts: Iterable[str]) -> Counter[str]:
     return sums
 
 
+def is_running(db: Session) -> bool:
+    """Whether any worker's claims are in force. An editor does not count."""
+    return bool(db.one(f"SELECT true FROM workers WHERE expires > {NOW} AND NOT is_editor"))
+
+
 def begin(db: Session, who: Identity) -> tuple[int, int, float | None]:
     """Join, and begin a run if nobody is in one. Return the worker's id, the run and its start."""
     with db.transaction():
         run: int = db.one("SELECT run FROM crawl FOR UPDATE")
-        is_first = not db.one(f"SELECT true FROM workers WHERE expires > {NOW} AND NOT is_editor")
+        is_first = not is_running(db)
         worker = join(db, who, batch=0)
         if who.is_editor:
             return worker, run, None
