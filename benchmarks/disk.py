@@ -20,13 +20,14 @@ import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from scrapy import Request, Spider
 from scrapy.crawler import AsyncCrawlerProcess
 
-from benchmarks.loopback import address_of, crawl_settings, host_name
+from benchmarks.loopback import crawl_settings, host_name, one_port
 from scrapy_visitstate.core.frontier import Frontier
 from scrapy_visitstate.stores.sqlite.background import BackgroundCommits
 
@@ -122,6 +123,7 @@ def run_phase(job: argparse.Namespace) -> None:
         "DOWNLOAD_DELAY": 60,
         "VISITSTATE_FAILURES": {"dns": {"retries": 0}},
         "CLOSESPIDER_TIMEOUT": job.seconds if job.phase == "resume" else 0,
+        "CLOSESPIDER_PAGECOUNT": job.pages,
         "LOG_LEVEL": "CRITICAL",
     }
     process = AsyncCrawlerProcess(settings)
@@ -139,11 +141,8 @@ async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> 
 
 
 async def measure(job: argparse.Namespace) -> dict[str, Any]:
-    first = await asyncio.start_server(answer, address_of(0, ADDRESSES), 0)
-    port = first.sockets[0].getsockname()[1]
-    others = [address_of(number, ADDRESSES) for number in range(1, ADDRESSES)]
     figures: dict[str, Any] = {"requests": job.requests, "hosts": job.hosts}
-    async with first, await asyncio.start_server(answer, others, port):
+    async with one_port(partial(asyncio.start_server, answer), ADDRESSES) as port:
         with tempfile.TemporaryDirectory() as folder:
             for phase in ("queue", "resume"):
                 command = [sys.executable, "-m", "benchmarks.disk", *sys.argv[1:]]
@@ -164,6 +163,7 @@ def main() -> None:
     parser.add_argument("--requests", type=int, default=1_000_000)
     parser.add_argument("--hosts", type=int, default=100_000)
     parser.add_argument("--seconds", type=float, default=60, help="how long the resumed job crawls")
+    parser.add_argument("--pages", type=int, default=0, help="end it sooner, at so many pages")
     parser.add_argument("--recurring", action="store_true", help="make every request recur")
     for name, kind in {"phase": str, "folder": str, "port": int, "launched": float}.items():
         parser.add_argument(f"--{name}", type=kind, help=argparse.SUPPRESS)

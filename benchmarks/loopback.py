@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
+import errno
 import re
 import resource
 import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, closing
 from ipaddress import ip_address
 from typing import Any
 
@@ -27,6 +31,26 @@ def host_number(name: str) -> int | None:
 
 def address_of(number: int, addresses: int) -> str:
     return str(FIRST_ADDRESS + number % addresses)
+
+
+@asynccontextmanager
+async def one_port(
+    listen: Callable[[Any, int], Awaitable[asyncio.Server]], addresses: int
+) -> AsyncIterator[int]:
+    """Listen on the same port of each address. One that is free on the first may not do."""
+    first, *others = (address_of(number, addresses) for number in range(addresses))
+    while True:
+        with closing(await listen(first, 0)) as listener:
+            port = listener.sockets[0].getsockname()[1]
+            try:
+                rest = await listen(others, port)
+            except OSError as error:
+                if error.errno == errno.EADDRINUSE:
+                    continue
+                raise
+            with closing(rest):
+                yield port
+                return
 
 
 @implementer(IResolverSimple)

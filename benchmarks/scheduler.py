@@ -104,6 +104,8 @@ class Waiting(Spider):
         for page in range(1000):
             self.crawler.engine.crawl(Request(f"http://{host_name(0)}:{self.job.port}/{page}"))
         await asyncio.sleep(self.job.seconds)
+        while len(self._starts) < 3:  # A busy machine may not have a gap to time yet.
+            await asyncio.sleep(0.1)
         late = [(b - a - 0.1) * 1000 for a, b in itertools.pairwise(self._starts[1:])]
         figures = {
             "idle_cpu_percent": busy * 100,

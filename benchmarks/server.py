@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import errno
 import itertools
 import re
 import time
@@ -13,7 +12,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from ipaddress import ip_address
 
-from benchmarks.loopback import FIRST_ADDRESS, address_of, host_number, raise_file_limit
+from benchmarks.loopback import FIRST_ADDRESS, host_number, one_port, raise_file_limit
 from benchmarks.workloads import Workload
 
 #: A request may take this much longer than another to get from a busy crawler to the server. A
@@ -39,27 +38,13 @@ class Server:
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[Server]:
         raise_file_limit()
-        listeners = await self._listen()
-        try:
-            yield self
-        finally:
-            for closable in (*listeners, *self.transports):
-                closable.close()
-
-    async def _listen(self) -> list[asyncio.Server]:
-        """A port that is free on the first address may be taken on another."""
-        loop, count = asyncio.get_running_loop(), self.workload.addresses
-        addresses = [address_of(number, count) for number in range(count)]
-        listen = partial(loop.create_server, lambda: _Connection(self))
-        while True:
-            first = await listen(addresses[0], 0)
-            self.port = first.sockets[0].getsockname()[1]
+        listen = partial(asyncio.get_running_loop().create_server, lambda: _Connection(self))
+        async with one_port(listen, self.workload.addresses) as self.port:
             try:
-                return [first, await listen(addresses[1:], self.port)]
-            except OSError as error:
-                first.close()
-                if error.errno != errno.EADDRINUSE:
-                    raise
+                yield self
+            finally:
+                for transport in list(self.transports):
+                    transport.close()
 
     def arrive(self, host: int) -> None:
         self.first_request.set()

@@ -18,6 +18,7 @@ import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ from scrapy.crawler import AsyncCrawlerProcess
 from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import CrawlSpider, Rule
 
-from benchmarks.loopback import address_of, crawl_settings, host_name
+from benchmarks.loopback import crawl_settings, host_name, one_port
 from scrapy_visitstate import Task, TaskSpider
 
 ADDRESSES = 200
@@ -102,10 +103,7 @@ async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> 
 
 
 async def serve_and_crawl() -> None:
-    first = await asyncio.start_server(answer, address_of(0, ADDRESSES), 0)
-    port = first.sockets[0].getsockname()[1]
-    others = [address_of(number, ADDRESSES) for number in range(1, ADDRESSES)]
-    async with first, await asyncio.start_server(answer, others, port):
+    async with one_port(partial(asyncio.start_server, answer), ADDRESSES) as port:
         with tempfile.TemporaryDirectory() as folder:
             command = [sys.executable, "-m", "benchmarks.tasks", *sys.argv[1:]]
             command += [f"--folder={folder}", f"--port={port}"]

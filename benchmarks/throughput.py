@@ -87,13 +87,16 @@ async def measure_rate(side: str, workload: str, job: argparse.Namespace) -> dic
         with scratch_folder(side) as folder, crawler(side, workload, server, folder) as process:
             await until(server.first_request.is_set, process)
             await asyncio.sleep(server.workload.warm_up if job.warm_up is None else job.warm_up)
-            before = server.answered
+            before, began = server.answered, time.monotonic()
             await asyncio.sleep(seconds)
+            await until(lambda: server.answered - before >= job.pages, process)
+            pages, seconds = server.answered - before, time.monotonic() - began
             if process.poll() is not None:
                 raise SystemExit(f"{side} ended early on {workload}")
             status = Path(f"/proc/{process.pid}/status").read_text()
             return {
-                "pages_per_s": (server.answered - before) / seconds,
+                "pages": pages,
+                "pages_per_s": pages / seconds,
                 "peak_rss_mb": int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024,
                 "hosts_reached": len(server.under_way),
                 "breaches": server.breaches,
@@ -129,6 +132,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--warm-up", type=float, help="by default, the workload's own")
     parser.add_argument("--seconds", type=float, help="by default, the workload's own")
+    parser.add_argument("--pages", type=int, default=0, help="count on until there are so many")
     job = parser.parse_args()
     if any("redis" in entry for entry in job.plan) and not shutil.which("redis-server"):
         parser.error("scrapy-redis needs redis-server on PATH; install it, or name other sides")

@@ -1,14 +1,21 @@
-"""The benchmarks still run. Their figures mean nothing at this size."""
+"""The benchmarks still run. Their figures mean nothing at this size.
 
+Each waits for a count of pages, since a busy machine may fetch none in a given time.
+"""
+
+import asyncio
 import json
+import socket
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
+from benchmarks.loopback import address_of, one_port
 from benchmarks.server import LAG, Server
-from benchmarks.workloads import Workload
+from benchmarks.workloads import WORKLOADS, Workload
 from tests.support.runner import scrapy_has
 
 pytestmark = pytest.mark.skipif(
@@ -24,9 +31,11 @@ def run(name, *arguments):
 
 def test_throughput():
     plan = "dense:ours+follow+jobdir,ours+tasks", "mixed:stock"
-    figures = json.loads(run("throughput", *plan, "--rounds=1", "--warm-up=0", "--seconds=2"))
-    assert figures["dense"]["ours+follow+jobdir"]["pages_per_s"][1] > 0
-    assert figures["dense"]["ours+tasks"]["pages_per_s"][1] > 0
+    more_than_seeds = WORKLOADS["dense"].hosts + 1
+    size = "--rounds=1", "--warm-up=0", "--seconds=0.1", f"--pages={more_than_seeds}"
+    figures = json.loads(run("throughput", *plan, *size))
+    assert figures["dense"]["ours+follow+jobdir"]["pages"][1] >= more_than_seeds
+    assert figures["dense"]["ours+tasks"]["pages"][1] >= more_than_seeds
     assert figures["mixed"]["stock"]["runs"] == 1
 
 
@@ -39,9 +48,26 @@ def test_server_sees_each_limit_broken():
         assert server.breaches == 1
 
 
+def test_a_port_taken_on_a_later_address_is_passed_over():
+    async def listen(addresses, port):
+        if port and not taken:
+            taken.append(stack.enter_context(socket.create_server((addresses[-1], port))))
+        return await asyncio.get_running_loop().create_server(asyncio.Protocol, addresses, port)
+
+    async def connect_to_each():
+        async with one_port(listen, 3) as port:
+            for number in range(3):
+                socket.create_connection((address_of(number, 3), port)).close()
+            return port
+
+    taken = []
+    with ExitStack() as stack:
+        assert asyncio.run(connect_to_each()) != taken[0].getsockname()[1]
+
+
 def test_disk():
-    figures = json.loads(run("disk", "--requests=300", "--hosts=20", "--seconds=3"))
-    assert figures["resume"]["pages"] > 0
+    figures = json.loads(run("disk", "--requests=300", "--hosts=20", "--pages=5"))
+    assert figures["resume"]["pages"] >= 5
 
 
 def test_scheduler():
