@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import exceptions, revisits, signals, spam
+    from . import exceptions, revisits, seeds, signals, spam
     from .crawl.addon import Addon
     from .crawl.handle import get_frontier
     from .crawl.middleware import DownloaderMiddleware
@@ -28,6 +28,7 @@ __all__ = [
     "exceptions",
     "get_frontier",
     "revisits",
+    "seeds",
     "signals",
     "spam",
 ]

@@ -83,6 +83,19 @@ def test_every_public_name_is_listed():
     assert set(rows("reference.md", "Names")) == set(scrapy_visitstate.__all__)
 
 
+def test_the_sample_project_imports_only_public_names():
+    """People copy it."""
+    imported = {
+        f"{node.module}.{alias.name}".split(".")[1]
+        for path in (ROOT / "sample_project").rglob("*.py")
+        for node in ast.walk(ast.parse(read(path)))
+        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("scrapy_visitstate")
+        for alias in node.names
+    }
+    assert imported
+    assert imported <= set(scrapy_visitstate.__all__)
+
+
 def test_every_exception_is_listed():
     assert set(rows("reference.md", "Exceptions")) == {
         name

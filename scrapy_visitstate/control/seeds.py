@@ -18,8 +18,6 @@ from scrapy_visitstate.control.seed_url import seed_url, unwrap
 from scrapy_visitstate.control.table_rows import has_content, read_rows
 from scrapy_visitstate.control.text_lines import MAX_LINE_LENGTH, Line, NotText, read_lines
 
-__all__ = ["MAX_LINE_LENGTH", "BadLine", "Seed", "SeedFileError", "read_seeds", "seed_url"]
-
 _SAMPLE_LINES = 200
 _EXCERPT_LENGTH = 80
 
@@ -47,7 +45,7 @@ class BadLine:
 
 
 def read_seeds(
-    path: str | os.PathLike[str], *, column: str | None = None
+    path: str | os.PathLike[str], *, column: str | int | None = None
 ) -> Iterator[Seed | BadLine]:
     """Yield a `Seed` or a `BadLine` for each entry of the file, in order and in bounded memory.
 
@@ -57,7 +55,7 @@ def read_seeds(
     name = "standard input" if path == "-" else os.fspath(path)
     try:
         with _open(path) as stream:
-            yield from _parse(read_lines(stream), column)
+            yield from _parse(read_lines(stream), None if column is None else str(column))
     except NotText as error:
         raise SeedFileError(f"Cannot read {name}: {error}; save it as text or CSV") from error
     except UnclearColumn as error:

@@ -6,14 +6,8 @@ import pytest
 from hypothesis import HealthCheck, given, reject, settings
 from hypothesis import strategies as st
 
-from scrapy_visitstate.control.seeds import (
-    MAX_LINE_LENGTH,
-    BadLine,
-    Seed,
-    SeedFileError,
-    read_seeds,
-    seed_url,
-)
+from scrapy_visitstate.control.text_lines import MAX_LINE_LENGTH
+from scrapy_visitstate.seeds import BadLine, Seed, SeedFileError, read_seeds, seed_url
 from tests.support.memory import peak_memory
 
 A, B = "https://a.example/", "https://b.example/"
@@ -225,7 +219,7 @@ class TestTables:
         with pytest.raises(SeedFileError, match="columns 1 and 2 hold URLs"):
             read(content)
         assert read(content, column="TO") == [B]
-        assert read(content, column="1") == [A]
+        assert read(content, column="1") == read(content, column=1) == [A]
         with pytest.raises(SeedFileError, match="no column 'via'"):
             read(content, column="via")
 
@@ -271,7 +265,12 @@ PIECES = [A, "b.example", "url", "1", "é", *',;\t|"#:/[]@ \n\r\0']
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
-@settings(deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
 def test_any_text_gives_clean_urls_or_a_report(read, content):
     try:
         entries = read(content)
@@ -281,5 +280,5 @@ def test_any_text_gives_clean_urls_or_a_report(read, content):
 
 
 def test_scrapy_is_not_imported():
-    program = "import sys, scrapy_visitstate.control.seeds; print('scrapy' in sys.modules)"
+    program = "import sys, scrapy_visitstate.seeds; print('scrapy' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"

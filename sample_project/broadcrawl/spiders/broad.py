@@ -11,8 +11,8 @@ from scrapy.linkextractors import LinkExtractor
 from scrapy.spidermiddlewares.httperror import HttpError
 from twisted.python.failure import Failure
 
-from scrapy_visitstate.control.seeds import BadLine, SeedFileError, read_seeds, seed_url
 from scrapy_visitstate.exceptions import RequestRefused
+from scrapy_visitstate.seeds import BadLine, SeedFileError, read_seeds, seed_url
 
 Item = dict[str, Any]
 

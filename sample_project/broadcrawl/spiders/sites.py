@@ -7,7 +7,7 @@ from scrapy.http import HtmlResponse, Response
 from twisted.python.failure import Failure
 
 from scrapy_visitstate import Task, TaskSpider
-from scrapy_visitstate.control.seeds import BadLine, SeedFileError, read_seeds
+from scrapy_visitstate.seeds import BadLine, SeedFileError, read_seeds
 
 Item = dict[str, Any]
 
