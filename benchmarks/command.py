@@ -19,8 +19,7 @@ from pathlib import Path
 from scrapy import Request
 from scrapy.utils.request import fingerprint
 
-from scrapy_visitstate.core.keys import seen_key
-from scrapy_visitstate.core.records import QueueKey, Record
+from scrapy_visitstate.core.records import QueueKey, Record, seen_key
 from scrapy_visitstate.core.store import SavedHost
 from scrapy_visitstate.stores.sqlite.files import DATABASE
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore

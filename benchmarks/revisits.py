@@ -24,9 +24,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from scrapy_visitstate.core.freshness import DAY, bisect_log, worth_of_a_visit
 from scrapy_visitstate.core.policy import RevisitRules
-from scrapy_visitstate.core.revisits import Revisits
+from scrapy_visitstate.core.revisits.freshness import DAY, bisect_log, worth_of_a_visit
+from scrapy_visitstate.core.revisits.schedule import RevisitSchedule
 from scrapy_visitstate.stores.memory import MemoryStore
 
 RULES = RevisitRules()
@@ -55,7 +55,7 @@ def make_web(pages: int, days: float, seed: int) -> Web:
 
 
 def crawl(web: Web, rules: RevisitRules) -> Visits:
-    revisits = Revisits(rules, MemoryStore())
+    revisits = RevisitSchedule(rules, MemoryStore())
     visits: Visits = [[] for _ in web.rates]
     calendar = sorted((time, page) for page, time in enumerate(web.found))
     for time, page in calendar:

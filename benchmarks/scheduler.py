@@ -29,8 +29,8 @@ from scrapy.crawler import AsyncCrawlerProcess
 from benchmarks.loopback import crawl_settings, host_name
 from benchmarks.server import Server
 from benchmarks.workloads import Workload
-from scrapy_visitstate.core.judge import Attempts, Outcome
-from scrapy_visitstate.crawl.registry import OPEN
+from scrapy_visitstate.core.failures.handler import Attempts, FetchResult
+from scrapy_visitstate.crawl.runtime import OPEN
 
 OURS = {"SCHEDULER": "scrapy_visitstate.Scheduler"}
 
@@ -68,8 +68,8 @@ class Cycles(Spider):
     def _end(self, request: Request) -> None:
         if (parts := OPEN.get(self.crawler)) is not None:
             [lease] = parts.frontier.leases.values()
-            parts.frontier.knock(lease)
-            parts.frontier.fetched(lease, Outcome(responded=True), Attempts())
+            parts.frontier.try_start(lease)
+            parts.frontier.fetched(lease, FetchResult(responded=True), Attempts())
             parts.downloads._done(request)
 
 

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import exceptions, revisits, seeds, signals, spam
-    from .crawl.addon import Addon
     from .crawl.handle import get_frontier
     from .crawl.middleware import DownloaderMiddleware
-    from .crawl.scheduler import Scheduler
+    from .crawl.scheduler import Addon, Scheduler
     from .tasks.scope import Scope
     from .tasks.spider import TaskSpider
     from .tasks.task import Task
@@ -34,7 +33,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Addon": ".crawl.addon",
+    "Addon": ".crawl.scheduler",
     "DownloaderMiddleware": ".crawl.middleware",
     "Scheduler": ".crawl.scheduler",
     "Scope": ".tasks.scope",

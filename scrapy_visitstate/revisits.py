@@ -2,6 +2,6 @@
 
 from __future__ import annotations
 
-from .core.intervals import AdaptiveInterval, FixedInterval, History
+from .core.revisits.intervals import AdaptiveInterval, FixedInterval, History
 
 __all__ = ["AdaptiveInterval", "FixedInterval", "History"]

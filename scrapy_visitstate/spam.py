@@ -11,9 +11,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from .control.text_lines import NotText, read_lines
-from .core.terms import terms_of
+from .core.text import terms_of
 from .exceptions import ConfigurationError
+from .seeds.lines import NotText, read_lines
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler

@@ -11,7 +11,7 @@ from scrapy.settings import Settings
 import scrapy_visitstate
 from scrapy_visitstate import exceptions, signals
 from scrapy_visitstate.core.policy import DEFAULT_RULES
-from scrapy_visitstate.crawl.settings import PREFIX, Config
+from scrapy_visitstate.crawl.config.settings import PREFIX, Config
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"

@@ -23,7 +23,7 @@ class Command(ScrapyCommand):
         parser.add_argument("rest", nargs=argparse.REMAINDER)
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
-        from .main import main
+        from .cli.main import main
 
         assert self.settings is not None
         words = [*args, *opts.rest]

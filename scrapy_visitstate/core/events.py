@@ -16,7 +16,7 @@ class LookUp(NamedTuple):
     again: bool
 
 
-class Turn(NamedTuple):
+class GateOpened(NamedTuple):
     """A lease that waited at the door has started, or has been refused."""
 
     lease: Lease
@@ -64,7 +64,7 @@ class OutageBegan(NamedTuple):
     addresses: int
 
 
-class SendCanary(NamedTuple):
+class SendProbe(NamedTuple):
     """Fetch something harmless from this origin, which answered not long ago."""
 
     queue: QueueKey
@@ -81,7 +81,7 @@ class OutageTooLong(NamedTuple):
 
 Event = (
     LookUp
-    | Turn
+    | GateOpened
     | Duplicate
     | Broken
     | Mended
@@ -90,7 +90,7 @@ Event = (
     | LimitsChanged
     | RobotsGivenUp
     | OutageBegan
-    | SendCanary
+    | SendProbe
     | OutageEnded
     | OutageTooLong
 )

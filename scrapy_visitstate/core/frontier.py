@@ -7,32 +7,32 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from .addresses import Addresses
-from .agenda import NEVER, PAST
-from .backlog import Backlog
-from .budgets import Budgets
-from .bursts import Bursts
-from .door import Door
+from .containers import NEVER, PAST
 from .events import Event
-from .judge import Attempts, Judge, Outcome, Verdict
-from .lane import Lane
+from .failures.handler import Attempts, FailureHandler, FetchResult, RetryDecision
+from .failures.outage import OutageGuard
+from .hosts.addresses import Addresses
+from .hosts.cache import HostCache
+from .hosts.visit_state import Host, VisitState
+from .hosts.window import HostQueue
 from .lease import Lease, Purpose, Stage
-from .lineup import Lineup
-from .outage import OutageGuard
 from .policy import Policy
 from .records import REVISITS, Ending, Fate, Record
-from .revisits import Revisits
-from .roster import Roster
-from .rota import Rota
-from .screen import RulesCheck, Screen
-from .states import describe
+from .revisits.schedule import RevisitSchedule
+from .scheduling.active_hosts import ActiveHosts
+from .scheduling.budgets import Budgets
+from .scheduling.bursts import Bursts
+from .scheduling.eligibility import Eligibility, RulesCheck
+from .scheduling.gate import FetchGate
+from .scheduling.loader import QueueLoader
+from .scheduling.selector import QueueSelector
+from .scheduling.workbench import Workbench
+from .status.live import describe
 from .store import Store
-from .visit_state import Host, VisitState
-from .workbench import Workbench
 
 
 class Frontier:
-    """Drive it so: ``add`` → ``next_lease`` → ``knock`` → ``fetched`` → ``finish``.
+    """Drive it so: ``add`` → ``next_lease`` → ``try_start`` → ``fetched`` → ``finish``.
 
     After any call, and after a late answer from the store, act on ``events``. Call ``advance`` at
     ``next_event()``, and ``next_lease`` at ``next_due()``.
@@ -51,33 +51,35 @@ class Frontier:
         self.clock = clock
         self.events: deque[Event] = deque()
         emit = self.events.append
-        self._changed_lanes: dict[Lane, None] = {}
+        self._changed_lanes: dict[HostQueue, None] = {}
         #: The leases that came from the queues, by the id of their record.
         self.leases: dict[int, Lease] = {}
         #: Counts the keys taken out of the seen set, for those who cache what is in it.
         self.forgotten = 0
         #: Whether to hand out nothing for now, for a reason that is the caller's.
         self.is_paused: Callable[[], bool] = lambda: False
-        self.screen = Screen(policy, allows, Budgets(store))
+        self.screen = Eligibility(policy, allows, Budgets(store))
         self.addresses = Addresses(policy, emit, store.quiet_since)
         self.guard = OutageGuard(policy.patience, policy.max_retry_wait, emit)
-        self.judge = Judge(policy, self.guard, emit, store.counters, store.run, clock())
-        self.roster = Roster(policy, store, self.addresses, self.screen, clock, self.lane_changed)
-        self.backlog = Backlog(policy, store, self.roster, emit, self.lane_changed, clock())
-        self.revisits = Revisits(policy.revisits, store)
-        self.rota = Rota(policy, self.roster, self.visit_changed)
-        self.workbench = Workbench(self.screen, self.addresses, self.rota)
+        self.judge = FailureHandler(policy, self.guard, emit, store.counters, store.run, clock())
+        self.cache = HostCache(
+            policy, store, self.addresses, self.screen, clock, self.queue_changed
+        )
+        self.backlog = QueueLoader(policy, store, self.cache, emit, self.queue_changed, clock())
+        self.revisits = RevisitSchedule(policy.revisits, store)
+        self.active_hosts = ActiveHosts(policy, self.cache, self.visit_changed)
+        self.workbench = Workbench(self.screen, self.addresses, self.active_hosts)
         self.bursts = Bursts(policy.keepalive_time, self.screen, self.workbench)
-        self._lineup = Lineup(
+        self._lineup = QueueSelector(
             policy,
             self._changed_lanes,
-            self.roster,
+            self.cache,
             self.backlog,
-            self.rota,
+            self.active_hosts,
             self.workbench,
             self.bursts,
         )
-        self.door = Door(policy, self.addresses, self.screen, emit, rng or random.Random())
+        self.door = FetchGate(policy, self.addresses, self.screen, emit, rng or random.Random())
 
     @property
     def queued(self) -> int:
@@ -102,40 +104,42 @@ class Frontier:
                 return lease
         return None
 
-    def walk_in(
+    def lease_direct(
         self, record: Record, then: Callable[[Lease], None], purpose: Purpose = Purpose.PAGE
     ) -> None:
         """Pass ``then`` a lease for a download that does not come through the queues."""
         record.spends = False
 
         def lease_on(host: Host) -> None:
-            then(self._lease(record, self.roster.visit(host, record.queue.origin), purpose))
+            then(self._lease(record, self.cache.visit(host, record.queue.origin), purpose))
 
-        self.roster.with_host(record.queue.host, lease_on)
+        self.cache.with_host(record.queue.host, lease_on)
 
     def begin_robots(self, visit: VisitState, record: Record) -> Lease:
         visit.fetching_robots = True
         return self._lease(record, visit, Purpose.ROBOTS)
 
-    def knock(self, lease: Lease, slot: str = "") -> bool:
+    def try_start(self, lease: Lease, slot: str = "") -> bool:
         """Ask to start the download; ``slot`` is a download slot that was chosen on the way.
 
-        Return True if it has started or now has a refusal. If not, wait for a ``Turn``.
+        Return True if it has started or now has a refusal. If not, wait for a ``GateOpened``.
         """
-        if slot and lease.pacers and slot != lease.pacers[0].key:
-            lease.pacers += (self.roster.pacers.acquire(slot),)
+        if slot and lease.limiters and slot != lease.limiters[0].key:
+            lease.limiters += (self.cache.limiters.acquire(slot),)
         now = self.advance()
-        passed = self.door.knock(lease, now)
+        passed = self.door.try_start(lease, now)
         if passed:
             self._slots_changed(lease, now)
         return passed
 
-    def fetched(self, lease: Lease, outcome: Outcome, attempts: Attempts) -> Verdict | None:
+    def fetched(
+        self, lease: Lease, outcome: FetchResult, attempts: Attempts
+    ) -> RetryDecision | None:
         """End the download. If it failed, return what is to become of the request."""
         now, visit = self.clock(), lease.visit
         was_healthy, was_purged = not visit.health.broken, visit.purged
         self.door.leave(lease, now)
-        verdict = self.judge.fetched(lease, outcome, attempts, now)
+        decision = self.judge.fetched(lease, outcome, attempts, now)
         if outcome.rule is not None or not outcome.responded:
             visit.waivers.clear()
         elif not outcome.connection_closed and self.bursts.extend(lease, now):
@@ -143,7 +147,7 @@ class Frontier:
         if not was_healthy or visit.purged != was_purged:
             self.visit_changed(visit)
         self._slots_changed(lease, now)
-        return verdict
+        return decision
 
     def refund(self, lease: Lease, *, answered: bool = False) -> None:
         """Free the slots of a lease that will not be downloaded, such as a cache hit."""
@@ -155,7 +159,7 @@ class Frontier:
 
     def robots_fetched(self, lease: Lease, rules: bytes, crawl_delay: float) -> None:
         self.screen.set_rules(lease.visit, rules, crawl_delay, self.clock())
-        self.roster.weigh(lease.visit.host)
+        self.cache.weigh(lease.visit.host)
 
     def robots_failed(self, lease: Lease, detail: str) -> None:
         if not (lease.visit.purged or lease.refusal):
@@ -170,34 +174,34 @@ class Frontier:
             del self.leases[lease.record.id]
             self._retire(lease.record, fate, visit)
             self.store.counters[fate.ending.value] += 1
-            self.lane_changed(lease.lane)
+            self.queue_changed(lease.lane)
         if lease.purpose is Purpose.ROBOTS:
             visit.fetching_robots = False
             self.visit_changed(visit)
-        for pacer in lease.pacers:
-            self.roster.pacers.release(pacer, now)
-        self.roster.changed(visit.host)
-        self.roster.unpin(visit.host)
-        self.rota.review(visit.host, now)
+        for limiter in lease.limiters:
+            self.cache.limiters.release(limiter, now)
+        self.cache.changed(visit.host)
+        self.cache.unpin(visit.host)
+        self.active_hosts.review(visit.host, now)
 
     def resolved(self, name: str, addresses: Sequence[str]) -> None:
         self.addresses.lookups.remove(name)
-        if (host := self.roster.hosts.get(name)) is not None:
+        if (host := self.cache.hosts.get(name)) is not None:
             self.addresses.resolved(host, addresses, self.clock())
             self._host_changed(host)
             self.door.recheck()
 
     def adapt_delay(self, lease: Lease, delay: float) -> None:
         """Take over the delay that something like AutoThrottle has set for the lease's slot."""
-        pacer = lease.pacers[-1]
-        pacer.delay = max(delay, pacer.limits.least_delay)
-        self.workbench.place_pacer(pacer, self.clock())
+        limiter = lease.limiters[-1]
+        limiter.delay = max(delay, limiter.limits.least_delay)
+        self.workbench.place_limiter(limiter, self.clock())
         self.door.recheck()
 
     def adapt_concurrency(self, lease: Lease, concurrency: int) -> None:
-        pacer = lease.pacers[-1]
-        pacer.concurrency = min(concurrency, pacer.limits.most_concurrency or concurrency)
-        self.workbench.place_pacer(pacer, self.clock())
+        limiter = lease.limiters[-1]
+        limiter.concurrency = min(concurrency, limiter.limits.most_concurrency or concurrency)
+        self.workbench.place_limiter(limiter, self.clock())
         self.door.recheck()
 
     def advance(self) -> float:
@@ -229,16 +233,16 @@ class Frontier:
     def save(self) -> None:
         """Give the store all that it needs for a commit."""
         now = self.clock()
-        self.roster.save(now, lambda host: describe(host, self.workbench, now))
+        self.cache.save(now, lambda host: describe(host, self.workbench, now))
 
-    def lane_changed(self, lane: Lane) -> None:
+    def queue_changed(self, lane: HostQueue) -> None:
         self._changed_lanes[lane] = None
 
     def visit_changed(self, visit: VisitState) -> None:
         if visit.purged:
             self.backlog.hasten(visit.host.name, visit.origin)
         for lane in visit.lanes.values():
-            self.lane_changed(lane)
+            self.queue_changed(lane)
         self._host_changed(visit.host)
         self.door.recheck()
 
@@ -252,11 +256,11 @@ class Frontier:
 
     def _host_changed(self, host: Host) -> None:
         self._changed_lanes.update(host.blocked)
-        self.roster.changed(host)
+        self.cache.changed(host)
 
     def _slots_changed(self, lease: Lease, now: float) -> None:
-        for pacer in lease.pacers:
-            self.workbench.place_pacer(pacer, now)
+        for limiter in lease.limiters:
+            self.workbench.place_limiter(limiter, now)
         for entry in {lease.reserved_entry, lease.entry}:
             if entry is not None:
                 self.workbench.place_entry(entry)
@@ -267,7 +271,7 @@ class Frontier:
     def _is_held(self) -> bool:
         return (self.guard.declared and not self.guard.probe_allowed) or self.is_paused()
 
-    def _reprieves(self, lane: Lane, now: float) -> bool:
+    def _reprieves(self, lane: HostQueue, now: float) -> bool:
         """Try a purged visit state again if the lane's revisit has fallen due since the purge."""
         visit, head = lane.visit, lane.head()
         if not visit.purged or visit.health.purged_by_order or head is None:
@@ -275,15 +279,15 @@ class Frontier:
         entry = self.revisits.get(head.key) if lane.key.group == REVISITS else None
         if entry is None or entry.due <= visit.health.purged_at:
             return False
-        self.roster.reprieve(visit)
+        self.cache.reprieve(visit)
         self.visit_changed(visit)
         self._lineup.settle(now)
         return True
 
-    def _hand_out(self, lane: Lane, now: float) -> Lease:
+    def _hand_out(self, lane: HostQueue, now: float) -> Lease:
         visit, record = lane.visit, lane.head()
         assert record is not None
-        self.lane_changed(lane)
+        self.queue_changed(lane)
         is_refused = self.screen.refusal(visit, record, now) is not None
         if visit.health.broken and not is_refused:
             probe = lane.least_tried()
@@ -300,13 +304,13 @@ class Frontier:
         lease.refusal = self.screen.admit(visit, record, now)
         if lease.refusal is None:
             self.door.reserve(lease)
-            self.rota.spend(visit.host, now)
+            self.active_hosts.spend(visit.host, now)
         return lease
 
     def _lease(self, record: Record, visit: VisitState, purpose: Purpose) -> Lease:
         queue = record.queue
-        self.roster.pin(visit.host, self.clock())
+        self.cache.pin(visit.host, self.clock())
         if queue.exempt and purpose is Purpose.PAGE:
             return Lease(record, visit, (), purpose)
-        pacer = self.roster.pacers.acquire(queue.slot or queue.host)
-        return Lease(record, visit, (pacer,), purpose)
+        limiter = self.cache.limiters.acquire(queue.slot or queue.host)
+        return Lease(record, visit, (limiter,), purpose)

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .records import Fate, Record
 
 if TYPE_CHECKING:
-    from .gates import Gate, Pacer, WorkbenchEntry
-    from .lane import Lane
-    from .visit_state import VisitState
+    from .hosts.limiters import HostLimiter, Limiter, WorkbenchEntry
+    from .hosts.visit_state import VisitState
+    from .hosts.window import HostQueue
 
 
 class Purpose(Enum):
@@ -21,11 +21,11 @@ class Purpose(Enum):
     #: A redirect that a robots.txt fetch follows.
     ROBOTS_REDIRECT = auto()
     #: A fetch that only tests the network during an outage.
-    CANARY = auto()
+    NETWORK_PROBE = auto()
 
 
 class Stage(Enum):
-    #: Holds no slot: a refusal, or a download that did not come through the queue.
+    #: Locks no slot: a refusal, or a download that did not come through the queue.
     UNRESERVED = auto()
     RESERVED = auto()
     FETCHING = auto()
@@ -36,21 +36,21 @@ class Waiver(NamedTuple):
     """The right of a burst's next fetch to skip the rests that its last one left."""
 
     burst_ends: float
-    rests: Mapping[Gate, float]
+    rests: Mapping[Limiter, float]
 
 
 @dataclass(slots=True, eq=False)
 class Lease:
-    """Holds politeness slots until the download ends, and its record until it is finished."""
+    """Locks politeness slots until the download ends, and its record until it is finished."""
 
     #: For robots.txt, the record that needs the rules.
     record: Record
     visit: VisitState
     #: The host's or download slot's, then that of a slot that a middleware chose later.
-    pacers: tuple[Pacer, ...]
+    limiters: tuple[HostLimiter, ...]
     purpose: Purpose = Purpose.PAGE
     #: The queue it came from, unless it bypassed the queues.
-    lane: Lane | None = None
+    lane: HostQueue | None = None
     #: Set if the request must not be downloaded.
     refusal: Fate | None = None
     stage: Stage = Stage.UNRESERVED
@@ -66,8 +66,8 @@ class Lease:
     route: Any = None
     waiver: Waiver | None = None
     #: Once it has fetched, until when each slot that it used rests.
-    rests: Mapping[Gate, float] | None = None
+    rests: Mapping[Limiter, float] | None = None
 
     @property
     def exempt(self) -> bool:
-        return not self.pacers
+        return not self.limiters

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from .intervals import AdaptiveInterval, History
+from .revisits.intervals import AdaptiveInterval, History
 
 DEFAULT_ADDRESS_CONCURRENCY = 8
 

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
-from .agenda import PAST
+from .containers import PAST
 from .records import Fate, Place, QueueKey, Record
 
 #: Takes a function that passes an answer to its callback, now or later, and awaits that answer.
@@ -25,7 +25,7 @@ class SavedHost(NamedTuple):
     robots: Mapping[str, bytes]
 
 
-class Tenure(NamedTuple):
+class Claim(NamedTuple):
     """A worker's claim on a workbench entry of a shared crawl."""
 
     entry: str
@@ -42,7 +42,7 @@ class ClaimedHost(NamedTuple):
     #: By origin, the URL that was queued last, if it still is.
     last_queued: Mapping[str, str] = {}
     #: In a shared crawl, the claim that it comes under. With none, it is only a guest.
-    tenure: Tenure | None = None
+    claim: Claim | None = None
     #: If a worker died with it in memory, when that one can last have fetched from it.
     quiet_since: float = PAST
 

@@ -2,8 +2,22 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
+
 
 def printable(text: str, limit: int) -> str:
     """Cut the text to the limit, and escape what a terminal would act on."""
     cut = text if len(text) <= limit else text[: limit - 1] + "…"
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in cut)
+
+
+MAX_TERM_LENGTH = 40
+# Python's \w leaves out the combining marks that many scripts need inside a word.
+_TERM = re.compile(r"[^\W_](?:[^\W_]|[\u0300-\u036f\u0900-\u0963\u0966-\u0eff])*")
+
+
+def terms_of(text: str) -> list[str]:
+    """The runs of letters and digits, in one case and one Unicode form."""
+    found = _TERM.findall(unicodedata.normalize("NFKC", text).casefold())
+    return [term for term in found if len(term) <= MAX_TERM_LENGTH]

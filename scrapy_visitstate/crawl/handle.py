@@ -11,18 +11,17 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.link import Link
 
-from ..core.desk import DELETED, SET_ASIDE, Match
-from ..core.inquiry import QUEUED
-from ..core.keys import RECURRING, seen_key
+from ..core.orders.executor import DELETED, SET_ASIDE, Match
 from ..core.origins import Target, parse_target, target_of_url
-from ..core.records import Place, Record
-from ..core.views import Explanation, QueueSnapshot, RevisitSnapshot
-from . import values
-from .follow import links_of, requests_for
-from .registry import OPEN, parts_of, require_our_scheduler
+from ..core.records import RECURRING, Place, Record, seen_key
+from ..core.status.queries import QUEUED
+from ..core.status.views import Explanation, QueueSnapshot, RevisitSnapshot
+from .config import values
+from .features.follow import links_of, requests_for
+from .runtime import OPEN, parts_of, require_our_scheduler
 
 if TYPE_CHECKING:
-    from .assembly import Assembly
+    from .builder import Assembly
 
 Predicate = Callable[[Request], object]
 Queues = tuple[QueueSnapshot, ...]
@@ -90,15 +89,15 @@ class FrontierHandle:
         return tuple(await self._parts.desk.set_limits(parse_target(host), delay=delay))
 
     async def set_concurrency(self, host: str, concurrency: int) -> Queues:
-        valence = _argument(values.whole(1), "concurrency", concurrency)
-        return tuple(await self._parts.desk.set_limits(parse_target(host), concurrency=valence))
+        concurrency = _argument(values.whole(1), "concurrency", concurrency)
+        return tuple(await self._parts.desk.set_limits(parse_target(host), concurrency=concurrency))
 
     async def set_total_concurrency(self, concurrency: int) -> None:
         total = _argument(values.whole(1), "concurrency", concurrency)
         self._parts.internals.set_total_concurrency(total)
 
     async def queues(self, host: str) -> Queues:
-        return tuple(await self._parts.desk.inquiry.queues(parse_target(host)))
+        return tuple(await self._parts.desk.queries.queues(parse_target(host)))
 
     async def count(self, host: str | None = None, *, in_memory: bool = False) -> int:
         """The number of queued requests, of one host or of all."""
@@ -106,7 +105,7 @@ class FrontierHandle:
         if host is not None:
             return sum(q.in_memory if in_memory else q.queued for q in await self.queues(host))
         if in_memory:
-            return sum(lane.in_memory for lane in frontier.roster.lanes_of())
+            return sum(lane.in_memory for lane in frontier.cache.queues_of())
         return frontier.queued
 
     async def in_process(self, host: str | None = None) -> tuple[str, ...]:
@@ -117,18 +116,18 @@ class FrontierHandle:
 
     async def peek(self, host: str) -> Request | None:
         """A copy of the request that is first in line."""
-        record = await self._parts.desk.inquiry.first(parse_target(host))
+        record = await self._parts.desk.queries.first(parse_target(host))
         return None if record is None else self._request(record).copy()
 
     async def iterate(self, host: str, *, in_memory: bool = False) -> AsyncIterator[Request]:
-        """Copies of the queued requests, each queue's in order."""
+        """PageCache of the queued requests, each queue's in order."""
         parts, target = self._parts, parse_target(host)
         if in_memory:
-            lanes = parts.frontier.roster.lanes_of(target)
+            lanes = parts.frontier.cache.queues_of(target)
             for record in [record for lane in lanes for record in lane.window()]:
                 yield self._request(record).copy()
             return
-        async for batch in parts.desk.inquiry.batches(target, QUEUED, dormant=False):
+        async for batch in parts.desk.queries.batches(target, QUEUED, dormant=False):
             for record in [each for each in batch if each.id not in parts.frontier.leases]:
                 yield self._request(record).copy()
 
@@ -152,7 +151,7 @@ class FrontierHandle:
         """Pass a request if it takes more than a URL to tell it, as for a POST."""
         parts, request = self._parts, _as_request(url)
         target = target_of_url(request.url)
-        return await parts.desk.inquiry.why(request.url, target, parts.maker.fingerprint(request))
+        return await parts.desk.queries.why(request.url, target, parts.maker.fingerprint(request))
 
     async def revisit(self, url: str | Request) -> RevisitSnapshot | None:
         """Look up a recurring page."""

@@ -8,8 +8,8 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from .registry import require_our_scheduler
-from .turns import Turns
+from .download.lifecycle import Turns
+from .runtime import require_our_scheduler
 
 if TYPE_CHECKING:
     from typing_extensions import Self

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable
 from functools import lru_cache
+from hashlib import sha1
 from urllib.request import proxy_bypass
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.httpproxy import HttpProxyMiddleware
+from scrapy.utils.request import RequestFingerprinter, RequestFingerprinterProtocol
 
 from ..core.origins import split_origin
 from ..core.records import QueueKey, Record
-from . import values
-from .fingerprints import fingerprint_function
+from .config import values
 
 DELAY = "visitstate_delay"
 BYPASS = "visitstate_bypass"
@@ -22,7 +25,7 @@ SLOT_ON_THE_WAY = "_visitstate_slot"
 #: Has robots.txt obeyed although ROBOTSTXT_OBEY is off.
 OBEY_ROBOTS = "_visitstate_obey_robots"
 
-#: Holds the requests whose URLs name no host, until each is refused.
+#: Locks the requests whose URLs name no host, until each is refused.
 MALFORMED = QueueKey("", "", exempt=True)
 
 # Many records share one key.
@@ -84,3 +87,33 @@ def _queue_of(request: Request) -> QueueKey:
         return _queue_key(host, origin, "", True)
     slot = request.meta.get("download_slot")
     return _queue_key(host, origin, "" if slot in (None, host) else str(slot), False)
+
+
+_CANONICAL = re.compile(
+    r"https?://(?:[a-z0-9-]{1,63}\.)*[a-z][a-z0-9-]{0,62}"
+    r"(?::(?!80/|443/)(?:[1-9]\d{0,3}|[1-5]\d{4}))?"
+    r"(?:/(?!\.)[\w.~-]*)+(?:\?[\w.~-]+=[\w.~-]+)?",
+    re.ASCII,
+)
+_PROBES = "http://a.test/", "https://www.a-1.test:8443//A_b/~c.html/?Q-1=_.~"
+
+
+def fingerprint_function(fingerprinter: RequestFingerprinterProtocol) -> Callable[[Request], bytes]:
+    """Scrapy's own takes a tenth of a light crawl's time, most of it to parse the URL."""
+
+    def fingerprint(request: Request) -> bytes:
+        if request.method == "GET" and not request.body and _CANONICAL.fullmatch(request.url):
+            return _of_plain_get(request.url)
+        return fingerprinter.fingerprint(request)
+
+    # The short cut is taken only while this version of Scrapy agrees with it.
+    if type(fingerprinter) is RequestFingerprinter and all(
+        fingerprinter.fingerprint(Request(url)) == _of_plain_get(url) for url in _PROBES
+    ):
+        return fingerprint
+    return fingerprinter.fingerprint
+
+
+def _of_plain_get(url: str) -> bytes:
+    described = f'{{"body": "", "headers": {{}}, "method": "GET", "url": "{url}"}}'
+    return sha1(described.encode(), usedforsecurity=False).digest()

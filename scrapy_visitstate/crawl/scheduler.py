@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING
 from scrapy import Request, Spider
 from scrapy.core.scheduler import BaseScheduler
 from scrapy.crawler import Crawler
+from scrapy.settings import BaseSettings
 from twisted.internet.defer import Deferred
 
 from ..core.lease import Purpose
 from ..core.records import Record
 from ..exceptions import ConfigurationError
-from .assembly import Assembly
-from .internals import clean_start_up_errors
-from .registry import OPEN
-from .settings import Config
+from .builder import Assembly
+from .compat.internals import clean_start_up_errors
+from .config.settings import Config
+from .middleware import DownloaderMiddleware
+from .runtime import OPEN
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -100,3 +102,14 @@ class Scheduler(BaseScheduler):
         place = "memory" if isinstance(record.payload, Request) else "disk"
         self._inc_stat(f"scheduler/{what}/{place}")
         self._inc_stat(f"scheduler/{what}")
+
+
+class Addon:
+    """``ADDONS = {"scrapy_visitstate.Addon": 100}`` does what the ``SCHEDULER`` line does."""
+
+    def update_settings(self, settings: BaseSettings) -> None:
+        settings.set("SCHEDULER", "scrapy_visitstate.Scheduler", priority="addon")
+        # Listed, it stops the crawl with a clear error if the project has another scheduler.
+        settings.setdefault_in_component_priority_dict(
+            "DOWNLOADER_MIDDLEWARES", DownloaderMiddleware, 999
+        )

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 from operator import attrgetter
 
-from ..core.agenda import Agenda
+from ..core.containers import KeyedHeap
 from ..core.records import Ending, Fate, Place, QueueKey, Record
 from ..core.store import Census, ClaimedHost, Found, SavedHost, Store
 
@@ -30,10 +30,10 @@ class MemoryStore(Store):
             place: {} for place in Place
         }
         self._shelved_fates: dict[int, Fate] = {}
-        self._calendars: dict[bool, Agenda[Record]] = {True: Agenda(), False: Agenda()}
+        self._calendars: dict[bool, KeyedHeap[Record]] = {True: KeyedHeap(), False: KeyedHeap()}
         self._saved: dict[str, SavedHost] = {}
         self._claimed: set[str] = set()
-        self._line: Agenda[str] = Agenda()
+        self._line: KeyedHeap[str] = KeyedHeap()
         self._books: defaultdict[str, dict[str, str]] = defaultdict(dict)
         #: Kept from one batch to the next, so that a long listing sorts once.
         self._sorted_keys: dict[str, list[str]] = {}

@@ -8,9 +8,9 @@ from itertools import islice
 
 from scrapy.utils.defer import deferred_from_coro
 
-from ..crawl.driver import Driver
+from ..crawl.loop import EventLoopDriver
 from ..exceptions import FrontierClosed
-from .ledger import Entry, Ledger
+from .record import TaskPage, TaskRecord
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def in_background(work: Awaitable[None]) -> None:
     deferred_from_coro(run())
 
 
-async def give_way(driver: Driver) -> None:
+async def give_way(driver: EventLoopDriver) -> None:
     """Let the event loop turn, if it has not for a while."""
 
     def answer_at_once(then: Callable[[None], None]) -> None:
@@ -40,7 +40,7 @@ async def give_way(driver: Driver) -> None:
     await driver.wait(answer_at_once)
 
 
-async def each_page(ledger: Ledger, driver: Driver) -> AsyncIterator[Entry]:
+async def each_page(ledger: TaskRecord, driver: EventLoopDriver) -> AsyncIterator[TaskPage]:
     pages = ledger.pages()
     while True:
         await give_way(driver)

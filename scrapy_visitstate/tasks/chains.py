@@ -90,7 +90,7 @@ class Chain(MutableSequence[Step]):
         self.replace(steps)
 
 
-def judge(subject: Link | Page, classifiers: Iterable[Step], filters: Iterable[Step]) -> bool:
+def run_chain(subject: Link | Page, classifiers: Iterable[Step], filters: Iterable[Step]) -> bool:
     """Add the classifiers' attributes to the subject, and say whether all filters agree."""
     for classify in tuple(classifiers):
         found = classify(subject)

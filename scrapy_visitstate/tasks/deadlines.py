@@ -7,37 +7,37 @@ from functools import partial
 
 from scrapy.utils.asyncio import CallLaterResult, call_later
 
-from ..core.agenda import NEVER
-from ..core.books import Book
-from ..crawl.assembly import Assembly
+from ..core.containers import NEVER
+from ..core.tables import JsonTable
+from ..crawl.builder import Assembly
 from .background import in_background
-from .custody import Custody
-from .ledger import Ledger
+from .locks import TaskLocks
+from .record import TaskRecord
 
 #: The seconds between two looks at the deadlines of tasks that other workers have added.
 SHARED_INTERVAL = 2.0
 
 
 class Deadlines:
-    def __init__(self, parts: Assembly, custody: Custody, expire: Callable[[str], None]) -> None:
+    def __init__(self, parts: Assembly, custody: TaskLocks, expire: Callable[[str], None]) -> None:
         self._custody = custody
         self._interval = SHARED_INTERVAL if parts.frontier.store.is_shared else NEVER
         self._driver = parts.driver
         self._clock = parts.frontier.store.clock
         #: The deadline and the id of each task that has one, in the order of the deadlines.
-        self._book = Book(parts.frontier.store, "task deadlines")
+        self._book = JsonTable(parts.frontier.store, "task deadlines")
         self._expire = expire
         self._timer: CallLaterResult | None = None
         self._due = NEVER
         self._wake_at(self._clock())
         parts.internals.on_closing(lambda: self._wake_at(-NEVER))
 
-    def add(self, ledger: Ledger) -> None:
+    def add(self, ledger: TaskRecord) -> None:
         if ledger.deadline is not None:
             self._book.put(_key(ledger), [ledger.deadline, ledger.task.id])
             self._wake_at(ledger.deadline)
 
-    def remove(self, ledger: Ledger) -> None:
+    def remove(self, ledger: TaskRecord) -> None:
         if ledger.deadline is not None:
             self._book.delete(_key(ledger))
 
@@ -67,5 +67,5 @@ class Deadlines:
         self._expire(task_id)
 
 
-def _key(ledger: Ledger) -> str:
+def _key(ledger: TaskRecord) -> str:
     return f"{ledger.deadline:024.3f} {ledger.serial}"

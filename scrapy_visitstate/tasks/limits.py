@@ -14,8 +14,8 @@ from scrapy.exceptions import IgnoreRequest, StopDownload
 from scrapy.http import Headers, Response
 from scrapy.responsetypes import responsetypes
 
-from ..crawl.internals import Internals
-from .visit import Visit
+from ..crawl.compat.internals import Internals
+from .visit import PageVisit
 
 TRUNCATED = "truncated"
 #: After the time limit, a download is stopped by its next bytes, or this much later by a timeout.
@@ -23,7 +23,7 @@ GRACE = 0.5
 
 
 @dataclass(slots=True)
-class _Download:
+class _PartialBody:
     max_size: float
     deadline: float
     size: int = 0
@@ -33,9 +33,9 @@ class _Download:
 
 
 class PageLimits:
-    def __init__(self, crawler: Crawler, internals: Internals, visits: Mapping[Request, Visit]):
+    def __init__(self, crawler: Crawler, internals: Internals, visits: Mapping[Request, PageVisit]):
         self._visits = visits
-        self._downloads: dict[Request, _Download] = {}
+        self._downloads: dict[Request, _PartialBody] = {}
         crawler.signals.connect(self._headers_received, signals.headers_received)
         crawler.signals.connect(self._bytes_received, signals.bytes_received)
         internals.around_handlers(self._download)
@@ -48,7 +48,7 @@ class PageLimits:
         if task is None or not (task.max_page_size or task.max_download_time):
             return await download(request)
         seconds = task.max_download_time or math.inf
-        state = _Download(task.max_page_size or math.inf, time.monotonic() + seconds)
+        state = _PartialBody(task.max_page_size or math.inf, time.monotonic() + seconds)
         self._downloads[request] = state
         if task.max_download_time:
             request.meta["download_timeout"] = seconds + GRACE
@@ -102,7 +102,7 @@ def _without_maxsize(request: Request) -> Iterator[None]:
             request.meta["download_maxsize"] = own
 
 
-def _salvage(request: Request, state: _Download) -> Response:
+def _salvage(request: Request, state: _PartialBody) -> Response:
     """Scrapy's signals tell of the headers and the bytes, but not of the status."""
     body, headers = b"".join(state.chunks), state.headers or Headers()
     cls = responsetypes.from_args(headers=headers, url=request.url, body=body)

@@ -9,9 +9,9 @@ from typing import Any
 
 from scrapy.linkextractors import IGNORED_EXTENSIONS
 
-from ..control.seed_url import seed_url
-from ..crawl import values
-from ..crawl.values import reject
+from ..crawl.config import values
+from ..crawl.config.values import reject
+from ..seeds.urls import seed_url
 from .scope import Scope
 
 SKIPPED_EXTENSIONS = frozenset([*IGNORED_EXTENSIONS, "avif", "gz", "tgz", "woff", "woff2"])

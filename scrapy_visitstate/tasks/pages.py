@@ -12,16 +12,16 @@ from scrapy.spidermiddlewares.httperror import HttpError
 
 from ..core.origins import target_of_url
 from ..core.text import printable
-from ..crawl.assembly import Assembly
-from ..crawl.digest import page_digest
+from ..crawl.builder import Assembly
+from ..crawl.features.content import page_digest
+from ..crawl.features.links import extract_links
 from ..crawl.middleware import DownloaderMiddleware
-from .chains import Page, judge
-from .copies import NO_SOURCE, Copies, keeps_outline, keeps_source
-from .ledger import Outcome
+from .cache import NO_SOURCE, PageCache, keeps_outline, keeps_source
+from .chains import Page, run_chain
 from .limits import TRUNCATED, PageLimits, cut_to_size
-from .links import extract_links
+from .record import PageOutcome
 from .runner import Runner
-from .visit import Visit
+from .visit import PageVisit
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Pages:
         crawler = spider.crawler
         self._stats = crawler.stats
         self._runner = runner
-        self._copies = Copies(spider)
+        self._copies = PageCache(spider)
         self._limits = PageLimits(crawler, parts.internals, runner.visits)
         parts.internals.place_nearest_downloader(self)
         frontiers = crawler.get_downloader_middleware(DownloaderMiddleware)
@@ -59,7 +59,7 @@ class Pages:
             self._copies.keep_outline(visit, response)
         return response
 
-    def receive(self, visit: Visit, response: Response) -> Response | None:
+    def receive(self, visit: PageVisit, response: Response) -> Response | None:
         """Return the response for the callback, or None if a chain has failed on it."""
         task, entry = visit.ledger.task, visit.entry
         response = cut_to_size(response, task.max_page_size)
@@ -76,7 +76,7 @@ class Pages:
         inherited = entry.link_attributes
         page = Page(task, entry.url, entry.depth, entry.parent or None, response, dict(inherited))
         try:
-            visit.follow = judge(page, task.page_classifiers, task.page_filters)
+            visit.follow = run_chain(page, task.page_classifiers, task.page_filters)
         except Exception as error:
             self._stats.inc_value("visitstate/tasks/chain_errors")
             logger.exception("A page classifier or filter of %r failed on %s", task, entry.url)
@@ -88,11 +88,13 @@ class Pages:
             if name not in inherited or inherited[name] != value
         }
         visit.ledger.put(entry)  # For the callback to see.
-        visit.outcome = Outcome.CACHE_HIT if "cached" in response.flags else Outcome.DOWNLOADED
+        visit.outcome = (
+            PageOutcome.CACHE_HIT if "cached" in response.flags else PageOutcome.DOWNLOADED
+        )
         return response
 
-    def fail(self, visit: Visit, error: BaseException) -> None:
-        visit.outcome = Outcome.FAILED
+    def fail(self, visit: PageVisit, error: BaseException) -> None:
+        visit.outcome = PageOutcome.FAILED
         visit.error = printable(f"{type(error).__name__}: {error}", limit=200)
         if isinstance(error, HttpError):
             visit.status, visit.error = error.response.status, f"HTTP {error.response.status}"

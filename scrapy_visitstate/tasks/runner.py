@@ -10,27 +10,26 @@ from typing import TYPE_CHECKING
 from scrapy import Request
 
 from ..core.records import REPORTS, Ending
-from ..core.task_progress import TaskState
-from ..crawl.assembly import Assembly
-from ..crawl.intake import DUPLICATE, Admission
-from ..crawl.tickets import Ticket
-from ..crawl.watchers import Watcher
+from ..core.status.tasks import TaskState
+from ..crawl.builder import Assembly
+from ..crawl.download.observers import Download, DownloadObserver
+from ..crawl.intake.requests import DUPLICATE, Admission
 from ..exceptions import FrontierClosed
-from .custody import custody_for
 from .deadlines import Deadlines
-from .ledger import Entry, Ledger, Outcome
-from .roll import Roll
+from .locks import custody_for
+from .reconciler import Reconciler
+from .record import PageOutcome, TaskPage, TaskRecord
+from .registry import TaskRegistry
 from .sender import MARK, Sender, is_for_page, terms_for
-from .sweeper import Sweeper
 from .task import Task
-from .visit import Visit
+from .visit import PageVisit
 from .walk import Walk
 
 if TYPE_CHECKING:
     from .spider import TaskSpider
 
 
-class Runner(Watcher):
+class Runner(DownloadObserver):
     """All that a page changes is committed together with its request's end, or not at all."""
 
     def __init__(self, spider: TaskSpider, parts: Assembly) -> None:
@@ -41,13 +40,13 @@ class Runner(Watcher):
         self.sender = Sender(spider, parts)
         self.is_durable = self._store.durable
         self.custody = custody_for(parts)
-        self.roll = Roll(spider, parts.driver, self.custody, self._key_of, self.stop)
+        self.roll = TaskRegistry(spider, parts.driver, self.custody, self._key_of, self.stop)
         self.roll.check_functions()
         self._walk = Walk(spider.crawler, self.sender)
         self._deadlines = Deadlines(parts, self.custody, self._expire)
-        self._sweeper = Sweeper(spider.crawler, parts, self)
-        self.visits: dict[Request, Visit] = {}
-        self._by_page: dict[tuple[str, str], Visit] = {}
+        self._sweeper = Reconciler(spider.crawler, parts, self)
+        self.visits: dict[Request, PageVisit] = {}
+        self._by_page: dict[tuple[str, str], PageVisit] = {}
         #: Requests under way for tasks that have no more use for them.
         self.unwanted: set[Request] = set()
         #: Grows with each change to any task.
@@ -61,13 +60,13 @@ class Runner(Watcher):
         self.require_open()
         with self._parts.committer.postponed():
             url, key = self.sender.identify(task, task.url)
-            start = Entry(key, url)
+            start = TaskPage(key, url)
             with self.roll.admitting(task) as ledger:
                 if ledger is not None:
                     self._launch(ledger, start)
         return task
 
-    def stop(self, ledger: Ledger, reason: str) -> None:
+    def stop(self, ledger: TaskRecord, reason: str) -> None:
         def stop_now() -> None:
             if ledger.goes_on:
                 with self.changing(ledger):
@@ -83,7 +82,7 @@ class Runner(Watcher):
             raise FrontierClosed("The crawl has closed.")
 
     @contextmanager
-    def changing(self, ledger: Ledger) -> Iterator[None]:
+    def changing(self, ledger: TaskRecord) -> Iterator[None]:
         """Afterwards the task is saved, and finished if nothing is left of it."""
         with self._parts.committer.postponed():
             self.changes += 1
@@ -99,32 +98,32 @@ class Runner(Watcher):
                 self._finish(ledger)
             self.roll.save(ledger)
 
-    def open_entry(self, request: Request) -> tuple[Ledger, Entry] | None:
+    def open_entry(self, request: Request) -> tuple[TaskRecord, TaskPage] | None:
         """What the request is for, if its task still waits for it."""
         task_id, key = request.meta.get(MARK, ("", ""))
         ledger = self.roll.get(task_id)
         if ledger is None or ledger.state is TaskState.FINISHED:
             return None
         entry = ledger.get(key)
-        return (ledger, entry) if entry and entry.outcome is Outcome.OPEN else None
+        return (ledger, entry) if entry and entry.outcome is PageOutcome.OPEN else None
 
-    def sending(self, ticket: Ticket) -> None:
+    def sending(self, ticket: Download) -> None:
         if _is_for_page(ticket):
             if (found := self.open_entry(ticket.request)) is not None:
                 self._begin(ticket, *found)
             if ticket.request not in self.visits:
                 self.unwanted.add(ticket.request)
 
-    def _launch(self, ledger: Ledger, start: Entry) -> None:
+    def _launch(self, ledger: TaskRecord, start: TaskPage) -> None:
         self._stats.inc_value("visitstate/tasks/added")
         with self.changing(ledger):
             ledger.counters.update(checked=1, queued=1)
             ledger.add(start)
             self._deadlines.add(ledger)
             if not self.sender.send(ledger, start):
-                ledger.end(start, Outcome.FAILED, "dropped before it was queued")
+                ledger.end(start, PageOutcome.FAILED, "dropped before it was queued")
 
-    def _begin(self, ticket: Ticket, ledger: Ledger, entry: Entry) -> None:
+    def _begin(self, ticket: Download, ledger: TaskRecord, entry: TaskPage) -> None:
         if ledger.deadline is not None and ledger.deadline <= self._store.clock():
             self.stop(ledger, "expired")
         page = ledger.task.id, entry.key
@@ -133,20 +132,20 @@ class Runner(Watcher):
                 return
         if (earlier := self._by_page.get(page)) is not None and not earlier.is_retried:
             return  # A crash has left two requests for one page.
-        self.visits[ticket.request] = self._by_page[page] = Visit(ticket, ledger, entry.key)
+        self.visits[ticket.request] = self._by_page[page] = PageVisit(ticket, ledger, entry.key)
         ledger.busy += 1
         if ledger.state is TaskState.WAITING:
             ledger.started_at = time.time()
             self.roll.move(ledger, TaskState.RUNNING)
             self.roll.save(ledger)
 
-    def visit_for(self, request: Request | None) -> Visit | None:
+    def visit_for(self, request: Request | None) -> PageVisit | None:
         """A middleware may have given the response a request of its own making."""
         if request is None or request in self.unwanted:
             return None
         return self.visits.get(request) or self._by_page.get(tuple(request.meta.get(MARK, ())))
 
-    def done(self, ticket: Ticket) -> None:
+    def done(self, ticket: Download) -> None:
         is_replaced = ticket.successor_queued or ticket.is_withdrawn
         if ticket.lease.record.queue.group == REPORTS and not is_replaced:
             self.roll.reported(ticket.request.meta[MARK][0])
@@ -164,7 +163,7 @@ class Runner(Watcher):
                 self._ended(visit)
 
     @contextmanager
-    def _ending_visit(self, request: Request) -> Iterator[Visit]:
+    def _ending_visit(self, request: Request) -> Iterator[PageVisit]:
         visit = self.visits.pop(request)
         ledger = visit.ledger
         if self._by_page.get((ledger.task.id, visit.key)) is visit:
@@ -178,7 +177,7 @@ class Runner(Watcher):
             with self._ending_visit(request):
                 self.unwanted.add(request)
 
-    def _rule(self, request: Request, parent: Ticket | None) -> Admission | None:
+    def _rule(self, request: Request, parent: Download | None) -> Admission | None:
         if (terms := self.sender.claim(request)) is not None:
             return terms
         if parent is None:
@@ -210,20 +209,22 @@ class Runner(Watcher):
         visit.is_retried = True
         return terms_for(visit.ledger, visit.entry)
 
-    def _replaced(self, visit: Visit, successor: Request) -> None:
+    def _replaced(self, visit: PageVisit, successor: Request) -> None:
         ledger, entry, sent = visit.ledger, visit.entry, visit.ticket.successor_queued
         is_redirect = _is_redirect(visit.ticket.request, successor)
         if is_redirect and (sent or (entry.depth and ledger.stop_reason is None)):
             self._walk.redirected(ledger, entry, visit.target, sent=sent)
         elif not sent and ledger.stop_reason is None:
-            ledger.end(entry, Outcome.FAILED, f"the request for {successor.url} was dropped")
+            ledger.end(entry, PageOutcome.FAILED, f"the request for {successor.url} was dropped")
 
-    def _ended(self, visit: Visit) -> None:
+    def _ended(self, visit: PageVisit) -> None:
         ledger, entry, fate = visit.ledger, visit.entry, visit.ticket.fate
         entry.status = visit.status
-        if visit.outcome in (Outcome.OPEN, Outcome.FAILED):
+        if visit.outcome in (PageOutcome.OPEN, PageOutcome.FAILED):
             ledger.forbidden += fate.ending is Ending.FORBIDDEN
-            ledger.end(entry, Outcome.FAILED, visit.error or "a middleware dropped the response")
+            ledger.end(
+                entry, PageOutcome.FAILED, visit.error or "a middleware dropped the response"
+            )
             return
         ledger.end(entry, visit.outcome)
         if visit.digest is not None and ledger.task.content_seen:
@@ -233,7 +234,7 @@ class Runner(Watcher):
         if visit.follow and visit.links is not None and ledger.stop_reason is None:
             self._walk.expand(ledger, entry, visit.links)
 
-    def _finish(self, ledger: Ledger) -> None:
+    def _finish(self, ledger: TaskRecord) -> None:
         if ledger.stop_reason is None and ledger.first_cut < ledger.next_cut:
             ledger.stop_reason = "max_pages"
         # Its entries are left as they are: those that are open now read as cancelled.
@@ -259,7 +260,7 @@ class Runner(Watcher):
         return self.sender.identify(task, url)[1]
 
 
-def _is_for_page(ticket: Ticket) -> bool:
+def _is_for_page(ticket: Download) -> bool:
     """A fetch of robots.txt has the record of the page that needs it, but no lane."""
     return ticket.lease.lane is not None and is_for_page(ticket.lease.record)
 

@@ -9,18 +9,17 @@ from scrapy import Request
 from scrapy.http import Response
 from scrapy.spidermiddlewares.referer import RefererMiddleware
 
-from ..core.keys import UNFILTERED, seen_key
-from ..core.records import REPORTS, Record
-from ..crawl.assembly import Assembly
-from ..crawl.intake import Admission
+from ..core.records import REPORTS, UNFILTERED, Record, seen_key
+from ..crawl.builder import Assembly
+from ..crawl.intake.requests import Admission
 from ..crawl.records import OBEY_ROBOTS
-from .ledger import Entry, Ledger
+from .record import TaskPage, TaskRecord
 from .task import Task
 
 if TYPE_CHECKING:
     from .spider import TaskSpider
 
-#: Has the task's id and the entry's key. Copies inherit it, so only a group proves anything.
+#: Has the task's id and the entry's key. PageCache inherit it, so only a group proves anything.
 MARK = "_visitstate_task"
 #: The starts share one group, so that a host with many tasks has few queues at a time.
 _STARTS = "task starts"
@@ -31,7 +30,7 @@ def is_for_page(record: Record) -> bool:
     return group.startswith("task ") and group != REPORTS
 
 
-def terms_for(ledger: Ledger, entry: Entry) -> Admission:
+def terms_for(ledger: TaskRecord, entry: TaskPage) -> Admission:
     group = f"task {ledger.serial}" if entry.depth else _STARTS
     return Admission(bytes.fromhex(entry.key), unique=False, group=group)
 
@@ -49,14 +48,14 @@ class Sender:
         # A shared store puts it first in line itself.
         frontier = parts.frontier
         if not frontier.store.is_shared:
-            frontier.roster.with_host("", lambda host: frontier.roster.pin(host, frontier.clock()))
+            frontier.cache.with_host("", lambda host: frontier.cache.pin(host, frontier.clock()))
 
     def identify(self, task: Task, url: str, encoding: str = "utf-8") -> tuple[str, str]:
         """The URL as it would be requested, and its key. Raise ValueError if it is broken."""
         request = Request(url, method=_method(task), encoding=encoding, meta=task.meta)
         return request.url, seen_key(self._parts.maker.fingerprint(request), UNFILTERED).hex()
 
-    def send(self, ledger: Ledger, entry: Entry, referrer_policy: str = "") -> bool:
+    def send(self, ledger: TaskRecord, entry: TaskPage, referrer_policy: str = "") -> bool:
         """Return whether it was queued. The offsite filter may drop it, for one."""
         task = ledger.task
         request = Request(

@@ -15,7 +15,7 @@ from scrapy.utils.misc import arg_to_iter
 from twisted.python.failure import Failure
 
 from .. import signals
-from ..crawl.registry import parts_of
+from ..crawl.runtime import parts_of
 from ..exceptions import FrontierClosed
 from .background import each_page, give_way, in_background
 from .sender import MARK

@@ -7,14 +7,14 @@ from dataclasses import KW_ONLY, dataclass, field
 from datetime import date, datetime, timedelta, timezone
 from typing import TYPE_CHECKING, Any
 
-from ..core.task_progress import TaskState
+from ..core.status.tasks import TaskState
 from . import options
 from .chains import CHAINS, Chain, Step
-from .results import OpenURLs, Result, Results
+from .record import OpenURLs, Result, Results
 from .scope import Scope
 
 if TYPE_CHECKING:
-    from .ledger import Ledger
+    from .record import TaskRecord
 
 
 class _Counter:
@@ -52,7 +52,7 @@ class Task:
     link_filters: MutableSequence[Step] = field(default_factory=list)
     page_classifiers: MutableSequence[Step] = field(default_factory=list)
     page_filters: MutableSequence[Step] = field(default_factory=list)
-    _ledger: Ledger | None = field(default=None, init=False)
+    _ledger: TaskRecord | None = field(default=None, init=False)
 
     # checked = filtered + queued + met_before
     checked = _Counter()
@@ -126,7 +126,7 @@ class Task:
         return Results(self._added)
 
     @property
-    def _added(self) -> Ledger:
+    def _added(self) -> TaskRecord:
         if self._ledger is None:
             raise RuntimeError(f"{self!r} has not been added to a spider.")
         return self._ledger

@@ -1,19 +1,57 @@
-"""Finds a task's pages in the link graph, each at the depth of its shortest path."""
+"""Remembers what links have led to, so that most need no parsing and no look-up."""
 
 from __future__ import annotations
 
 import logging
 from collections import deque
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from scrapy.crawler import Crawler
 
-from .chains import Link, judge
-from .known import NOWHERE, Destination, KnownLinks
-from .ledger import Entry, Ledger, Outcome
-from .links import PageLinks, absolute, contexts
+from ..crawl.features.links import PageLinks, absolute, contexts
+from .chains import Link, run_chain
+from .record import PageOutcome, Rank, TaskPage, TaskRecord
 from .scope import has_extension, is_in_scope
 from .sender import Sender
+
+#: The links in each of two generations. One takes about 500 bytes.
+GENERATION = 20_000
+_MAX_LENGTH = 300
+#: A task's serial number, the part of the page's URL that the address depends on, the address.
+Spelling = tuple[int, str, str]
+
+
+@dataclass(slots=True)
+class Destination:
+    url: str
+    key: str
+    #: The rank that the task had it at, which can only have fallen since. None if it had not.
+    rank: Rank | None = None
+
+
+#: For a link that the task never follows, whatever its chains say.
+NOWHERE = Destination("", "")
+
+
+class KnownDestinations:
+    """Drops those that a whole generation has not asked for."""
+
+    def __init__(self) -> None:
+        self._young: dict[Spelling, Destination] = {}
+        self._old: dict[Spelling, Destination] = {}
+
+    def get(self, spelling: Spelling) -> Destination | None:
+        found = self._young.get(spelling)
+        if found is None and (found := self._old.get(spelling)) is not None:
+            self.put(spelling, found)
+        return found
+
+    def put(self, spelling: Spelling, destination: Destination) -> None:
+        if len(self._young) >= GENERATION:
+            self._old, self._young = self._young, {}
+        if len(spelling[2]) <= _MAX_LENGTH:
+            self._young[spelling] = destination
+
 
 logger = logging.getLogger(__name__)
 
@@ -24,11 +62,11 @@ class Walk:
     def __init__(self, crawler: Crawler, sender: Sender) -> None:
         self._stats = crawler.stats
         self._sender = sender
-        self._known = KnownLinks()
+        self._known = KnownDestinations()
         self._depth_limit = crawler.settings.getint("DEPTH_LIMIT") or None
         self._length_limit = crawler.settings.getint("URLLENGTH_LIMIT")
 
-    def expand(self, ledger: Ledger, entry: Entry, links: PageLinks) -> None:
+    def expand(self, ledger: TaskRecord, entry: TaskPage, links: PageLinks) -> None:
         """Follow the links of a page that has just arrived."""
         nearer: deque[str] = deque()
         is_cut = self._follow(ledger, entry, links, nearer)
@@ -41,7 +79,7 @@ class Walk:
         ledger.put(entry)
         self._expand_again(ledger, nearer)
 
-    def refill(self, ledger: Ledger) -> None:
+    def refill(self, ledger: TaskRecord) -> None:
         """Give free places to links that ``max_pages`` has left out. At the end, see if any are."""
         while ledger.first_cut < ledger.next_cut and (ledger.has_room or not ledger.open):
             nearer: deque[str] = deque()
@@ -51,7 +89,9 @@ class Walk:
                 return
             ledger.first_cut += 1
 
-    def redirect_target(self, ledger: Ledger, entry: Entry, url: str) -> tuple[Entry | None, bool]:
+    def redirect_target(
+        self, ledger: TaskRecord, entry: TaskPage, url: str
+    ) -> tuple[TaskPage | None, bool]:
         """Where a redirect leads, or None if that is filtered, and whether to fetch it."""
         if entry.anchor is not None:
             destination = self._destination(ledger, url, "utf-8")
@@ -63,13 +103,15 @@ class Walk:
         # A way back to itself is followed, since a cookie may have been set on the way.
         if known is None or known.key == entry.key:
             return replace(entry, key=key, url=url.partition("#")[0]), True
-        return (None if known.outcome is Outcome.REDIRECTED else known), False
+        return (None if known.outcome is PageOutcome.REDIRECTED else known), False
 
-    def redirected(self, ledger: Ledger, entry: Entry, target: Entry | None, *, sent: bool) -> None:
+    def redirected(
+        self, ledger: TaskRecord, entry: TaskPage, target: TaskPage | None, *, sent: bool
+    ) -> None:
         """``sent`` says whether a request for the target has been queued."""
         if target is None or target.key != entry.key:
             key = None if target is None else target.key
-            ledger.put(Entry(entry.key, entry.url, outcome=Outcome.REDIRECTED, target=key))
+            ledger.put(TaskPage(entry.key, entry.url, outcome=PageOutcome.REDIRECTED, target=key))
         if target is None:
             ledger.recount("queued", "filtered")
         elif sent:
@@ -83,15 +125,15 @@ class Walk:
             self._expand_again(ledger, nearer)
 
     def forget_links(self) -> None:
-        self._known = KnownLinks()
+        self._known = KnownDestinations()
 
-    def _expand_again(self, ledger: Ledger, nearer: deque[str]) -> None:
+    def _expand_again(self, ledger: TaskRecord, nearer: deque[str]) -> None:
         while nearer:
             key = nearer.popleft()
             if self._follow_stored(ledger, key, nearer):
                 self._note_cut(ledger, key)
 
-    def _follow_stored(self, ledger: Ledger, key: str, nearer: deque[str]) -> bool:
+    def _follow_stored(self, ledger: TaskRecord, key: str, nearer: deque[str]) -> bool:
         entry = ledger.get(key)
         assert entry is not None
         if (links := ledger.book.get(f"links {key}")) is None:
@@ -102,7 +144,9 @@ class Walk:
             ledger.put(entry)
         return is_cut
 
-    def _follow(self, ledger: Ledger, page: Entry, links: PageLinks, nearer: deque[str]) -> bool:
+    def _follow(
+        self, ledger: TaskRecord, page: TaskPage, links: PageLinks, nearer: deque[str]
+    ) -> bool:
         """Return whether a link was left out for want of room."""
         task, depth = ledger.task, page.depth + 1
         if any(limit is not None and depth > limit for limit in (task.depth, self._depth_limit)):
@@ -140,7 +184,7 @@ class Walk:
             link = Link(task, to.url, *rank, text, tag, nofollow)
             if not self._is_wanted(link):
                 continue
-            entry = Entry(to.key, to.url, *rank, (text, tag, nofollow), link.attributes)
+            entry = TaskPage(to.key, to.url, *rank, (text, tag, nofollow), link.attributes)
             if known is not None:
                 self._reroute(ledger, known, entry, nearer)
             elif not ledger.has_room:
@@ -159,7 +203,7 @@ class Walk:
             ledger.counters["filtered"] += len(links.found) - met
         return is_cut
 
-    def _destination(self, ledger: Ledger, url: str | None, encoding: str) -> Destination:
+    def _destination(self, ledger: TaskRecord, url: str | None, encoding: str) -> Destination:
         task = ledger.task
         try:
             if (
@@ -181,13 +225,15 @@ class Walk:
         if not (task.link_classifiers or task.link_filters):
             return True
         try:
-            return judge(link, task.link_classifiers, task.link_filters)
+            return run_chain(link, task.link_classifiers, task.link_filters)
         except Exception:
             self._stats.inc_value("visitstate/tasks/chain_errors")
             logger.exception("A link classifier or filter of %r failed on %s", task, link.url)
             return False
 
-    def _reroute(self, ledger: Ledger, known: Entry, way: Entry, nearer: deque[str]) -> None:
+    def _reroute(
+        self, ledger: TaskRecord, known: TaskPage, way: TaskPage, nearer: deque[str]
+    ) -> None:
         """Give a known page this way in, if it is better than the one that it has."""
         if way.rank < known.rank:
             if way.depth < known.depth and known.has_links:
@@ -196,6 +242,6 @@ class Walk:
             known.anchor, known.link_attributes = way.anchor, way.link_attributes
             ledger.put(known)
 
-    def _note_cut(self, ledger: Ledger, key: str) -> None:
+    def _note_cut(self, ledger: TaskRecord, key: str) -> None:
         ledger.book.put(f"cut {ledger.next_cut}", key)
         ledger.next_cut += 1

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from scrapy import signals
 
-from ..crawl.registry import parts_of, require_our_scheduler
+from ..crawl.runtime import parts_of, require_our_scheduler
 from ..exceptions import ConfigurationError
 from .pages import Pages
 from .runner import Runner

@@ -15,12 +15,11 @@ from scrapy.cmdline import execute
 from scrapy.settings import Settings
 from scrapy.utils.request import fingerprint
 
-from scrapy_visitstate.core.books import Book
-from scrapy_visitstate.core.keys import seen_key
 from scrapy_visitstate.core.origins import split_origin
-from scrapy_visitstate.core.records import QueueKey, Record
+from scrapy_visitstate.core.records import QueueKey, Record, seen_key
+from scrapy_visitstate.core.status.tasks import TASKS
 from scrapy_visitstate.core.store import SavedHost
-from scrapy_visitstate.core.task_progress import TASKS
+from scrapy_visitstate.core.tables import JsonTable
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
 from tests.support.runner import TIMEOUT
 
@@ -117,7 +116,7 @@ def plant_tasks_and_revisits(folder):
     counters |= {"cache_hits": 0, "failed": 1, "cancelled": 0}
     for state in ("running", "finished"):
         fact = {"url": "https://a.test/", "state": state, "counters": counters, "arrived_at": 1}
-        Book(store, TASKS).put(
+        JsonTable(store, TASKS).put(
             state, dict.fromkeys(("stop_reason", "started_at", "ended_at")) | fact
         )
     store.counters.update(["tasks/running", "tasks/finished"])

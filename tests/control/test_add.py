@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from scrapy import signals
 
-from scrapy_visitstate.control import adding
-from scrapy_visitstate.stores.sqlite.inbox import INBOX, Inbox
+from scrapy_visitstate.control.cli import adding
+from scrapy_visitstate.stores.sqlite.inbox import INBOX, InboxFile
 from tests.disk.job import LIGHT, QuickCommits, die
 from tests.support.behaviours import page, status
 from tests.support.memory import peak_memory
@@ -37,7 +37,7 @@ def test_urls_wait_for_the_first_run_and_pass_its_filters(web, job, command, see
     assert "What has been added waits" in command.error("status")
     assert job(arguments={"allowed_domains": [site.name]}, **LIGHT).fetched == sorted(urls)
     assert offsite.visits == []
-    inbox = Inbox.find(job.folder)
+    inbox = InboxFile.find(job.folder)
     assert inbox.waiting("urls", None) == 0  # They no longer take up room.
     inbox.close()
 
@@ -126,7 +126,7 @@ def test_a_file_that_is_cut_off_keeps_what_was_read(command, tmp_path):
     whole = gzip.compress("".join(f"h{number}.test\n" for number in range(40_000)).encode())
     (tmp_path / "cut.gz").write_bytes(whole[:-2000])
     message = command.error("add", tmp_path / "cut.gz")
-    inbox = Inbox.find(command.folder)
+    inbox = InboxFile.find(command.folder)
     assert f"damaged. Added until then: {inbox.waiting('urls', None):,} URLs." in message
     inbox.close()
 

@@ -1,4 +1,4 @@
-"""Steering a crawl from outside, as its server sees it."""
+"""HostControls a crawl from outside, as its server sees it."""
 
 import signal
 import stat
@@ -9,12 +9,12 @@ from time import monotonic
 import pytest
 from scrapy.utils.request import fingerprint
 
-from scrapy_visitstate.control import editor
-from scrapy_visitstate.control.places import open_job
-from scrapy_visitstate.core.orders import Order
+from scrapy_visitstate.control.job import editor
+from scrapy_visitstate.control.job.places import open_job
+from scrapy_visitstate.core.orders.catalog import Order
 from scrapy_visitstate.stores.sqlite import locks
-from scrapy_visitstate.stores.sqlite.editing import EditedStore
-from scrapy_visitstate.stores.sqlite.inbox import INBOX, Inbox
+from scrapy_visitstate.stores.sqlite.backend import EditedSQLiteStore
+from scrapy_visitstate.stores.sqlite.inbox import INBOX, InboxFile
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
 from tests.control.command import in_second_process, make_job, pages
 from tests.disk.job import wait_for_commit
@@ -147,7 +147,7 @@ def test_a_command_takes_over_from_a_crawl_that_dies(web, job, command):
 
 def test_orders_left_in_the_inbox_go_first_and_a_bad_one_stops_none(command):
     make_job(command.folder, pages("a.test", 1))
-    inbox = Inbox.make(command.folder)
+    inbox = InboxFile.make(command.folder)
     for order in Order("of a later version"), Order("delete", "", "("), Order("freeze", "a.test"):
         inbox.post_order(order)
     inbox.close()
@@ -213,7 +213,7 @@ def test_an_interrupted_edit_changes_nothing(command, monkeypatch):
             raise KeyboardInterrupt
         SQLiteStore.finish(self, record, fate)
 
-    monkeypatch.setattr(EditedStore, "finish", finish)
+    monkeypatch.setattr(EditedSQLiteStore, "finish", finish)
     assert command.error("delete", "*", code=130) == "Interrupted."
     assert command.queued() == urls
 
@@ -222,7 +222,7 @@ def test_a_starting_crawl_waits_for_an_edit(web, job):
     site = web.site()
     job.queue([site.url()])
     with locks.editing(job.folder):
-        store = EditedStore(job.folder)
+        store = EditedSQLiteStore(job.folder)
         running = job.start()
         running.wait_until(lambda: running.logged("Waiting for a scrapy visitstate command"))
         released = monotonic()

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from scrapy_visitstate.control import status
-from scrapy_visitstate.core.history import POINTS, History, Point, recent_rate
-from scrapy_visitstate.stores.sqlite import overview
+from scrapy_visitstate.control.job import status
+from scrapy_visitstate.core.status.summary import POINTS, Point, ProgressHistory, recent_rate
+from scrapy_visitstate.stores.sqlite import backend as overview
 from tests.control.command import HOSTILE, make_job, pages, plant_tasks_and_revisits, troubled
 
 
@@ -145,7 +145,7 @@ def test_revisits_and_tasks_are_shown(command):
 
 
 def test_history_of_a_week_is_bounded_and_keeps_its_rates():
-    history = History(Point(0, 0, 0))
+    history = ProgressHistory(Point(0, 0, 0))
     for second in range(3, 7 * 86400 + 1, 3):
         history.add(Point(second, 5 * second, 0))
     points = history.points()

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import HealthCheck, given, reject, settings
 from hypothesis import strategies as st
 
-from scrapy_visitstate.control.text_lines import MAX_LINE_LENGTH
 from scrapy_visitstate.seeds import BadLine, Seed, SeedFileError, read_seeds, seed_url
+from scrapy_visitstate.seeds.lines import MAX_LINE_LENGTH
 from tests.support.memory import peak_memory
 
 A, B = "https://a.example/", "https://b.example/"
@@ -103,7 +103,7 @@ class TestEncodings:
 
     def test_standard_input(self):
         program = (
-            "import sys; from scrapy_visitstate.control.seeds import read_seeds\n"
+            "import sys; from scrapy_visitstate.seeds import read_seeds\n"
             "print(*[seed.url for seed in read_seeds('-')], sys.stdin.closed)"
         )
         content = gzip.compress("a.example\r\nb.example".encode("utf-16"))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from scrapy_visitstate.control import status
+from scrapy_visitstate.control.job import status
 from tests.support.behaviours import robots, slow
 
 SHARED = "127.0.0.77"

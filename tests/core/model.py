@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from scrapy_visitstate.core.agenda import NEVER, PAST
+from scrapy_visitstate.core.containers import NEVER, PAST
 
 ADDRESSES = {"a": "x", "b": "x", "c": "x", "d": "y"}
 
@@ -13,24 +13,24 @@ class Use:
 
     host: str
     origin: str
-    pacer: str
+    limiter: str
     start: float | None = None
     end: float | None = None
     answered: bool = False
 
 
 class Model:
-    def __init__(self, pacers, address):
-        self.pacers, self.address = pacers, address
+    def __init__(self, limiters, address):
+        self.limiters, self.address = limiters, address
         self.uses = []
         self.crawl_delays = {}
         self.throttled_until = {}
 
-    def opens_at(self, host, pacer, *, planning):
+    def opens_at(self, host, limiter, *, planning):
         uses = [use for use in self.uses if planning or use.start is not None]
         on_address = [use for use in uses if ADDRESSES[use.host] == ADDRESSES[host]]
         times = [
-            _gate_opens_at([use for use in uses if use.pacer == pacer], self.pacers[pacer]),
+            _gate_opens_at([use for use in uses if use.limiter == limiter], self.limiters[limiter]),
             _gate_opens_at(on_address, self.address),
             self.throttled_until.get(host, PAST),
         ]

@@ -6,20 +6,20 @@ import random
 from dataclasses import dataclass, replace
 
 from scrapy_visitstate.core import events
-from scrapy_visitstate.core.agenda import NEVER
+from scrapy_visitstate.core.containers import NEVER
+from scrapy_visitstate.core.failures.handler import Attempts, FetchResult
 from scrapy_visitstate.core.frontier import Frontier
-from scrapy_visitstate.core.judge import Attempts, Outcome
 from scrapy_visitstate.core.lease import Purpose
 from scrapy_visitstate.core.policy import DEFAULT_RULES, Limits, Policy
 from scrapy_visitstate.core.records import Ending, Fate, QueueKey, Record
 
-OK = Outcome(responded=True)
+OK = FetchResult(responded=True)
 START = 1000.0
 
 
 def failure(kind, retry_after=0.0):
     responded = kind in ("unavailable", "throttled", "server")
-    return Outcome(responded, DEFAULT_RULES[kind], "simulated", retry_after)
+    return FetchResult(responded, DEFAULT_RULES[kind], "simulated", retry_after)
 
 
 def make_record(store, url, *, slot="", exempt=False, **fields):
@@ -125,14 +125,14 @@ class Simulation:
             self.events.append(event)
             if isinstance(event, events.LookUp):
                 self.frontier.resolved(event.name, self.dns(event.name, self.time))
-            elif isinstance(event, events.Turn):
+            elif isinstance(event, events.GateOpened):
                 self._download(event.lease)
-            elif isinstance(event, events.SendCanary):
+            elif isinstance(event, events.SendProbe):
                 record = make_record(self.store, f"{event.queue.origin}/canary")
-                self.frontier.walk_in(record, self._knock, Purpose.CANARY)
+                self.frontier.lease_direct(record, self._knock, Purpose.NETWORK_PROBE)
 
     def _knock(self, lease):
-        if lease.refusal or self.frontier.knock(lease):
+        if lease.refusal or self.frontier.try_start(lease):
             self._download(lease)
 
     def _download(self, lease):
@@ -142,7 +142,7 @@ class Simulation:
         is_robots = lease.purpose is Purpose.ROBOTS
         url = f"{lease.visit.origin}/robots.txt" if is_robots else lease.record.url
         answer = self.server(url, self.time)
-        outcome, duration = (answer, 0.0) if isinstance(answer, Outcome) else answer
+        outcome, duration = (answer, 0.0) if isinstance(answer, FetchResult) else answer
         self.fetches.append(Fetch(url, self.time, self.time + duration))
         end = (self.now + duration, next(self._order), lambda: self._end(lease, outcome))
         heapq.heappush(self._timers, end)
@@ -151,18 +151,18 @@ class Simulation:
         frontier, record = self.frontier, lease.record
         spent = self._spent.get(record.url, 0)
         attempts = Attempts(spent, self.bound)
-        verdict = None if lease.exempt else frontier.fetched(lease, outcome, attempts)
+        decision = None if lease.exempt else frontier.fetched(lease, outcome, attempts)
         if lease.purpose is Purpose.ROBOTS:
-            if verdict is None:
+            if decision is None:
                 frontier.robots_fetched(lease, *self.robots(lease.visit.origin, self.time))
-            elif not verdict.serious:
+            elif not decision.serious:
                 frontier.robots_failed(lease, "simulated")
-        if lease.lane is not None and verdict is not None and verdict.retry:
-            self._spent[record.url] = spent + (not verdict.free)
-            frontier.add(retry_of(record, verdict, self.store, self.now))
+        if lease.lane is not None and decision is not None and decision.retry:
+            self._spent[record.url] = spent + (not decision.free)
+            frontier.add(retry_of(record, decision, self.store, self.now))
             frontier.finish(lease, Fate(Ending.REPLACED))
         else:
-            self._finish(lease, Fate(Ending.GIVEN_UP if verdict else Ending.FETCHED))
+            self._finish(lease, Fate(Ending.GIVEN_UP if decision else Ending.FETCHED))
 
     def _finish(self, lease, fate):
         if lease.lane is not None:
@@ -171,7 +171,7 @@ class Simulation:
         self.frontier.finish(lease, fate)
 
 
-def retry_of(record, verdict, store, now):
+def retry_of(record, decision, store, now):
     number = store.new_id()
     return replace(
         record,
@@ -179,8 +179,8 @@ def retry_of(record, verdict, store, now):
         sequence=number,
         unique=False,
         spends=False,
-        not_before=now + verdict.wait,
-        failures=(*record.failures, verdict.kind),
+        not_before=now + decision.wait,
+        failures=(*record.failures, decision.kind),
     )
 
 

@@ -1,9 +1,9 @@
 """A lane's window, while the store is slow to answer."""
 
-from scrapy_visitstate.core.gates import Pacer
-from scrapy_visitstate.core.lane import Lane
+from scrapy_visitstate.core.hosts.limiters import HostLimiter
+from scrapy_visitstate.core.hosts.visit_state import Host
+from scrapy_visitstate.core.hosts.window import HostQueue
 from scrapy_visitstate.core.policy import Limits
-from scrapy_visitstate.core.visit_state import Host
 from scrapy_visitstate.stores.memory import MemoryStore
 from tests.core.simulation import make_record
 
@@ -12,8 +12,10 @@ def test_record_that_arrives_during_a_load_that_brings_it_is_held_once():
     store = MemoryStore()
     first, second, third = (make_record(store, f"http://a/{number}") for number in range(3))
     urgent = make_record(store, "http://a/urgent", priority=1)
-    pacer = Pacer("a", Limits())
-    lane = Lane(first.queue, Host("a", pacer, 0.0).new_visit("http://a", 1), pacer, stored=3)
+    limiter = HostLimiter("a", Limits())
+    lane = HostQueue(
+        first.queue, Host("a", limiter, 0.0).new_visit("http://a", 1), limiter, stored=3
+    )
     lane.begin_load()
     lane.end_load([first], asked=1, capacity=4)
     lane.begin_load()

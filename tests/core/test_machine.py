@@ -17,13 +17,13 @@ from hypothesis.stateful import (
 )
 
 from scrapy_visitstate.core import events
-from scrapy_visitstate.core.agenda import NEVER
+from scrapy_visitstate.core.containers import NEVER
+from scrapy_visitstate.core.failures.handler import Attempts
 from scrapy_visitstate.core.frontier import Frontier
-from scrapy_visitstate.core.judge import Attempts
+from scrapy_visitstate.core.hosts.cache import HOST_BYTES
 from scrapy_visitstate.core.lease import Purpose
 from scrapy_visitstate.core.policy import Limits, Policy
 from scrapy_visitstate.core.records import Ending, Fate
-from scrapy_visitstate.core.roster import HOST_BYTES
 from tests.core.model import ADDRESSES, Model, Use
 from tests.core.simulation import OK, START, allows, failure, make_record, retry_of
 from tests.core.stores import SETUPS
@@ -53,17 +53,17 @@ class FrontierMachine(RuleBasedStateMachine):
         self.uses, self.spent = {}, Counter()
 
     @initialize(
-        pacers=st.fixed_dictionaries(dict.fromkeys([*ADDRESSES, "slot"], limits)),
+        limiters=st.fixed_dictionaries(dict.fromkeys([*ADDRESSES, "slot"], limits)),
         address=st.builds(Limits, concurrency=st.integers(1, 3), rest=seconds),
         obey_robots=st.booleans(),
         lifo=st.booleans(),
     )
-    def configure(self, pacers, address, obey_robots, lifo):
-        self.model = Model(pacers, address)
+    def configure(self, limiters, address, obey_robots, lifo):
+        self.model = Model(limiters, address)
         self.obey_robots, self.direction = obey_robots, -1 if lifo else 1
         policy = Policy(
-            host_limits=pacers.get,
-            slot_limits=pacers.get,
+            host_limits=limiters.get,
+            slot_limits=limiters.get,
             address_limits=lambda key: address,
             patience=40,
             robots_ttl=50,
@@ -100,8 +100,8 @@ class FrontierMachine(RuleBasedStateMachine):
         self.dispatch()
 
     @rule(origin=st.sampled_from(ORIGINS))
-    def walk_in(self, origin):
-        self.frontier.walk_in(make_record(self.store, f"{origin}/media"), self.handed.append)
+    def lease_direct(self, origin):
+        self.frontier.lease_direct(make_record(self.store, f"{origin}/media"), self.handed.append)
 
     @precondition(lambda self: getattr(self.store, "backlog", None))
     @rule(count=st.integers(1, 6))
@@ -135,7 +135,7 @@ class FrontierMachine(RuleBasedStateMachine):
             self.in_callback.append((lease, lease.refusal))
             return True
         use = self.use_of(lease)
-        assert self.model.opens_at(use.host, use.pacer, planning=True) <= self.now
+        assert self.model.opens_at(use.host, use.limiter, planning=True) <= self.now
         self.model.uses.append(use)
         self.handed.append(lease)
         return True
@@ -156,7 +156,7 @@ class FrontierMachine(RuleBasedStateMachine):
         if cached and lease.purpose is Purpose.PAGE:
             self.never_started(lease, Fate(Ending.FETCHED))
             return
-        passed = self.frontier.knock(lease)
+        passed = self.frontier.try_start(lease)
         self.dispatch()
         if passed:
             self.start(lease)
@@ -167,19 +167,23 @@ class FrontierMachine(RuleBasedStateMachine):
         lease = take(self.fetching, index)
         use, record = self.uses[lease], lease.record
         use.end = self.now
-        verdict = self.frontier.fetched(lease, outcome, Attempts(self.spent[record.url]))
-        if outcome.retry_after and not lease.visit.purged and lease.purpose is not Purpose.CANARY:
+        decision = self.frontier.fetched(lease, outcome, Attempts(self.spent[record.url]))
+        if (
+            outcome.retry_after
+            and not lease.visit.purged
+            and lease.purpose is not Purpose.NETWORK_PROBE
+        ):
             self.model.throttled_until[use.host] = self.now + outcome.retry_after
         if lease.purpose is Purpose.ROBOTS:
-            if verdict is None:
+            if decision is None:
                 self.frontier.robots_fetched(lease, b"private", crawl_delay)
                 self.model.crawl_delays[use.host, use.origin] = crawl_delay
-            elif not verdict.serious:
+            elif not decision.serious:
                 self.frontier.robots_failed(lease, "simulated")
             self.frontier.finish(lease)
-        elif lease.lane is not None and verdict and verdict.retry:
-            self.spent[record.url] += not verdict.free
-            retry = retry_of(record, verdict, self.store, self.now)
+        elif lease.lane is not None and decision and decision.retry:
+            self.spent[record.url] += not decision.free
+            retry = retry_of(record, decision, self.store, self.now)
             self.queued[retry.id] = replace(retry)
             self.frontier.add(retry)
             self.frontier.finish(lease, Fate(Ending.REPLACED))
@@ -223,7 +227,7 @@ class FrontierMachine(RuleBasedStateMachine):
                 self.now = max(self.now, wake)
         assert self.ended == Counter(self.accepted)
         assert self.store.unfinished == 0
-        assert not any(host.leases or host.lanes for host in self.frontier.roster.hosts.values())
+        assert not any(host.leases or host.lanes for host in self.frontier.cache.hosts.values())
 
     def wake_time(self):
         return min(self.frontier.next_due(), self.frontier.next_event())
@@ -233,11 +237,11 @@ class FrontierMachine(RuleBasedStateMachine):
             event = self.frontier.events.popleft()
             if isinstance(event, events.LookUp):
                 self.lookups.append(event.name)
-            elif isinstance(event, events.Turn):
+            elif isinstance(event, events.GateOpened):
                 self.start(event.lease)
-            elif isinstance(event, events.SendCanary):
+            elif isinstance(event, events.SendProbe):
                 record = make_record(self.store, f"{event.queue.origin}/canary")
-                self.frontier.walk_in(record, self.handed.append, Purpose.CANARY)
+                self.frontier.lease_direct(record, self.handed.append, Purpose.NETWORK_PROBE)
             else:
                 self.on_event(event)
 
@@ -265,7 +269,7 @@ class FrontierMachine(RuleBasedStateMachine):
             self.never_started(lease, lease.refusal)
             return
         use = self.use_of(lease)
-        assert self.model.opens_at(use.host, use.pacer, planning=False) <= self.now
+        assert self.model.opens_at(use.host, use.limiter, planning=False) <= self.now
         if lease.lane is not None and lease.record.url.endswith("private"):
             assert not self.obey_robots
         use.start = self.now
@@ -300,7 +304,7 @@ class FrontierMachine(RuleBasedStateMachine):
         for record in filterfalse(self.is_excused, self.queued.values()):
             queue = record.queue
             due = self.model.opens_at(queue.host, queue.slot or queue.host, planning=True)
-            if host := frontier.roster.hosts.get(queue.host):
+            if host := frontier.cache.hosts.get(queue.host):
                 # The waits that failures earn have tests of their own.
                 due = max(due, host.throttled_until)
                 if visit := host.visits.get(queue.origin):

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from hypothesis.stateful import invariant, rule
 
 from scrapy_visitstate.core import events
-from scrapy_visitstate.core.desk import DELETED, SET_ASIDE, Desk
+from scrapy_visitstate.core.orders.controls import HostControls
+from scrapy_visitstate.core.orders.executor import DELETED, SET_ASIDE, OrderExecutor
 from scrapy_visitstate.core.origins import Target, parse_target
 from scrapy_visitstate.core.policy import Budget, Limits
 from scrapy_visitstate.core.records import Ending, Place
-from scrapy_visitstate.core.states import standing
-from scrapy_visitstate.core.steering import Steering
-from scrapy_visitstate.core.transitions import TRANSITIONS, QueueState
+from scrapy_visitstate.core.states import TRANSITIONS, QueueState
+from scrapy_visitstate.core.status.live import standing
 from tests.core.awaiting import Errand, wait
 from tests.core.model import ADDRESSES
 from tests.core.test_machine import ALL_SETUPS, ORIGINS, FrontierMachine, run_machine
@@ -26,7 +26,7 @@ BUDGET = 7
 targets = st.sampled_from([parse_target(text) for text in (*ORIGINS, *ADDRESSES)])
 
 
-class CheckedSteering(Steering):
+class CheckedSteering(HostControls):
     """Checks each order against the table, and notes what it forbids."""
 
     def __init__(self, machine):
@@ -36,7 +36,7 @@ class CheckedSteering(Steering):
     def order(self, name, host, origin, argument=None):
         machine, transition = self.machine, TRANSITIONS[name]
         if origin:
-            machine.frontier.roster.visit(host, origin)
+            machine.frontier.cache.visit(host, origin)
         visits = [visit for visit in host.visits.values() if origin in (None, visit.origin)]
         before = [machine.state(visit) for visit in visits]
         super().order(name, host, origin, argument)
@@ -78,7 +78,7 @@ class OrderMachine(FrontierMachine):
 
     @property
     def desk(self):
-        desk = Desk(self.frontier, wait)
+        desk = OrderExecutor(self.frontier, wait)
         desk._steering = CheckedSteering(self)
         return desk
 
@@ -159,7 +159,7 @@ class OrderMachine(FrontierMachine):
             assert self.spent_pages[visit.host.name] == BUDGET
 
     def is_excused(self, record):
-        host = self.frontier.roster.hosts.get(record.queue.host)
+        host = self.frontier.cache.hosts.get(record.queue.host)
         visit = host and host.visits.get(record.queue.origin)
         if self.extra_policy["max_active_hosts"] or not visit:
             return True

@@ -1,6 +1,6 @@
 import pytest
 
-from scrapy_visitstate.core.desk import Desk
+from scrapy_visitstate.core.orders.executor import OrderExecutor
 from scrapy_visitstate.core.origins import parse_target
 from scrapy_visitstate.core.policy import Budget, Footprint, Limits
 from scrapy_visitstate.core.records import Ending
@@ -13,7 +13,7 @@ PACED = Limits(concurrency=1, delay=10)
 
 def desk(sim):
     sim.store.clock = sim.frontier.clock
-    return Desk(sim.frontier, wait)
+    return OrderExecutor(sim.frontier, wait)
 
 
 def give(sim, name, whom, seconds=None):
@@ -24,7 +24,7 @@ def give(sim, name, whom, seconds=None):
 
 
 def look(sim, whom):
-    return complete(desk(sim).inquiry.queues(parse_target(whom)), sim.store)
+    return complete(desk(sim).queries.queues(parse_target(whom)), sim.store)
 
 
 def test_snooze_is_a_floor_that_a_later_one_replaces(simulate):

@@ -6,7 +6,7 @@ from scrapy import Request
 from scrapy.utils.request import RequestFingerprinter
 
 from scrapy_visitstate.core import origins
-from scrapy_visitstate.crawl.fingerprints import fingerprint_function
+from scrapy_visitstate.crawl.records import fingerprint_function
 
 SCRAPYS = RequestFingerprinter()
 OURS = fingerprint_function(SCRAPYS)

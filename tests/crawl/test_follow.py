@@ -11,7 +11,7 @@ from scrapy.http import HtmlResponse
 from scrapy.utils.request import fingerprint
 
 from scrapy_visitstate import get_frontier
-from scrapy_visitstate.crawl.follow import _Spelling
+from scrapy_visitstate.crawl.features.follow import _Spelling
 from tests.support.behaviours import page, respond
 from tests.support.spiders import LinkSpider
 from tests.support.traffic import paths

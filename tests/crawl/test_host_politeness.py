@@ -1,4 +1,4 @@
-"""A host's delay, rest and valence."""
+"""A host's delay, rest and concurrency."""
 
 from statistics import pstdev
 
@@ -50,11 +50,11 @@ def test_jitter_varies_the_delay(web, crawl):
     assert pstdev(gaps(site.visits)) > 0.03  # About 0.087 is expected.
 
 
-@pytest.mark.parametrize("valence", [1, 3])
-def test_valence_is_reached_and_not_passed(web, crawl, valence):
+@pytest.mark.parametrize("concurrency", [1, 3])
+def test_concurrency_is_reached_and_not_passed(web, crawl, concurrency):
     site = web.site(default=slow(0.5))
-    crawl(site.urls(2 * valence + 2), CONCURRENT_REQUESTS_PER_DOMAIN=valence)
-    assert peak_overlap(site.visits) == valence
+    crawl(site.urls(2 * concurrency + 2), CONCURRENT_REQUESTS_PER_DOMAIN=concurrency)
+    assert peak_overlap(site.visits) == concurrency
 
 
 def test_host_gets_one_fetch_until_it_has_answered(web, crawl):

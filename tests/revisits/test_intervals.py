@@ -8,15 +8,15 @@ from itertools import accumulate, pairwise
 import pytest
 
 from benchmarks.revisits import crawl, fetches, make_web, measure
-from scrapy_visitstate.core.freshness import DAY, change_rate
 from scrapy_visitstate.core.policy import RevisitRules
-from scrapy_visitstate.core.revisits import Revisits
+from scrapy_visitstate.core.revisits.freshness import DAY, change_rate
+from scrapy_visitstate.core.revisits.schedule import RevisitSchedule
 from scrapy_visitstate.revisits import FixedInterval
 from scrapy_visitstate.stores.memory import MemoryStore
 
 
 def intervals(versions, first=None, **rules):
-    revisits, now, found = Revisits(RevisitRules(**rules), MemoryStore()), 0.0, []
+    revisits, now, found = RevisitSchedule(RevisitRules(**rules), MemoryStore()), 0.0, []
     revisits.begin(b"key", first, now)
     for version in versions:
         entry = revisits.visited(b"key", "url", version, [], now)
@@ -43,7 +43,7 @@ def test_fixed_interval_keeps_the_first():
 
 def test_totals_follow_the_entries():
     store = MemoryStore()
-    revisits = Revisits(RevisitRules(), store)
+    revisits = RevisitSchedule(RevisitRules(), store)
     revisits.begin(b"a", DAY / 4, 0.0)
     revisits.begin(b"b", None, 0.0)
     revisits.visited(b"b", "url", "one", [], 0.0)

@@ -10,7 +10,7 @@ from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import CrawlSpider, Rule
 
 from scrapy_visitstate import get_frontier
-from scrapy_visitstate.crawl.driver import sleep
+from scrapy_visitstate.crawl.loop import sleep
 from scrapy_visitstate.stores.postgres.store import MAX_WAITING
 from tests.shared.cluster import page_urls, pause, plant_web, shares, start_together
 from tests.steering.scripts import note, notes, scripted

@@ -6,7 +6,7 @@ from threading import Barrier
 
 import pytest
 
-from scrapy_visitstate.core.agenda import NEVER
+from scrapy_visitstate.core.containers import NEVER
 from scrapy_visitstate.core.policy import Footprint
 from scrapy_visitstate.core.records import Place
 from scrapy_visitstate.core.store import SavedHost
@@ -92,9 +92,9 @@ def test_a_crawl_may_have_any_name_and_is_apart_from_the_others(join, postgres, 
 def test_the_hosts_of_an_address_have_one_owner(join):
     first, second = join(), join()
     first.add("http://a/", "http://b/")
-    assert first.ask("claim", "a", 0.0).tenure is not None
-    assert second.ask("claim", "a", 0.0).tenure is None
-    assert second.ask("claim", "b", 0.0).tenure is not None
+    assert first.ask("claim", "a", 0.0).claim is not None
+    assert second.ask("claim", "a", 0.0).claim is None
+    assert second.ask("claim", "b", 0.0).claim is not None
     assert first.ask("move", "a", ADDRESS).entry == ADDRESS
     assert second.ask("move", "b", ADDRESS) is None
     second.tell("release", "b", 0.0)
@@ -108,7 +108,7 @@ def test_the_late_commit_of_a_worker_whose_claims_were_taken_is_refused(join, po
     late.ask("claim", "a", 0.0)
     postgres.run("UPDATE workers SET expires = 0", crawl=location)
     heir = join()
-    assert heir.ask("claim", "a", 0.0).tenure is not None
+    assert heir.ask("claim", "a", 0.0).claim is not None
     heir.tell("save", [SavedHost("a", {"by": "heir"}, {})])
     heir.store.commit(0)
 
@@ -130,12 +130,12 @@ def test_a_host_may_be_handed_over_while_its_queue_is_being_loaded(join):
     store = join().store
     frontier = Simulation(store, Footprint(records=10, records_per_queue=2)).frontier
     frontier.add(make_record(store, "http://a/"))
-    frontier.roster.with_host("a", lambda host: None)
+    frontier.cache.with_host("a", lambda host: None)
     store.commit(0)
-    [lane] = frontier.roster.lanes_of()
+    [lane] = frontier.cache.queues_of()
     frontier.backlog.refill(lane)
     assert lane.loading
-    frontier.roster.release(lane.visit.host, 0.0)
+    frontier.cache.release(lane.visit.host, 0.0)
     store.commit(0)
     assert (lane.loading, lane.in_memory) == (False, 0)
     assert join().ask("claim", "a", 0.0).queues == {QUEUE: 1}

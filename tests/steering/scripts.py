@@ -5,7 +5,7 @@ from time import monotonic
 from types import SimpleNamespace
 
 from scrapy_visitstate import get_frontier
-from scrapy_visitstate.crawl.driver import sleep
+from scrapy_visitstate.crawl.loop import sleep
 from tests.support.behaviours import when
 from tests.support.recorder import record
 from tests.support.spiders import LinkSpider

@@ -3,8 +3,8 @@
 import pytest
 from scrapy.settings import Settings
 
-from scrapy_visitstate.crawl.bounds import Bounds
-from scrapy_visitstate.crawl.settings import Config
+from scrapy_visitstate.crawl.config.policy import Bounds
+from scrapy_visitstate.crawl.config.settings import Config
 from tests.steering.scripts import note, notes, scripted, until_status
 from tests.support.behaviours import doing, redirect
 from tests.support.runner import on_both_http_clients

@@ -6,8 +6,8 @@ from itertools import count
 import pytest
 from scrapy.settings import Settings
 
-from scrapy_visitstate.crawl.bounds import Bounds, registered_domain
-from scrapy_visitstate.crawl.settings import Config
+from scrapy_visitstate.crawl.config.policy import Bounds, registered_domain
+from scrapy_visitstate.crawl.config.settings import Config
 from tests.steering.scripts import ONE_AT_A_TIME, note, notes, scripted, until_status
 from tests.support.behaviours import failing, hang, page, redirect, robots, status
 from tests.support.settings import short_waits

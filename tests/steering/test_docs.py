@@ -7,10 +7,10 @@ from itertools import product
 from scrapy.settings import Settings
 
 from scrapy_visitstate.core.records import Ending
-from scrapy_visitstate.core.transitions import TRANSITIONS, QueueState
-from scrapy_visitstate.core.views import Explanation, QueueSnapshot
+from scrapy_visitstate.core.states import TRANSITIONS, QueueState
+from scrapy_visitstate.core.status.views import Explanation, QueueSnapshot
+from scrapy_visitstate.crawl.config.settings import Config
 from scrapy_visitstate.crawl.handle import FrontierHandle
-from scrapy_visitstate.crawl.settings import Config
 from tests.test_docs import DOCS, read, rows
 
 PAGE = read(DOCS / "steering.md")

@@ -5,7 +5,7 @@ from scrapy import signals
 from scrapy.settings import Settings
 
 from scrapy_visitstate import get_frontier
-from scrapy_visitstate.crawl.settings import Config
+from scrapy_visitstate.crawl.config.settings import Config
 from scrapy_visitstate.exceptions import ConfigurationError
 from tests.steering.scripts import note, notes, scripted
 from tests.support.spiders import LinkSpider

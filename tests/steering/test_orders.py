@@ -1,6 +1,6 @@
 """Orders that change a queue's state, and live changes of limits."""
 
-from scrapy_visitstate.crawl.driver import sleep
+from scrapy_visitstate.crawl.loop import sleep
 from tests.steering.scripts import (
     ONE_AT_A_TIME,
     mark,

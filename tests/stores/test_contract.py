@@ -2,7 +2,7 @@
 
 import pytest
 
-from scrapy_visitstate.core.agenda import NEVER
+from scrapy_visitstate.core.containers import NEVER
 from scrapy_visitstate.core.records import Ending, Fate, Place, QueueKey
 from scrapy_visitstate.core.store import SavedHost
 from scrapy_visitstate.stores.memory import MemoryStore

@@ -8,6 +8,7 @@ import pytest
 
 from scrapy_visitstate.stores.errors import StoreRefused
 from scrapy_visitstate.stores.sqlite import files
+from scrapy_visitstate.stores.sqlite.locks import lock
 from scrapy_visitstate.stores.sqlite.schema import MIGRATIONS
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
 
@@ -109,14 +110,14 @@ def test_job_that_the_stock_scheduler_has_visited_says_how_to_go_on(job):
     (job / "requests.queue").touch()
     assert_refused(job, "move requests.queue")
     (job / "requests.queue").unlink()
-    with closing(files.lock(job)):
+    with closing(lock(job)):
         files.check_folder(job)
 
 
 def test_folder_has_one_holder_at_a_time(tmp_path):
-    with closing(files.lock(tmp_path)), pytest.raises(StoreRefused, match="Another crawl"):
-        files.lock(tmp_path, timeout=0)
-    files.lock(tmp_path, timeout=0).close()
+    with closing(lock(tmp_path)), pytest.raises(StoreRefused, match="Another crawl"):
+        lock(tmp_path, timeout=0)
+    lock(tmp_path, timeout=0).close()
 
 
 def test_folder_name_may_look_like_a_uri(tmp_path):

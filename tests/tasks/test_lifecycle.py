@@ -66,7 +66,7 @@ def test_one_report_however_the_requests_end(web, run):
     assert len(result.logged("Traceback")) == 1
 
 
-class Steering(Reporting):
+class HostControls(Reporting):
     async def tasks(self):
         for each in super().tasks():
             yield each
@@ -102,7 +102,7 @@ def test_stop_and_the_frontiers_orders(web, run):
     hosts = {f"{name}.test": {"delay": 1.5} for name in names}
     result = run(
         *(task(name, site.url()) for name, site in sites.items()),
-        spider=Steering,
+        spider=HostControls,
         VISITSTATE_HOSTS=hosts,
     )
     assert {

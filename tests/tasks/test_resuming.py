@@ -9,9 +9,9 @@ from scrapy.exceptions import CloseSpider
 
 from scrapy_visitstate import Task
 from scrapy_visitstate.core.records import Ending, Fate
-from scrapy_visitstate.core.task_progress import TaskTotals, list_tasks, task_totals
+from scrapy_visitstate.core.status.tasks import TaskTotals, list_tasks, task_totals
 from scrapy_visitstate.stores.sqlite.files import connect_reader
-from scrapy_visitstate.stores.sqlite.queries import Queries
+from scrapy_visitstate.stores.sqlite.queries import SQLiteQueries
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
 from tests.disk.job import COMMITTED, QueueOnly, QuickCommits, die
 from tests.support.behaviours import hang, page, slow
@@ -50,7 +50,7 @@ def progress(job):
         return {each.id: each async for each in list_tasks(archive, wait)}, totals
 
     with closing(connect_reader(job.folder)) as db:
-        return asyncio.run(read(Queries(db)))
+        return asyncio.run(read(SQLiteQueries(db)))
 
 
 def test_options_chains_and_progress_are_stored(web, job):

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from ...core.origins import Target, parse_target
-from ...core.task_progress import TaskState
+from ...core.status.tasks import TaskState
 from ...stores.postgres.location import Location
+from ..cli.questions import explained, host_detail, task_facts, tasks_in
 from ..errors import Misuse
-from ..job import Job
-from ..places import open_job
-from ..questions import explained, host_detail, task_facts, tasks_in
-from ..status import history, read_status
-from ..urls import Fingerprints
+from ..job.job import Job
+from ..job.places import open_job
+from ..job.status import history, read_status
+from ..job.urls import Fingerprints
 
 _ROWS = 8
 #: The tasks that are read to find some that are not finished.

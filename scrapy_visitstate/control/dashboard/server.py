@@ -14,11 +14,10 @@ from typing import Any
 from urllib.parse import parse_qs
 
 from ...stores.errors import StoreFailed, StoreRefused
-from ..call import Call
+from ..cli.terminal import Call, to_json
 from ..errors import CommandError
-from ..places import open_job
-from ..terminal import to_json
-from ..urls import Fingerprints
+from ..job.places import open_job
+from ..job.urls import Fingerprints
 from .answers import Answers
 
 ADDRESS = "127.0.0.1"

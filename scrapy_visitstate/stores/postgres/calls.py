@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ...core.cluster.store import News
 from ...core.records import Record
-from ...core.shared.store import News
 
 #: These rest on a claim, or on a page that another worker will fetch again.
 _UNDER_A_CLAIM = {

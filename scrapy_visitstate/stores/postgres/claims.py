@@ -6,16 +6,16 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ...core.agenda import NEVER, PAST
-from ...core.shared.balance import FIRST_REFUSAL, quota
-from ...core.store import ClaimedHost, SavedHost, Tenure
-from .mail import Letter, Mail
-from .queries import Queries
+from ...core.cluster.ownership import FIRST_REFUSAL, quota
+from ...core.containers import NEVER, PAST
+from ...core.store import Claim, ClaimedHost, SavedHost
+from .notifications import Notification, Notifications
+from .queries import PostgresQueries
 from .session import NOW, Session
 
 #: No more of the entries that wait for an owner are counted.
 _MOST_WAITING = 256
-#: Takes ``me`` and ``now``, and gives the columns of ``Line``.
+#: Takes ``me`` and ``now``, and gives the columns of ``DueHosts``.
 LINE = f"""
     SELECT (SELECT min(due) FROM entries WHERE worker = %(me)s AND due IS NOT NULL),
         (SELECT min(due) FROM entries WHERE worker = 0 AND due > %(now)s),
@@ -65,7 +65,7 @@ _OWN = """
 _IS_MINE = "hosts.name = given.name AND hosts.worker + 0 = %(me)s"
 
 
-class Line(NamedTuple):
+class DueHosts(NamedTuple):
     """The hosts in line, as one worker sees them."""
 
     own_due: float | None
@@ -92,7 +92,9 @@ class Line(NamedTuple):
 class Claims:
     """Lives for one transaction."""
 
-    def __init__(self, session: Session, worker: int, mail: Mail, workload: int | None) -> None:
+    def __init__(
+        self, session: Session, worker: int, mail: Notifications, workload: int | None
+    ) -> None:
         self._db = session
         self._me = worker
         self._mail = mail
@@ -108,9 +110,9 @@ class Claims:
         db.run_on("key text", [(key,) for key in keys], _OWN, me=self._me)
         if self.workload is not None:
             self.workload += min(most, len(keys))
-        found = Queries(db).censuses([name for _, name, _ in taken])
+        found = PostgresQueries(db).censuses([name for _, name, _ in taken])
         claimed = [
-            found[name].host._replace(since=due, tenure=Tenure(entry, entries[entry]))
+            found[name].host._replace(since=due, claim=Claim(entry, entries[entry]))
             for due, name, entry in taken
         ]
         return claimed, self._line(now).next_claim(self.workload)
@@ -120,12 +122,12 @@ class Claims:
         for entry, quiet_since in self._db.run(_LOCK_ONE, name=name, me=self._me):
             if self._db.run(_TAKE_ONE, name=name, entry=entry, me=self._me):
                 self._db.run_on("key text", [(entry,)], _OWN, me=self._me)
-                host = Queries(self._db).censuses([name])[name].host
-                return host._replace(since=now, tenure=Tenure(entry, quiet_since or PAST))
+                host = PostgresQueries(self._db).censuses([name])[name].host
+                return host._replace(since=now, claim=Claim(entry, quiet_since or PAST))
         return self.guest(name, now)
 
     def guest(self, name: str, now: float) -> ClaimedHost:
-        return ClaimedHost(Queries(self._db).censuses([name])[name].host.saved, {}, now)
+        return ClaimedHost(PostgresQueries(self._db).censuses([name])[name].host.saved, {}, now)
 
     def save(self, hosts: Sequence[SavedHost]) -> None:
         states = {name: state for name, state, _ in hosts}
@@ -149,7 +151,7 @@ class Claims:
             """,
         )
 
-    def move(self, moves: Mapping[str, str]) -> dict[str, Tenure]:
+    def move(self, moves: Mapping[str, str]) -> dict[str, Claim]:
         """Put hosts under other entries. Return the claims that this worker has on those."""
         if not moves:
             return {}
@@ -165,7 +167,7 @@ class Claims:
                 FOR UPDATE SKIP LOCKED
             )) RETURNING key, quiet_since
         """
-        owned = {key: Tenure(key, t or PAST) for key, t in db.run(claim, keys=keys, me=self._me)}
+        owned = {key: Claim(key, t or PAST) for key, t in db.run(claim, keys=keys, me=self._me)}
         move = f"""
             UPDATE hosts SET entry = given.entry FROM given JOIN hosts AS old USING (name)
             WHERE {_IS_MINE} RETURNING old.name, old.entry
@@ -173,7 +175,7 @@ class Claims:
         left = db.run_on("name text, entry text", moves.items(), move, me=self._me)
         if names := [name for name, entry in left if entry == name != moves[name]]:
             db.run("DELETE FROM entries WHERE key = ANY(%(keys)s)", keys=names)
-        self._mail.send([Letter(None, entry) for name, entry in left if entry != name])
+        self._mail.send([Notification(None, entry) for name, entry in left if entry != name])
         return owned
 
     def release(self, dues: Mapping[str, float]) -> None:
@@ -181,5 +183,5 @@ class Claims:
         self._db.run_on("name text", [(name,) for name in dues], release, me=self._me)
         self._mail.put_in_line(dues.items())
 
-    def _line(self, now: float) -> Line:
-        return Line(*self._db.run(LINE, me=self._me, now=float(now))[0])
+    def _line(self, now: float) -> DueHosts:
+        return DueHosts(*self._db.run(LINE, me=self._me, now=float(now))[0])

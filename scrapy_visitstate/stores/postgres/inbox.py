@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Sequence
 
-from ...core.orders import Order, Result
-from ...core.shared.store import Delivery
+from ...core.cluster.store import Delivery
+from ...core.orders.catalog import Order, OrderResult
 from .columns import as_text
 from .session import Session
 
@@ -20,7 +20,7 @@ ORDERS_FOR_ME = """
 """
 
 
-class Inbox:
+class InboxTables:
     def __init__(self, session: Session) -> None:
         self._db = session
 
@@ -34,7 +34,7 @@ class Inbox:
         rows = [(as_text(url),) for url in urls]
         self._db.run_on("text text", rows, "INSERT INTO urls (text) SELECT * FROM given")
 
-    def result(self, number: int) -> Result | None:
+    def result(self, number: int) -> OrderResult | None:
         text = self._db.one("SELECT result FROM orders WHERE id = %(id)s", id=number)
         return None if text is None else dict(json.loads(text))
 
@@ -60,7 +60,7 @@ class Inbox:
         first_urls = f"SELECT id FROM urls WHERE worker = 0 ORDER BY id LIMIT {urls:d}"
         return Delivery(orders, take("urls", first_urls))
 
-    def order_done(self, number: int, result: Result) -> None:
+    def order_done(self, number: int, result: OrderResult) -> None:
         done = "UPDATE orders SET result = %(result)s WHERE id = %(id)s"
         self._db.run(done, id=number, result=json.dumps(result))
         old = "DELETE FROM orders WHERE id = %(id)s AND result IS NOT NULL"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Sequence
 
-from ...core.agenda import PAST
+from ...core.containers import PAST
 from ...core.records import Place, QueueKey, Record
 from ...core.store import Archive, Census, ClaimedHost, Found, SavedHost
 from .. import rows
@@ -31,7 +31,7 @@ _CENSUS = f"""
 """
 
 
-class Queries(Archive):
+class PostgresQueries(Archive):
     """Answers at once."""
 
     def __init__(self, session: Session) -> None:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
+from ...core.containers import PAST
 from ...core.text import printable
+from ..clock import steady
 from ..errors import StoreFailed, StoreRefused
 from .location import Database
 
@@ -133,3 +136,63 @@ def _translated() -> Iterator[None]:
         )
         message = " ".join((error.diag.message_primary or str(error)).split())
         raise StoreFailed(printable(message, limit=400), may_pass=may_pass) from None
+
+
+T = TypeVar("T")
+
+FIRST_WAIT, LONGEST_WAIT = 0.02, 1.0
+
+
+class Reconnector:
+    """One thread at a time may use it."""
+
+    def __init__(self, connect: Callable[[], Session], patience: float) -> None:
+        self._connect = connect
+        self.session = connect()
+        #: For how long to keep trying. Any thread may lower it.
+        self.patience = patience
+        #: On the steady clock.
+        self.reconnected_at = PAST
+        self.on_trouble: Callable[[StoreFailed], None] = lambda error: None
+
+    def persist(self, attempt: Callable[[Session], T]) -> T:
+        """Raise StoreFailed if the error is of a lasting kind, or patience runs out."""
+        wait, first_failure = FIRST_WAIT, None
+        while True:
+            try:
+                if self.session.is_broken:
+                    self.session = self._connect()
+                    self.reconnected_at = steady()
+                return attempt(self.session)
+            except StoreFailed as error:
+                first_failure = first_failure or steady()
+                if not error.may_pass or steady() - first_failure >= self.patience:
+                    raise
+                # Alone, a deadlock or a wait for a lock is no more than a reason to try again.
+                if self.session.is_broken or wait >= LONGEST_WAIT / 4:
+                    self.on_trouble(error)
+            time.sleep(wait)
+            wait = min(2 * wait, LONGEST_WAIT)
+
+    def close(self) -> None:
+        self.session.close()
+
+
+#: The most seconds by which one reading corrects it, so that no wait is cut short at a stroke.
+MAX_STEP = 0.0005
+
+
+class ServerClock:
+    def __init__(self, session: Session, readings: int = 10) -> None:
+        # An answer only grows older on its way, so the largest difference is the truest.
+        self._offset: float = max(session.one(f"SELECT {NOW}") - steady() for _ in range(readings))
+        self._last = PAST
+
+    def __call__(self) -> float:
+        self._last = max(self._last, steady() + self._offset)
+        return self._last
+
+    def correct(self, asked: float, server_time: float, answered: float) -> None:
+        """Take a reading that the server made between two readings of ``steady``."""
+        plausible = min(max(self._offset, server_time - answered), server_time - asked)
+        self._offset += min(max(plausible - self._offset, -MAX_STEP), MAX_STEP)

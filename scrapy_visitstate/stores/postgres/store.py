@@ -13,23 +13,21 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any
 
-from ...core.agenda import PAST
-from ...core.orders import Order, Result
+from ...core.cluster.store import Delivery, SharedStore
+from ...core.containers import PAST
+from ...core.orders.catalog import Order, OrderResult
 from ...core.records import Ending, Fate, Record
-from ...core.shared.store import Delivery, SharedStore
-from ...core.store import ClaimedHost, SavedHost, Tenure
+from ...core.store import Claim, ClaimedHost, SavedHost
 from ..clock import steady
 from ..errors import StoreFailed
 from ..relay import Deferring
 from . import schema
 from .calls import Batch, Call
 from .columns import as_text
-from .courier import Courier, Delivered
-from .link import Link
+from .committer import BatchCommitter, Delivered
 from .location import Location
-from .recall import KnownKeys, Recall
-from .server_clock import ServerClock
-from .session import Session
+from .notes import KnownKeys, Recall
+from .session import Reconnector, ServerClock, Session
 from .workers import Identity
 
 #: A worker fetches for this share of its claim's time, which leaves the rest to stop in.
@@ -59,12 +57,14 @@ class PostgresStore(Deferring, SharedStore):
         )
         connect = partial(Session, location.database, location.schema, who.session, claim_time / 3)
         with ExitStack() as stack:
-            self._links = [stack.enter_context(closing(Link(connect, patience))) for _ in range(2)]
+            self._links = [
+                stack.enter_context(closing(Reconnector(connect, patience))) for _ in range(2)
+            ]
             session = self._links[0].session
             schema.prepare(session, location)
             self.clock = clock = ServerClock(session)
             self._recall = Recall(self._links[1], self.fail)
-            self._courier = Courier(self._links[0], who, clock)
+            self._courier = BatchCommitter(self._links[0], who, clock)
             self.run, self.run_began = self._courier.run, self._courier.run_began
             self._claim_time = claim_time
             self._post = post
@@ -143,7 +143,7 @@ class PostgresStore(Deferring, SharedStore):
         self._count()
         self.is_stale = False
 
-    def move(self, name: str, entry: str, then: Callable[[Tenure | None], None]) -> None:
+    def move(self, name: str, entry: str, then: Callable[[Claim | None], None]) -> None:
         self._relay("move", name, entry, then)
 
     def hold(
@@ -157,13 +157,13 @@ class PostgresStore(Deferring, SharedStore):
     def post_order(self, order: Order, then: Callable[[int], None]) -> None:
         self._relay("post_order", order, then)
 
-    def order_result(self, number: int, then: Callable[[Result | None], None]) -> None:
+    def order_result(self, number: int, then: Callable[[OrderResult | None], None]) -> None:
         self._relay("order_result", number, then)
 
     def take_inbox(self, urls: int, then: Callable[[Delivery], None]) -> None:
         self._relay("take_inbox", urls, then)
 
-    def order_done(self, number: int, result: Result) -> None:
+    def order_done(self, number: int, result: OrderResult) -> None:
         self._relay("order_done", number, result)
 
     def urls_done(self, numbers: Sequence[int]) -> None:

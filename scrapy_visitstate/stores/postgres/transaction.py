@@ -6,17 +6,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...core.agenda import NEVER
-from ...core.shared.store import Delivery, News
+from ...core.cluster.store import Delivery, News
+from ...core.containers import NEVER
 from . import workers
 from .calls import Batch, Call, Receipt
-from .claims import LINE, Claims, Line
-from .holds import hold
-from .inbox import ORDERS_FOR_ME, Inbox
-from .mail import Mail
+from .claims import LINE, Claims, DueHosts
+from .inbox import ORDERS_FOR_ME, InboxTables
+from .locks import hold
 from .notes import write_notes
-from .places import Places, next_due
-from .queries import Queries
+from .notifications import Notifications
+from .queries import PostgresQueries
+from .requests import PostgresRequests, next_due
 from .seen import Seen
 from .session import Session
 
@@ -58,11 +58,11 @@ class Transaction:
         self._counters: Counter[str] = renewal.counters
         self._answers: dict[Call, tuple[Any, ...]] = {}
         self._seen = Seen(db)
-        self._mail = Mail(db, worker)
-        self._places = Places(db, self._seen, self._mail, self._counters)
+        self._mail = Notifications(db, worker)
+        self._places = PostgresRequests(db, self._seen, self._mail, self._counters)
         self._claims = Claims(db, worker, self._mail, batch.workload)
-        self._queries = Queries(db)
-        self._inbox = Inbox(db)
+        self._queries = PostgresQueries(db)
+        self._inbox = InboxTables(db)
 
     def run(self, who: workers.Identity) -> Receipt:
         batch, calls = self._batch, self._effective_calls()
@@ -179,7 +179,7 @@ class Transaction:
         """One statement, so that no work can slip from one of its parts to another unseen."""
         [row] = self._db.run(_NEWS, me=self._me, now=self._now)
         counters, revisit, other, has_inbox, is_drained = row[:5]
-        line = Line(*row[5:])
+        line = DueHosts(*row[5:])
         news = News(
             self._mail.notices,
             line.next_claim(self._claims.workload),

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from ...core.cluster.store import book_of
 from ...core.records import Place
-from ...core.shared.store import book_of
-from .mail import Mail
-from .places import Places
+from .notifications import Notifications
+from .requests import PostgresRequests
 from .seen import Seen
 from .session import NOW, Session
 
@@ -82,7 +82,9 @@ def begin(db: Session, who: Identity) -> tuple[int, int, float | None]:
             for table in ("entries", "hosts"):  # This run's settings may shorten their waits.
                 db.run(f"UPDATE {table} SET due = %(now)s WHERE due > %(now)s", now=began)
             counters: Counter[str] = Counter()
-            Places(db, Seen(db), Mail(db, worker), counters).empty_shelf(Place.NEXT_RUN, began)
+            PostgresRequests(db, Seen(db), Notifications(db, worker), counters).empty_shelf(
+                Place.NEXT_RUN, began
+            )
             report(db, worker, counters, workload=0, is_busy=True)
     return worker, run, began
 

@@ -13,7 +13,7 @@ from ...core.records import Fate, Record
 from ...core.store import ClaimedHost, SavedHost
 from ..relay import Relay
 from . import files
-from .queries import Queries
+from .queries import SQLiteQueries
 from .store import SQLiteStore
 
 #: Calls that are replayed in one turn of the event loop.
@@ -45,7 +45,7 @@ class BackgroundCommits(Relay):
         self._on_answers = on_answers
         self._on_error = on_error
         self._reader = files.connect_reader(store.folder)
-        self._committed = Queries(self._reader)
+        self._committed = SQLiteQueries(self._reader)
         self._thread = ThreadPoolExecutor(1, "visitstate-commit")
         self._commit: Future[None] | None = None
         self._waiting: deque[tuple[str, tuple[Any, ...]]] = deque()

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import StoreRefused
-from .locks import lock as lock  # noqa: PLC0414
 from .schema import APPLICATION_ID, MIGRATIONS
 
 DATABASE = "visitstate.sqlite3"

@@ -13,11 +13,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from ...core.books import Book, ReadOnlyBook
-from ...core.orders import Order, Result
+from ...core.orders.catalog import Order, OrderResult
 from ...core.store import Archive, Store
+from ...core.tables import JsonTable, ReadOnlyTable
 from . import files, locks
-from .queries import Queries
+from .queries import SQLiteQueries
 
 INBOX = "visitstate-inbox.sqlite3"
 _BOOK = "inbox"
@@ -32,13 +32,13 @@ _TABLES = (
 )
 
 
-class Inbox:
+class InboxFile:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
         [self._name] = db.execute("SELECT name FROM identity").fetchone()
 
     @classmethod
-    def find(cls, folder: Path, timeout: float = 5.0) -> Inbox | None:
+    def find(cls, folder: Path, timeout: float = 5.0) -> InboxFile | None:
         """Open the folder's inbox, if it has one."""
         if not (folder / INBOX).exists():
             return None
@@ -49,7 +49,7 @@ class Inbox:
         return None
 
     @classmethod
-    def make(cls, folder: Path) -> Inbox:
+    def make(cls, folder: Path) -> InboxFile:
         """Open the folder's inbox, which is made if need be."""
         if (inbox := cls.find(folder, timeout=60.0)) is not None:
             return inbox
@@ -89,17 +89,19 @@ class Inbox:
     def next_urls(self, archive: Archive, limit: int) -> list[tuple[int, str]]:
         return self._next("urls", archive, limit)
 
-    def order_done(self, store: Store, number: int, result: Result) -> None:
-        book = Book(store, _BOOK)
+    def order_done(self, store: Store, number: int, result: OrderResult) -> None:
+        book = JsonTable(store, _BOOK)
         book.put(f"{self._name}/orders", number)
         book.put(f"{self._name}/result/{number}", result)
         book.delete(f"{self._name}/result/{number - _RESULTS_KEPT}")
 
     def url_done(self, store: Store, number: int) -> None:
-        Book(store, _BOOK).put(f"{self._name}/urls", number)
+        JsonTable(store, _BOOK).put(f"{self._name}/urls", number)
 
-    def result(self, archive: Archive, number: int) -> Result | None:
-        result: Result | None = ReadOnlyBook(archive, _BOOK).get(f"{self._name}/result/{number}")
+    def result(self, archive: Archive, number: int) -> OrderResult | None:
+        result: OrderResult | None = ReadOnlyTable(archive, _BOOK).get(
+            f"{self._name}/result/{number}"
+        )
         return result
 
     def waiting(self, table: str, archive: Archive | None) -> int:
@@ -122,14 +124,14 @@ class Inbox:
         return self._db.execute(query, (self._done(table, archive), limit)).fetchall()
 
     def _done(self, table: str, archive: Archive) -> int:
-        return int(ReadOnlyBook(archive, _BOOK).get(f"{self._name}/{table}", 0))
+        return int(ReadOnlyTable(archive, _BOOK).get(f"{self._name}/{table}", 0))
 
 
-def tidy_after_run(inbox: Inbox, folder: Path) -> None:
+def tidy_after_run(inbox: InboxFile, folder: Path) -> None:
     """It only saves space, so it is left for another time if it cannot be done now."""
     # A connection that could write takes SQLite's log away with it when it closes.
     with suppress(sqlite3.Error), closing(sqlite3.connect(folder / files.DATABASE)) as db:
-        inbox.tidy(Queries(db))
+        inbox.tidy(SQLiteQueries(db))
 
 
 @contextmanager

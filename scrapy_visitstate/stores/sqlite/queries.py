@@ -37,7 +37,7 @@ _AHEAD = """
 """
 
 
-class Queries(Archive):
+class SQLiteQueries(Archive):
     """Answers at once. A record's payload is bytes, or None if it could not be stored."""
 
     def __init__(self, db: sqlite3.Connection) -> None:

@@ -8,13 +8,14 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from ...core.agenda import NEVER
+from ...core.containers import NEVER
 from ...core.records import Ending, Fate, Place, QueueKey, Record
 from ...core.store import Census, ClaimedHost, Found, SavedHost, Store
 from .. import clock, rows
 from . import files
-from .places import Places, place_in_line
-from .queries import CLAIMED, Queries
+from .locks import lock
+from .queries import CLAIMED, SQLiteQueries
+from .requests import SQLiteRequests, place_in_line
 from .tiers import STEP, Tiers
 
 #: A crawl commits every second, so one that crashed was gone this long after its last commit.
@@ -36,9 +37,9 @@ class SQLiteStore(Store):
         files.check_folder(folder)
         folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as resources:
-            resources.enter_context(closing(files.lock(folder)))
+            resources.enter_context(closing(lock(folder)))
             db = self._db = resources.enter_context(closing(files.connect(folder, cache_bytes)))
-            self.queries = Queries(db)
+            self.queries = SQLiteQueries(db)
             new_rows = cache_bytes // _CACHE_BYTES_PER_ROW
             self._tiers = (
                 Tiers(db, "seen", "key", new_rows),
@@ -46,7 +47,7 @@ class SQLiteStore(Store):
             )
             self._writes = 0
             self._last_unseen: bytes | None = None
-            self._places = Places(db, self.queries, self.counters)
+            self._places = SQLiteRequests(db, self.queries, self.counters)
             self._unstored: dict[int, Any] = {}
             self._begin_run()
             self._resources = resources.pop_all()

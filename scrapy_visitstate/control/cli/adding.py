@@ -1,0 +1,109 @@
+"""``add``: streams a seed file into the job's inbox."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from ...seeds.reader import BadLine, SeedFileError, read_seeds
+from ...stores.sqlite import files
+from ..errors import CommandError
+from ..job.places import job_class, open_job
+from .terminal import Call, plural
+
+_BATCH = 10_000
+#: URLs that trickle in, as from a pipe, are sent on with the first that comes after this long.
+_PATIENCE = 0.5
+#: How many bad lines the JSON lists. Standard error has them all.
+_BAD_LINES_KEPT = 100
+_NEXT_RUN = "The next run will take them"
+
+
+def add(call: Call) -> None:
+    if isinstance(call.place, Path):
+        files.check_folder(call.place)
+    reading, count = _Reading(call), 0
+    with ExitStack() as stack:
+        advance = stack.enter_context(call.terminal.progress("Adding URLs"))
+        send: Callable[[list[str]], None] | None = None
+        try:
+            for batch in reading.batches():
+                send = send or _sender(call, stack)  # A file that cannot be read leaves no folder.
+                send(batch)
+                count += len(batch)
+                advance(len(batch))
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt(_so_far(call, count)) from None
+        except SeedFileError as error:
+            raise CommandError(f"{error}. {_so_far(call, count)}") from None
+    if not count:
+        raise CommandError(f"There is no URL in {call.options.file}.")
+    taker = _tidy_and_name_taker(call)
+    result = {"added": count, "skipped": reading.skipped, "bad_lines": reading.bad_lines}
+    skipped = f", and skip{'' if call.options.dry_run else 'ped'} {plural(reading.skipped, 'line')}"
+    summary = f"{plural(count, 'URL')}{skipped if reading.skipped else ''}."
+    if call.options.dry_run:
+        call.answer({"dry_run": True, **result}, f"Would add {summary}")
+    else:
+        call.answer(result, f"Added {summary} {taker}, but for duplicate and offsite ones.")
+
+
+class _Reading:
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self.skipped = 0
+        self.bad_lines: list[BadLine] = []
+
+    def batches(self) -> Iterator[list[str]]:
+        options = self._call.options
+        batch: list[str] = []
+        due = time.monotonic() + _PATIENCE
+        failure = None
+        try:
+            for entry in read_seeds(options.file, column=options.column):
+                if isinstance(entry, BadLine):
+                    self._skip(entry)
+                    continue
+                batch.append(entry.url)
+                if len(batch) >= _BATCH or time.monotonic() > due:
+                    yield batch
+                    batch, due = [], time.monotonic() + _PATIENCE
+        except SeedFileError as error:
+            failure = error
+        if batch:
+            yield batch
+        if failure is not None:
+            raise failure
+
+    def _skip(self, line: BadLine) -> None:
+        self.skipped += 1
+        self._call.terminal.warn(f"Skipped {line}")
+        if len(self.bad_lines) < _BAD_LINES_KEPT:
+            self.bad_lines.append(line)
+
+
+def _sender(call: Call, stack: ExitStack) -> Callable[[list[str]], None]:
+    def show(urls: list[str]) -> None:
+        if not call.options.json:
+            call.terminal.write_all(urls)
+
+    if call.options.dry_run:
+        return show
+    return stack.enter_context(job_class(call.place).url_sender(call.place))
+
+
+def _tidy_and_name_taker(call: Call) -> str:
+    with suppress(CommandError), open_job(call.place) as job:
+        if not call.options.dry_run:  # A crawl that never ends would never do it.
+            job.tidy_inbox()
+        return "The crawl is taking them" if job.archive.is_running else _NEXT_RUN
+    if isinstance(call.place, Path):
+        return _NEXT_RUN
+    return f"The crawl {call.place.crawl} is new. Its first worker will take them"
+
+
+def _so_far(call: Call, count: int) -> str:
+    added = 0 if call.options.dry_run else count
+    return f"Added until then: {plural(added, 'URL')}." if added else "Nothing was added."

@@ -1,0 +1,143 @@
+"""The command line."""
+
+from __future__ import annotations
+
+import argparse
+import difflib
+import math
+import re
+from collections.abc import Callable, Iterable
+from typing import NoReturn
+
+from ...core.origins import Target, parse_target
+from ..errors import Misuse
+from ..job.hosts import SORTS, STATES
+
+PROGRAM = "scrapy visitstate"
+DEFAULT_PORT = 6810
+_UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+_SUMMARIES = {
+    "status": "show how the crawl is doing, and what bounds its finish",
+    "hosts": "list the hosts",
+    "queue": "show a host's queues and their first requests",
+    "why": "say what a URL waits for, or what became of it",
+    "tasks": "list the crawl tasks",
+    "freeze": "fetch nothing more from a host, and keep its requests",
+    "unfreeze": "undo a freeze",
+    "snooze": "leave a host alone for a time",
+    "wake": "end a snooze or a backoff",
+    "purge": "refuse a host's queued and later requests",
+    "revive": "undo a purge, and queue the refused requests again",
+    "delete": "drop the queued requests whose URLs match",
+    "forget": "make it as if a URL had never been seen",
+    "add": "add the URLs of a seed file",
+    "export": "write out the queued requests, or the hosts",
+    "dashboard": "serve a live, read-only page on 127.0.0.1",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise Misuse(f"{message}. See {self.prog} --help.")
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    parser, commands = _build()
+    first = next(iter(words), "")
+    if first not in (*commands, "-h", "--help"):
+        if first.startswith("-"):
+            parser.error(f"The sub-command comes before {first}")
+        if not first:
+            parser.error(f"Name a sub-command: {', '.join(commands)}")
+        parser.error(f"There is no sub-command {first!r}{_suggestion(first, commands)}")
+    options, unknown = parser.parse_known_args(words)
+    if unknown:
+        command, word = commands[first], unknown[0]
+        if not word.startswith("-"):
+            command.error(f"{word!r} is one argument too many; a pattern needs quotes")
+        known = re.findall(r"--[\w-]+", command.format_help())
+        command.error(f"There is no option {word}{_suggestion(word.partition('=')[0], known)}")
+    return options
+
+
+def _build() -> tuple[_Parser, dict[str, _Parser]]:
+    parser = _Parser(prog=PROGRAM, description="See, question and steer a crawl from outside.")
+    group = parser.add_subparsers(dest="command", title="sub-commands", metavar="SUB-COMMAND")
+    commands = {
+        name: group.add_parser(
+            name, prog=f"{PROGRAM} {name}", help=summary, description=summary, allow_abbrev=False
+        )
+        for name, summary in _SUMMARIES.items()
+    }
+
+    def option(names: str, *flags: str, **details: object) -> None:
+        for name in names.split():
+            commands[name].add_argument(*flags, **details)  # type: ignore[arg-type]
+
+    host_orders = "freeze unfreeze snooze wake purge revive"
+    option(f"queue {host_orders}", "host", type=_target, help="a host name, or an origin")
+    option("why forget", "url")
+    option("snooze", "seconds", metavar="TIME", type=_duration, help="such as 90, 10m, 2h or 1d")
+    option("delete", "pattern", help="a whole URL, in which * stands for any text")
+    option("delete", "--regex", action="store_true", help="search with a regular expression")
+    option("add", "file", help="a list or a table of URLs or domains; - is standard input")
+    option("add", "--column", help="the heading or number of a table's URL column")
+    option("export", "what", nargs="?", choices=("requests", "hosts"), default="requests")
+    option("export", "--format", choices=("csv", "jsonl", "urls"), help="default: csv")
+    option("export", "-o", "--output", metavar="FILE", help="a new file; default: standard output")
+    option("export", "--overwrite", action="store_true", help="replace the file if it exists")
+    option("delete export", "--host", type=_target, help="only this host or origin")
+    option("hosts", "--state", action="append", choices=STATES, help="may be repeated")
+    option("hosts", "--match", metavar="PATTERN", help="a host name, such as '*.example.org'")
+    option("hosts", "--address", type=str.strip, help="an IP address or a range")
+    option("hosts", "--sort", choices=SORTS, default="queued", help="default: queued")
+    option("tasks", "--state", choices=("waiting", "running", "finished"))
+    option("hosts queue tasks", "--limit", type=_up_to(math.inf), default=20, help="0 is all")
+    option("dashboard", "--port", type=_up_to(65535), default=DEFAULT_PORT, help="0 is any")
+    option("purge delete forget add", "--dry-run", action="store_true", help="change nothing")
+    option(
+        f"{host_orders} delete forget",
+        "--timeout",
+        metavar="TIME",
+        type=_duration,
+        default=math.inf,
+        help="how long to wait for a running crawl",
+    )
+    everyone = " ".join(commands)
+    option(everyone, "--jobdir", metavar="DIR", help="default: the JOBDIR setting")
+    option(everyone, "--crawl", metavar="NAME", help="a crawl in VISITSTATE_STORE")
+    option(everyone, "--json", action="store_true", help="print JSON, for scripts")
+    option(everyone, "-s", "--set", metavar="NAME=VALUE", action="append", help="set a setting")
+    return parser, commands
+
+
+def _suggestion(word: str, known: Iterable[str]) -> str:
+    return "".join(f" (did you mean {near}?)" for near in difflib.get_close_matches(word, known, 1))
+
+
+def _target(text: str) -> Target:
+    try:
+        target = parse_target(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error).rstrip(".")) from None
+    if not target.host:
+        raise argparse.ArgumentTypeError(f"{text!r} names no host")
+    return target
+
+
+def _duration(text: str) -> float:
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([a-z]*)", text.strip().lower())
+    if not found or found[2] not in _UNITS or not float(found[1]):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 90, 10m, 2h or 1d")
+    return float(found[1]) * _UNITS[found[2]]
+
+
+def _up_to(most: float) -> Callable[[str], int]:
+    def whole(text: str) -> int:
+        if not re.fullmatch(r"[0-9]{1,18}", text) or int(text) > most:
+            bounds = "0 or more" if most == math.inf else f"from 0 to {most}"
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, {bounds}")
+        return int(text)
+
+    return whole

@@ -1,0 +1,167 @@
+"""Puts answers in words and tables, for people."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ...core.status.views import QueueSnapshot, duration
+from ..job.bottleneck import Bound
+from ..job.job import WorkerStatus
+from ..job.status import Status
+from .terminal import Cell, Terminal, plural
+
+
+def show_status(terminal: Terminal, status: Status) -> None:
+    about = "about " if status.hosts_are_estimated else ""
+    hosts = _counts(status.hosts)
+    broken = f"; {status.broken_hosts:,} broken" if status.broken_hosts else ""
+    requests = {"under way": status.under_way, "in frozen queues": status.frozen}
+    rate, bottleneck, tasks = status.pages_per_second, status.bottleneck, status.tasks
+    when = "" if status.state == "running" else " when it last ran"
+    terminal.facts(
+        [
+            ("Job", status.jobdir + (f" (spider {status.spider})" if status.spider else "")),
+            ("State", _state(status)),
+            ("Requests", ", ".join(filter(None, [f"{status.queued:,} queued", _counts(requests)]))),
+            ("Ended", _counts(status.endings)),
+            ("Speed", None if rate is None else f"{_rate(rate)} pages/s{when}"),
+            ("Hosts", hosts and about + hosts + broken),
+            ("Revisits", _revisits(status)),
+            ("Tasks", _counts({s: getattr(tasks, s) for s in ("waiting", "running", "finished")})),
+            ("Inbox", _inbox(status)),
+            ("Finish", _finish(status)),
+            ("Limited by", f"{_cause(bottleneck)}, on {bottleneck.name}" if bottleneck else None),
+            ("To go faster", bottleneck.advice if bottleneck else None),
+        ]
+    )
+    if status.workers:
+        terminal.say()
+        _show_workers(terminal, status.workers)
+    if status.bounds:
+        terminal.say()
+        terminal.table(
+            ("Slowest to finish", "Queued", "Pages/s", "Needs", "Limited by"),
+            [
+                (
+                    bound.name if bound.kind == "host" else f"address {bound.name}",
+                    bound.queued,
+                    _rate(bound.rate),
+                    _time(bound.seconds),
+                    _cause(bound),
+                )
+                for bound in status.bounds
+            ],
+        )
+
+
+def show_queues(terminal: Terminal, queues: Sequence[QueueSnapshot]) -> None:
+    terminal.table(
+        ("Origin", "State", "Waits for", "Queued", "Pages", "Failed", "Pages/s"),
+        [
+            (
+                *(queue.origin, _queue_state(queue), _wait(queue)),
+                *(queue.queued, queue.pages, queue.failures or None, _rate(queue.rate)),
+            )
+            for queue in queues
+        ],
+    )
+    # They are too long for a column.
+    if reasons := [(queue.origin, queue.reason) for queue in queues if queue.reason]:
+        terminal.say()
+        terminal.table(("Origin", "Reason"), reasons)
+
+
+def show_queue(terminal: Terminal, queue: QueueSnapshot) -> None:
+    facts: list[tuple[str, Cell]] = [
+        ("Origin", queue.origin),
+        ("State", _queue_state(queue)),
+        ("Waits for", _wait(queue)),
+        ("Reason", queue.reason),
+        ("Queued", queue.queued),
+        ("Set aside", queue.set_aside or None),
+        ("Revisits", queue.revisits or None),
+        *(("Under way", url) for url in queue.in_process),
+        ("Responses", queue.responses),
+        ("Failures", queue.failures or None),
+        ("Address", queue.address),
+        ("Delay", f"{queue.delay:g} s" if queue.delay else None),
+        ("Concurrency", queue.concurrency),
+        ("Pages/s", _rate(queue.rate)),
+    ]
+    terminal.facts(facts)
+
+
+def show_requests(terminal: Terminal, requests: Sequence[Mapping[str, Any]]) -> None:
+    terminal.table(
+        ("Next requests", "Priority", "Due in", "Failures"),
+        [(r["url"], r["priority"], _time(r["due_in"]), ", ".join(r["failures"])) for r in requests],
+    )
+
+
+def _show_workers(terminal: Terminal, workers: Sequence[WorkerStatus]) -> None:
+    terminal.table(
+        ("Worker", "State", "Up for", "Last heard", "Addresses", "Under way", "Fetched"),
+        [
+            (
+                *(each.name, each.state, duration(each.age), f"{duration(each.silence)} ago"),
+                *(each.addresses, each.under_way, each.fetched),
+            )
+            for each in workers
+        ],
+    )
+
+
+def _state(status: Status) -> str:
+    if status.state == "running":
+        return f"running (run {status.run})"
+    reason = f": {status.finish_reason}" if status.finish_reason else ""
+    return f"{status.state} {duration(status.age)} ago{reason} (run {status.run})"
+
+
+def _finish(status: Status) -> str | None:
+    if status.finish_in is None:
+        return "not known yet" if status.queued > status.frozen else None
+    when = "" if status.state == "running" else " after it resumes"
+    return f"in about {duration(status.finish_in)}{when}, for what is queued now"
+
+
+def _revisits(status: Status) -> str | None:
+    if not (status.revisit_pages or status.dormant):
+        return None
+    return (
+        f"{plural(status.revisit_pages, 'page')}, {status.dormant:,} not due, "
+        f"about {status.revisit_per_day:,.0f} fetches a day"
+    )
+
+
+def _inbox(status: Status) -> str:
+    waiting = (("URL", status.urls_in_inbox), ("order", status.orders_in_inbox))
+    return ", ".join(plural(count, noun) for noun, count in waiting if count)
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in counts.items() if n)
+
+
+def _cause(bound: Bound) -> str:
+    is_named = bound.setting in (None, bound.cause)
+    return bound.cause if is_named else f"{bound.cause} ({bound.setting})"
+
+
+def _queue_state(queue: QueueSnapshot) -> str:
+    return str(queue.state) + (", broken" if queue.broken else "")
+
+
+def _wait(queue: QueueSnapshot) -> str:
+    return ", ".join(filter(None, [queue.waits_for, _time(queue.due_in)]))
+
+
+def _time(seconds: float | None) -> str | None:
+    return None if seconds is None else duration(seconds)
+
+
+def _rate(rate: float | None) -> str | None:
+    if rate is None:
+        return None
+    return f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}"

@@ -1,0 +1,101 @@
+"""``export``: streams the queued requests, or the hosts, as CSV, JSON lines or a list."""
+
+from __future__ import annotations
+
+import csv
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any, TextIO
+
+from ...core.origins import Target
+from ...core.status.views import QueueSnapshot
+from ...core.text import printable
+from ..errors import CommandError, Misuse
+from ..job.job import Job
+from ..job.places import open_job
+from .questions import request_facts
+from .terminal import Call, plural, to_json
+
+Row = dict[str, Any]
+
+_COLUMNS = {
+    "requests": ["url", "priority", "due_in", "failures"],
+    "hosts": [field.name for field in fields(QueueSnapshot)],
+}
+_FORMAT_OF_SUFFIX = {".jsonl": "jsonl", ".jl": "jsonl", ".ndjson": "jsonl", ".txt": "urls"}
+
+
+def export(call: Call) -> None:
+    options, count = call.options, 0
+    form = _format(call)
+    with open_job(call.place) as job:
+        if options.host is not None:
+            job.known_queues(options.host)
+        is_hosts = options.what == "hosts"
+        total = job.archive.count_queues() if is_hosts else job.meta["unfinished"]
+        # On one screen, a bar and the rows would overwrite each other.
+        is_quiet = not options.output and sys.stdout.isatty()
+        bar = call.terminal.progress("Exporting", None if options.host else total)
+        with _output(call) as file, nullcontext(lambda _: None) if is_quiet else bar as advance:
+            write = _writer(file, form, _COLUMNS[options.what])
+            for rows in (_hosts if is_hosts else _requests)(job, options.host):
+                for row in rows:
+                    write(row)
+                count += len(rows)
+                advance(len(rows))
+    if options.output:
+        call.answer({"exported": count}, f"Wrote {plural(count, 'row')} to {options.output}.")
+
+
+def _format(call: Call) -> str:
+    options = call.options
+    suffix = Path(options.output or "").suffix.lower()
+    if suffix == ".json" and not options.format:
+        raise Misuse("JSON is written one object a line: name the file .jsonl, or give --format.")
+    usual = "jsonl" if options.json and not options.output else "csv"
+    return options.format or _FORMAT_OF_SUFFIX.get(suffix, usual)
+
+
+def _output(call: Call) -> AbstractContextManager[TextIO]:
+    path = call.options.output
+    if not path:
+        return nullcontext(sys.stdout)
+    try:
+        mode = "w" if call.options.overwrite else "x"
+        return Path(path).open(mode, encoding="utf-8", newline="")  # type: ignore[return-value]
+    except FileExistsError:
+        raise CommandError(f"{path} exists. Add --overwrite to replace it.") from None
+
+
+def _requests(job: Job, scope: Target | None) -> Iterator[list[Row]]:
+    for batch in job.batches(scope):
+        now = job.archive.clock()
+        yield [request_facts(record, now) for record in batch]
+
+
+def _hosts(job: Job, scope: Target | None) -> Iterator[list[Row]]:
+    for target in [scope] if scope else (Target(host.name) for host in job.archive.outlines()):
+        yield [asdict(queue) for queue in job.queues(target)]
+
+
+def _writer(file: TextIO, form: str, columns: list[str]) -> Callable[[Row], object]:
+    if form == "jsonl":
+        return lambda row: file.write(f"{to_json(row)}\n")
+    if form == "urls":
+        return lambda row: file.write(f"{printable(row[columns[0]], sys.maxsize)}\n")
+    table = csv.writer(file, lineterminator="\n")
+    table.writerow(columns)
+    return lambda row: table.writerow([_cell(row[column]) for column in columns])
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        value = " ".join(value)
+    if not isinstance(value, str):
+        return value
+    text = printable(str(value), sys.maxsize)
+    # A spreadsheet would run these as formulas.
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,142 @@
+"""All output. Text from the web is escaped here, and is never read as markup."""
+
+from __future__ import annotations
+
+import io
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console, JustifyMethod
+from rich.table import Table
+from rich.text import Text
+from scrapy.settings import BaseSettings
+
+from ...core.text import printable
+from ...stores.postgres.location import Location
+
+_LONGEST_TEXT = 4000
+#: Lines in a pipe or a file are not wrapped.
+_PIPE_WIDTH = 100_000
+_STYLES = {
+    "busy": "green",
+    "ready": "green",
+    "running": "green",
+    "frozen": "cyan",
+    "broken": "yellow",
+    "silent": "yellow",
+    "purged": "red",
+}
+
+Cell = str | int | None
+
+
+class Terminal:
+    def __init__(self) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        self._out = _Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH)
+        self._err = _Console(stderr=True)
+
+    def write(self, line: str) -> None:
+        """For what is already safe, such as JSON."""
+        sys.stdout.write(f"{line}\n")
+
+    def write_all(self, lines: Iterable[str]) -> None:
+        """Much quicker than ``say``, for many lines."""
+        sys.stdout.writelines(f"{printable(line, sys.maxsize)}\n" for line in lines)
+
+    def say(self, line: str = "", style: str = "") -> None:
+        self._out.print(_text(line, style), soft_wrap=True)
+
+    def warn(self, line: str) -> None:
+        self._err.print(_text(line), soft_wrap=True)
+
+    def facts(self, facts: Iterable[tuple[str, Cell]]) -> None:
+        """Those with no value are left out."""
+        table = Table.grid(padding=(0, 2))
+        table.add_column(style="bold", no_wrap=True)
+        table.add_column(overflow="fold")
+        for name, value in facts:
+            if value not in (None, ""):
+                table.add_row(_text(name), _cell(value))
+        self._out.print(table)
+
+    def table(self, headings: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
+        """Columns with no values are left out."""
+        shown = [n for n in range(len(headings)) if any(row[n] not in (None, "") for row in rows)]
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for n in shown:
+            is_number = any(isinstance(row[n], int) for row in rows)
+            fits = all(len(str(row[n])) <= self._out.width // 2 for row in rows)
+            justify: JustifyMethod = "right" if is_number else "left"
+            table.add_column(headings[n], justify=justify, overflow="fold", no_wrap=n == 0 and fits)
+        for row in rows:
+            table.add_row(*(_cell(row[n]) for n in shown))
+        self._out.print(table)
+
+    @contextmanager
+    def progress(self, label: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+        """Yield a function that advances a bar. It is drawn only on a terminal."""
+        if not self._err.is_terminal:
+            yield lambda _: None
+            return
+        from rich.progress import BarColumn, Progress, TimeElapsedColumn
+
+        columns = "{task.description}", BarColumn(), "{task.fields[done]}", TimeElapsedColumn()
+        with Progress(*columns, console=self._err, transient=True, redirect_stdout=False) as bar:
+            task, done = bar.add_task(label, total=total, done=""), 0
+
+            def advance(count: int) -> None:
+                nonlocal done
+                done += count
+                bar.update(task, completed=done, done=f"{done:,}")
+
+            yield advance
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # rich would exit as if from an error.
+
+
+def to_json(data: Any) -> str:
+    """In ASCII, so that it has no control characters."""
+    return json.dumps(data, default=asdict)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(printable(text, _LONGEST_TEXT), style)
+
+
+def _cell(value: Cell) -> Text:
+    if isinstance(value, int):
+        return Text(f"{value:,}")
+    return _text(value or "", _STYLES.get((value or "").rpartition(", ")[2], ""))
+
+
+@dataclass(frozen=True)
+class Call:
+    options: Namespace
+    settings: BaseSettings
+    #: A JOBDIR, or a shared crawl.
+    place: Path | Location
+    terminal: Terminal
+
+    def answer(self, data: Any, for_people: str | Callable[[], None]) -> None:
+        if self.options.json:
+            self.terminal.write(to_json(data))
+        elif isinstance(for_people, str):
+            self.terminal.say(for_people)
+        else:
+            for_people()

@@ -1,0 +1,146 @@
+"""Which hosts and addresses bound a crawl's finish, and what would bring it nearer."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ...core.hosts.visit_state import Wait
+from ...core.origins import Target
+from ...core.status.hints import ADDRESS_OPTIONS, HOST_OPTIONS, SettingHints
+from ...core.status.summary import Constraint, CrowdedAddress
+from ...core.status.views import QueueSnapshot
+from .hosts import time_left
+from .job import Job, at_once, complete
+
+BOUNDS = 5
+#: A limit explains a time if it accounts for at least this share of it.
+_MOST_OF = 0.5
+_SLEEPS = (Wait.SNOOZE, Wait.BACKOFF, Wait.THROTTLED)
+_WAITS = {wait.value: wait for wait in Wait}
+
+_ADVICE = {
+    Wait.HOST_DELAY: "Lower the delay in {}",
+    Wait.HOST_REST: "Lower the rest in {}",
+    Wait.HOST_CONCURRENCY: "Raise the concurrency in {}",
+    Wait.ADDRESS_REST: "Lower the rest in {}",
+    Wait.ADDRESS_CONCURRENCY: "Raise the concurrency in {}",
+    Wait.CRAWL_DELAY: "The site asks for this pace in its robots.txt; {} caps what is obeyed",
+    Wait.BACKOFF: "The site is failing; {} sets the waits",
+    Wait.THROTTLED: "The site has asked the crawl to wait",
+    Wait.SNOOZE: "End the snooze with scrapy visitstate wake",
+    Wait.FREEZE: "End the freeze with scrapy visitstate unfreeze",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Bound:
+    """Something that the crawl cannot finish before."""
+
+    #: "host", "address" or "crawl".
+    kind: str
+    name: str
+    queued: int
+    #: Fetches per second.
+    rate: float | None
+    seconds: float | None
+    cause: str
+    setting: str | None
+    advice: str | None
+
+
+class BottleneckFinder:
+    def __init__(self, job: Job, summary: dict[str, Any]) -> None:
+        self._job = job
+        self._hints = SettingHints(**job.bulletin.get("setup", {}).get("levers", {}))
+        self._limit = Constraint(*summary["limit"]) if "limit" in summary else None
+        self._addresses = [CrowdedAddress(*each) for each in summary.get("addresses", ())]
+
+    def bounds(self, queues: Iterable[QueueSnapshot]) -> list[Bound]:
+        """The slowest of these queues' hosts and of the crowded addresses."""
+        by_host: defaultdict[str, list[QueueSnapshot]] = defaultdict(list)
+        for queue in queues:
+            if time_left(queue) is not None:
+                by_host[queue.host].append(queue)
+        slowest = heapq.nlargest(BOUNDS, by_host.values(), key=_host_time_left)
+        found = [*map(self._of_address, self._addresses), *map(self._of_host, slowest)]
+        return sorted(found, key=lambda bound: -(bound.seconds or 0.0))[:BOUNDS]
+
+    def bottleneck(self, bounds: list[Bound], queued: int, rate: float | None) -> Bound | None:
+        """The slowest host or address, unless the crawl as a whole is far slower."""
+        if not queued:
+            return None
+        overall = queued / rate if rate else None
+        if bounds and (bounds[0].seconds or 0.0) >= _MOST_OF * (overall or 0.0):
+            return bounds[0]
+        if self._limit is None:
+            return None
+        cause, setting = self._limit
+        return Bound(
+            "crawl", "all hosts", queued, rate, overall, cause, setting, _advice(self._limit)
+        )
+
+    def _of_address(self, crowded: CrowdedAddress) -> Bound:
+        address, _, queued, rate, wait = crowded
+        limit = Constraint(Wait(wait).value, self._hints.setting(Wait(wait), address=address))
+        return Bound("address", address, queued, rate, queued / rate, *limit, _advice(limit))
+
+    def _of_host(self, queues: list[QueueSnapshot]) -> Bound:
+        first, seconds = max(queues, key=lambda queue: queue.queued), _host_time_left(queues)
+        limit = self._limit_of(first, seconds)
+        queued = sum(queue.queued for queue in queues)
+        return Bound("host", first.host, queued, first.rate, seconds, *limit, _advice(limit))
+
+    def _limit_of(self, queue: QueueSnapshot, seconds: float) -> Constraint:
+        """Judged by its limits, since what it waits for changes from one moment to the next."""
+        census = complete(at_once(lambda then: self._job.archive.census(queue.host, then)))
+        state = census.host.saved.state
+        wait = _WAITS.get(queue.waits_for or "", Wait.NOTHING)
+        interval, pace = _slowest_pace(state)
+        crowded = {each.address: Wait(each.wait) for each in self._addresses}
+        if wait in _SLEEPS and (queue.broken or (queue.due_in or 0.0) >= _MOST_OF * seconds):
+            pass
+        elif interval * (queue.rate or 0.0) >= _MOST_OF:
+            wait = pace
+        elif queue.address in crowded:
+            wait = crowded[queue.address]
+        elif self._limit is not None and self._limit.cause not in _WAITS and self._limit.setting:
+            return self._limit
+        elif wait not in (*ADDRESS_OPTIONS, Wait.HOST_REST, Wait.TURN):
+            wait = Wait.HOST_CONCURRENCY
+        overrides, option = state.get("overrides", {}), HOST_OPTIONS.get(wait)
+        if option in overrides and overrides["run"] == self._job.meta["run"]:
+            return Constraint(wait.value, f"set_{option}()")
+        return Constraint(wait.value, self._hints.setting(wait, queue.host, queue.address))
+
+
+def candidates(job: Job, summary: dict[str, Any]) -> list[Target]:
+    """The hosts that may take longest: the longest queues, and those the crawl has found slow."""
+    names = {*job.archive.longest_queues(100), *summary.get("slow_hosts", ())}
+    return [Target(name) for name in sorted(names)]
+
+
+def _host_time_left(queues: list[QueueSnapshot]) -> float:
+    """A host's origins share its rate."""
+    wait = max(queue.due_in or 0.0 for queue in queues)
+    return wait + (sum(queue.queued for queue in queues) - 1) / (queues[0].rate or 1.0)
+
+
+def _slowest_pace(state: dict[str, Any]) -> tuple[float, Wait]:
+    delay, concurrency, rest = state.get("pace", (0.0, 1, 0.0))
+    visits = state.get("visits", {}).values()
+    asked = max((visit.get("robots", {}).get("crawl_delay", 0.0) for visit in visits), default=0.0)
+    # The saved rest is the longer of the host's own and its Crawl-delay.
+    resting = (rest, Wait.CRAWL_DELAY) if asked >= rest else (rest / concurrency, Wait.HOST_REST)
+    return max((delay, Wait.HOST_DELAY), resting, key=lambda pace: pace[0])
+
+
+def _advice(limit: Constraint) -> str | None:
+    cause, setting = limit
+    advice = _ADVICE.get(_WAITS.get(cause, Wait.NOTHING))
+    if advice is None or setting == "AUTOTHROTTLE_TARGET_CONCURRENCY":
+        return setting and f"Raise {setting}"
+    return advice.format(setting)

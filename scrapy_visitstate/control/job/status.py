@@ -1,0 +1,146 @@
+"""How a crawl is doing, at a cost that hardly grows with its size."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+from random import Random
+from typing import Any
+
+from ...core.origins import Target
+from ...core.records import Ending
+from ...core.states import QueueState
+from ...core.status.summary import Point, recent_rate
+from ...core.status.tasks import TaskTotals, task_totals
+from ...core.status.views import QueueSnapshot
+from .bottleneck import BottleneckFinder, Bound, candidates
+from .job import Job, WorkerStatus
+
+#: With more queues than this, the states of those on disk are estimated.
+SAMPLE = 600
+RATE_WINDOW = 30.0
+_COUNTED = {QueueState.FROZEN: "frozen_visit_states", QueueState.PURGED: "purged_visit_states"}
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    #: For a shared crawl, its name and database.
+    jobdir: str
+    spider: str | None
+    #: "running", "stopped" or "crashed".
+    state: str
+    finish_reason: str | None
+    run: int
+    #: Seconds since the last commit. A crawl that only waits makes none.
+    age: float
+    queued: int
+    under_way: int
+    #: Of the queued requests, those in frozen queues.
+    frozen: int
+    #: How many requests have ended in each way.
+    endings: dict[str, int]
+    pages_per_second: float | None
+    hosts: dict[str, int]
+    hosts_are_estimated: bool
+    broken_hosts: int
+    #: Seconds of crawling that the queued requests need, with no links that they bring.
+    finish_in: float | None
+    bottleneck: Bound | None
+    bounds: list[Bound]
+    dormant: int
+    revisit_pages: int
+    revisit_per_day: float
+    urls_in_inbox: int
+    orders_in_inbox: int
+    tasks: TaskTotals
+    #: Empty unless the crawl is shared.
+    workers: list[WorkerStatus]
+
+
+def read_status(job: Job) -> Status:
+    archive, meta = job.archive, job.meta
+    running, counters = archive.is_running, Counter(meta["counters"])
+    summary = job.summary
+    under_way = summary.get("under_way", 0) if running else 0
+    queued = max(0, meta["unfinished"] - counters["dormant"] - under_way)
+    rate = recent_rate(history(job), RATE_WINDOW)
+
+    hosts = _Hosts(job)
+    states = hosts.states(summary, counters)
+    frozen = min(queued, hosts.frozen_requests())
+    outlook = BottleneckFinder(job, summary)
+    bounds = outlook.bounds(hosts.likely_slow(summary)) if queued > frozen else []
+    bottleneck = outlook.bottleneck(bounds, queued - frozen, rate)
+    return Status(
+        jobdir=job.name,
+        spider=job.bulletin.get("setup", {}).get("spider"),
+        state="running" if running else "crashed" if meta["running"] else "stopped",
+        finish_reason=summary.get("reason"),
+        run=meta["run"],
+        age=max(0.0, archive.clock() - meta["clock"][0]),
+        queued=queued,
+        under_way=under_way,
+        frozen=frozen,
+        endings={ending.value: counters[ending.value] for ending in Ending},
+        pages_per_second=rate,
+        hosts=states,
+        hosts_are_estimated=hosts.is_sample or bool(running and summary.get("is_estimate")),
+        broken_hosts=archive.count_troubled("broken"),
+        finish_in=bottleneck.seconds if bottleneck else None,
+        bottleneck=bottleneck,
+        bounds=bounds,
+        dormant=counters["dormant"],
+        revisit_pages=counters["revisit_pages"],
+        revisit_per_day=counters["revisit_per_day"],
+        urls_in_inbox=job.in_inbox("urls"),
+        orders_in_inbox=job.in_inbox("orders"),
+        tasks=task_totals(counters),
+        workers=job.workers,
+    )
+
+
+def history(job: Job) -> list[Point]:
+    """The last run's progress, up to now if it is still going."""
+    points = [Point(*point) for point in job.summary.get("history", ())]
+    now = job.archive.clock()
+    if points and job.archive.is_running and now > points[-1].time + 3:
+        points.append(points[-1]._replace(time=now))
+    return points
+
+
+class _Hosts:
+    """Takes a census of a bounded number of hosts, each once."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._queues = cache(job.queues)
+        total = job.archive.count_queues()
+        self.is_sample = total > SAMPLE
+        self._scale = max(1.0, total / SAMPLE)
+        # The same sample each time, or the figures of an unchanged job would vary.
+        ids = Random(0).sample(range(1, total + 1), min(total, SAMPLE))
+        self._sample = job.archive.hosts_of_queues(ids)
+
+    def states(self, summary: dict[str, Any], counters: Counter[str]) -> dict[str, int]:
+        """Those in the crawl's memory are few among many, so the crawl counts them itself."""
+        from_summary = self.is_sample and self._job.archive.is_running
+        counts: dict[str, float] = dict.fromkeys((state.value for state in QueueState), 0.0)
+        counts.update(summary.get("states", {}) if from_summary else {})
+        for name, share, is_claimed in self._sample:
+            if not (from_summary and is_claimed):
+                for queue in self._queues(Target(name)):
+                    counts[queue.state.value] += self._scale * share
+        counts.update({state.value: counters[counter] for state, counter in _COUNTED.items()})
+        return {state: round(count) for state, count in counts.items()}
+
+    def frozen_requests(self) -> int:
+        archive = self._job.archive
+        names = archive.newest_troubled("frozen", SAMPLE)
+        scale = archive.count_troubled("frozen") / max(1, len(names))
+        queues = (queue for name in names for queue in self._queues(Target(name)))
+        return round(scale * sum(q.queued for q in queues if q.state is QueueState.FROZEN))
+
+    def likely_slow(self, summary: dict[str, Any]) -> list[QueueSnapshot]:
+        targets = {*candidates(self._job, summary), *(Target(name) for name, *_ in self._sample)}
+        return [queue for target in sorted(targets) for queue in self._queues(target)]

@@ -1,0 +1,1 @@
+"""Decides what a failed fetch leads to: a retry, a backoff, a purge or a pause."""

@@ -1,0 +1,208 @@
+"""Decides what a fetch's outcome means for its request, its visit state and its host."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..containers import PAST
+from ..events import Broken, Event, Mended, Purged, RobotsGivenUp
+from ..hosts.visit_state import Robots, StandingOrders, VisitState
+from ..lease import Lease, Purpose
+from ..policy import Blame, FailureRule, Policy
+from .outage import OutageGuard
+
+
+class FetchResult(NamedTuple):
+    #: Whether the server sent a response, of any status.
+    responded: bool
+    #: None for a success, and for an error that says nothing about the server.
+    rule: FailureRule | None = None
+    detail: str = ""
+    retry_after: float = 0.0
+    connection_closed: bool = False
+
+
+class Attempts(NamedTuple):
+    #: The retries that the request has had.
+    spent: int = 0
+    #: The most that the user allows it, if they have said.
+    bound: int | None = None
+
+
+class RetryDecision(NamedTuple):
+    kind: str
+    retry: bool
+    #: How long the retry waits on its own account.
+    wait: float = 0.0
+    #: Whether the retry spends none of the request's attempts.
+    free: bool = False
+    #: Whether the visit state has taken the blame, and does the waiting.
+    serious: bool = False
+
+
+class FailureHandler:
+    def __init__(
+        self,
+        policy: Policy,
+        guard: OutageGuard,
+        emit: Callable[[Event], None],
+        counters: Counter[str],
+        run: int,
+        now: float,
+    ) -> None:
+        self._policy = policy
+        self._guard = guard
+        self._emit = emit
+        self._counters = counters
+        self._run = run
+        self._run_started = now
+        self.purged_live_site = False
+
+    def fetched(
+        self, lease: Lease, outcome: FetchResult, attempts: Attempts, now: float
+    ) -> RetryDecision | None:
+        """Record the outcome. Return a decision if the fetch failed."""
+        visit, rule = lease.visit, outcome.rule
+        if outcome.responded:
+            self._guard.answered(lease, now)
+        if visit.purged:
+            return None if rule is None else _without_blame(rule, attempts)
+        if outcome.responded:
+            self._answered(visit, rule)
+        if rule is None or lease.purpose is Purpose.NETWORK_PROBE:
+            return None
+        if rule is self._policy.rules["timeout"] and not visit.health.answers:
+            rule = self._policy.rules["connect"]
+        if not outcome.responded:
+            self._guard.fell_silent(lease, now)
+        if self._guard.declared:
+            return RetryDecision(rule.kind, retry=attempts.bound != 0, wait=rule.wait, free=True)
+
+        visit.health.failures += 1
+        is_page = lease.purpose is Purpose.PAGE
+        if rule.blame is Blame.HOST or rule.purge or (is_page and _is_to_blame(lease, rule)):
+            self._break(lease, rule, outcome, now)
+        if rule.purge or visit.purged:
+            return _without_blame(rule, attempts)
+        decision = self._charge(rule, attempts)
+        if is_page and not decision.retry:
+            visit.health.streak = 0
+        return decision
+
+    def robots_failed(self, lease: Lease, detail: str, now: float) -> None:
+        """Record that robots.txt could not be had from a server that may well be up."""
+        visit, rule = lease.visit, self._policy.rules["robots"]
+        robots, reason = visit.robots, f"robots: {detail}"
+        if visit.rules is not None or robots.unreachable:
+            # What held before holds on.
+            robots.expires = now + self._policy.max_retry_wait
+            robots.unused = True
+            return
+        if robots.failures < rule.retries or self._guard.suspected:
+            self._hold(visit, reason, now + self._policy.retry_wait(rule, robots.failures), now)
+            robots.failures += not self._guard.declared
+        elif rule.purge:
+            self.purge(visit, reason, now)
+        else:
+            expires = now + self._policy.max_retry_wait
+            visit.robots = Robots(expires=expires, unreachable=reason, unused=True)
+            if visit.health.reason.startswith("robots"):
+                visit.health.mend()
+            self._emit(RobotsGivenUp(visit.origin, detail))
+
+    def purge(
+        self, visit: VisitState, reason: str, now: float = PAST, *, by_order: bool = False
+    ) -> None:
+        visit.health.purged_by_order = by_order
+        if not visit.host.is_foreign:
+            self._counters["frozen_visit_states"] -= bool(visit.orders.frozen)
+            self._counters["purged_visit_states"] += 1
+        visit.orders = StandingOrders()
+        visit.health.purged_in, visit.health.purged_at = self._run, now
+        visit.health.reason = reason
+        self.purged_live_site |= visit.deserves_another_run
+        queued = sum(len(lane) for lane in visit.lanes.values() if not lane.key.exempt)
+        self._emit(Purged(visit.origin, reason, queued))
+
+    def _answered(self, visit: VisitState, rule: FailureRule | None) -> None:
+        health = visit.health
+        visit.proven = True
+        health.answers += 1
+        health.silent_since = None
+        if rule is None or rule.blame is Blame.REQUEST:
+            # While robots.txt still fails, its error pages mend nothing.
+            if rule is not None and visit.robots.failures and visit.fetching_robots:
+                return
+            if health.broken:
+                self._emit(Mended(visit.origin, health.reason))
+            health.mend()
+
+    def _break(self, lease: Lease, rule: FailureRule, outcome: FetchResult, now: float) -> None:
+        visit, policy = lease.visit, self._policy
+        health, reason = visit.health, f"{rule.kind}: {outcome.detail}"
+        if outcome.retry_after > policy.patience:
+            too_long = "its Retry-After is longer than VISITSTATE_PATIENCE"
+            self.purge(visit, f"{reason}, and {too_long}", now)
+            return
+        wait = outcome.retry_after
+        # Fetches that were under way together and fail together count once.
+        if lease.is_probe or lease.epoch == visit.epoch:
+            if health.broken and lease.started - health.not_before > policy.patience:
+                health.broken_since = now  # It was not tried in between.
+            health.streak = health.streak + 1 if health.kind == rule.kind else 1
+            health.kind = rule.kind
+            visit.epoch += 1
+            wait = max(wait, policy.retry_wait(rule, health.streak - 1))
+            self._hold(visit, reason, now + wait, now)
+            if decision := self._purge_reason(visit, rule, now):
+                self.purge(visit, f"{reason} ({decision})", now)
+                return
+        if rule.blame is Blame.HOST:
+            visit.host.throttled_until = max(visit.host.throttled_until, now + wait)
+
+    def _hold(self, visit: VisitState, reason: str, until: float, now: float) -> None:
+        health = visit.health
+        health.reason = reason
+        health.not_before = max(health.not_before, until)
+        if not health.broken:
+            health.broken_since = now
+            self._emit(Broken(visit.origin, reason))
+
+    def _purge_reason(self, visit: VisitState, rule: FailureRule, now: float) -> str | None:
+        health = visit.health
+        if self._guard.suspected or health.broken_since is None:
+            return None
+        # Time in which the crawl was stopped or cut off is not the host's fault.
+        since = max(health.broken_since, self._run_started, self._guard.recovered_at)
+        if now - since >= self._policy.patience:
+            return f"broken for {now - since:.0f} s, which is over VISITSTATE_PATIENCE"
+        if rule.purge and health.streak > rule.retries and (health.reprieved or not health.answers):
+            return f"{health.streak} times in a row" if health.streak > 1 else "with no retries"
+        return None
+
+    def _charge(self, rule: FailureRule, attempts: Attempts) -> RetryDecision:
+        if attempts.bound is None:
+            retries = rule.retries
+        else:
+            retries = min(rule.retries, attempts.bound) if rule.retries_chosen else attempts.bound
+        wait = self._policy.retry_wait(rule, attempts.spent)
+        if attempts.spent >= retries > 0 and self._guard.suspected:
+            return RetryDecision(rule.kind, retry=True, wait=wait, free=True)
+        return RetryDecision(rule.kind, retry=attempts.spent < retries, wait=wait)
+
+
+def _without_blame(rule: FailureRule, attempts: Attempts) -> RetryDecision:
+    if attempts.bound is None:
+        return RetryDecision(rule.kind, retry=True, free=True, serious=True)
+    return RetryDecision(rule.kind, retry=attempts.spent < attempts.bound, serious=True)
+
+
+def _is_to_blame(lease: Lease, rule: FailureRule) -> bool:
+    """Whether the visit state, and not only this URL, seems to be at fault."""
+    if rule.blame is not Blame.SUSPECT:
+        return rule.blame is Blame.VISIT_STATE
+    health = lease.visit.health
+    health.suspect_url = health.suspect_url or lease.record.url
+    return health.broken or health.suspect_url != lease.record.url

@@ -1,0 +1,140 @@
+"""A queue, as a window on the store."""
+
+from __future__ import annotations
+
+import heapq
+from typing import TYPE_CHECKING
+
+from ..containers import NEVER, PAST
+from ..records import URGENT, QueueKey, Record
+
+if TYPE_CHECKING:
+    from .limiters import HostLimiter
+    from .visit_state import VisitState
+
+#: How many of a lane's first records are candidates to probe a broken visit state.
+PROBE_CANDIDATES = 64
+
+
+class HostQueue:
+    """The first records of one queue, and a count of those that only the store has.
+
+    Invariant: no record that only the store has ranks before ``_floor``. So the window's first
+    record is the queue's first if it ranks before the floor.
+    """
+
+    __slots__ = (
+        "_floor",
+        "_window",
+        "key",
+        "leased",
+        "limiter",
+        "loading",
+        "stored",
+        "turn",
+        "visit",
+    )
+
+    def __init__(
+        self, key: QueueKey, visit: VisitState, limiter: HostLimiter, stored: int = 0
+    ) -> None:
+        self.key = key
+        self.visit = visit
+        self.limiter = limiter
+        self.stored = stored
+        self.loading = False
+        if key.group and not limiter.turns:
+            limiter.turns = 1
+        self.turn = limiter.turns
+        #: The records that have been handed out and are not finished, by id.
+        self.leased: dict[int, Record] = {}
+        self._window: list[tuple[int, int, Record]] = []
+        self._floor: tuple[float, float] = (PAST if stored else NEVER, 0)
+
+    def __len__(self) -> int:
+        return len(self._window) + self.stored
+
+    @property
+    def in_memory(self) -> int:
+        return len(self._window)
+
+    def window(self) -> list[Record]:
+        return [record for *_, record in sorted(self._window)]
+
+    def head(self) -> Record | None:
+        if self._window and self._window[0][:2] < self._floor and not self.visit.host.held:
+            return self._window[0][2]
+        return None
+
+    def precedence(self, head: Record) -> tuple[bool, int, int, int]:
+        """Orders the lanes of one limiter."""
+        return head.priority < URGENT, self.turn, -head.priority, head.sequence
+
+    def reset(self, stored: int) -> None:
+        """Drop the window, because the queue has changed in the store."""
+        self._window.clear()
+        self.stored = stored
+        self._floor = (PAST if stored else NEVER, 0)
+
+    def least_tried(self) -> Record:
+        """The record to probe with: the first of those that have failed least."""
+        if not self._window[0][2].failures:
+            return self._window[0][2]
+        candidates = heapq.nsmallest(PROBE_CANDIDATES, self._window)
+        return min((record for *_, record in candidates), key=lambda record: len(record.failures))
+
+    def take(self, record: Record) -> None:
+        """Move a record from the window to the leased ones."""
+        if self._window[0][2] is record:
+            heapq.heappop(self._window)
+        else:
+            self._window.remove((*record.rank, record))
+            heapq.heapify(self._window)
+        self.leased[record.id] = record
+        if self.limiter.turns:
+            self.turn = self.limiter.turns = self.limiter.turns + 1
+
+    def arrive(self, record: Record, capacity: int | None) -> None:
+        rank = record.rank
+        # A load under way was asked after this record was added, and may bring it.
+        if self.loading or rank >= self._floor:
+            self.stored += 1
+            self._floor = min(self._floor, rank)
+        else:
+            heapq.heappush(self._window, (*rank, record))
+            self._trim(capacity)
+
+    def expect(self, count: int, priority: int) -> None:
+        """Note records that another worker has queued, with the highest of their priorities."""
+        self.stored += count
+        # Only the priority counts. By their sequence, a steady trickle could stall the lane.
+        self._floor = min(self._floor, (-priority, NEVER))
+
+    def wants_load(self, capacity: int | None) -> bool:
+        if not self.stored or self.loading or self.visit.host.held:
+            return False
+        return capacity is None or self.head() is None or 4 * len(self._window) < capacity
+
+    def begin_load(self) -> set[int]:
+        """Return the ids that the load must skip."""
+        self.loading = True
+        return self.leased.keys() | {record.id for *_, record in self._window}
+
+    def end_load(self, records: list[Record], asked: int, capacity: int | None) -> None:
+        self.loading = False
+        self.stored = max(0, self.stored - len(records)) if len(records) == asked else 0
+        for record in records:
+            heapq.heappush(self._window, (*record.rank, record))
+        last = records[-1] if self.stored else None
+        self._floor = (-last.priority, last.sequence + 1) if last else (NEVER, 0)
+        self._trim(capacity)
+
+    def _trim(self, capacity: int | None) -> None:
+        if capacity is None or len(self._window) <= capacity:
+            return
+        # Cutting below the capacity spares the next few arrivals a sort.
+        keep = capacity - capacity // 4
+        self._window.sort()
+        self._floor = min(self._floor, self._window[keep][:2])
+        self.stored += len(self._window) - keep
+        del self._window[keep:]

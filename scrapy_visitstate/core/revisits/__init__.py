@@ -1,0 +1,1 @@
+"""Decides when a recurring page is fetched again."""

@@ -1,0 +1,1 @@
+"""Decides which request is fetched next, and when it may start."""

@@ -1,0 +1,1 @@
+"""Answers questions about a crawl. Nothing here changes it."""

@@ -1,0 +1,189 @@
+"""Combines Scrapy's politeness settings with ours into the core's policy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any
+
+from scrapy.crawler import Crawler
+from scrapy.settings import BaseSettings
+
+from ...core.policy import (
+    DEFAULT_RULES,
+    NO_BUDGET,
+    Blame,
+    Budget,
+    FailureRule,
+    Footprint,
+    Limits,
+    Policy,
+)
+from ...exceptions import ConfigurationError
+from ..compat.internals import Internals
+from ..features.revisit_choice import revisit_rules
+from . import values
+from .patterns import AddressTable, HostTable
+from .settings import Config
+
+if TYPE_CHECKING:
+    from tldextract import TLDExtract
+
+# A million hosts mostly have the same limits, and share one object.
+_limits = lru_cache(maxsize=256)(Limits)
+
+
+def build_policy(
+    crawler: Crawler, config: Config, internals: Internals, footprint: Footprint
+) -> Policy:
+    settings = crawler.settings
+    limits = _LimitsSource(config, settings, internals)
+    bounds = Bounds(config)
+    return Policy(
+        host_limits=limits.for_host,
+        slot_limits=limits.for_slot,
+        address_limits=limits.for_address,
+        adaptive_delay=settings.getbool("AUTOTHROTTLE_ENABLED"),
+        group_by_address=config.ip_enabled,
+        dns_ttl=config.dns_ttl,
+        rest_factor=config.rest_factor,
+        max_rest=config.max_rest,
+        rules={
+            kind: override_rule(rule, config.failures.get(kind, {}))
+            for kind, rule in DEFAULT_RULES.items()
+        },
+        max_retry_wait=config.max_retry_wait,
+        patience=config.patience,
+        robots_ttl=config.robots_ttl,
+        allow_unreachable_robots=config.robots_unreachable == "allow",
+        keepalive_time=config.keepalive_time,
+        max_active_hosts=config.max_active_hosts,
+        active_share=config.active_share,
+        budget=bounds.budget,
+        host_ban=bounds.host_ban,
+        address_ban=bounds.address_ban,
+        revisits=revisit_rules(crawler, config),
+        footprint=footprint,
+    )
+
+
+def override_rule(rule: FailureRule, chosen: Mapping[str, Any]) -> FailureRule:
+    rule = replace(rule, **chosen, retries_chosen=rule.retries_chosen or "retries" in chosen)
+    if rule.purge and rule.blame is not Blame.HOST:
+        return replace(rule, blame=Blame.VISIT_STATE)
+    return rule
+
+
+class _LimitsSource:
+    def __init__(self, config: Config, settings: BaseSettings, internals: Internals) -> None:
+        self._config = config
+        self._internals = internals
+        self._hosts = HostTable(config.hosts)
+        self._addresses = AddressTable(config.ips)
+        self._slots = {
+            str(key): _slot_overrides(f"DOWNLOAD_SLOTS[{key!r}]", slot)
+            for key, slot in settings.getdict("DOWNLOAD_SLOTS").items()
+        }
+        self._per_ip = settings.getint("CONCURRENT_REQUESTS_PER_IP")
+        name = "CONCURRENT_REQUESTS_PER_IP" if self._per_ip else "CONCURRENT_REQUESTS_PER_DOMAIN"
+        values.whole(1)(name, settings[name])
+        self._download_delay = values.non_negative(
+            "DOWNLOAD_DELAY", settings["DOWNLOAD_DELAY"] or 0
+        )
+
+    def for_host(self, name: str) -> Limits:
+        return self._pace(name, self._hosts.merged(name))
+
+    def for_slot(self, slot: str) -> Limits:
+        return self._pace(slot, {})
+
+    def for_address(self, address: str) -> Limits:
+        chosen = self._addresses.merged(address)
+        return _limits(
+            concurrency=chosen.get(
+                "concurrency", self._config.ip_concurrency or self._per_ip or None
+            ),
+            # With CONCURRENT_REQUESTS_PER_IP, Scrapy keeps the delay per address too.
+            delay=self._download_delay if self._per_ip else 0.0,
+            jitter=self._internals.default_jitter(),
+            rest=chosen.get("rest", self._config.ip_rest),
+        )
+
+    def _pace(self, key: str, ours: Mapping[str, Any]) -> Limits:
+        # The defaults are read late: AutoThrottle sets its start delay when the spider opens.
+        chosen = {**self._slots.get(key, {}), **ours}
+        return _limits(
+            concurrency=chosen.get("concurrency", self._internals.default_concurrency()),
+            delay=chosen.get("delay", self._internals.default_delay()),
+            jitter=chosen.get("jitter", self._internals.default_jitter()),
+            rest=chosen.get("rest", self._config.host_rest),
+            least_delay=ours.get("delay", 0.0),
+            most_concurrency=ours.get("concurrency"),
+        )
+
+
+def _slot_overrides(name: str, slot: Mapping[str, Any]) -> dict[str, Any]:
+    parsers = {
+        "concurrency": values.whole(1),
+        "delay": values.non_negative,
+        "jitter": values.non_negative,
+    }
+    chosen = {key: parsers[key](f"{name}[{key!r}]", slot[key]) for key in parsers if key in slot}
+    if "randomize_delay" in slot:
+        chosen.setdefault("jitter", 0.5 if slot["randomize_delay"] else 0.0)
+    return chosen
+
+
+class Bounds:
+    def __init__(self, config: Config) -> None:
+        if config.blocked_ips and not config.ip_enabled:
+            raise ConfigurationError(
+                "VISITSTATE_BLOCKED_IPS needs look-ups, but VISITSTATE_IP_ENABLED is False."
+            )
+        self._config = config
+        self._hosts = HostTable(config.hosts)
+        self._counts_domains = bool(config.max_pages_per_domain) or any(
+            "max_domain_pages" in chosen for chosen in config.hosts.values()
+        )
+        self._blocked_hosts = HostTable({pattern: pattern for pattern in config.blocked_hosts})
+        self._blocked_addresses = AddressTable({each: each for each in config.blocked_ips})
+        self.address_ban: Callable[[str], str] | None = (
+            self._address_ban if config.blocked_ips else None
+        )
+
+    def budget(self, host: str) -> Budget:
+        pages = self._hosts.merged(host).get("max_pages", self._config.max_pages_per_host)
+        if not self._counts_domains:
+            return Budget(pages) if pages else NO_BUDGET
+        domain = registered_domain(host)
+        chosen = self._hosts.merged(domain, host)
+        return Budget(
+            pages, domain, chosen.get("max_domain_pages", self._config.max_pages_per_domain)
+        )
+
+    def host_ban(self, host: str) -> str:
+        patterns = self._blocked_hosts.matches(host)
+        return f"{host} matches {patterns[-1]} in VISITSTATE_BLOCKED_HOSTS" if patterns else ""
+
+    def _address_ban(self, address: str) -> str:
+        ranges = self._blocked_addresses.matches(address)
+        return (
+            f"its address {address} is in {ranges[-1]} of VISITSTATE_BLOCKED_IPS" if ranges else ""
+        )
+
+
+def registered_domain(host: str) -> str:
+    """An address is its own domain. A suffix that is not on the list is taken to be one label."""
+    if ":" in host or host.rpartition(".")[2].isdigit():
+        return host
+    suffix = _extractor()(host).suffix
+    return ".".join(host.split(".")[-suffix.count(".") - 2 :])
+
+
+@cache
+def _extractor() -> TLDExtract:
+    from tldextract import TLDExtract
+
+    # The list that comes with the package: nothing is downloaded, and nothing is written.
+    return TLDExtract(suffix_list_urls=(), cache_dir=None, include_psl_private_domains=True)

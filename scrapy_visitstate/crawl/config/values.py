@@ -1,0 +1,184 @@
+"""Checks the values of settings, which may come as text from the command line."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NoReturn
+
+from parsel import Selector
+from scrapy.utils.misc import load_object
+
+from ...exceptions import ConfigurationError
+
+#: Takes the name to show in an error, and the raw value.
+Parser = Callable[[str, Any], Any]
+
+
+def reject(name: str, value: Any, allowed: str) -> NoReturn:
+    raise ConfigurationError(f"{name} is {value!r}, but must be {allowed}.")
+
+
+def _finite(value: Any) -> float | None:
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) and not isinstance(value, bool) else None
+
+
+def non_negative(name: str, value: Any) -> float:
+    number = _finite(value)
+    if number is None or number < 0:
+        reject(name, value, "a number, 0 or more")
+    return number
+
+
+def positive(name: str, value: Any) -> float:
+    number = _finite(value)
+    if number is None or number <= 0:
+        reject(name, value, "a number above 0")
+    return number
+
+
+def between(least: float, most: float) -> Parser:
+    def parse(name: str, value: Any) -> float:
+        number = _finite(value)
+        if number is None or not least <= number <= most:
+            reject(name, value, f"a number from {least:g} to {most:g}")
+        return number
+
+    return parse
+
+
+def whole(least: int) -> Parser:
+    def parse(name: str, value: Any) -> int:
+        number = _finite(value)
+        if number is None or number < least or not number.is_integer():
+            reject(name, value, f"a whole number, {least} or more")
+        return int(number)
+
+    return parse
+
+
+def boolean(name: str, value: Any) -> bool:
+    text = str(value).lower()
+    if text not in {"true", "false", "1", "0"}:
+        reject(name, value, "True or False")
+    return text in {"true", "1"}
+
+
+def switch_or_seconds(name: str, value: Any) -> bool | float:
+    if isinstance(value, bool):
+        return value
+    number = _finite(value)
+    if number is None or number <= 0:
+        reject(name, value, "True, False or a number of seconds above 0")
+    return number
+
+
+def by_regex(parser: Parser) -> Parser:
+    """A dict whose keys are regular expressions."""
+
+    def parse(name: str, value: Any) -> dict[re.Pattern[str], Any]:
+        parsed = {}
+        for key, raw in mapping(name, value).items():
+            try:
+                regex = re.compile(key)
+                regex.search("")
+            except (re.error, TypeError) as error:
+                reject(f"A key of {name}", key, f"a regular expression ({error})")
+            parsed[regex] = parser(f"{name}[{key!r}]", raw)
+        return parsed
+
+    return parse
+
+
+def css(name: str, value: Any) -> str:
+    try:
+        Selector(text="").css(value)
+    except Exception as error:  # cssselect and lxml each have errors of their own.
+        reject(name, value, f"a CSS selector ({error})")
+    return str(value)
+
+
+def function(name: str, value: Any) -> Callable[..., Any]:
+    try:
+        loaded: Callable[..., Any] = load_object(value)
+    except (ImportError, NameError, TypeError, ValueError) as error:
+        reject(name, value, f"a function or its import path ({error})")
+    if not callable(loaded):
+        reject(name, value, "a function or its import path")
+    return loaded
+
+
+def one_of(*choices: str) -> Parser:
+    def parse(name: str, value: Any) -> Any:
+        if value not in choices:
+            reject(name, value, " or ".join(map(repr, choices)))
+        return value
+
+    return parse
+
+
+def mapping(name: str, value: Any) -> dict[Any, Any]:
+    parsed = value
+    if isinstance(value, str):
+        try:
+            parsed = json.loads(value)
+        except ValueError:
+            parsed = None
+    if not isinstance(parsed, Mapping):
+        reject(name, value, "a dict (in JSON, on the command line)")
+    return dict(parsed)
+
+
+def listing(parser: Callable[[str, Any], Collection[Any]]) -> Parser:
+    """A list, or text that is separated by commas. Each item may stand for several."""
+
+    def parse(name: str, value: Any) -> list[Any]:
+        items = value
+        if isinstance(value, str):
+            try:
+                items = json.loads(value)
+            except ValueError:
+                items = [item.strip() for item in value.split(",") if item.strip()]
+        if not isinstance(items, list | tuple | set | frozenset):
+            reject(name, value, "a list (separated by commas, on the command line)")
+        return [each for item in items for each in parser(f"An item of {name}", item)]
+
+    return parse
+
+
+def class_with(method: str) -> Parser:
+    def parse(name: str, value: Any) -> type:
+        try:
+            loaded = load_object(value)
+        except (ImportError, NameError, TypeError, ValueError) as error:
+            reject(name, value, f"a class or its import path ({error})")
+        if not (isinstance(loaded, type) and callable(getattr(loaded, method, None))):
+            reject(name, value, f"a class that has a {method}() method")
+        return loaded
+
+    return parse
+
+
+def overrides(key_parser: Parser, **options: Parser) -> Parser:
+    """A dict that maps keys to dicts of some of the options."""
+
+    def parse(name: str, value: Any) -> dict[Any, dict[str, Any]]:
+        parsed = {}
+        for key, raw in mapping(name, value).items():
+            where = f"{name}[{key!r}]"
+            chosen = mapping(where, raw)
+            for option in chosen.keys() - options.keys():
+                reject(f"A key of {where}", option, "one of " + ", ".join(options))
+            parsed[key_parser(f"A key of {name}", key)] = {
+                option: options[option](f"{where}[{option!r}]", option_value)
+                for option, option_value in chosen.items()
+            }
+        return parsed
+
+    return parse

@@ -1,0 +1,1 @@
+"""Takes a request through Scrapy's downloader."""

@@ -1,0 +1,191 @@
+"""Tells the kind of a failure from a response or an exception."""
+
+from __future__ import annotations
+
+import errno
+import re
+import time
+from collections.abc import Iterator, Mapping
+from datetime import timezone
+from email.utils import parsedate_to_datetime
+
+from scrapy.exceptions import StopDownload
+from scrapy.http import Response
+from scrapy.settings import BaseSettings
+from scrapy.utils.misc import load_object
+
+from ...core.failures.handler import FetchResult
+from ...core.origins import split_origin
+from ...core.policy import FailureRule
+from ...core.records import Ending, Fate, Record
+from ...core.text import printable
+from ...exceptions import (
+    BudgetExhausted,
+    ForbiddenByRobots,
+    HostBlocked,
+    HostFrozen,
+    HostPurged,
+    MalformedURL,
+    RequestRefused,
+    RobotsUnreachable,
+)
+from ..config.policy import override_rule
+from ..config.settings import Config
+
+# Not any class named TimeoutError: Playwright's also means that a selector never appeared.
+_TIMEOUTS = {
+    "DownloadTimeoutError",
+    "asyncio.exceptions.TimeoutError",
+    "builtins.TimeoutError",
+    "twisted.internet.defer.TimeoutError",
+    "twisted.internet.error.TimeoutError",
+}
+# Class names, because the classes differ by Scrapy version and download handler, and some of
+# their packages may not be installed. The first kind that matches anywhere in the causes wins.
+_KINDS = (
+    ("dropped", {"ResponseDataLossError", "_DataLoss", "ClientPayloadError"}),
+    ("tls", {"SSLError", "OpenSSL.SSL.Error", "VerificationError", "CertificateError"}),
+    ("dns", {"CannotResolveHostError", "DNSLookupError", "gaierror"}),
+    ("timeout", _TIMEOUTS),
+    ("connect", {"DownloadConnectionRefusedError", "ConnectError", "ClientConnectorError"}),
+    ("dropped", {"DownloadFailedError", "ResponseFailed", "ConnectionLost", "TunnelError"}),
+)
+_OUR_OWN_ERRORS = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
+
+
+class Classifier:
+    def __init__(
+        self, config: Config, settings: BaseSettings, rules: Mapping[str, FailureRule]
+    ) -> None:
+        self._rules = rules
+        self._by_exception = {
+            key: chosen for key, chosen in config.failures.items() if isinstance(key, type)
+        }
+        self._retry_codes = {int(code) for code in settings.getlist("RETRY_HTTP_CODES")}
+        self._retry_exceptions = tuple(map(load_object, settings.getlist("RETRY_EXCEPTIONS")))
+
+    def response(self, response: Response, *, proxied: bool) -> FetchResult:
+        status = response.status
+        retry_after = _retry_after(response) if status in (429, 503) else None
+        if status == 429 or retry_after is not None:
+            kind = "throttled"
+        elif status == 503:
+            # A proxy with no way out says this too.
+            kind = "server" if proxied else "unavailable"
+        elif status == 407 and proxied:
+            kind = "proxy"
+        elif status in self._retry_codes:
+            kind = "server"
+        else:
+            return FetchResult(responded=True)
+        return FetchResult(True, self._rules[kind], f"HTTP {status}", retry_after or 0.0)
+
+    def exception(self, exception: Exception, *, proxied: bool) -> FetchResult:
+        if isinstance(exception, StopDownload):
+            return FetchResult(responded=True)
+        causes = list(_causes(exception))
+        kind = self._kind(causes)
+        # Through a proxy, only a failed handshake is known to be the target's doing.
+        if proxied and kind not in (None, "tls", "local"):
+            return FetchResult(False, self._rules["proxy"], describe(exception))
+        rule = self._rules[kind] if kind else None
+        for cls, chosen in self._by_exception.items():
+            if any(isinstance(cause, cls) for cause in causes):
+                rule = override_rule(rule or self._rules["dropped"], chosen)
+                break
+        return FetchResult(False, rule, describe(exception))
+
+    def is_named(self, exception: Exception) -> bool:
+        """Whether VISITSTATE_FAILURES has a rule for this very exception."""
+        named = tuple(self._by_exception)
+        return any(isinstance(cause, named) for cause in _causes(exception))
+
+    def _kind(self, causes: list[BaseException]) -> str | None:
+        if any(_error_number(cause) in _OUR_OWN_ERRORS for cause in causes):
+            return "local"
+        names = {
+            name
+            for cause in causes
+            for cls in type(cause).__mro__
+            for name in (cls.__name__, f"{cls.__module__}.{cls.__name__}")
+        }
+        for kind, markers in _KINDS:
+            if names & markers:
+                return "dropped" if kind == "tls" and _is_cut_off(causes) else kind
+        return "dropped" if isinstance(causes[0], self._retry_exceptions) else None
+
+
+def describe(exception: BaseException) -> str:
+    """The innermost cause, which is the one that says what happened."""
+    *_, cause = _causes(exception)
+    if type(cause).__name__ == "CancelledError":
+        cause = exception
+    return printable(f"{type(cause).__name__}: {cause}".rstrip(":. "), limit=200)
+
+
+def _causes(exception: BaseException, depth: int = 0) -> Iterator[BaseException]:
+    yield exception
+    reasons = getattr(exception, "reasons", None)
+    inner = (
+        [getattr(reason, "value", None) for reason in reasons] if isinstance(reasons, list) else []
+    )
+    for cause in (exception.__cause__, *inner):
+        if isinstance(cause, BaseException) and depth < 8:
+            yield from _causes(cause, depth + 1)
+
+
+def _error_number(exception: BaseException) -> object:
+    # TLS and resolver errors number their own codes.
+    if type(exception).__module__ in ("ssl", "socket"):
+        return None
+    number = getattr(exception, "errno", None) or getattr(exception, "osError", None)
+    return number if isinstance(number, int) else None
+
+
+def _is_cut_off(causes: list[BaseException]) -> bool:
+    """Whether a TLS error only says that the peer went away without a goodbye."""
+    return any("unexpected eof" in str(cause).lower() for cause in causes)
+
+
+def _retry_after(response: Response) -> float | None:
+    """The seconds asked for, or None if the header is missing or garbled."""
+    text = (response.headers.get(b"Retry-After") or b"").decode("latin-1").strip()
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
+        return min(float(text), 1e12)
+    until = _timestamp(text)
+    if until is None:
+        return None
+    # The server's own clock, if it gives it, since ours may differ.
+    sent = _timestamp((response.headers.get(b"Date") or b"").decode("latin-1"))
+    return max(0.0, until - (time.time() if sent is None else sent))
+
+
+def _timestamp(text: str) -> float | None:
+    try:
+        date = parsedate_to_datetime(text)
+        return date.replace(tzinfo=date.tzinfo or timezone.utc).timestamp()
+    except (ValueError, OverflowError):
+        return None
+
+
+_EXCEPTIONS: dict[Ending, type[RequestRefused]] = {
+    Ending.PURGED: HostPurged,
+    Ending.FROZEN: HostFrozen,
+    Ending.BLOCKED: HostBlocked,
+    Ending.OVER_BUDGET: BudgetExhausted,
+    Ending.FORBIDDEN: ForbiddenByRobots,
+    Ending.ROBOTS_UNREACHABLE: RobotsUnreachable,
+    Ending.MALFORMED: MalformedURL,
+}
+
+
+def exception_for(record: Record, refusal: Fate) -> RequestRefused:
+    return _EXCEPTIONS[refusal.ending](record.queue.origin, refusal.detail)
+
+
+def malformed(url: str) -> Fate | None:
+    try:
+        split_origin(url)
+    except ValueError as error:
+        return Fate(Ending.MALFORMED, printable(str(error), limit=200))
+    return None

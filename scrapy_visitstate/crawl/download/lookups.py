@@ -1,0 +1,108 @@
+"""Resolves host names, a few at a time, as the downloader will."""
+
+from __future__ import annotations
+
+import asyncio
+import socket
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from scrapy.crawler import Crawler
+from scrapy.utils.asyncio import call_later
+
+from ...core.events import LookUp
+from ..compat.internals import forget_cached_address, forget_cached_port
+
+Answer = Callable[[list[str]], object]
+
+
+class Lookups:
+    def __init__(self, crawler: Crawler, on_answer: Callable[[str, list[str]], None]) -> None:
+        settings = crawler.settings
+        self._crawler = crawler
+        self._on_answer = on_answer
+        has_reactor = settings.getbool("TWISTED_REACTOR_ENABLED", True)
+        self._resolve = _ask_reactor if has_reactor else _ask_event_loop
+        self._timeout = settings.getfloat("DNS_TIMEOUT")
+        # More than the threads could take would spend their DNS_TIMEOUT waiting for one.
+        self._free = max(1, settings.getint("REACTOR_THREADPOOL_MAXSIZE") - 1)
+        self._waiting: deque[str] = deque()
+        self._timeouts: dict[str, Any] = {}
+
+    def request(self, lookup: LookUp) -> None:
+        if lookup.again:
+            forget_cached_address(lookup.name)
+        self._waiting.append(lookup.name)
+        self._start_more()
+
+    def close(self) -> None:
+        self._waiting.clear()
+        for timeout in self._timeouts.values():
+            timeout.cancel()
+        self._timeouts.clear()
+
+    def _start_more(self) -> None:
+        while self._waiting and self._free:
+            self._free -= 1
+            self._start(self._waiting.popleft())
+
+    def _start(self, name: str) -> None:
+        def answer(addresses: list[str]) -> None:
+            if self._timeouts.get(name) is not timeout:
+                return
+            self._timeouts.pop(name).cancel()
+            self._free += 1
+            self._crawler.stats.inc_value("visitstate/lookups")
+            if not addresses:
+                self._crawler.stats.inc_value("visitstate/lookups/failed")
+            self._on_answer(name, addresses)
+            self._start_more()
+
+        timeout = self._timeouts[name] = call_later(self._timeout, answer, list[str]())
+        try:
+            self._resolve(name, answer)
+        except Exception:  # The download will meet the same error, and report it.
+            call_later(0, answer, list[str]())
+
+
+class _Receiver:
+    """Twisted's IResolutionReceiver."""
+
+    def __init__(self, answer: Answer) -> None:
+        self._answer = answer
+        self._addresses: list[str] = []
+
+    def resolutionBegan(self, resolution: object) -> None:
+        pass
+
+    def addressResolved(self, address: Any) -> None:
+        self._addresses.append(address.host)
+
+    def resolutionComplete(self) -> None:
+        self._answer(self._addresses)
+
+
+def _ask_reactor(name: str, answer: Answer) -> None:
+    from twisted.internet import reactor
+
+    def tidy_and_answer(addresses: list[str]) -> None:
+        forget_cached_port(name)
+        answer(addresses)
+
+    # Scrapy fills its cache only after it has told the receiver.
+    receiver = _Receiver(lambda addresses: call_later(0, tidy_and_answer, addresses))
+    reactor.nameResolver.resolveHostName(receiver, name)
+
+
+def _ask_event_loop(name: str, answer: Answer) -> None:
+    def resolve() -> list[str]:
+        try:
+            return [
+                str(info[4][0]) for info in socket.getaddrinfo(name, 0, type=socket.SOCK_STREAM)
+            ]
+        except (OSError, UnicodeError):
+            return []
+
+    future = asyncio.get_running_loop().run_in_executor(None, resolve)
+    future.add_done_callback(lambda done: done.cancelled() or answer(done.result()))

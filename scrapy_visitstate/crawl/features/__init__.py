@@ -1,0 +1,1 @@
+"""Optional behaviour, added through observers and filters."""

@@ -1,0 +1,119 @@
+"""Keeps cookies in the store, and within a size."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Hashable
+from http.cookiejar import Cookie
+from typing import Any
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
+from scrapy.http import Response
+from scrapy.utils.httpobj import urlparse_cached
+
+from ...core.store import Store
+from ...core.tables import JsonTable
+from ..compat.internals import cookie_fields, cookies_by_domain
+from ..config.settings import Config
+from ..download.observers import Download, DownloadObserver
+
+logger = logging.getLogger(__name__)
+
+
+class Cookies(DownloadObserver):
+    """Scrapy's middleware does the work. A domain's cookies are in its jar only while needed."""
+
+    def __init__(self, middleware: CookiesMiddleware, config: Config, store: Store) -> None:
+        self._jars = middleware.jars
+        self._max_bytes = config.cookies_max_bytes
+        self._book = JsonTable(store, "cookies") if config.cookies_persist else None
+        #: By jar and domain, how many requests need the cookies, and what the store has of them.
+        self._users: Counter[tuple[Hashable, str]] = Counter()
+        self._stored: dict[tuple[Hashable, str], list[dict[str, Any]]] = {}
+        self._needs: dict[Download, tuple[Hashable, list[str]]] = {}
+
+    @classmethod
+    def if_wanted(cls, crawler: Crawler, config: Config, store: Store) -> list[DownloadObserver]:
+        if not (config.cookies_persist or config.cookies_max_bytes):
+            return []
+        if (middleware := crawler.get_downloader_middleware(CookiesMiddleware)) is None:
+            logger.warning("The VISITSTATE_COOKIES_* settings do nothing while cookies are off.")
+            return []
+        return [cls(middleware, config, store)]
+
+    def sending(self, ticket: Download) -> None:
+        request = ticket.request
+        jar = request.meta.get("cookiejar")
+        if not ticket.lease.record.queue.host or not isinstance(jar, Hashable):
+            return
+        domains = _domains_for(urlparse_cached(request).hostname or "")
+        self._needs[ticket] = jar, domains
+        if self._book is not None and _has_lasting_name(jar):
+            for domain in domains:
+                self._load(self._book, jar, domain)
+        if self._max_bytes:  # Another host may have added to the cookies that they share.
+            self._cut(jar, domains)
+
+    def ended(self, ticket: Download, result: Response | Request | None) -> None:
+        if ticket not in self._needs:
+            return
+        jar, domains = self._needs.pop(ticket)
+        if self._max_bytes:
+            self._cut(jar, domains)
+        if self._book is not None and _has_lasting_name(jar):
+            for domain in domains:
+                self._save(self._book, jar, domain)
+            # The middleware looks its jar up afresh each time, so an empty one can go.
+            if not cookies_by_domain(self._jars[jar]):
+                del self._jars[jar]
+
+    def _cut(self, jar: Hashable, domains: list[str]) -> None:
+        size = 0
+        for cookie in [each for domain in domains for each in self._cookies(jar, domain)]:
+            parts = cookie.name, cookie.value or "", cookie.domain, cookie.path
+            size += len("".join(parts).encode(errors="replace"))
+            if size > self._max_bytes:
+                self._jars[jar].clear(cookie.domain, cookie.path, cookie.name)
+
+    def _load(self, book: JsonTable, jar: Hashable, domain: str) -> None:
+        if not self._users[jar, domain]:
+            self._stored[jar, domain] = book.get(f"{domain} {jar!r}", [])
+            for fields in self._stored[jar, domain]:
+                self._jars[jar].set_cookie(Cookie(**fields))
+        self._users[jar, domain] += 1
+
+    def _save(self, book: JsonTable, jar: Hashable, domain: str) -> None:
+        cookies = [
+            cookie_fields(each) for each in self._cookies(jar, domain) if not each.is_expired()
+        ]
+        if cookies != self._stored[jar, domain]:
+            self._stored[jar, domain] = cookies
+            if cookies:
+                book.put(f"{domain} {jar!r}", cookies)
+            else:
+                book.delete(f"{domain} {jar!r}")
+        self._users[jar, domain] -= 1
+        if not self._users[jar, domain]:
+            del self._users[jar, domain], self._stored[jar, domain]
+            cookies_by_domain(self._jars[jar]).pop(domain, None)
+
+    def _cookies(self, jar: Hashable, domain: str) -> list[Cookie]:
+        paths = cookies_by_domain(self._jars[jar]).get(domain, {})
+        return [cookie for names in paths.values() for cookie in names.values()]
+
+
+def _domains_for(host: str) -> list[str]:
+    """The widest first, so that a host's own cookies are cut before those that it shares."""
+    labels = (host if "." in host else f"{host}.local").split(".")
+    names = [".".join(labels[index:]) for index in reversed(range(len(labels) - 1))]
+    return [prefix + name for name in dict.fromkeys([*names, host]) for prefix in (".", "")]
+
+
+def _has_lasting_name(jar: object) -> bool:
+    """Whether its ``repr`` will stand for the same jar in another run."""
+    if isinstance(jar, tuple):
+        return all(map(_has_lasting_name, jar))
+    return jar is None or isinstance(jar, str | bytes | int | float)

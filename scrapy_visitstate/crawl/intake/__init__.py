@@ -1,0 +1,1 @@
+"""Takes requests, added URLs and orders into the crawl."""

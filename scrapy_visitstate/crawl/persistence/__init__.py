@@ -1,0 +1,1 @@
+"""Keeps the store, the feeds and the spider's state in step."""

@@ -1,0 +1,80 @@
+"""Commits the crawl every second, after its feeds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from scrapy.crawler import Crawler
+from scrapy.utils.asyncio import create_looping_call
+
+from ...core.frontier import Frontier
+from .feeds import Feeds
+
+INTERVAL = 0.8
+
+
+class Committer:
+    """Any moment between two calls into the scheduler is safe for a commit.
+
+    A request is finished only after its children have been added and its items exported, and the
+    store keeps that order. So no commit has a page as done without all that came from it.
+    """
+
+    def __init__(self, crawler: Crawler, frontier: Frontier) -> None:
+        self._frontier = frontier
+        self._due = frontier.clock() + INTERVAL
+        self._active = False
+        self._postponements = 0
+        self.before_commit: list[Callable[[], None]] = []
+        self._timer = create_looping_call(self._tick)
+        if frontier.store.durable:
+            self._feeds = Feeds(crawler, frontier.store.fail)
+            self._timer.start(INTERVAL, now=False)
+
+    def touch(self) -> None:
+        """Note activity. A busy event loop may keep the timer waiting, so commit if it is late."""
+        is_free = self._timer.running and not self._postponements
+        if is_free and self._frontier.clock() > self._due + 0.1:
+            self._tick()
+        self._active = True  # The caller's change comes after that commit.
+
+    @contextmanager
+    def postponed(self) -> Iterator[None]:
+        """Keep a change that calls into the scheduler within one commit. It must not await."""
+        self._postponements += 1
+        try:
+            yield
+        finally:
+            self._postponements -= 1
+            self._active = True
+
+    def commit_again(self) -> None:
+        """Have the next tick commit, even if the crawl does nothing until then."""
+        self._active = True
+
+    def commit(self) -> None:
+        if self._timer.running:
+            self._active = True
+            self._tick()
+
+    def close(self) -> None:
+        if self._timer.running:
+            self._timer.stop()
+            self._prepare()
+        self._frontier.store.close(self._frontier.clock())
+
+    def _tick(self) -> None:
+        frontier = self._frontier
+        # While anything is under way, commits also record that the crawl is still fetching.
+        if self._active or frontier.leases or frontier.cache.has_changes:
+            self._due = frontier.clock() + INTERVAL
+            self._active = bool(frontier.leases)
+            self._prepare()
+            frontier.store.commit(frontier.clock())
+
+    def _prepare(self) -> None:
+        self._feeds.flush()
+        for prepare in self.before_commit:
+            prepare()
+        self._frontier.save()

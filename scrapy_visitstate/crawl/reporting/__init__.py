@@ -1,0 +1,1 @@
+"""Tells the user and the command how the crawl is doing."""

@@ -1,0 +1,181 @@
+"""Tells the user what the frontier does: log lines, stats and signals."""
+
+from __future__ import annotations
+
+import logging
+
+from scrapy import signals as scrapy_signals
+from scrapy.crawler import Crawler
+from scrapy.exceptions import CloseSpider
+from scrapy.settings import BaseSettings
+from scrapy.utils.asyncio import create_looping_call
+from scrapy.utils.defer import deferred_from_coro
+
+from ... import signals
+from ...core import events
+from ...core.hosts.visit_state import Wait
+from ...core.records import Ending
+from ...core.states import QueueState
+from ...core.status.hints import SettingHints
+from ...core.status.summary import Constraint, CrawlSummary
+from ..compat.internals import Internals
+from ..config.settings import Config
+from ..loop import EventLoopDriver
+
+logger = logging.getLogger(__name__)
+
+#: The progress line looks at no more hosts than this, and estimates the rest.
+SAMPLE = 5000
+
+
+class Reporter:
+    def __init__(
+        self,
+        crawler: Crawler,
+        config: Config,
+        driver: EventLoopDriver,
+        internals: Internals,
+        place: str,
+    ) -> None:
+        self.hints = _hints(crawler.settings, config)
+        self._crawler = crawler
+        self._place = place
+        self._frontier = driver.frontier
+        self._fetched_before = driver.frontier.store.counters[Ending.FETCHED.value]
+        self._internals = internals
+        self._log = logging.LoggerAdapter(logger, {"spider": crawler.spider})
+        driver.on(events.Broken, self._broken)
+        driver.on(events.Mended, self._mended)
+        driver.on(events.Purged, self._purged)
+        driver.on(events.RobotsGivenUp, self._robots_given_up)
+        driver.on(events.OutageBegan, self._outage_began)
+        driver.on(events.OutageEnded, self._outage_ended)
+        driver.on(events.OutageTooLong, self._outage_too_long)
+        crawler.signals.connect(self._spider_idle, scrapy_signals.spider_idle)
+        self._log.info("The scrapy-visitstate frontier is on")
+        self._ticker = create_looping_call(self._log_progress)
+        if interval := crawler.settings.getfloat("LOGSTATS_INTERVAL"):
+            self._ticker.start(interval, now=False)
+
+    def close(self, reason: str) -> None:
+        if self._ticker.running:
+            self._ticker.stop()
+        self._log_what_is_left(reason)
+        store = self._frontier.store
+        if (
+            store.run > 1
+            and reason == "finished"
+            and not self._frontier.queued
+            and store.counters[Ending.FETCHED.value] == self._fetched_before
+            and not self._crawler.stats.get_value("scheduler/dequeued")
+        ):
+            self._log.warning(
+                "There was nothing to do: the job in %s has nothing due, and has had all these "
+                "start requests before. To crawl again from the start, use a new %s.",
+                *(self._place, "VISITSTATE_CRAWL" if store.is_shared else "JOBDIR"),
+            )
+
+    def limit(self, survey: CrawlSummary) -> Constraint:
+        if self._frontier.guard.declared:
+            return Constraint("a network outage")
+        if self._frontier.is_paused():
+            return Constraint("the database")
+        if self._internals.free_download_places() <= 0:
+            return Constraint("CONCURRENT_REQUESTS", "CONCURRENT_REQUESTS")
+        engine = self._crawler.engine
+        if engine.running and engine.needs_backout():
+            return Constraint("callbacks and pipelines", "SCRAPER_SLOT_MAX_ACTIVE_SIZE")
+        otherwise = "requests that wait on their own" if self._frontier.queued else "nothing"
+        return survey.commonest_wait(self.hints) or Constraint(otherwise)
+
+    def _log_what_is_left(self, reason: str) -> None:
+        store, left = self._frontier.store, self._frontier.queued
+        if reason == "finished" and left and store.counters["frozen_visit_states"]:
+            self._crawler.stats.set_value("visitstate/frozen_requests", left)
+            self._log.warning(
+                "%d requests are left in %d frozen queues. %s",
+                *(left, store.counters["frozen_visit_states"]),
+                "They stay in the job, and are fetched once their hosts are unfrozen."
+                if store.durable
+                else "Without JOBDIR, they end with the crawl.",
+            )
+
+    def _log_progress(self) -> None:
+        survey = CrawlSummary(self._frontier, SAMPLE)
+        by_state = ", ".join(
+            f"{survey.states[state]} {state.value}" for state in QueueState if survey.states[state]
+        )
+        self._log.info(
+            "Frontier: %d queued; hosts: %s%s; limited by %s",
+            self._frontier.queued,
+            "about " if survey.is_estimate else "",
+            by_state or "none",
+            self.limit(survey),
+        )
+
+    def _announce(self, name: str, origin: str, reason: str) -> None:
+        self._crawler.stats.inc_value(f"visitstate/{name}")
+        signal = getattr(signals, f"visit_state_{name}")
+        self._crawler.signals.send_catch_log(signal, origin=origin, reason=reason)
+
+    def _broken(self, event: events.Broken) -> None:
+        self._log.debug("%s is broken: %s", *event)
+        self._announce("broken", *event)
+
+    def _mended(self, event: events.Mended) -> None:
+        self._log.debug("%s answers again", event.origin)
+        self._announce("mended", *event)
+
+    def _purged(self, event: events.Purged) -> None:
+        self._log.warning("Purged %s: %s. Queued requests refused: %d", *event)
+        self._announce("purged", event.origin, event.reason)
+
+    def _robots_given_up(self, event: events.RobotsGivenUp) -> None:
+        if self._frontier.policy.allow_unreachable_robots:
+            self._log.info("The robots.txt of %s is unreachable (%s); all is allowed", *event)
+        else:
+            self._log.warning(
+                "The robots.txt of %s is unreachable (%s), so its requests are refused. "
+                'To crawl such sites anyway, set VISITSTATE_ROBOTS_UNREACHABLE = "allow".',
+                *event,
+            )
+
+    def _outage_began(self, event: events.OutageBegan) -> None:
+        self._crawler.stats.inc_value("visitstate/outages")
+        self._log.warning(
+            "%d sites have fallen silent and nothing answers. This may be a network outage "
+            "on our side: the crawl waits, and probes until something answers.",
+            event.addresses,
+        )
+
+    def _outage_ended(self, event: events.OutageEnded) -> None:
+        self._log.info("The network answers again, after %.0f s", event.duration)
+
+    def _outage_too_long(self, event: events.OutageTooLong) -> None:
+        self._log.error("Nothing has answered for %.0f s (VISITSTATE_PATIENCE)", event.duration)
+        deferred_from_coro(self._crawler.engine.close_spider_async(reason="network_outage"))
+
+    def _spider_idle(self) -> None:
+        counters = self._frontier.store.counters
+        all_purged = counters["purged_visit_states"] == counters["visit_states"]
+        if all_purged and self._frontier.judge.purged_live_site:
+            raise CloseSpider("hosts_purged")
+
+
+def _hints(settings: BaseSettings, config: Config) -> SettingHints:
+    instead = {}
+    if settings.getbool("AUTOTHROTTLE_ENABLED"):
+        instead[Wait.HOST_DELAY.value] = "AUTOTHROTTLE_TARGET_CONCURRENCY"
+    if config.rest_factor and not config.host_rest:
+        instead[Wait.HOST_REST.value] = "VISITSTATE_REST_FACTOR"
+    if settings.getint("CONCURRENT_REQUESTS_PER_IP"):
+        instead[Wait.HOST_CONCURRENCY.value] = "CONCURRENT_REQUESTS_PER_IP"
+        if not config.ip_concurrency:
+            instead[Wait.ADDRESS_CONCURRENCY.value] = "CONCURRENT_REQUESTS_PER_IP"
+        if not config.ip_rest:
+            instead[Wait.ADDRESS_REST.value] = "DOWNLOAD_DELAY"
+    hosts, slots, addresses = (
+        {str(key): list(options) for key, options in table.items()}
+        for table in (config.hosts, settings.getdict("DOWNLOAD_SLOTS"), config.ips)
+    )
+    return SettingHints(hosts, slots, addresses, instead)

@@ -1,0 +1,102 @@
+"""Publishes a summary with the commits, so that a look from outside need not read every host."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import asdict
+from typing import Any
+
+from scrapy.crawler import Crawler
+from scrapy.utils.misc import load_object
+from scrapy.utils.python import global_object_name
+
+from ...core.cluster.store import SharedStore, book_of
+from ...core.frontier import Frontier
+from ...core.records import Ending
+from ...core.status.summary import SUMMARY_TABLE, CrawlSummary, Point, ProgressHistory
+from ...core.tables import JsonTable
+from ..compat.internals import Internals
+from ..persistence.commits import Committer
+from .log import Reporter
+
+SAMPLE = 500
+#: The most of the crawl's time that may go to summaries.
+SHARE = 0.005
+#: Each worker of a shared crawl has its own summary, and commits far more often than this.
+WORKER_INTERVAL = 1.0
+
+
+class SummaryPublisher:
+    def __init__(
+        self,
+        crawler: Crawler,
+        frontier: Frontier,
+        internals: Internals,
+        reporter: Reporter,
+        committer: Committer,
+    ) -> None:
+        assert crawler.spider is not None
+        self._frontier = frontier
+        self._reporter = reporter
+        self._committer = committer
+        store = frontier.store
+        self._book = self._summaries = JsonTable(store, SUMMARY_TABLE)
+        self._least_interval = 0.0
+        if isinstance(store, SharedStore):
+            self._summaries = JsonTable(store, book_of(store.worker_name))
+            self._least_interval = WORKER_INTERVAL
+        self._history = ProgressHistory(self._point())
+        self._summary: dict[str, Any] = {}
+        self._due = 0.0
+        self._is_closing = False
+        fingerprinter = load_object(crawler.settings["REQUEST_FINGERPRINTER_CLASS"])
+        self._book.put(
+            "setup",
+            {
+                "spider": crawler.spider.name,
+                "fingerprinter": global_object_name(fingerprinter),
+                "levers": asdict(reporter.hints),
+            },
+        )
+        self._book.delete("summary")
+        internals.on_closing(self._on_closing)
+        committer.before_commit.append(self._publish)
+        committer.commit_again()
+
+    def close(self, reason: str) -> None:
+        """Call before the last commit."""
+        self._is_closing = True
+        self._summary["reason"] = reason
+        self._summaries, self._due = self._book, 0.0
+
+    def _on_closing(self) -> None:
+        self._is_closing = True
+
+    def _publish(self) -> None:
+        if self._frontier.clock() < self._due:
+            self._committer.commit_again()  # Or a crawl that now waits would keep an old one.
+            return
+        began = time.thread_time()
+        # What limits a crawl that is winding down says nothing of its next run.
+        if not self._is_closing:
+            self._summary = self._survey()
+        pause = max(self._least_interval, (time.thread_time() - began) / SHARE)
+        self._due = self._frontier.clock() + pause
+        self._history.add(self._point())
+        self._summaries.put("summary", {**self._summary, "history": self._history.points()})
+
+    def _survey(self) -> dict[str, Any]:
+        survey = CrawlSummary(self._frontier, SAMPLE)
+        return {
+            "states": {state.value: count for state, count in survey.states.items()},
+            "is_estimate": survey.is_estimate,
+            "under_way": len(self._frontier.leases),
+            "limit": self._reporter.limit(survey),
+            "slow_hosts": survey.slow_hosts(),
+            "addresses": survey.crowded_addresses(),
+        }
+
+    def _point(self) -> Point:
+        frontier = self._frontier
+        fetched = frontier.store.counters[Ending.FETCHED.value]
+        return Point(round(frontier.clock(), 2), fetched, frontier.queued)

@@ -1,1 +1,0 @@
-"""Makes a Scrapy process one of the workers of a shared crawl."""

@@ -1,0 +1,161 @@
+"""Tells a host's owner of changes to its queues, or puts the host in line if it has none.
+
+A letter is committed together with its cause, and deleted together with its effect. So however
+a claim or a release crosses with another worker's links, no queued request is overlooked.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ...core.cluster.store import Notice
+from ...core.containers import NEVER
+from ...core.records import QueueKey
+from .columns import queue_of, queue_text
+from .session import NOBODY, NOW, Session
+
+#: The most letters that one transaction takes at a time.
+BAG = 10_000
+_COLUMNS = (
+    "host text, entry text, queue text, added integer, priority bigint, has_removals boolean, "
+    "due float8"
+)
+_SEND = """
+    INSERT INTO mail SELECT coalesce(hosts.worker, 0), given.*
+    FROM given LEFT JOIN hosts ON name = host WHERE hosts.worker IS DISTINCT FROM %(me)s
+"""
+_TAKE = f"""
+    WITH taken AS (
+        DELETE FROM mail WHERE ctid = ANY(ARRAY(
+            SELECT ctid FROM mail WHERE worker IN (0, %(me)s) LIMIT {BAG} FOR UPDATE SKIP LOCKED
+        )) RETURNING *
+    )
+    SELECT hosts.worker, coalesce(taken.entry, hosts.entry, host),
+        host, taken.entry, queue, added, priority, has_removals, taken.due
+    FROM taken LEFT JOIN hosts ON name = host
+"""
+_REGISTER = """
+    WITH new AS (
+        INSERT INTO hosts (name, entry) SELECT name, name FROM given
+        WHERE NOT EXISTS (SELECT FROM hosts WHERE name = given.name)
+        ORDER BY name ON CONFLICT DO NOTHING RETURNING name
+    )
+    INSERT INTO entries (key) SELECT name FROM new
+    WHERE NOT EXISTS (SELECT FROM entries WHERE key = name) ON CONFLICT DO NOTHING
+"""
+# The host with no name has the reports of tasks, which go ahead of all others.
+_LINE_UP = """
+    UPDATE hosts SET due = CASE
+        WHEN NOT EXISTS (SELECT FROM requests WHERE host = hosts.name AND place = 'queue') THEN NULL
+        WHEN hosts.name = '' AND given.due IS NOT NULL THEN 0
+        ELSE coalesce(hosts.due, given.due)
+    END
+    FROM given WHERE hosts.name = given.name AND hosts.entry = given.entry AND worker = 0
+    RETURNING hosts.name
+"""
+_REVIEW = f"""
+    UPDATE entries SET
+        due = (SELECT min(due) FROM hosts WHERE entry = entries.key AND due IS NOT NULL),
+        offered = CASE WHEN worker = 0 AND due IS NOT NULL THEN offered ELSE {NOW} END,
+        quiet_since = CASE WHEN is_left THEN {NOW} ELSE quiet_since END,
+        worker = CASE WHEN is_left THEN 0 ELSE worker END
+    FROM (
+        SELECT key, worker <> 0 AND NOT EXISTS (
+            SELECT FROM hosts
+            WHERE worker <> 0 AND worker = entries.worker AND entry = entries.key OFFSET 0
+        ) AS is_left
+        FROM entries WHERE key = ANY(%(keys)s)
+    ) AS found WHERE entries.key = found.key
+"""
+
+
+class Notification(NamedTuple):
+    host: str | None
+    entry: str | None = None
+    queue: str | None = None
+    added: int = 0
+    priority: int = 0
+    has_removals: bool = False
+    due: float | None = None
+
+
+class Notifications:
+    """Lives for one transaction."""
+
+    def __init__(self, session: Session, worker: int) -> None:
+        self._db = session
+        self._me = worker
+        self.notices: list[Notice] = []
+
+    def tell_of_arrivals(self, arrivals: Iterable[tuple[QueueKey, int, float]]) -> None:
+        """Each has a record's queue, its priority, and when it came."""
+        letters: dict[QueueKey, Notification] = {}
+        for queue, priority, now in arrivals:
+            old = letters.get(queue) or Notification(
+                queue.host, None, queue_text(queue), 0, priority
+            )
+            letters[queue] = old._replace(
+                added=old.added + 1, priority=max(old.priority, priority), due=float(now)
+            )
+        self.send(list(letters.values()))
+
+    def tell_of_removals(self, queues: Iterable[QueueKey]) -> None:
+        self.send(
+            [Notification(q.host, queue=queue_text(q), has_removals=True) for q in set(queues)]
+        )
+
+    def put_in_line(self, hosts: Iterable[tuple[str, float]]) -> None:
+        self.send(
+            [Notification(name, due=None if due == NEVER else float(due)) for name, due in hosts]
+        )
+
+    def send(self, letters: Sequence[Notification]) -> None:
+        """Those for this worker's own hosts are dropped: it knows what it has done."""
+        self._db.run_on(_COLUMNS, letters, _SEND, me=self._me)
+
+    def register(self, names: Iterable[str]) -> None:
+        """A new host is its own entry, until it has an address."""
+        self._db.run_on("name text", [(name,) for name in names], _REGISTER)
+
+    def sort(self) -> bool:
+        """Take this worker's letters and the unaddressed ones. Return whether more may be left."""
+        taken = self._db.run(_TAKE, me=self._me)
+        forwarded, unowned, new = [], [], set()
+        for owner, entry, *fields in taken:
+            letter = Notification(*fields)
+            if owner == self._me:
+                self._read(letter)
+            elif owner not in (None, NOBODY):
+                forwarded.append(letter)
+            else:
+                unowned.append((entry, letter))
+                if owner is None and letter.host is not None:
+                    new.add(letter.host)
+        self.register(new)
+        returned = self._line_up(unowned) if unowned else []
+        self.send(forwarded + returned)
+        return len(taken) == BAG and not returned
+
+    def _read(self, letter: Notification) -> None:
+        if letter.host is not None and letter.queue is not None:
+            queue = queue_of(letter.host, letter.queue)
+            self.notices.append(Notice(queue, letter.added, letter.priority, letter.has_removals))
+
+    def _line_up(self, letters: list[tuple[str, Notification]]) -> list[Notification]:
+        """Return the letters that must wait, because another worker is busy with their entry."""
+        lock = "SELECT key FROM entries WHERE key = ANY(%(keys)s) FOR UPDATE SKIP LOCKED"
+        locked = {key for (key,) in self._db.run(lock, keys=list({key for key, _ in letters}))}
+        dues: dict[str, tuple[str, str, float | None]] = {}
+        for entry, letter in letters:
+            if entry in locked and (name := letter.host) is not None:
+                times = (letter.due, dues[name][2] if name in dues else None)
+                dues[name] = name, entry, min((t for t in times if t is not None), default=None)
+        columns = "name text, entry text, due float8"
+        done = {name for (name,) in self._db.run_on(columns, dues.values(), _LINE_UP)}
+        self._db.run(_REVIEW, keys=list(locked))
+        return [
+            letter
+            for entry, letter in letters
+            if not (entry in locked if letter.host is None else letter.host in done)
+        ]

@@ -1,0 +1,93 @@
+"""Moves the rows of requests between the queues, the calendar and the shelves."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections import Counter
+
+from ...core.containers import NEVER
+from ...core.records import Place, QueueKey, Record
+from .. import rows
+from .queries import CLAIMED, QUEUE_COLUMNS, SQLiteQueries
+
+
+class SQLiteRequests:
+    def __init__(
+        self, db: sqlite3.Connection, queries: SQLiteQueries, counters: Counter[str]
+    ) -> None:
+        self._db = db
+        self._queries = queries
+        self._counters = counters
+        self._queue_ids: dict[QueueKey, int] = {}
+        self.claimed: set[str] = set()
+        #: How many requests are in the queues and the calendar.
+        self.unfinished = 0
+
+    def queue_id(self, queue: QueueKey) -> int:
+        queue_id = self._queue_ids.get(queue) or self._queries.queue_id(queue)
+        if queue_id is None:
+            queue_id = self._db.execute(
+                f"INSERT INTO queues ({QUEUE_COLUMNS}, due) VALUES (?, ?, ?, ?, ?, ?)",
+                (*rows.queue_columns(queue), CLAIMED if queue.host in self.claimed else None),
+            ).lastrowid
+            assert queue_id is not None
+        if len(self._queue_ids) > 4096:
+            self._queue_ids.clear()
+        self._queue_ids[queue] = queue_id
+        return queue_id
+
+    def enqueue(self, record: Record, now: float) -> None:
+        db, queue = self._db, self.queue_id(record.queue)
+        self.unfinished += 1
+        db.execute("INSERT INTO ranks_new VALUES (?, ?, ?, ?)", (queue, *record.rank, record.id))
+        # Setting `due` rewrites its index, so that is done only if it has to change.
+        grow = "UPDATE queues SET size = size + 1, last = ? WHERE id = ? AND due IS NOT NULL"
+        if not db.execute(grow, (record.id, queue)).rowcount:
+            join_line = "UPDATE queues SET size = size + 1, last = ?, due = ? WHERE id = ?"
+            db.execute(join_line, (record.id, place_in_line(now), queue))
+
+    def schedule(self, record: Record) -> None:
+        self.unfinished += 1
+        self._counters["dormant"] += record.recurs
+        row = record.id, self.queue_id(record.queue), record.recurs, record.not_before
+        self._db.execute("INSERT INTO calendar VALUES (?, ?, ?, ?)", row)
+
+    def shelve(self, record: Record, shelf: Place) -> None:
+        row = record.id, self.queue_id(record.queue), shelf.value
+        self._db.execute("INSERT INTO shelf VALUES (?, ?, ?)", row)
+
+    def withdraw(self, record: Record) -> None:
+        """Take the record from whichever place it is in."""
+        db, queue = self._db, self.queue_id(record.queue)
+        for table in ("ranks_new", "ranks_old"):
+            delete = f"DELETE FROM {table} WHERE queue = ? AND urgency = ? AND sequence = ?"
+            if db.execute(delete, (queue, *record.rank)).rowcount:
+                db.execute("UPDATE queues SET size = size - 1 WHERE id = ?", (queue,))
+                self.unfinished -= 1
+                return
+        if db.execute("DELETE FROM calendar WHERE request = ?", (record.id,)).rowcount:
+            self.unfinished -= 1
+            self._counters["dormant"] -= record.recurs
+        else:
+            db.execute("DELETE FROM shelf WHERE request = ?", (record.id,))
+
+    def empty_shelf(self, shelf: Place) -> None:
+        """Queue all its requests again."""
+        db, shelved, name = self._db, "FROM shelf WHERE name = ?", (shelf.value,)
+        self.unfinished += db.execute(
+            f"""
+            INSERT INTO ranks_new SELECT queue, -priority, sequence, id FROM requests
+            WHERE id IN (SELECT request {shelved})
+            """,
+            name,
+        ).rowcount
+        db.executemany(
+            "UPDATE queues SET size = size + ?, due = coalesce(due, 0) WHERE id = ?",
+            db.execute(f"SELECT count(*), queue {shelved} GROUP BY queue", name).fetchall(),
+        )
+        db.execute(f"DELETE {shelved}", name)
+
+
+def place_in_line(time: float) -> int | None:
+    """Whole seconds take half the space. A host that is claimed early waits in memory."""
+    return None if time == NEVER else int(time)

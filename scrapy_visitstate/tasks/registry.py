@@ -1,0 +1,238 @@
+"""The crawl's tasks: all of them in the store, and those in use in memory too."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import count
+from typing import Any
+from weakref import WeakValueDictionary
+
+from scrapy import Spider
+
+from ..core.records import TASK_IDS, seen_key
+from ..core.status.tasks import COUNTER, TASKS, TaskState
+from ..core.tables import JsonTable
+from ..crawl.features.content import digest_of
+from ..crawl.loop import EventLoopDriver
+from ..exceptions import ConfigurationError, FrontierClosed
+from . import chains, options
+from .chains import CHAINS, Step
+from .locks import TaskLocks
+from .record import TaskRecord
+from .task import Task
+
+logger = logging.getLogger(__name__)
+
+#: How many unfinished tasks stay in memory though none of their pages is under way.
+RECENT = 1000
+_DEFAULTS = Task("localhost")
+
+
+class _TaskTable(JsonTable):
+    """The user may hold on to a task for longer than its store is open."""
+
+    def __init__(self, driver: EventLoopDriver, name: str) -> None:
+        super().__init__(driver.frontier.store, name)
+        self._driver = driver
+
+    def get(self, key: str, default: Any = None) -> Any:
+        if self._driver.closed and self._store.durable:
+            raise FrontierClosed("The crawl has closed, and so has the store with its results.")
+        return super().get(key, default)
+
+
+class TaskRegistry:
+    def __init__(
+        self,
+        spider: Spider,
+        driver: EventLoopDriver,
+        custody: TaskLocks,
+        key_of: Callable[[Task, str], str],
+        stop: Callable[[TaskRecord, str], None],
+    ) -> None:
+        self._spider = spider
+        self._driver = driver
+        self._store = store = driver.frontier.store
+        self._custody = custody
+        custody.on_gain = self._gained
+        self._key_of = key_of
+        self._stop = stop
+        self._tasks = JsonTable(store, TASKS)
+        self._functions = JsonTable(store, "task functions")
+        #: What ``TaskRecord.given`` has become for the tasks that a later run was given again.
+        self._given_again = JsonTable(store, "tasks given again")
+        #: The ids of the tasks for which ``task_finished`` has yet to run.
+        self.unreported = JsonTable(store, "unreported tasks")
+        #: A task has one ledger at a time, for as long as anyone holds it.
+        self._live: WeakValueDictionary[str, TaskRecord] = WeakValueDictionary()
+        self._recent: OrderedDict[str, TaskRecord] = OrderedDict()
+        #: Without a store on disk functions need no names, so their tasks must stay in memory.
+        self._pinned: dict[str, TaskRecord] = {}
+        self._names: list[str] = self._functions.get("", []) if self.pending else []
+
+    @property
+    def pending(self) -> int:
+        """The number of unreported tasks."""
+        return self._store.counters[f"{COUNTER}unreported"]
+
+    def check_functions(self) -> None:
+        for name in self._names:
+            try:
+                chains.find(name, self._spider)
+            except LookupError as error:
+                raise ConfigurationError(
+                    f"The stored tasks use the classifier or filter {name}, which is gone "
+                    f"({error}). Bring the name back to resume them."
+                ) from None
+
+    def get(self, task_id: str) -> TaskRecord | None:
+        ledger = self._live.get(task_id)
+        if ledger is None and (fact := self._tasks.get(task_id)) is not None:
+            ledger = self._load(task_id, fact)
+        elif ledger is not None and not self._custody.is_ours(task_id):
+            self._refresh(ledger)
+        return ledger
+
+    @contextmanager
+    def admitting(self, task: Task) -> Iterator[TaskRecord | None]:
+        """Yield the task's ledger if it is new. If another worker is first, the block is void."""
+        if task._ledger is not None:
+            if self._live.get(task.id) is not task._ledger:
+                raise ValueError(f"{task!r} belongs to another crawl.")
+            yield None
+            return
+        chosen = {
+            name: options.as_json(value)
+            for name in options.PARSERS
+            if name not in ("url", "id") and (value := getattr(task, name)) != vars(_DEFAULTS)[name]
+        }
+        names = self._names_of(task)
+        given = [self._store.run, digest_of(json.dumps([task.url, chosen, names]))]
+        task_id, known = self._identify(task, given)
+        if known is not None:
+            vars(task).update(vars(known.task))  # So that the caller's object is live too.
+            yield None
+            return
+        task.id = task_id
+        lifetime, serial = chosen.get("expires_after"), self._store.new_id()
+        deadline = lifetime and self._store.clock() + lifetime
+        ledger = self._bind(
+            task,
+            {"serial": serial, "url": task.url, "root": task.url, "options": chosen}
+            | {"given": given, "deadline": deadline},
+        )
+        with self._store.provided_new(seen_key(task_id.encode(), TASK_IDS)):
+            for name in names:
+                self._set_chain(ledger, name, vars(task)[name].steps)
+            self.unreported.put(task_id, True)
+            self._count(waiting=1, unreported=1)
+            yield ledger
+
+    def save(self, ledger: TaskRecord) -> None:
+        self._tasks.put(ledger.task.id, ledger.fact())
+        self._keep(ledger)
+
+    def move(self, ledger: TaskRecord, state: TaskState) -> None:
+        stopped = state is TaskState.FINISHED and ledger.stop_reason is not None
+        self._count(**{ledger.state.value: -1, state.value: 1, "stopped": stopped})
+        ledger.state = state
+
+    def reported(self, task_id: str) -> None:
+        if self.unreported.get(task_id):
+            self.unreported.delete(task_id)
+            self._count(unreported=-1)
+        self._recent.pop(task_id, None)
+        self._pinned.pop(task_id, None)
+
+    def _keep(self, ledger: TaskRecord) -> None:
+        if ledger.state is not TaskState.FINISHED:
+            self._recent[ledger.task.id] = ledger
+            self._recent.move_to_end(ledger.task.id)
+            if len(self._recent) > RECENT:
+                self._recent.popitem(last=False)
+
+    def _identify(self, task: Task, given: list[Any]) -> tuple[str, TaskRecord | None]:
+        """A task that an earlier run was given is the same task, even if its options differ."""
+        for number in count(1):
+            task_id = task.id or (task.url if number == 1 else f"{task.url} ({number})")
+            known = self.get(task_id)
+            if known is None or (last := self._given_again.get(task_id, known.given)) == given:
+                break
+            if last[0] != given[0]:
+                self._given_again.put(task_id, given)
+                break
+            if task.id:
+                logger.warning("Another task has the id %r, so this one is not added.", task_id)
+                break
+        return task_id, known
+
+    def _load(self, task_id: str, fact: dict[str, Any]) -> TaskRecord:
+        return self._bind(self._task_of(task_id, fact), fact)
+
+    def _gained(self, task_id: str) -> None:
+        if (ledger := self._live.get(task_id)) is not None:
+            self._refresh(ledger)
+        elif (ledger := self.get(task_id)) is not None:
+            self._keep(ledger)
+
+    def _refresh(self, ledger: TaskRecord) -> None:
+        """Take over what other workers have made of the task."""
+        task = ledger.task
+        if (fact := self._tasks.get(task.id)) is None:
+            return
+        if (fact["serial"], fact["chains"]) != (ledger.serial, ledger.chains):
+            stored = vars(self._task_of(task.id, fact))
+            vars(task).update({name: stored[name] for name in options.PARSERS})
+            for name in CHAINS:
+                vars(task)[name].steps = stored[name].steps
+            ledger.book.name = f"task {fact['serial']}"
+        vars(ledger).update(fact, state=TaskState(fact["state"]))
+
+    def _task_of(self, task_id: str, fact: dict[str, Any]) -> Task:
+        fact["state"] = TaskState(fact["state"])
+        task = Task(fact["url"], id=task_id, **fact["options"])
+        if self.unreported.get(task_id):
+            for chain, names in fact["chains"].items():
+                setattr(task, chain, [chains.find(name, self._spider) for name in names])
+        return task
+
+    def _bind(self, task: Task, fact: dict[str, Any]) -> TaskRecord:
+        book = _TaskTable(self._driver, f"task {fact['serial']}")
+        ledger = self._live[task.id] = TaskRecord(task, book, partial(self._key_of, task), **fact)
+        ledger.stop = partial(self._stop, ledger)
+        for name in CHAINS:
+            vars(task)[name].on_change = partial(self._chain_changed, ledger, name)
+        task._ledger = ledger
+        return ledger
+
+    def _names_of(self, task: Task) -> dict[str, list[str]]:
+        """Without a store on disk, they only tell one task from another."""
+        name = partial(chains.name_of, spider=self._spider) if self._store.durable else repr
+        return {chain: [*map(name, steps)] for chain in CHAINS if (steps := vars(task)[chain])}
+
+    def _chain_changed(self, ledger: TaskRecord, chain: str, steps: tuple[Step, ...]) -> None:
+        if ledger.state is TaskState.FINISHED or self._driver.closed:
+            return
+        for step in steps if self._store.durable else ():
+            chains.name_of(step, self._spider)  # It raises now, while the change can be refused.
+        self._custody.when_ours(ledger.task.id, partial(self._set_chain, ledger, chain, steps))
+
+    def _set_chain(self, ledger: TaskRecord, chain: str, steps: tuple[Step, ...]) -> None:
+        vars(ledger.task)[chain].steps = steps
+        if not self._store.durable:
+            self._pinned[ledger.task.id] = ledger
+            return
+        ledger.chains[chain] = [chains.name_of(step, self._spider) for step in steps]
+        if new := [name for name in ledger.chains[chain] if name not in self._names]:
+            self._names += new
+            self._functions.put("", self._names)
+        self.save(ledger)
+
+    def _count(self, **changes: int) -> None:
+        for name, change in changes.items():
+            self._store.counters[COUNTER + name] += change
