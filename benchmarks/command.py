@@ -19,8 +19,8 @@ from pathlib import Path
 from scrapy import Request
 from scrapy.utils.request import fingerprint
 
+from scrapy_visitstate.core.commands import SavedHost
 from scrapy_visitstate.core.records import QueueKey, Record, seen_key
-from scrapy_visitstate.core.store import SavedHost
 from scrapy_visitstate.stores.sqlite.files import DATABASE
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
 
@@ -47,7 +47,7 @@ def build(folder: Path, hosts: int) -> None:
             url, serial = f"{queue.origin}/{page}", store.new_id()
             # A real fingerprint would take most of the time.
             key = seen_key(fingerprint(Request(url)) if url == ASKED else url.encode())
-            store.add(Record(serial, queue, url, key, bytes(40), sequence=serial), now, bool)
+            store.add(Record(serial, queue, url, key, bytes(40), sequence=serial), now)
         store.save([SavedHost(name, saved_state(number, queue.origin, now), {})])
         if number % 20_000 == 0:
             store.commit(now)

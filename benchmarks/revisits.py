@@ -24,8 +24,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from scrapy_visitstate.core.policy import RevisitRules
-from scrapy_visitstate.core.revisits.freshness import DAY, bisect_log, worth_of_a_visit
+from scrapy_visitstate.core.revisits.intervals import (
+    DAY,
+    RevisitRules,
+    bisect_log,
+    worth_of_a_visit,
+)
 from scrapy_visitstate.core.revisits.schedule import RevisitSchedule
 from scrapy_visitstate.stores.memory import MemoryStore
 

@@ -29,8 +29,8 @@ from scrapy.crawler import AsyncCrawlerProcess
 from benchmarks.loopback import crawl_settings, host_name
 from benchmarks.server import Server
 from benchmarks.workloads import Workload
-from scrapy_visitstate.core.failures.handler import Attempts, FetchResult
-from scrapy_visitstate.crawl.runtime import OPEN
+from scrapy_visitstate.core.lease import Attempts, FetchResult
+from scrapy_visitstate.crawl.builder import OPEN
 
 OURS = {"SCHEDULER": "scrapy_visitstate.Scheduler"}
 
@@ -66,11 +66,11 @@ class Cycles(Spider):
         return spent / count * 1e6
 
     def _end(self, request: Request) -> None:
-        if (parts := OPEN.get(self.crawler)) is not None:
-            [lease] = parts.frontier.leases.values()
-            parts.frontier.try_start(lease)
-            parts.frontier.fetched(lease, FetchResult(responded=True), Attempts())
-            parts.downloads._done(request)
+        if (runtime := OPEN.get(self.crawler)) is not None:
+            [lease] = runtime.driver.frontier.leases.values()
+            runtime.driver.frontier.try_start(lease)
+            runtime.driver.frontier.fetched(lease, FetchResult(responded=True), Attempts())
+            runtime.internals.request_done(request)
 
 
 class Waiting(Spider):

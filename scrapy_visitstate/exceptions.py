@@ -1,7 +1,5 @@
 """What the frontier raises."""
 
-from __future__ import annotations
-
 from scrapy.exceptions import IgnoreRequest
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import math
 import re
 import unicodedata
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from .core.text import terms_of
 from .exceptions import ConfigurationError
-from .seeds.lines import NotText, read_lines
+from .seeds.lines import Line, NotText, read_lines, read_rows
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -75,7 +74,7 @@ def _read_weights(path: Path) -> dict[str, float]:
                 term, weight = _entry(text, columns)
                 if weights.setdefault(term, weight) != weight:
                     raise ValueError("gives a word a second weight")
-            except (ValueError, csv.Error) as error:
+            except ValueError as error:
                 raise ValueError(f"line {line.number} {error}: {line.text[:80]!r}") from None
     if not weights:
         raise ValueError("it has no terms")
@@ -91,6 +90,8 @@ def _header(text: str) -> _Columns | None:
 
 
 def _entry(text: str, columns: _Columns | None) -> tuple[str, float]:
+    if "\ufffd" in text:
+        raise ValueError("has bytes that are not UTF-8, so save the file as UTF-8")
     word, number = _cells(text, columns)
     number = number.replace("\N{MINUS SIGN}", "-")
     # Where cells are separated by semicolons, a point is likely to group digits.
@@ -110,7 +111,7 @@ def _cells(text: str, columns: _Columns | None) -> tuple[str, str]:
     if columns is None or columns.delimiter == " ":
         match = _ENTRY.fullmatch(text.strip())
         return (match[1], match[2] or "") if match else ("", "")
-    row = next(csv.reader([text], delimiter=columns.delimiter, skipinitialspace=True))
+    row = next((cells for _, cells in read_rows([Line(0, text)], columns.delimiter)), [])
     cells = dict(enumerate(cell.strip().strip("'") for cell in row))
     if any(cell for index, cell in cells.items() if index >= columns.width):
         raise ValueError("has more cells than the header")

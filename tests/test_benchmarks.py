@@ -5,6 +5,7 @@ Each waits for a count of pages, since a busy machine may fetch none in a given 
 
 import asyncio
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -13,9 +14,11 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.command import ASKED, COMMANDS, LONGEST_QUEUE
 from benchmarks.loopback import address_of, one_port
 from benchmarks.server import LAG, Server
 from benchmarks.workloads import WORKLOADS, Workload
+from tests.control.command import Command
 from tests.support.runner import scrapy_has
 
 pytestmark = pytest.mark.skipif(
@@ -36,7 +39,10 @@ def test_throughput():
     figures = json.loads(run("throughput", *plan, *size))
     assert figures["dense"]["ours+follow+jobdir"]["pages"][1] >= more_than_seeds
     assert figures["dense"]["ours+tasks"]["pages"][1] >= more_than_seeds
-    assert figures["mixed"]["stock"]["runs"] == 1
+    stock = figures["mixed"]["stock"]
+    assert stock["runs"] == 1
+    # A run that broke a limit has no other figure.
+    assert stock["breaches"][1] > 0 or stock["pages"][1] >= more_than_seeds
 
 
 def test_server_sees_each_limit_broken():
@@ -67,17 +73,31 @@ def test_a_port_taken_on_a_later_address_is_passed_over():
 
 def test_disk():
     figures = json.loads(run("disk", "--requests=300", "--hosts=20", "--pages=5"))
+    assert figures["queue"]["us_per_request"] > 0
+    assert figures["bytes_per_request"] > 0
     assert figures["resume"]["pages"] >= 5
 
 
 def test_scheduler():
     figures = json.loads(run("scheduler", "--hosts=3", "--waiting-hosts=2", "--seconds=1.5"))
-    assert figures["µs per request, 3 hosts"].keys() == {"ours", "stock"}
+    for side in ("ours", "stock"):
+        assert min(figures["µs per request, 3 hosts"][side]) > 0
+    for waiting in (figures["waiting"], figures["waiting, with JOBDIR"]):
+        # Starts that were not paced at all would be 100 ms early.
+        assert waiting["most_late_ms"] >= waiting["median_late_ms"] > -50
 
 
 def test_tasks():
-    assert "peak_rss_mb" in run("tasks", "--tasks=5")
+    figures = json.loads(run("tasks", "--tasks=5", "--pages=3"))
+    assert (figures["complete_tasks"], figures["pages"]) == (5, 15)
+    assert figures["peak_rss_mb"] > 0
 
 
-def test_command():
-    assert "status" in run("command", "--hosts=10", "--repeats=1")
+def test_command(tmp_path, capsys):
+    output = run("command", "--hosts=10", "--repeats=1", f"--jobdir={tmp_path}")
+    start_up, *timed = re.findall(r"^ *(-?[\d.]+) s  (.*)", output, flags=re.MULTILINE)
+    assert float(start_up[0]) > 0
+    assert tuple(words for _, words in timed) == COMMANDS
+    command = Command(tmp_path, capsys)
+    assert command.json("status")["queued"] == LONGEST_QUEUE + 9
+    assert command.json("why", ASKED)["status"] == "queued"

@@ -1,7 +1,5 @@
 """The ``scrapy visitstate`` entry point. Every ``scrapy`` call imports it, so it stays light."""
 
-from __future__ import annotations
-
 import argparse
 
 from scrapy.commands import ScrapyCommand

@@ -1,10 +1,6 @@
 """What the command reports in one line."""
 
-from __future__ import annotations
-
-import re
-
-_DATABASE_URL = re.compile(r"(postgres(?:ql)?://)[^'\"]*")
+from ..stores.errors import hide_database_urls
 
 
 class CommandError(Exception):
@@ -18,4 +14,4 @@ class Misuse(CommandError):
 
     def __init__(self, message: str) -> None:
         # A message may quote a misplaced argument, and that may have the database's password.
-        super().__init__(_DATABASE_URL.sub(r"\1...", message))
+        super().__init__(hide_database_urls(message))

@@ -1,18 +1,20 @@
-"""A priority queue whose items can be moved and removed."""
-
-from __future__ import annotations
+"""Small general-purpose data structures."""
 
 import heapq
 import itertools
 import math
-from typing import Any, Generic, TypeVar
+from collections import deque
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar
 
 PAST = -math.inf
 #: The time of something that waits for an event, not for the clock.
 NEVER = math.inf
 
 T = TypeVar("T")
-_tickets = itertools.count()
+K = TypeVar("K")
+P = ParamSpec("P")
+_arrivals = itertools.count()
 
 
 class KeyedHeap(Generic[T]):
@@ -37,7 +39,7 @@ class KeyedHeap(Generic[T]):
         old = self._current.get(item)
         if old is not None and old[0] == key:
             return
-        entry = self._current[item] = (key, next(_tickets), item)
+        entry = self._current[item] = (key, next(_arrivals), item)
         heapq.heappush(self._heap, entry)
         # Outdated entries stay in the heap until they surface or outnumber the rest.
         if len(self._heap) > 2 * len(self._current) + 4:
@@ -52,7 +54,7 @@ class KeyedHeap(Generic[T]):
         return self._top()[2]
 
     def first_time(self) -> float:
-        """The smallest key of an agenda whose keys are times."""
+        """The smallest key of a heap whose keys are times."""
         time: float = self._top()[0] if self._current else NEVER
         return time
 
@@ -61,3 +63,70 @@ class KeyedHeap(Generic[T]):
         while self._current.get(heap[0][2]) is not heap[0]:
             heapq.heappop(heap)
         return heap[0]
+
+
+class RecentCache(Generic[K, T]):
+    """Keeps two generations of entries, and drops those that a whole one has not asked for."""
+
+    def __init__(self, generation_size: float) -> None:
+        self._size = generation_size
+        self._young: dict[K, T] = {}
+        self._old: dict[K, T] = {}
+
+    def get(self, key: K) -> T | None:
+        found = self._young.get(key)
+        if found is None and (found := self._old.get(key)) is not None:
+            self.put(key, found)
+        return found
+
+    def put(self, key: K, value: T) -> None:
+        if len(self._young) >= self._size:
+            self._old, self._young = self._young, {}
+        self._young[key] = value
+
+    def discard(self, key: K) -> None:
+        self._young.pop(key, None)
+        self._old.pop(key, None)
+
+    def clear(self) -> None:
+        self._young, self._old = {}, {}
+
+
+class Hook(Generic[P]):
+    """Calling it calls the functions that have been added, in order."""
+
+    def __init__(self) -> None:
+        self._functions: list[Callable[P, object]] = []
+
+    def add(self, function: Callable[P, object]) -> None:
+        self._functions.append(function)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> None:
+        for function in self._functions:
+            function(*args, **kwargs)
+
+
+class Overlay(Generic[K, T]):
+    """Lets a store read what it has been told to write but has not committed yet."""
+
+    def __init__(self) -> None:
+        #: What has been written since each commit that is not complete, newest first.
+        self._writes: deque[dict[K, T]] = deque([{}])
+
+    def __setitem__(self, key: K, value: T) -> None:
+        self._writes[0][key] = value
+
+    def __getitem__(self, key: K) -> T:
+        return next(writes[key] for writes in self._writes if key in writes)
+
+    def __contains__(self, key: K) -> bool:
+        for writes in self._writes:  # noqa: SIM110 (any() is slower, and each request comes here)
+            if key in writes:
+                return True
+        return False
+
+    def begin_commit(self) -> None:
+        self._writes.appendleft({})
+
+    def end_commit(self) -> None:
+        self._writes.pop()

@@ -1,7 +1,5 @@
 """What the frontier tells its caller, or asks of it."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from .lease import Lease
@@ -17,7 +15,7 @@ class LookUp(NamedTuple):
 
 
 class GateOpened(NamedTuple):
-    """A lease that waited at the door has started, or has been refused."""
+    """A lease that waited at the gate has started, or has been refused."""
 
     lease: Lease
 
@@ -47,6 +45,10 @@ class Removed(NamedTuple):
 
     records: list[Record]
     fate: Fate
+
+
+class HandedOver(NamedTuple):
+    """A worker has given an address to another, to even out their work."""
 
 
 class LimitsChanged(NamedTuple):
@@ -79,18 +81,5 @@ class OutageTooLong(NamedTuple):
     duration: float
 
 
-Event = (
-    LookUp
-    | GateOpened
-    | Duplicate
-    | Broken
-    | Mended
-    | Purged
-    | Removed
-    | LimitsChanged
-    | RobotsGivenUp
-    | OutageBegan
-    | SendProbe
-    | OutageEnded
-    | OutageTooLong
-)
+#: Any of the above.
+Event = tuple[object, ...]

@@ -1,34 +1,34 @@
 """The frontier: a request's way from arrival to its end."""
 
-from __future__ import annotations
-
 import random
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from .commands import Finish
 from .containers import NEVER, PAST
-from .events import Event
-from .failures.handler import Attempts, FailureHandler, FetchResult, RetryDecision
+from .events import Event, LookUp
+from .failures.handler import FailureHandler
 from .failures.outage import OutageGuard
 from .hosts.addresses import Addresses
-from .hosts.cache import HostCache
-from .hosts.visit_state import Host, VisitState
-from .hosts.window import HostQueue
-from .lease import Lease, Purpose, Stage
+from .hosts.cache import HostCache, can_unload
+from .hosts.limiters import Waiver
+from .hosts.visit_state import Host, HostQueue, VisitState
+from .hosts.window import PROBE_CANDIDATES
+from .lease import Attempts, FetchResult, Lease, Purpose, RetryDecision, Stage
+from .orders.executor import HostControls, OrderExecutor
+from .origins import Target
 from .policy import Policy
 from .records import REVISITS, Ending, Fate, Record
-from .revisits.schedule import RevisitSchedule
-from .scheduling.active_hosts import ActiveHosts
-from .scheduling.budgets import Budgets
-from .scheduling.bursts import Bursts
-from .scheduling.eligibility import Eligibility, RulesCheck
+from .revisits.schedule import RevisitSchedule, revisit_note
+from .scheduling.eligibility import Budgets, Eligibility, HandOutFilter, RulesCheck
 from .scheduling.gate import FetchGate
 from .scheduling.loader import QueueLoader
 from .scheduling.selector import QueueSelector
-from .scheduling.workbench import Workbench
-from .status.live import describe
-from .store import Store
+from .scheduling.waits import Ownership, earliest_start
+from .status.live import LiveState
+from .status.summary import CrawlSummary
+from .store import Await, Store
 
 
 class Frontier:
@@ -38,71 +38,115 @@ class Frontier:
     ``next_event()``, and ``next_lease`` at ``next_due()``.
     """
 
+    _executor_class: Callable[..., OrderExecutor] = OrderExecutor
+
     def __init__(
         self,
         policy: Policy,
         store: Store,
-        clock: Callable[[], float],
         allows: RulesCheck,
+        *,
+        filters: Sequence[HandOutFilter] = (),
+        expects_work: Callable[[], bool] = lambda: False,
+        ownership: Ownership | None = None,
         rng: random.Random | None = None,
     ) -> None:
-        self.policy = policy
+        """``expects_work`` says whether requests are on their way, as from ``start()``."""
         self.store = store
-        self.clock = clock
+        self.clock = clock = store.clock
         self.events: deque[Event] = deque()
-        emit = self.events.append
-        self._changed_lanes: dict[HostQueue, None] = {}
-        #: The leases that came from the queues, by the id of their record.
-        self.leases: dict[int, Lease] = {}
-        #: Counts the keys taken out of the seen set, for those who cache what is in it.
-        self.forgotten = 0
-        #: Whether to hand out nothing for now, for a reason that is the caller's.
-        self.is_paused: Callable[[], bool] = lambda: False
-        self.screen = Eligibility(policy, allows, Budgets(store))
-        self.addresses = Addresses(policy, emit, store.quiet_since)
-        self.guard = OutageGuard(policy.patience, policy.max_retry_wait, emit)
-        self.judge = FailureHandler(policy, self.guard, emit, store.counters, store.run, clock())
-        self.cache = HostCache(
-            policy, store, self.addresses, self.screen, clock, self.queue_changed
-        )
-        self.backlog = QueueLoader(policy, store, self.cache, emit, self.queue_changed, clock())
         self.revisits = RevisitSchedule(policy.revisits, store)
-        self.active_hosts = ActiveHosts(policy, self.cache, self.visit_changed)
-        self.workbench = Workbench(self.screen, self.addresses, self.active_hosts)
-        self.bursts = Bursts(policy.keepalive_time, self.screen, self.workbench)
-        self._lineup = QueueSelector(
-            policy,
-            self._changed_lanes,
-            self.cache,
-            self.backlog,
-            self.active_hosts,
-            self.workbench,
-            self.bursts,
+        self._leases: dict[int, Lease] = {}
+        #: The leases that came from the queues, by the id of their record.
+        self.leases: Mapping[int, Lease] = self._leases
+        #: How many of them wait for the store to count their page, and those that are ready.
+        self._uncounted = 0
+        self._ready: deque[Lease] = deque()
+        self._ownership = ownership = ownership or Ownership()
+        emit, now = self.events.append, clock()
+        self._budgets = Budgets(store)
+        self._eligibility = eligibility = Eligibility(policy, allows, self._budgets, filters)
+        self._addresses = addresses = Addresses(
+            policy, lambda *name: emit(LookUp(*name)), store.quiet_since
         )
-        self.door = FetchGate(policy, self.addresses, self.screen, emit, rng or random.Random())
+        self._cache = cache = HostCache(policy, store, addresses, clock, earliest_start)
+        self._loader = QueueLoader(policy, store, cache, emit, now)
+        self._gate = FetchGate(policy, addresses, eligibility, emit, rng or random.Random())
+        self._selector = selector = QueueSelector(
+            policy, cache, addresses, self._loader, eligibility, self._gate, ownership, expects_work
+        )
+        self._outage = OutageGuard(policy.patience, policy.max_retry_wait, emit)
+        self._failures = FailureHandler(policy, self._outage, emit, cache, store.run, now)
+        self._live = LiveState(cache, selector.waits, self._leases)
+        self._controls = HostControls(
+            store, cache, selector, self._failures, self._live, clock, emit
+        )
 
     @property
     def queued(self) -> int:
         """The number of requests that have not been handed out, less revisits that are not due."""
-        return self.store.unfinished - self.store.counters["dormant"] - len(self.leases)
+        return self.store.unfinished - self.store.counters["dormant"] - len(self._leases)
+
+    @property
+    def in_outage(self) -> bool:
+        return self._outage.declared
+
+    @property
+    def is_paused(self) -> bool:
+        return self._ownership.is_paused
+
+    @property
+    def has_changes(self) -> bool:
+        return self._cache.has_changes
+
+    @property
+    def has_purged_a_live_site(self) -> bool:
+        return self._failures.purged_live_site
+
+    def executor(self, wait: Await) -> OrderExecutor:
+        """What takes orders and answers questions."""
+        parts = self._cache, self._loader, self.revisits, self._controls, self._live
+        return self._executor_class(self.store, *parts, self.events.append, wait)
+
+    def summary(self, sample: int) -> CrawlSummary:
+        return CrawlSummary(self._live, sample, self.clock())
+
+    def is_under_way(self, record: Record) -> bool:
+        """Whether a request for the record's URL has been handed out."""
+        queues = self._live.queues(Target(record.queue.host, record.queue.origin))
+        return any(other.url == record.url for queue in queues for other in queue.leased.values())
 
     def add(self, record: Record) -> None:
         """Queue the record, unless a ``Duplicate`` event says otherwise."""
-        self.backlog.add(record, self.clock())
+        self._loader.add(record, self.clock())
+
+    def reschedule(self, key: bytes, due: float | None) -> None:
+        """Move a recurring record in the calendar. None deletes it."""
+        self._loader.reschedule(key, due)
+
+    def keep_in_memory(self, name: str) -> None:
+        self._cache.with_host(name, lambda host: self._cache.pin(host, self.clock()))
+
+    def shed_hosts(self, most: int) -> None:
+        """If more hosts than this are in memory, give back all that are not in use."""
+        if len(self._cache.hosts) > most:
+            for host in list(filter(can_unload, self._cache.hosts.values())):
+                self._cache.unload(host, self.clock())
+            self.advance()
 
     def next_lease(self) -> Lease | None:
         """Hand out a request that may start now or is refused, or a robots.txt to fetch."""
         now = self.advance()
-        if self._is_held():
-            return None
-        while (picked := self._lineup.pick(now, leases_open=bool(self.leases))) is not None:
-            lane, waiver = picked
-            if not self._reprieves(lane, now):
-                self.guard.probe_allowed = False
-                lease = self._hand_out(lane, now)
-                lease.waiver = waiver
-                return lease
-        return None
+        while not (self._ready or self._is_held()):
+            picked = self._selector.pick(now, leases_open=bool(self._leases))
+            if picked is None:
+                break
+            if not self._retries_purged_site(picked[0], now):
+                self._outage.probe_allowed = False
+                self._hand_out(*picked, now)
+            if not self._ready:
+                self._selector.settle(now)
+        return self._ready.popleft() if self._ready else None
 
     def lease_direct(
         self, record: Record, then: Callable[[Lease], None], purpose: Purpose = Purpose.PAGE
@@ -111,206 +155,245 @@ class Frontier:
         record.spends = False
 
         def lease_on(host: Host) -> None:
-            then(self._lease(record, self.cache.visit(host, record.queue.origin), purpose))
+            then(self._lease(record, self._cache.visit(host, record.queue.origin), purpose))
 
-        self.cache.with_host(record.queue.host, lease_on)
+        self._cache.with_host(record.queue.host, lease_on)
 
-    def begin_robots(self, visit: VisitState, record: Record) -> Lease:
-        visit.fetching_robots = True
-        return self._lease(record, visit, Purpose.ROBOTS)
+    def check_direct(self, lease: Lease) -> bool:
+        """Set a direct lease's refusal, if any. False means that robots.txt must come first."""
+        visit, now = lease.visit, self.clock()
+        lease.refusal = self._eligibility.refusal(visit, lease.record, now)
+        if lease.refusal is None and self._eligibility.needs_robots(visit, lease.record, now):
+            return False
+        self._eligibility.note_use(lease)
+        return True
+
+    def lease_robots(self, direct: Lease) -> Lease | None:
+        """A lease for the robots.txt that a direct one needs, unless that is being fetched."""
+        visit = direct.visit
+        return None if visit.fetching_robots else self._lease_robots(visit, direct.record)
+
+    def robots_routes(self, lease: Lease) -> tuple[int, list[Record]]:
+        """How often robots.txt has failed, and the records whose proxies may be tried for it."""
+        failures, queue = lease.visit.robots.failures, lease.visit.queues.get(lease.record.queue)
+        others = (
+            queue.window()[:PROBE_CANDIDATES] if failures and lease.record.proxied and queue else []
+        )
+        return failures, [lease.record, *others]
 
     def try_start(self, lease: Lease, slot: str = "") -> bool:
         """Ask to start the download; ``slot`` is a download slot that was chosen on the way.
 
-        Return True if it has started or now has a refusal. If not, wait for a ``GateOpened``.
+        Return True if it has started or now has a refusal. If not, wait for ``GateOpened``.
         """
-        if slot and lease.limiters and slot != lease.limiters[0].key:
-            lease.limiters += (self.cache.limiters.acquire(slot),)
+        if slot and lease.limiters and slot != lease.slot:
+            lease.limiters += (self._cache.limiters.acquire(slot),)
         now = self.advance()
-        passed = self.door.try_start(lease, now)
+        passed = self._gate.try_start(lease, now)
         if passed:
             self._slots_changed(lease, now)
         return passed
+
+    def may_fetch(self, lease: Lease) -> bool:
+        """Whether a lease that has started is still covered by this process's claim on its host."""
+        return self._ownership.may_fetch(lease)
 
     def fetched(
         self, lease: Lease, outcome: FetchResult, attempts: Attempts
     ) -> RetryDecision | None:
         """End the download. If it failed, return what is to become of the request."""
         now, visit = self.clock(), lease.visit
-        was_healthy, was_purged = not visit.health.broken, visit.purged
-        self.door.leave(lease, now)
-        decision = self.judge.fetched(lease, outcome, attempts, now)
+        has_changed, was_purged = visit.health.broken, visit.purged
+        self._gate.leave(lease, now)
+        lease.decision = self._failures.fetched(lease, outcome, attempts, now)
         if outcome.rule is not None or not outcome.responded:
             visit.waivers.clear()
-        elif not outcome.connection_closed and self.bursts.extend(lease, now):
-            self.visit_changed(visit)
-        if not was_healthy or visit.purged != was_purged:
-            self.visit_changed(visit)
+        elif not outcome.connection_closed:
+            has_changed |= self._selector.bursts.extend(lease, now)
+        if has_changed or visit.purged != was_purged:
+            self._selector.visit_changed(visit)
         self._slots_changed(lease, now)
-        return decision
+        return lease.decision
 
     def refund(self, lease: Lease, *, answered: bool = False) -> None:
         """Free the slots of a lease that will not be downloaded, such as a cache hit."""
         if lease.stage is not Stage.RELEASED:
             now = self.clock()
             lease.visit.proven |= answered and not lease.exempt
-            self.door.leave(lease, now)
+            self._gate.leave(lease, now)
             self._slots_changed(lease, now)
 
-    def robots_fetched(self, lease: Lease, rules: bytes, crawl_delay: float) -> None:
-        self.screen.set_rules(lease.visit, rules, crawl_delay, self.clock())
-        self.cache.weigh(lease.visit.host)
+    def robots_fetched(self, lease: Lease, rules: bytes, crawl_delay: float) -> bool:
+        """Return whether they ask for a new Crawl-delay that the host's own limits do not cover."""
+        limiter, is_new = lease.limiters[0], crawl_delay != lease.visit.robots.crawl_delay
+        self._eligibility.set_rules(lease.visit, rules, crawl_delay, self.clock())
+        self._cache.weigh(lease.visit.host)
+        return is_new and crawl_delay > max(limiter.delay, limiter.limits.rest)
 
     def robots_failed(self, lease: Lease, detail: str) -> None:
         if not (lease.visit.purged or lease.refusal):
-            self.judge.robots_failed(lease, detail, self.clock())
+            self._failures.robots_failed(lease, detail, self.clock())
 
     def finish(self, lease: Lease, fate: Fate | None = None) -> None:
         """Close the lease. One from a queue needs the fate of its record."""
         self.refund(lease)
         now, visit = self.clock(), lease.visit
-        if lease.lane is not None and fate is not None:
-            del lease.lane.leased[lease.record.id]
-            del self.leases[lease.record.id]
-            self._retire(lease.record, fate, visit)
+        if lease.queue is not None and fate is not None:
+            del lease.queue.leased[lease.record.id]
+            del self._leases[lease.record.id]
+            self._retire(lease, fate)
             self.store.counters[fate.ending.value] += 1
-            self.queue_changed(lease.lane)
+            if not len(lease.queue):  # It may be dropped now.
+                self._cache.queue_changed(lease.queue)
         if lease.purpose is Purpose.ROBOTS:
             visit.fetching_robots = False
-            self.visit_changed(visit)
+            self._selector.visit_changed(visit)
         for limiter in lease.limiters:
-            self.cache.limiters.release(limiter, now)
-        self.cache.changed(visit.host)
-        self.cache.unpin(visit.host)
-        self.active_hosts.review(visit.host, now)
+            self._cache.limiters.release(limiter, now)
+        self._cache.changed(visit.host)
+        self._cache.unpin(visit.host)
+        self._selector.active_hosts.review(visit.host, now)
 
     def resolved(self, name: str, addresses: Sequence[str]) -> None:
-        self.addresses.lookups.remove(name)
-        if (host := self.cache.hosts.get(name)) is not None:
-            self.addresses.resolved(host, addresses, self.clock())
-            self._host_changed(host)
-            self.door.recheck()
+        self._addresses.lookups.remove(name)
+        if (host := self._cache.hosts.get(name)) is not None:
+            self._addresses.resolved(host, addresses, self.clock())
+            self._selector.host_changed(host)
+            self._gate.recheck()
 
-    def adapt_delay(self, lease: Lease, delay: float) -> None:
-        """Take over the delay that something like AutoThrottle has set for the lease's slot."""
+    def adapt(self, lease: Lease, delay: float | None, concurrency: int | None) -> None:
+        """Take over what AutoThrottle or the project has set for the lease's slot, unless None."""
         limiter = lease.limiters[-1]
-        limiter.delay = max(delay, limiter.limits.least_delay)
-        self.workbench.place_limiter(limiter, self.clock())
-        self.door.recheck()
-
-    def adapt_concurrency(self, lease: Lease, concurrency: int) -> None:
-        limiter = lease.limiters[-1]
-        limiter.concurrency = min(concurrency, limiter.limits.most_concurrency or concurrency)
-        self.workbench.place_limiter(limiter, self.clock())
-        self.door.recheck()
+        adapted = limiter.adapted
+        if delay not in (None, limiter.delay):
+            adapted = adapted._replace(delay=delay)
+        if concurrency not in (None, limiter.concurrency):
+            adapted = adapted._replace(concurrency=concurrency)
+        if adapted is not limiter.adapted:
+            limiter.adapt(adapted)
+            self._selector.limiters_changed([limiter], (), self.clock())
+            self._gate.recheck()
 
     def advance(self) -> float:
         """Do all that is due but hand out requests. Return the time."""
         now = self.clock()
-        self.guard.advance(now)
-        for lease in self.door.advance(now):
+        if now >= self._outage.next_round:
+            self._outage.advance(now)
+        for lease in self._gate.advance(now) if now >= self._gate.next_check else ():
             self._slots_changed(lease, now)
-        self.backlog.promote(now)
-        self._lineup.settle(now)
+        self._loader.promote(now)
+        self._selector.settle(now)
         return now
 
     def next_event(self) -> float:
-        if self._changed_lanes:
+        if self._cache.changed_queues:
             return PAST
-        return min(self.guard.next_round, self.door.next_check, self.backlog.calendar_due)
+        return min(self._outage.next_round, self._gate.next_check, self._loader.calendar_due)
 
     def next_due(self) -> float:
         """When ``next_lease`` may next have something. Valid after ``advance``."""
-        if self._is_held():
-            return NEVER
-        return self._lineup.next_due(self.clock(), leases_open=bool(self.leases))
+        if self._ready or self._is_held():
+            return PAST if self._ready else NEVER
+        return self._selector.next_due(self.clock(), leases_open=bool(self._leases))
 
     def has_work(self) -> bool:
-        self._lineup.settle(self.clock())
-        backlog = self.backlog
-        return bool(self._lineup or self.door or backlog.unanswered or backlog.calendar_due < NEVER)
+        self._selector.settle(self.clock())
+        is_asking = self._uncounted or self._loader.unanswered or self._loader.calendar_due < NEVER
+        return bool(self._selector or self._gate or self._ready or is_asking)
 
     def save(self) -> None:
         """Give the store all that it needs for a commit."""
-        now = self.clock()
-        self.cache.save(now, lambda host: describe(host, self.workbench, now))
+        self._cache.save(self.clock(), self._live.describe)
 
-    def queue_changed(self, lane: HostQueue) -> None:
-        self._changed_lanes[lane] = None
-
-    def visit_changed(self, visit: VisitState) -> None:
-        if visit.purged:
-            self.backlog.hasten(visit.host.name, visit.origin)
-        for lane in visit.lanes.values():
-            self.queue_changed(lane)
-        self._host_changed(visit.host)
-        self.door.recheck()
-
-    def _retire(self, record: Record, fate: Fate, visit: VisitState) -> None:
-        if fate.ending is Ending.PURGED and fate.shelf and self.store.durable and not visit.purged:
-            # It was revived while this record's errback ran, and the shelf has been emptied.
-            self.store.finish(record, fate._replace(shelf=None))
-            self.add(replace(record, id=self.store.new_id(), unique=False))
+    def _retire(self, lease: Lease, fate: Fate) -> None:
+        record, store = lease.record, self.store
+        is_revived = fate.ending is Ending.PURGED and not lease.visit.purged
+        if is_revived and fate.kept_in and store.durable:
+            # It was revived while this record's errback ran, and the kept ones have been queued.
+            store.submit(Finish(record, fate._replace(kept_in=None)))
+            spends = record.spends and not lease.is_counted
+            self.add(replace(record, id=store.new_id(), unique=False, spends=spends))
         else:
-            self.store.finish(record, fate)
-
-    def _host_changed(self, host: Host) -> None:
-        self._changed_lanes.update(host.blocked)
-        self.cache.changed(host)
+            store.submit(Finish(record, fate))
 
     def _slots_changed(self, lease: Lease, now: float) -> None:
-        for limiter in lease.limiters:
-            self.workbench.place_limiter(limiter, now)
-        for entry in {lease.reserved_entry, lease.entry}:
-            if entry is not None:
-                self.workbench.place_entry(entry)
+        self._selector.limiters_changed(lease.limiters, {lease.reserved_entry, lease.entry}, now)
         if lease.is_probe and lease.stage is Stage.RELEASED:
-            self.visit_changed(lease.visit)
-        self._host_changed(lease.visit.host)
+            self._selector.visit_changed(lease.visit)
+        self._selector.host_changed(lease.visit.host)
 
     def _is_held(self) -> bool:
-        return (self.guard.declared and not self.guard.probe_allowed) or self.is_paused()
+        return (
+            self._outage.declared and not self._outage.probe_allowed
+        ) or self._ownership.is_paused
 
-    def _reprieves(self, lane: HostQueue, now: float) -> bool:
-        """Try a purged visit state again if the lane's revisit has fallen due since the purge."""
-        visit, head = lane.visit, lane.head()
-        if not visit.purged or visit.health.purged_by_order or head is None:
+    def _retries_purged_site(self, queue: HostQueue, now: float) -> bool:
+        """Try a purged visit state again if the queue's revisit has fallen due since the purge."""
+        visit, head = queue.visit, queue.head()
+        is_dead = visit.purged and not visit.health.purged_by_order
+        if not is_dead or head is None or queue.key.group != REVISITS:
             return False
-        entry = self.revisits.get(head.key) if lane.key.group == REVISITS else None
+        if not self.store.is_loaded(note := revisit_note(head.key)):
+
+            def loaded(_: None) -> None:
+                self.store.unload_notes([note])  # It stays at hand until the next commit.
+                self._controls.release(visit.host)
+
+            self._controls.hold(visit.host)
+            self.store.load_notes([note], loaded)
+            return True
+        entry = self.revisits.get(head.key)
         if entry is None or entry.due <= visit.health.purged_at:
             return False
-        self.cache.reprieve(visit)
-        self.visit_changed(visit)
-        self._lineup.settle(now)
+        self._cache.reprieve(visit)
+        self._selector.visit_changed(visit)
         return True
 
-    def _hand_out(self, lane: HostQueue, now: float) -> Lease:
-        visit, record = lane.visit, lane.head()
+    def _hand_out(self, queue: HostQueue, waiver: Waiver | None, now: float) -> None:
+        visit, record, eligibility = queue.visit, queue.head(), self._eligibility
         assert record is not None
-        self.queue_changed(lane)
-        is_refused = self.screen.refusal(visit, record, now) is not None
-        if visit.health.broken and not is_refused:
-            probe = lane.least_tried()
-            record = record if self.screen.needs_robots(visit, probe, now) else probe
-        if not is_refused and self.screen.needs_robots(visit, record, now):
-            lease = self.begin_robots(visit, record)
-            if not lane.key.exempt:
-                self.door.reserve(lease)
-            return lease
-        lane.take(record)
-        lease = self.leases[record.id] = self._lease(record, visit, Purpose.PAGE)
-        lease.lane = lane
+        self._cache.queue_changed(queue)
+        refusal = eligibility.refusal(visit, record, now)
+        if visit.health.broken and refusal is None:
+            probe = queue.least_tried()
+            if not eligibility.needs_robots(visit, probe, now):
+                record, refusal = probe, eligibility.refusal(visit, probe, now)
+        if refusal is None and eligibility.needs_robots(visit, record, now):
+            lease = self._lease_robots(visit, record)
+            if not queue.key.exempt:
+                self._gate.reserve(lease)
+            lease.waiver = waiver
+            self._ready.append(lease)
+            return
+        queue.take(record)
+        lease = self._leases[record.id] = self._lease(record, visit, Purpose.PAGE)
+        lease.queue, lease.refusal, lease.waiver = queue, refusal, waiver
         visit.last_dequeued = record.url
-        lease.refusal = self.screen.admit(visit, record, now)
-        if lease.refusal is None:
-            self.door.reserve(lease)
-            self.active_hosts.spend(visit.host, now)
-        return lease
+        eligibility.note_use(lease)
+        if refusal is None:
+            self._gate.reserve(lease)
+            self._selector.active_hosts.spend(visit, now)
+        if refusal is None and record.spends:
+            self._uncounted += 1
+            self._cache.changed(visit.host)
+            self._budgets.spend(lease, self._counted)
+        else:
+            self._ready.append(lease)
+
+    def _counted(self, lease: Lease) -> None:
+        self._uncounted -= 1
+        if lease.refusal is not None:
+            self.refund(lease)
+        self._ready.append(lease)
+
+    def _lease_robots(self, visit: VisitState, record: Record) -> Lease:
+        visit.fetching_robots = True
+        return self._lease(record, visit, Purpose.ROBOTS)
 
     def _lease(self, record: Record, visit: VisitState, purpose: Purpose) -> Lease:
         queue = record.queue
-        self.cache.pin(visit.host, self.clock())
+        self._cache.pin(visit.host, self.clock())
         if queue.exempt and purpose is Purpose.PAGE:
             return Lease(record, visit, (), purpose)
-        limiter = self.cache.limiters.acquire(queue.slot or queue.host)
+        limiter = self._cache.limiters.acquire(queue.slot or queue.host)
         return Lease(record, visit, (limiter,), purpose)

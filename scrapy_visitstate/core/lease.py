@@ -1,18 +1,14 @@
 """A request between the frontier and the end of its callback."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from .hosts.limiters import Limiter, Waiver
+from .hosts.visit_state import HostLimiter, HostQueue, VisitState, WorkbenchEntry
+from .policy import FailureRule
 from .records import Fate, Record
-
-if TYPE_CHECKING:
-    from .hosts.limiters import HostLimiter, Limiter, WorkbenchEntry
-    from .hosts.visit_state import VisitState
-    from .hosts.window import HostQueue
 
 
 class Purpose(Enum):
@@ -25,23 +21,44 @@ class Purpose(Enum):
 
 
 class Stage(Enum):
-    #: Locks no slot: a refusal, or a download that did not come through the queue.
+    #: Holds no slot: a refusal, or a download that did not come through the queue.
     UNRESERVED = auto()
     RESERVED = auto()
     FETCHING = auto()
     RELEASED = auto()
 
 
-class Waiver(NamedTuple):
-    """The right of a burst's next fetch to skip the rests that its last one left."""
+class FetchResult(NamedTuple):
+    #: Whether the server sent a response, of any status.
+    responded: bool
+    #: None for a success, and for an error that says nothing about the server.
+    rule: FailureRule | None = None
+    detail: str = ""
+    retry_after: float = 0.0
+    connection_closed: bool = False
 
-    burst_ends: float
-    rests: Mapping[Limiter, float]
+
+class Attempts(NamedTuple):
+    #: The retries that the request has had.
+    spent: int = 0
+    #: The most that the user allows it, if they have said.
+    bound: int | None = None
+
+
+class RetryDecision(NamedTuple):
+    kind: str
+    retry: bool
+    #: How long the retry waits on its own account.
+    wait: float = 0.0
+    #: Whether the retry spends none of the request's attempts.
+    free: bool = False
+    #: Whether the visit state has taken the blame, and does the waiting.
+    serious: bool = False
 
 
 @dataclass(slots=True, eq=False)
 class Lease:
-    """Locks politeness slots until the download ends, and its record until it is finished."""
+    """Holds politeness slots until the download ends, and its record until it is finished."""
 
     #: For robots.txt, the record that needs the rules.
     record: Record
@@ -50,7 +67,9 @@ class Lease:
     limiters: tuple[HostLimiter, ...]
     purpose: Purpose = Purpose.PAGE
     #: The queue it came from, unless it bypassed the queues.
-    lane: HostQueue | None = None
+    queue: HostQueue | None = None
+    #: Whether it has been counted toward the budgets.
+    is_counted: bool = False
     #: Set if the request must not be downloaded.
     refusal: Fate | None = None
     stage: Stage = Stage.UNRESERVED
@@ -65,9 +84,49 @@ class Lease:
     #: The caller's note of the proxy in use, or None.
     route: Any = None
     waiver: Waiver | None = None
+    #: Set if its fetch has failed.
+    decision: RetryDecision | None = None
     #: Once it has fetched, until when each slot that it used rests.
     rests: Mapping[Limiter, float] | None = None
 
     @property
     def exempt(self) -> bool:
         return not self.limiters
+
+    @property
+    def is_queued(self) -> bool:
+        return self.queue is not None
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether it is for a download that bypasses the queues, such as a media pipeline's."""
+        return self.queue is None and self.purpose in (Purpose.PAGE, Purpose.NETWORK_PROBE)
+
+    @property
+    def origin(self) -> str:
+        return self.visit.origin
+
+    @property
+    def purge_fate(self) -> Fate | None:
+        return self.visit.purge_fate() if self.visit.purged else None
+
+    @property
+    def slot(self) -> str | None:
+        """The host or the download slot that it was handed out under."""
+        return self.limiters[0].key if self.limiters else None
+
+    @property
+    def slot_limits(self) -> tuple[float, int]:
+        """The delay and concurrency of the download slot that it is in now."""
+        limiter = self.limiters[-1] if self.limiters else self.visit.host.limiter
+        return limiter.delay, limiter.concurrency
+
+    @property
+    def crowds_a_slot(self) -> bool:
+        """Whether a middleware has moved it to a download slot that many hosts feed.
+
+        The queues cannot plan for that slot. If all who wait for it gave up their places in the
+        downloader, every host would send its requests there at once.
+        """
+        limiters = self.limiters
+        return self.is_queued and len(limiters) > 1 and limiters[1].users > limiters[0].concurrency

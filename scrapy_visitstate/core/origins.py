@@ -1,12 +1,12 @@
 """Finds the visit state that a URL belongs to."""
 
-from __future__ import annotations
-
 import ipaddress
 import re
 from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import urlsplit
+
+from w3lib.url import safe_url_string
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "ftp": 21}
 _LOCAL_SCHEMES = ("data", "file", "about")
@@ -27,6 +27,9 @@ class Target(NamedTuple):
 
     def covers(self, origin: str) -> bool:
         return self.origin in (None, origin)
+
+    def __str__(self) -> str:
+        return self.origin or self.host
 
 
 def parse_target(text: str) -> Target:
@@ -68,7 +71,7 @@ def split_origin(url: str) -> tuple[str, str]:
 
 @lru_cache(maxsize=4096)
 def _split(prefix: str) -> tuple[str, str]:
-    parts = urlsplit(prefix)
+    parts = urlsplit(prefix if prefix.isascii() else safe_url_string(prefix))
     scheme = parts.scheme
     if scheme in _LOCAL_SCHEMES or (not parts.netloc and scheme not in _DEFAULT_PORTS):
         return "", f"{scheme}:"
@@ -80,11 +83,13 @@ def _split(prefix: str) -> tuple[str, str]:
 
 
 def normalize_host(name: str) -> str:
-    """Lower case, in ASCII, with no final dot. Raise ValueError if it cannot be a host."""
+    """As ``Request`` spells it, in lower case, with no final dot. It may raise ValueError."""
     if ":" in name:
         return str(ipaddress.IPv6Address(name))
     if not name.isascii():  # First, since other scripts have dots of their own.
-        name = name.encode("idna").decode()
+        name = urlsplit(safe_url_string(f"http://{name}")).netloc
+        if not name.isascii() or "%" in name:
+            raise ValueError("its host name is not a valid international name")
     name = name.lower().removesuffix(".")
     if not name:
         raise ValueError("it has no host name")
@@ -93,3 +98,14 @@ def normalize_host(name: str) -> str:
     if re.search(r"[\x00-\x20\x7f]", name):
         raise ValueError("its host name has a space or a control character")
     return name
+
+
+def normalize_pattern(pattern: str) -> str:
+    """Like ``normalize_host``, for a name in which ``*`` stands for any text."""
+    if "*" not in pattern or pattern.isascii():
+        return normalize_host(pattern)
+    # The encoding of a label depends on all of it, so no pattern can stand for a part.
+    labels = re.split("[.\u3002\uff0e\uff61]", pattern)
+    if any("*" in label and not label.isascii() for label in labels):
+        raise ValueError("an international part of a name cannot have a * in it")
+    return normalize_host(".".join(s if s.isascii() else normalize_host(s) for s in labels))

@@ -1,14 +1,15 @@
 """The limits and rules that a frontier is built with."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from .revisits.intervals import AdaptiveInterval, History
+from .revisits.intervals import RevisitRules
 
 DEFAULT_ADDRESS_CONCURRENCY = 8
+
+#: About what a host takes in memory with its visit state, queue and limiters, as measured.
+HOST_BYTES = 5000
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,19 +93,6 @@ class Footprint:
 
 
 @dataclass(frozen=True, slots=True)
-class RevisitRules:
-    #: The first interval, and the bounds of all.
-    interval: float = 86400.0
-    least: float = 3600.0
-    most: float = 28 * 86400.0
-    #: Fetches per day. If set, it chooses the intervals.
-    budget: float = 0.0
-    #: Whether to stay for the revisits that are not due when the run begins.
-    forever: bool = False
-    next_interval: Callable[[History], float] = AdaptiveInterval().next_interval
-
-
-@dataclass(frozen=True, slots=True)
 class Policy:
     host_limits: Callable[[str], Limits] = lambda name: Limits(concurrency=8)
     slot_limits: Callable[[str], Limits] = lambda slot: Limits(concurrency=8)
@@ -129,8 +117,10 @@ class Policy:
     #: Each returns why the host or address is blocked, or nothing if it is not.
     host_ban: Callable[[str], str] = lambda name: ""
     address_ban: Callable[[str], str] | None = None
-    revisits: RevisitRules = RevisitRules()
+    revisits: RevisitRules = field(default_factory=RevisitRules)
     footprint: Footprint = Footprint()
+    #: An editor only carries out orders. It lacks the crawl's settings, so hosts keep their pace.
+    is_editor: bool = False
 
     def retry_wait(self, rule: FailureRule, earlier_failures: int) -> float:
         return min(rule.wait * 2.0 ** min(earlier_failures, 64), self.max_retry_wait)

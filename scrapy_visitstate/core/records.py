@@ -1,6 +1,4 @@
-"""What the frontier knows of a request, and what can become of one."""
-
-from __future__ import annotations
+"""Requests as the frontier and its stores exchange them, and how they end."""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -48,7 +46,7 @@ class Record:
     unique: bool = True
     obeys_robots: bool = False
     proxied: bool = False
-    #: Whether it counts toward the budgets. A retry does not, for one.
+    #: Whether it is to be counted toward the budgets. A retry is not, for one.
     spends: bool = True
     #: The key of the recurring record that this is, or is a retry or redirect of.
     revisit_key: bytes | None = None
@@ -85,14 +83,14 @@ class Ending(str, Enum):
 
 
 class Place(str, Enum):
-    """Where a store keeps a record. All but the first two are *shelves*. The values are stored."""
+    """Where a store keeps a record. The last three keep ended ones. The values are stored."""
 
     QUEUE = "queue"
     #: It waits for a time of its own.
     CALENDAR = "calendar"
     #: Kept until it is restored.
     ASIDE = "aside"
-    #: Queued again when the crawl is resumed. Only a durable store has this shelf and the next.
+    #: Queued again when the crawl is resumed. Only a durable store has this place and the next.
     NEXT_RUN = "next_run"
     #: Kept until its visit state is revived.
     PURGED = "purged"
@@ -101,7 +99,8 @@ class Place(str, Enum):
 class Fate(NamedTuple):
     ending: Ending
     detail: str = ""
-    shelf: Place | None = None
+    #: Where the record is kept, if it may be queued again.
+    kept_in: Place | None = None
 
 
 #: Requests that take the seen test.

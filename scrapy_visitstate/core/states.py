@@ -1,6 +1,4 @@
-"""The states of a visit state's queue, and every legal way from one to another."""
-
-from __future__ import annotations
+"""The states of a visit state's queue, what it can wait for, and the ways between states."""
 
 from enum import Enum
 from typing import NamedTuple
@@ -20,29 +18,41 @@ class QueueState(str, Enum):
         return self.value
 
 
+class Wait(str, Enum):
+    """What a queue waits for."""
+
+    NOTHING = "nothing"
+    TURN = "turn"
+    FREEZE = "freeze"
+    SNOOZE = "snooze"
+    LOOKUP = "look-up"
+    HANDOVER = "handover"
+    ROBOTS = "robots.txt"
+    PROBE = "probe"
+    BACKOFF = "backoff"
+    THROTTLED = "throttling"
+    CRAWL_DELAY = "Crawl-delay"
+    HOST_DELAY = "host delay"
+    HOST_REST = "host rest"
+    HOST_CONCURRENCY = "host concurrency"
+    ADDRESS_REST = "address rest"
+    ADDRESS_CONCURRENCY = "address concurrency"
+
+
 class Transition(NamedTuple):
     sources: tuple[QueueState, ...]
     targets: tuple[QueueState, ...]
 
 
-def _from(sources: str, to: str) -> Transition:
+def transition(sources: str, to: str) -> Transition:
     return Transition(tuple(map(QueueState, sources.split())), tuple(map(QueueState, to.split())))
 
 
-#: By cause. An order does nothing to a queue in a state that its row does not list, and a busy
-#: queue stays busy until its fetches end. A wait that is still running shows as snoozed.
-TRANSITIONS = {
-    "activate": _from("inactive", to="ready snoozed empty"),
-    "deactivate": _from("inactive ready busy snoozed empty", to="inactive"),
-    "snooze": _from("inactive ready busy snoozed empty", to="snoozed"),
-    "wake": _from("snoozed", to="ready snoozed empty inactive"),
-    "freeze": _from("inactive ready busy snoozed empty", to="frozen"),
-    "unfreeze": _from("frozen", to="inactive snoozed"),
-    "purge": _from("inactive ready busy snoozed empty frozen", to="purged"),
-    "revive": _from("purged", to="inactive snoozed"),
-    "enqueue": _from("empty discarded", to="ready snoozed inactive"),
-    "start": _from("ready snoozed empty", to="busy"),
-    "end": _from("busy", to="ready snoozed empty"),
-    "drain": _from("ready", to="empty"),
-    "discard": _from("empty", to="discarded"),
+#: What the crawl does by itself, by cause. Each order has its own transition.
+CRAWL_TRANSITIONS = {
+    "enqueue": transition("empty discarded", to="ready snoozed inactive"),
+    "start": transition("ready snoozed empty", to="busy"),
+    "end": transition("busy", to="ready snoozed empty"),
+    "drain": transition("ready", to="empty"),
+    "discard": transition("empty", to="discarded"),
 }

@@ -1,6 +1,4 @@
-"""Makes text from the web safe to log."""
-
-from __future__ import annotations
+"""Helpers for text: escaping, durations and words."""
 
 import re
 import unicodedata
@@ -21,3 +19,10 @@ def terms_of(text: str) -> list[str]:
     """The runs of letters and digits, in one case and one Unicode form."""
     found = _TERM.findall(unicodedata.normalize("NFKC", text).casefold())
     return [term for term in found if len(term) <= MAX_TERM_LENGTH]
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"

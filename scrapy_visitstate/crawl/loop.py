@@ -1,26 +1,54 @@
 """Runs the frontier on the event loop, with one timer and no polling."""
 
-from __future__ import annotations
-
 import asyncio
+import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeVar
 
 from scrapy.utils.asyncio import CallLaterResult, call_later, is_asyncio_available
-from scrapy.utils.defer import maybe_deferred_to_future
+from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
 from ..core.containers import NEVER, PAST
 from ..core.frontier import Frontier
 from ..exceptions import FrontierClosed
+from ..stores.backend import Post
+from ..stores.errors import StoreFailed
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 #: Long work lets the event loop turn after this many seconds.
 TIME_SLICE = 0.02
+
+
+class Timer:
+    """Calls a function once, at the earliest of the times that it has been set for."""
+
+    def __init__(self, clock: Callable[[], float], function: Callable[[], object]) -> None:
+        self._clock = clock
+        self._function = function
+        self._call: CallLaterResult | None = None
+        self.due = NEVER
+
+    def set(self, due: float) -> None:
+        if due < self.due:
+            self.stop()
+            self._call, self.due = call_later(max(0.0, due - self._clock()), self._fire), due
+
+    def stop(self) -> None:
+        """It cannot be set again."""
+        if self._call is not None:
+            self._call.cancel()
+        self._call, self.due = None, PAST
+
+    def _fire(self) -> None:
+        self._call, self.due = None, NEVER
+        self._function()
 
 
 class EventLoopDriver:
@@ -30,48 +58,38 @@ class EventLoopDriver:
         self.frontier = frontier
         self.wake_engine = wake_engine
         self._handlers: defaultdict[type, list[Callable[[Any], object]]] = defaultdict(list)
-        self._timer: CallLaterResult | None = None
-        self._timer_due = NEVER
+        self._timer = Timer(frontier.clock, self.attend)
         self._dispatching = False
-        self._closed = self._abandoned = False
+        self.closed = self._abandoned = False
         self._awaited: set[Deferred[Any]] = set()
         self._slice_ends = 0.0
-
-    @property
-    def closed(self) -> bool:
-        return self._closed
+        frontier.store.answered.add(self.attend)
 
     def on(self, event_type: type[T], handler: Callable[[T], object]) -> None:
         self._handlers[event_type].append(handler)
 
     def sync(self) -> None:
-        if self._closed or self._dispatching:
+        if self.closed or self._dispatching:
             return
         frontier = self.frontier
         now = frontier.advance()
         while frontier.events:
-            self.dispatch()
+            self._dispatch()
             now = frontier.advance()
         due = frontier.next_due()
         if due <= now:
             # If the engine is full, it asks by itself as soon as it has room.
             self.wake_engine()
             due = NEVER
-        due = min(due, frontier.next_event())
-        if due < self._timer_due:
-            self._cancel_timer()
-            self._timer_due = due
-            self._timer = call_later(max(0.0, due - now), self._on_timer)
+        self._timer.set(min(due, frontier.next_event()))
 
     def attend(self) -> None:
         """Like ``sync``, for a change that the engine has had no part in."""
         self.sync()
-        if not self._closed and not self.frontier.has_work():
+        if not self.closed and not self.frontier.has_work():
             self.wake_engine()  # So that it finds itself idle.
 
-    def dispatch(self) -> None:
-        if self._dispatching:
-            return
+    def _dispatch(self) -> None:
         self._dispatching = True
         try:
             while self.frontier.events:
@@ -87,7 +105,9 @@ class EventLoopDriver:
             raise FrontierClosed("The crawl has closed.")
         answer: Deferred[T] = Deferred()
         ask(lambda result: None if answer.called else answer.callback(result))
-        self._attend_soon()
+        if self._timer.due > PAST:  # So the event loop has turned since the last call.
+            self._slice_ends = time.monotonic() + TIME_SLICE
+            self._timer.set(PAST)
         if answer.called and time.monotonic() < self._slice_ends:
             return answer.result  # type: ignore[return-value]
         self._awaited.add(answer)
@@ -98,6 +118,14 @@ class EventLoopDriver:
         await sleep(0)
         return result
 
+    async def give_way(self) -> None:
+        """Let the event loop turn, if it has not for a while."""
+
+        def answer_at_once(then: Callable[[None], None]) -> None:
+            then(None)
+
+        await self.wait(answer_at_once)
+
     def abandon_answers(self) -> None:
         """Call when the store will answer no more."""
         self._abandoned = True
@@ -106,27 +134,12 @@ class EventLoopDriver:
                 answer.errback(FrontierClosed("The crawl has closed."))
 
     def close(self) -> None:
-        self._closed = True
+        self.closed = True
         self.abandon_answers()
-        self._cancel_timer()
-
-    def _attend_soon(self) -> None:
-        if self._timer_due > PAST:  # So the event loop has turned since the last call.
-            self._slice_ends = time.monotonic() + TIME_SLICE
-            self._cancel_timer()
-            self._timer, self._timer_due = call_later(0, self._on_timer), PAST
-
-    def _on_timer(self) -> None:
-        self._timer, self._timer_due = None, NEVER
-        self.attend()
-
-    def _cancel_timer(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
+        self._timer.stop()
 
 
-def thread_safe_caller() -> Callable[[Callable[[], None]], object]:
+def thread_safe_caller() -> Post:
     """Return a function through which any thread can have the event loop call another."""
     if is_asyncio_available():
         return asyncio.get_event_loop().call_soon_threadsafe
@@ -149,3 +162,17 @@ async def sleep(seconds: float) -> None:
         call_later(seconds, then, None)
 
     await answer_of(wait)
+
+
+def in_background(work: Awaitable[None]) -> None:
+    """It ends when the crawl closes, if not before."""
+
+    async def run() -> None:
+        try:
+            await work
+        except (FrontierClosed, StoreFailed):  # The store tells of its own troubles.
+            pass
+        except Exception:
+            logger.exception("Error in the frontier's own work")
+
+    deferred_from_coro(run())

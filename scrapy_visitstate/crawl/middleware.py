@@ -8,8 +8,9 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from .download.lifecycle import Turns
-from .runtime import require_our_scheduler
+from .compat.process import clean_start_up_errors
+from .config.settings import require_our_scheduler
+from .download.lifecycle import DownloadLifecycle
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -19,19 +20,20 @@ class DownloaderMiddleware:
     """The scheduler adds this if need be, and puts it nearest the downloader."""
 
     #: Set by the scheduler.
-    _turns: Turns
+    _downloads: DownloadLifecycle
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
-        require_our_scheduler(crawler, "scrapy_visitstate.DownloaderMiddleware")
+        with clean_start_up_errors(crawler):
+            require_our_scheduler(crawler, "scrapy_visitstate.DownloaderMiddleware")
         return cls()
 
     async def process_request(self, request: Request) -> None:
-        await self._turns.take(request)
+        await self._downloads.pass_gate(request)
 
     def process_response(self, request: Request, response: Response) -> Response:
-        self._turns.end(request, response)
+        self._downloads.fetched(request, response)
         return response
 
     def process_exception(self, request: Request, exception: Exception) -> None:
-        self._turns.end(request, exception)
+        self._downloads.fetched(request, exception)

@@ -1,7 +1,5 @@
 """Turns Scrapy's requests into the core's records."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from functools import lru_cache
@@ -14,7 +12,8 @@ from scrapy.downloadermiddlewares.httpproxy import HttpProxyMiddleware
 from scrapy.utils.request import RequestFingerprinter, RequestFingerprinterProtocol
 
 from ..core.origins import split_origin
-from ..core.records import QueueKey, Record
+from ..core.records import Ending, Fate, QueueKey, Record
+from ..core.text import printable
 from .config import values
 
 DELAY = "visitstate_delay"
@@ -25,7 +24,7 @@ SLOT_ON_THE_WAY = "_visitstate_slot"
 #: Has robots.txt obeyed although ROBOTSTXT_OBEY is off.
 OBEY_ROBOTS = "_visitstate_obey_robots"
 
-#: Locks the requests whose URLs name no host, until each is refused.
+#: Holds the requests whose URLs name no host, until each is refused.
 MALFORMED = QueueKey("", "", exempt=True)
 
 # Many records share one key.
@@ -72,10 +71,10 @@ class RecordMaker:
             return request.url.encode(errors="replace")
 
 
-def take_delay(request: Request) -> float:
+def take_delay(request: Request, default: float) -> float:
     """Remove the request's own wait from its meta, so that no copy inherits it."""
     delay = request.meta.pop(DELAY, None)
-    return 0.0 if delay is None else values.non_negative(f"meta[{DELAY!r}]", delay)
+    return default if delay is None else values.non_negative(f"meta[{DELAY!r}]", delay)
 
 
 def _queue_of(request: Request) -> QueueKey:
@@ -117,3 +116,13 @@ def fingerprint_function(fingerprinter: RequestFingerprinterProtocol) -> Callabl
 def _of_plain_get(url: str) -> bytes:
     described = f'{{"body": "", "headers": {{}}, "method": "GET", "url": "{url}"}}'
     return sha1(described.encode(), usedforsecurity=False).digest()
+
+
+def refuse_malformed(record: Record) -> Fate | None:
+    """A filter for requests that are about to be handed out."""
+    try:
+        if not record.queue.origin:
+            split_origin(record.url)
+    except ValueError as error:
+        return Fate(Ending.MALFORMED, printable(str(error), limit=200))
+    return None

@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import logging
 from typing import TYPE_CHECKING
 
 from scrapy import Request, Spider
 from scrapy.core.scheduler import BaseScheduler
 from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
+from scrapy.statscollectors import MemoryStatsCollector
+from scrapy.utils.defer import deferred_from_coro
 from twisted.internet.defer import Deferred
 
 from ..core.lease import Purpose
 from ..core.records import Record
-from ..exceptions import ConfigurationError
-from .builder import Assembly
-from .compat.internals import clean_start_up_errors
-from .config.settings import Config
+from .builder import OPEN, build
+from .compat.process import clean_start_up_errors
 from .middleware import DownloaderMiddleware
-from .runtime import OPEN
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-logger = logging.getLogger(__name__)
 
 #: After this many requests in a row, the event loop gets a turn.
 BURST = 200
@@ -32,9 +29,11 @@ BURST = 200
 class Scheduler(BaseScheduler):
     """Hands the engine only requests that may start now, and wakes it when the next is due."""
 
+    #: Scrapy makes ``issubclass`` true of anything that looks like a scheduler.
+    _is_visitstate = True
+
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
-        self._parts: Assembly
         self._is_open = False
         self._burst = 0
 
@@ -44,64 +43,68 @@ class Scheduler(BaseScheduler):
 
     def open(self, spider: Spider) -> Deferred[None] | None:
         with clean_start_up_errors(self._crawler):
-            try:
-                self._parts = Assembly(self._crawler, spider, Config.read(self._crawler.settings))
-            except ConfigurationError as error:
-                # Scrapy shows it only at the foot of a traceback, if at all.
-                logger.critical("The crawl cannot start. %s", error)
-                raise
+            self._runtime = OPEN[self._crawler] = build(self._crawler, spider)
         self._is_open = True
-        self._inc_stat = self._crawler.stats.inc_value  # Looking it up costs as much as a call.
-        OPEN[self._crawler] = self._parts
-        return self._parts.intake.dupefilter.open()
+        self._frontier = self._runtime.driver.frontier
+        self._stats = self._crawler.stats
+        return self._runtime.intake.dupefilter.open()
 
     def close(self, reason: str) -> Deferred[None] | None:
         if not self._is_open:
             return None
         self._is_open = False
-        del OPEN[self._crawler]
-        self._parts.close(reason)
-        return self._parts.intake.dupefilter.close(reason)
+        runtime = OPEN.pop(self._crawler)
+        runtime.close(reason)
+        if runtime.worker is None:
+            return runtime.intake.dupefilter.close(reason)
+        committed = deferred_from_coro(runtime.worker.wait_for_last_commit())
+        return committed.addCallback(lambda _: runtime.intake.dupefilter.close(reason))
 
     def __len__(self) -> int:
-        return self._parts.frontier.queued if self._is_open else 0
+        return self._frontier.queued if self._is_open else 0
 
     def has_pending_requests(self) -> bool:
-        return self._is_open and self._parts.has_work()
+        return self._is_open and self._runtime.has_work()
 
     def enqueue_request(self, request: Request) -> bool:
-        parts = self._parts
-        parts.committer.touch()
-        record = parts.intake.take(request, parts.downloads.parent_of(request))
-        if record is not None:
+        runtime = self._runtime
+        runtime.committer.touch()
+        if (record := runtime.downloads.enqueue(request, runtime.intake.take)) is not None:
             self._count("enqueued", record)
         return record is not None
 
     def next_request(self) -> Request | None:
-        parts = self._parts
+        runtime = self._runtime
         while (
-            self._burst < BURST and parts.errands.starting < parts.internals.free_download_places()
+            self._burst < BURST
+            and runtime.robots.starting < runtime.internals.free_download_places()
+            and (lease := self._frontier.next_lease()) is not None
         ):
-            lease = parts.frontier.next_lease()
-            if lease is None:
-                break
             self._burst += 1
-            parts.committer.touch()
+            runtime.committer.touch()
             if lease.purpose is Purpose.ROBOTS:
-                parts.robots.start(lease)
-            elif (request := parts.downloads.request_for(lease)) is not None:
+                runtime.robots.start(lease)
+            elif isinstance(found := runtime.storage.unpack(lease.record), Request):
                 self._count("dequeued", lease.record)
-                parts.room.check()
-                return request
+                runtime.backpressure.check()
+                return runtime.downloads.expect(found, lease)
+            else:
+                self._frontier.finish(lease, found)
+                runtime.storage.note_set_aside(lease.record, found)
         self._burst = 0
-        parts.driver.sync()
-        parts.room.check()
+        runtime.driver.sync()
+        runtime.backpressure.check()
         return None
 
     def _count(self, what: str, record: Record) -> None:
         place = "memory" if isinstance(record.payload, Request) else "disk"
-        self._inc_stat(f"scheduler/{what}/{place}")
-        self._inc_stat(f"scheduler/{what}")
+        # Each call to Scrapy's own collector is a fortieth of the scheduler's time, so make one.
+        counts = self._stats.get_stats() if type(self._stats) is MemoryStatsCollector else None
+        for key in (f"scheduler/{what}/{place}", f"scheduler/{what}"):
+            if counts is None:
+                self._stats.inc_value(key)
+            else:
+                counts[key] = counts.get(key, 0) + 1
 
 
 class Addon:

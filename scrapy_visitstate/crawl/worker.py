@@ -1,212 +1,144 @@
-"""Ties a crawl to its share of the work, and tells the user what befalls it."""
-
-from __future__ import annotations
+"""What a crawl does in addition when it is one worker of many."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
-from scrapy import Request
 from scrapy.crawler import Crawler
-from scrapy.http import Response
-from scrapy.utils.asyncio import CallLaterResult, call_later
 
-from ..core.cluster.executor import SharedOrderExecutor
-from ..core.cluster.frontier import Share
+from ..core.cluster.frontier import SharedFrontier
 from ..core.cluster.locks import Locks
-from ..core.cluster.store import SharedStore
-from ..core.containers import NEVER, PAST
-from ..core.frontier import Frontier
-from ..core.lease import Purpose
+from ..core.cluster.store import News
+from ..core.containers import PAST
+from ..core.events import HandedOver
 from .compat.internals import Internals
-from .download.lifecycle import Aborts, Downloads
-from .download.observers import Download
+from .download.lifecycle import DownloadLifecycle
 from .intake.backpressure import StartBackpressure
-from .intake.inbox import SharedInboxReader
-from .loop import EventLoopDriver, sleep
+from .intake.inbox import InboxReader
+from .loop import EventLoopDriver, Timer, sleep
 from .persistence.commits import Committer
 
 logger = logging.getLogger(__name__)
 
-
-class Worker:
-    def __init__(
-        self,
-        crawler: Crawler,
-        store: SharedStore,
-        driver: EventLoopDriver,
-        internals: Internals,
-        committer: Committer,
-        room: StartBackpressure,
-        downloads: Downloads,
-        aborts: Aborts,
-    ) -> None:
-        frontier = driver.frontier
-        self.store = store
-        self._stats = crawler.stats
-        self._driver = driver
-        self._room = room
-        self._was_finished = False
-        self.share = share = Share(frontier, store)
-        self.holds = Locks(store)
-        self.desk = SharedOrderExecutor(frontier, driver.wait, store, share)
-        self._pulse = Pulse(frontier, store, self.holds, committer)
-        self._inbox = SharedInboxReader(crawler, store, share, self.desk, committer)
-        share.duties += [frontier.active_hosts.expects_work, lambda: self.holds.is_waiting]
-        share.on_news = self._heard
-        share.on_handover = lambda: self._stats.inc_value("visitstate/handovers")
-        share.on_loss.append(self._lost_claims)
-        store.on_absence, store.on_return = self._lost_database, self._regained_database
-        committer.before_commit.append(self._prepare)
-        internals.before_start_output(self._wait_for_store)
-        internals.on_closing(self._wind_down)
-        internals.after_last_request(self._wait_for_holds)
-        self._guard = Guard(store, share, internals, downloads, aborts)
-
-    def hold(self, name: str, then: Callable[[], None]) -> None:
-        """Like ``Locks.enter``, and sees that the store is asked soon."""
-        self.holds.enter(name, then)
-        self._pulse.plan()
-
-    def close(self) -> None:
-        self._pulse.close()
-        self._guard.close()
-
-    def _prepare(self) -> None:
-        self.holds.tend()  # First, since it must see that the store has been stale.
-        self.share.tend()
-        self.store.is_idle = self.share.is_idle
-
-    def _heard(self) -> None:
-        self._inbox.look()
-        self._driver.sync()
-        self._room.check()
-        was_finished, self._was_finished = self._was_finished, self.share.is_finished
-        if self._was_finished and not was_finished:
-            self._driver.wake_engine()  # So that it finds itself idle.
-        self._pulse.plan()
-
-    async def _wait_for_store(self) -> None:
-        while self.store.is_congested:
-            await sleep(GATHERING)
-
-    async def _wait_for_holds(self) -> None:
-        """A change that waits for a lock is in no commit yet."""
-        while self.holds.is_waiting and self.store.claim_time_left > 0:
-            await sleep(GATHERING)
-
-    def _wind_down(self) -> None:
-        self.share.retire()
-        self.store.lose_patience()
-
-    def _lost_claims(self) -> None:
-        self._stats.inc_value("visitstate/claims_lost")
-        logger.warning(
-            "This worker was out of touch for longer than VISITSTATE_CLAIM_TIME, and has lost its "
-            "claims. The pages that it had under way will be fetched again. It carries on afresh."
-        )
-
-    def _lost_database(self, error: Exception) -> None:
-        self._stats.inc_value("visitstate/database_outages")
-        logger.warning("The database is out of reach (%s). The crawl waits for it.", error)
-
-    def _regained_database(self) -> None:
-        logger.info("The database answers again")
-
-
-#: While the claims have run out, it looks this often whether they have been renewed.
-_RECHECK = 0.25
-
-
-class Guard:
-    """A request may have waited since it was handed out, so the last check is at the handler."""
-
-    def __init__(
-        self,
-        store: SharedStore,
-        share: Share,
-        internals: Internals,
-        downloads: Downloads,
-        aborts: Aborts,
-    ) -> None:
-        self._store = store
-        self._share = share
-        self._downloads = downloads
-        self._aborts = aborts
-        self._timer: CallLaterResult = call_later(0, self._watch)
-        internals.around_handlers(self._download)
-        share.on_loss.append(self._cut_off)
-
-    def close(self) -> None:
-        self._timer.cancel()
-
-    async def _download(
-        self, download: Callable[[Request], Awaitable[Response]], request: Request
-    ) -> Response:
-        ticket = self._downloads.in_chain.get(request)
-        if ticket is not None and _needs_claim(ticket) and not self._share.may_fetch(ticket.lease):
-            self._downloads.withdraw(ticket)
-        return await download(request)
-
-    def _watch(self) -> None:
-        left = self._store.claim_time_left
-        self._timer = call_later(left if left > 0 else _RECHECK, self._watch)
-        if left <= 0:
-            self._cut_off()
-
-    def _cut_off(self) -> None:
-        self._aborts.cut_off(_needs_claim, self._downloads.withdraw)
-
-
-def _needs_claim(ticket: Download) -> bool:
-    """Downloads that bypass the queues need none: they are limited by each worker alone."""
-    lease = ticket.lease
-    is_for_a_queue = lease.purpose is Purpose.ROBOTS and ticket.expendable
-    return is_for_a_queue or (lease.lane is not None and not lease.exempt)
-
-
 #: The most seconds between two commits, and so about the time that news takes to arrive.
 HEARTBEAT = 0.25
-#: A call that needs an answer waits this long for others to share its commit,
+#: A command that needs an answer waits this long for others to share its commit,
 GATHERING = 0.05
 #: or only this long if nothing is under way that could make any.
 HASTE = 0.005
 
 
-class Pulse:
-    def __init__(
-        self, frontier: Frontier, store: SharedStore, holds: Locks, committer: Committer
-    ) -> None:
-        self._frontier = frontier
-        self._store = store
-        self._holds = holds
-        self._committer = committer
-        self._heartbeat = min(HEARTBEAT, store.claim_time_left / 8)
-        self._timer: CallLaterResult | None = None
-        self._due = NEVER
-        store.on_question = self.plan
-        self.plan()
+class Worker:
+    """Commits as often as answers are needed, and stops fetching when its claims run out."""
 
-    def plan(self) -> None:
-        """Call when a commit has been answered, or may be needed sooner."""
-        if self._store.is_committing:
-            return
-        if self._store.has_questions:
-            wait = GATHERING if self._frontier.leases else HASTE
-        else:
-            wait = GATHERING if self._holds.is_waiting else self._heartbeat
-        if (due := self._frontier.clock() + wait) < self._due:
-            self._cancel()
-            self._timer, self._due = call_later(max(0.0, wait), self._beat), due
+    def __init__(
+        self,
+        crawler: Crawler,
+        frontier: SharedFrontier,
+        driver: EventLoopDriver,
+        internals: Internals,
+        committer: Committer,
+        backpressure: StartBackpressure,
+        downloads: DownloadLifecycle,
+        inbox: InboxReader,
+    ) -> None:
+        self.store = store = frontier.store
+        self.locks = Locks(store)
+        self._stats = crawler.stats
+        self._frontier = frontier
+        self._driver = driver
+        self._backpressure = backpressure
+        self._downloads = downloads
+        self._inbox = inbox
+        self._was_finished = False
+        self._heartbeat = min(HEARTBEAT, store.claim_time_left / 8)
+        self._commit_timer = Timer(store.clock, committer.commit)
+        self._claim_timer = Timer(store.clock, self._watch_claims)
+        store.asked.add(self._plan_commit)
+        store.committed.add(self._committed)
+        store.lost_claims.add(self._lost_claims)
+        store.disconnected.add(self._disconnected)
+        store.reconnected.add(lambda: logger.info("The database answers again"))
+        driver.on(HandedOver, lambda _: self._stats.inc_value("visitstate/handovers"))
+        committer.before_commit.add(self._prepare)
+        internals.before_start_output(self._wait_for_store)
+        internals.closing.add(frontier.retire)
+        internals.closing.add(store.lose_patience)
+        internals.after_last_request.append(self._wait_for_locks)
+        self._plan_commit()
+        self._claim_timer.set(PAST)
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether the whole crawl has nothing left."""
+        return self._frontier.is_drained and self._is_idle()
+
+    def lock(self, name: str, then: Callable[[], None]) -> None:
+        """Like ``Locks.enter``, and sees that the store is asked soon."""
+        self.locks.enter(name, then)
+        self._plan_commit()
 
     def close(self) -> None:
-        self._cancel()
-        self._due = PAST
+        self._commit_timer.stop()
+        self._claim_timer.stop()
 
-    def _beat(self) -> None:
-        self._timer, self._due = None, NEVER
-        self._committer.commit()
+    async def wait_for_last_commit(self) -> None:
+        while self.store.is_committing:
+            await sleep(HASTE)
+            self.store.check_silence()
 
-    def _cancel(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
+    def _is_idle(self) -> bool:
+        is_asking = (
+            self._backpressure.expects_work() or self.locks.is_waiting or self._inbox.is_busy
+        )
+        return not (self._frontier.has_work() or self._frontier.leases or is_asking)
+
+    def _plan_commit(self) -> None:
+        if self.store.is_committing:
+            return
+        if self.store.has_questions:
+            wait = GATHERING if self._frontier.leases else HASTE
+        else:
+            wait = GATHERING if self.locks.is_waiting else self._heartbeat
+        self._commit_timer.set(self.store.clock() + wait)
+
+    def _prepare(self) -> None:
+        self.locks.tend()
+        self.store.is_idle = self._is_idle()
+
+    def _committed(self, news: News) -> None:
+        # Orders cannot wait for the engine's start: another worker's spider_opened may await them.
+        self._inbox.look()
+        self._driver.sync()
+        self._backpressure.check()
+        was_finished, self._was_finished = self._was_finished, self.is_finished
+        if self._was_finished and not was_finished:
+            self._driver.wake_engine()  # So that it finds itself idle.
+        self._plan_commit()
+
+    def _watch_claims(self) -> None:
+        self.store.check_silence()
+        left = self.store.claim_time_left
+        self._claim_timer.set(self.store.clock() + (left if 0 < left < HEARTBEAT else HEARTBEAT))
+        if left <= 0:
+            self._downloads.cut_off_claimed()
+
+    async def _wait_for_store(self) -> None:
+        while self.store.is_congested:
+            await sleep(GATHERING)
+
+    async def _wait_for_locks(self) -> None:
+        """A change that waits for a lock is in no commit yet."""
+        while self.locks.is_waiting and self.store.claim_time_left > 0:
+            await sleep(GATHERING)
+
+    def _lost_claims(self) -> None:
+        self._stats.inc_value("visitstate/claims_lost")
+        logger.warning(
+            "This worker was out of touch with the database for too long, and has lost its claims. "
+            "The pages that it had under way will be fetched again. It carries on afresh."
+        )
+        self._downloads.cut_off_claimed()
+
+    def _disconnected(self, error: Exception) -> None:
+        self._stats.inc_value("visitstate/database_outages")
+        logger.warning("The database is out of reach (%s). The crawl waits for it.", error)

@@ -1,14 +1,11 @@
 """Work out from a seed file's first lines whether it is a table, and where its URLs are."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from .lines import Line
-from .rows import DELIMITERS, Row, read_rows
+from .lines import DELIMITERS, Line, Row, read_rows
 from .urls import seed_url, unwrap
 
 # Headings of a URL column. When a table has several, the higher rank wins.

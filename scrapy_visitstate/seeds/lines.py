@@ -1,13 +1,17 @@
-"""Stream the lines of a text file, whatever its compression, encoding and line ends."""
+"""Stream the lines of a text file, and split them into rows of cells."""
 
-from __future__ import annotations
-
-import codecs
+import csv
 import gzip
 import io
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from w3lib.encoding import read_bom
+
+from .urls import PADDING
 
 MAX_LINE_LENGTH = 16_384
 
@@ -22,15 +26,13 @@ _OTHER_FORMATS = {
     b"%PDF-": "a PDF document",
     b"{\\rtf": "a rich text document",
 }
-# UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-_ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
+DELIMITERS = "\t,;|"
+
+_FILLER = PADDING + DELIMITERS + '"'
+# A spreadsheet's error value in the first cell does not make its row a comment.
+_COMMENT = re.compile(r"#(?!N/A|DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)")
+# A quote that is still open after this many lines is taken for a typing mistake.
+_MAX_LINES_PER_ROW = 100
 
 
 class NotText(ValueError):
@@ -43,57 +45,72 @@ class Line(NamedTuple):
     too_long: bool = False
 
 
-def read_lines(stream: io.BufferedIOBase) -> Iterator[Line]:
+Row = tuple[Line, list[str]]
+
+
+def read_lines(stream: io.BufferedReader) -> Iterator[Line]:
     """Yield each line without its line end, cut at `MAX_LINE_LENGTH`. The stream stays open."""
-    source = _Sniffed(stream)
-    if source.head.startswith(_GZIP_MAGIC):
-        source = _Sniffed(gzip.GzipFile(fileobj=io.BufferedReader(source)))
-    encoding = _detect_encoding(source.head)
-    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
-    file = io.TextIOWrapper(io.BufferedReader(source), encoding, errors)
-
-    for number, chunk in enumerate(iter(lambda: file.readline(MAX_LINE_LENGTH + 1), ""), 1):
-        text = chunk.removesuffix("\n")
-        too_long = len(text) > MAX_LINE_LENGTH
-        if too_long:
-            _skip_rest_of_line(file)
-        # Decided line by line, since lists get pasted together from several sources.
-        if not text.isascii() and _ESCAPED_BYTE.search(text):
-            text = text.encode("utf-8", "surrogateescape").decode("cp1252", "replace")
-        yield Line(number, text[:MAX_LINE_LENGTH], too_long)
-
-
-def _skip_rest_of_line(file: io.TextIOBase) -> None:
-    while (chunk := file.readline(MAX_LINE_LENGTH)) and not chunk.endswith("\n"):
-        pass
-
-
-def _detect_encoding(head: bytes) -> str:
+    if stream.peek(_HEAD_SIZE).startswith(_GZIP_MAGIC):
+        stream = io.BufferedReader(gzip.GzipFile(fileobj=stream))
+    head = stream.peek(_HEAD_SIZE)[:_HEAD_SIZE]
     for magic, description in _OTHER_FORMATS.items():
         if head.startswith(magic):
             raise NotText(f"it is {description}")
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    # URLs are mostly ASCII, so in UTF-16 without a mark every other byte is zero.
-    even_zeros, odd_zeros = head[::2].count(0), head[1::2].count(0)
-    if abs(even_zeros - odd_zeros) > len(head) // 4:
-        return "utf-16-be" if even_zeros > odd_zeros else "utf-16-le"
-    if even_zeros and odd_zeros:
-        raise NotText("it is not text")
-    return "utf-8"
+    encoding, mark = read_bom(head)
+    encoding = encoding or "utf-8"
+    if head.decode(encoding, errors="replace").count("\0") > 1:
+        raise NotText("it is not text in UTF-8")
+    stream.read(len(mark or b""))
+    file = io.TextIOWrapper(stream, encoding, errors="replace")
+    try:
+        for number, chunk in enumerate(iter(lambda: file.readline(MAX_LINE_LENGTH + 1), ""), 1):
+            text = chunk.removesuffix("\n")
+            too_long = len(text) > MAX_LINE_LENGTH
+            while too_long and (rest := file.readline(MAX_LINE_LENGTH)) and rest[-1] != "\n":
+                pass
+            yield Line(number, text[:MAX_LINE_LENGTH], too_long)
+    finally:
+        if not file.closed:
+            file.detach()
 
 
-class _Sniffed(io.RawIOBase):
-    """A stream whose first bytes can be looked at and still be read: a pipe cannot seek."""
+def has_content(line: Line) -> bool:
+    """False for a blank line, a comment, or the bare delimiters of a spreadsheet's empty row."""
+    text = line.text.lstrip(PADDING)
+    return not _COMMENT.match(text) and (line.too_long or bool(text.strip(_FILLER)))
 
-    def __init__(self, stream: io.BufferedIOBase) -> None:
-        self.head = stream.read(_HEAD_SIZE)
-        self._unread_head = io.BytesIO(self.head)
-        self._stream = stream
 
-    def readable(self) -> bool:
-        return True
+def read_rows(lines: Iterable[Line], delimiter: str | None) -> Iterator[Row]:
+    """Yield each row's first line and its cells. With no delimiter, the line is the one cell."""
+    source = iter(lines)
+    ahead: deque[Line] = deque()
+    while line := (ahead.popleft() if ahead else next(source, None)):
+        if not has_content(line):
+            continue
+        if delimiter is None or line.too_long:
+            yield line, [line.text]
+        elif '"' not in line.text:
+            yield line, line.text.split(delimiter)
+        else:
+            ahead.extend(islice(source, _MAX_LINES_PER_ROW - len(ahead)))
+            yield line, _split_quoted(line, ahead, delimiter)
 
-    def readinto(self, buffer: Any) -> int:
-        return self._unread_head.readinto(buffer) or self._stream.readinto1(buffer)
+
+def _split_quoted(line: Line, ahead: deque[Line], delimiter: str) -> list[str]:
+    """Split a row that has quotes, and take from `ahead` the further lines that it spans."""
+
+    def texts() -> Iterator[str]:
+        yield line.text.lstrip("\ufeff") + "\n"
+        for following in ahead:
+            yield following.text + "\n"
+
+    reader = csv.reader(texts(), delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        cells = next(reader)
+    except csv.Error:
+        # Read this line alone, so that a stray quote does not swallow the rows below.
+        text = line.text.replace("\0", "\ufffd")  # Python 3.10's csv refuses NUL.
+        return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+    for _ in range(reader.line_num - 1):
+        ahead.popleft()
+    return cells

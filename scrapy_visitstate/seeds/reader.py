@@ -1,7 +1,5 @@
 """Stream the URLs of a seed file, as people save them: a plain list or a table."""
 
-from __future__ import annotations
-
 import io
 import os
 import sys
@@ -11,11 +9,10 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import chain, dropwhile, islice
 from pathlib import Path
-from typing import cast
+from typing import Any
 
 from .layout import Layout, UnclearColumn, cell_at, detect_layout
-from .lines import MAX_LINE_LENGTH, Line, NotText, read_lines
-from .rows import has_content, read_rows
+from .lines import MAX_LINE_LENGTH, Line, NotText, has_content, read_lines, read_rows
 from .urls import seed_url, unwrap
 
 _SAMPLE_LINES = 200
@@ -57,7 +54,9 @@ def read_seeds(
         with _open(path) as stream:
             yield from _parse(read_lines(stream), None if column is None else str(column))
     except NotText as error:
-        raise SeedFileError(f"Cannot read {name}: {error}; save it as text or CSV") from error
+        raise SeedFileError(
+            f"Cannot read {name}: {error}; save it as text or CSV, in UTF-8"
+        ) from error
     except UnclearColumn as error:
         raise SeedFileError(f"Cannot read {name}: {error}") from error
     except (EOFError, zlib.error) as error:
@@ -66,9 +65,10 @@ def read_seeds(
         raise SeedFileError(f"Cannot read {name}: {error.strerror or error}") from error
 
 
-def _open(path: str | os.PathLike[str]) -> AbstractContextManager[io.BufferedIOBase]:
+def _open(path: str | os.PathLike[str]) -> AbstractContextManager[io.BufferedReader]:
     if path == "-":
-        return nullcontext(cast("io.BufferedIOBase", sys.stdin.buffer))
+        stream: Any = sys.stdin.buffer
+        return nullcontext(stream if hasattr(stream, "peek") else io.BufferedReader(stream))
     return Path(path).expanduser().open("rb")
 
 

@@ -1,9 +1,9 @@
 """Turn a URL or a domain, as a person typed it, into a URL that can be requested."""
 
-from __future__ import annotations
-
 import re
 from ipaddress import IPv4Address, IPv6Address
+
+from ..core.origins import normalize_host
 
 # With the invisible characters that come along when text is copied or files are joined.
 PADDING = " \t\n\f\v\x1a\xa0\u200b\u200e\u200f\u202f\u3000\ufeff"
@@ -32,6 +32,8 @@ def seed_url(text: str) -> str:
     if not text:
         raise ValueError("no URL")
     if found := _UNWRITABLE.search(text):
+        if found[0] == "\ufffd":
+            raise ValueError("it has bytes that are not UTF-8; save the file as UTF-8")
         if found[0] == " ":
             raise ValueError("not a URL: it contains a space (in a URL, write %20)")
         raise ValueError(f"not a URL: it contains the character U+{ord(found[0]):04X}")
@@ -39,7 +41,8 @@ def seed_url(text: str) -> str:
     if parts is None:
         raise ValueError("not a URL or a domain")
     scheme, credentials, host, port, rest = parts.groups("")
-    scheme, host = scheme.lower(), host.lower()
+    # Letter by letter, or a capital sigma at the end of a word would become another letter.
+    scheme, host = scheme.lower(), "".join(map(str.lower, host))
 
     if scheme not in {"", "http", "https"}:
         raise ValueError(f"the scheme is {scheme}, not http or https")
@@ -70,7 +73,7 @@ def _checked_host(host: str) -> str:
         if host.startswith("[") and host.endswith("]"):
             IPv6Address(host[1:-1])
             return host
-        name = host if host.isascii() else host.encode("idna").decode("ascii")
+        name = host if host.isascii() else normalize_host(host)
         if _last_label(name).isdigit():
             return str(IPv4Address(name))
         if len(name) <= _MAX_HOST_LENGTH and _HOST_NAME.fullmatch(name):

@@ -1,12 +1,95 @@
-"""What a look at a whole crawl, from outside it, asks of a store."""
+"""Where a crawl is kept. Code outside ``stores`` reaches a folder or a database only this way."""
 
 from __future__ import annotations
 
-from abc import abstractmethod
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import json
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
-from ..core.store import Archive
+from ..core.cluster.store import Delivery
+from ..core.commands import QueryHandler, StoreCommand, Then
+from ..core.records import Record
+from ..core.store import Archive, Store
+from .errors import StoreRefused
+
+T = TypeVar("T")
+#: Has the event loop call a function. It may be called from any thread.
+Post = Callable[[Callable[[], object]], object]
+
+
+class StoreOptions(NamedTuple):
+    post: Post
+    cache_bytes: int
+    claim_time: float
+    patience: float
+    #: The names of the spiders whose job may be resumed, with this crawl's own first.
+    spiders: Sequence[str]
+
+
+class Backend(ABC):
+    #: Where the crawl is, for people, and the setting that chooses another.
+    name: str
+    setting: ClassVar[str]
+    is_shared: ClassVar[bool]
+
+    @abstractmethod
+    def open(self, options: StoreOptions) -> tuple[Store, Inbox]:
+        """Begin a run, or join one. Raise StoreRefused if that cannot be done."""
+
+    @abstractmethod
+    def inspect(self) -> Inspector:
+        """Look at the crawl from outside. Raise NoSuchCrawl if it has never run."""
+
+    @abstractmethod
+    def url_sender(self) -> AbstractContextManager[Callable[[list[str]], None]]:
+        """What puts URLs in the inbox. The crawl need not have run yet."""
+
+    def check(self, record: Record, payload: bytes) -> None:
+        """Raise Unstorable if the database would reject the request."""
+        return
+
+    def check_spider(self, setup: str | None, spiders: Sequence[str]) -> None:
+        """``setup`` is the note in which the last run named its spider."""
+        if setup is not None and (owner := json.loads(setup)["spider"]) not in spiders:
+            raise StoreRefused(
+                f"The job in {self.name} belongs to the spider {owner!r}, and this spider is "
+                f"{spiders[0]!r}. Use another {self.setting}. If the spider has been renamed, set "
+                f"VISITSTATE_RENAMED_FROM = {owner!r}."
+            )
+
+
+class Inbox(ABC):
+    """The orders and URLs that ``scrapy visitstate`` has left, as a crawl takes them.
+
+    What is done is committed together with its effects, so a crash loses none of them.
+    """
+
+    @abstractmethod
+    def take(self, then: Callable[[Delivery], None], *, urls: bool) -> None:
+        """Answer some of what has not been taken yet, at once or later."""
+
+    @abstractmethod
+    def order_done(self, number: int, result: dict[str, Any]) -> None: ...
+
+    @abstractmethod
+    def urls_done(self, numbers: Sequence[int]) -> None: ...
+
+    def close(self) -> None:
+        """Call after the store has closed."""
+        return
+
+
+class WorkerRow(NamedTuple):
+    name: str
+    joined: float
+    renewed: float
+    expires: float
+    is_busy: bool
+    entries: int
+    counters: Counter[str]
 
 
 class HostOutline(NamedTuple):
@@ -16,42 +99,55 @@ class HostOutline(NamedTuple):
     #: Never less than its census would find.
     queued: int
     is_claimed: bool
-    #: Its saved state, as JSON.
+    #: "broken", "frozen" or "purged", if any of its visit states is.
+    trouble: str | None
+    #: Its ``HostRecord``, as JSON.
     state: str | None
 
 
-class Inspector(Archive):
-    """Answers at once, and runs no statement for long."""
+class Overview(QueryHandler, Protocol):
+    """What an inspector must offer beside the queries."""
 
-    is_running: bool
+    def close(self) -> None: ...
+    def post_order(self, host: str | None, text: str) -> int:
+        """Put an order in the inbox, and return its number."""
 
-    @abstractmethod
+    def read_result(self, number: int) -> dict[str, Any] | None: ...
+    def inbox_size(self, kind: Literal["orders", "urls"]) -> int: ...
+    def editing(self) -> AbstractContextManager[tuple[Store, Inbox] | None]:
+        """Open the store with no new run, unless a crawl or another editor is using it."""
+
     def meta(self) -> dict[str, Any]:
         """Has "run", "running", "unfinished", "counters", and a "clock" that begins with a time."""
 
-    @abstractmethod
     def has_host(self, name: str) -> bool:
         """Whether anything is saved of it, such as an order for its future queues."""
 
-    @abstractmethod
     def count_queues(self) -> int:
         """The highest of the ids that ``hosts_of_queues`` takes."""
 
-    @abstractmethod
     def hosts_of_queues(self, ids: list[int]) -> list[tuple[str, float, bool]]:
         """Each host, the share of its queues that these are, and whether it is claimed."""
 
-    @abstractmethod
     def longest_queues(self, limit: int) -> list[str]: ...
-
-    @abstractmethod
     def count_troubled(self, trouble: str) -> int: ...
-
-    @abstractmethod
     def newest_troubled(self, trouble: str, limit: int) -> list[str]: ...
-
-    @abstractmethod
     def outlines(self) -> Iterator[HostOutline]: ...
-
-    @abstractmethod
     def troubled_outlines(self) -> Iterator[HostOutline]: ...
+
+
+class Inspector(Archive, Overview):
+    """A crawl, as seen from outside. It answers at once, and runs no statement for long."""
+
+    #: As it was when the inspector was opened.
+    is_running: bool
+
+    def submit(self, command: StoreCommand[QueryHandler, T], then: Then[T] = None) -> None:
+        command.run_now(self, then)
+
+    def workers(self) -> list[WorkerRow]:
+        return []
+
+    def tidy_inbox(self) -> None:
+        """Drop what the crawl has taken, if it does not do that itself."""
+        return

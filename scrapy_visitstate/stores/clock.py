@@ -1,7 +1,5 @@
 """A crawl's own time, which never runs backwards and carries on from run to run."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from pathlib import Path

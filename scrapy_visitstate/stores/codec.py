@@ -8,8 +8,6 @@ trailing zeros left out::
 If JSON cannot hold that last part exactly, the bytes are a pickle of the same array.
 """
 
-from __future__ import annotations
-
 import base64
 import json
 import math
@@ -35,12 +33,15 @@ _encode_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class RequestCodec:
-    def __init__(self, spider: Spider, *, unpickles: bool = True) -> None:
+    def __init__(
+        self, spider: Spider, *, on_pickle: Callable[[Request, str], None] | None = None
+    ) -> None:
+        """With ``on_pickle`` it reads no pickles, and tells of each that it writes, and why."""
         self._spider = spider
-        self._unpickles = unpickles
-        #: Told of each pickle that it writes but will not read, and of the part that needs it.
-        self.on_pickle: Callable[[Request, str], None] = lambda request, part: None
+        self._on_pickle = on_pickle
         self._proven_classes: set[type] = {Request}
+        #: The package's own callbacks, by their ``__name__``. These names are stored.
+        self.internal_callbacks: dict[str, Callable[..., Any]] = {}
 
     def encode(self, record: Record) -> bytes:
         """Raise Unstorable if the request has a part that cannot be stored, or read back."""
@@ -56,7 +57,7 @@ class RequestCodec:
 
     def decode(self, record: Record) -> Request:
         """Raise Unreadable if a callback, a class or a pickled object no longer exists."""
-        if not (self._unpickles or record.payload.startswith(b"[")):
+        if self._on_pickle and not record.payload.startswith(b"["):
             raise Unreadable("it is pickled, and VISITSTATE_ALLOW_PICKLE is off")
         return self._read(record)
 
@@ -98,8 +99,8 @@ class RequestCodec:
             return _encode_json([field or 0 for field in fields]).encode()
         pickled = pickle.dumps(fields, protocol=4)
         pickle.loads(pickled)  # Some objects, such as many exceptions, fail only on the way back.
-        if not self._unpickles:
-            self.on_pickle(request, _first_not_json(rest))
+        if self._on_pickle:
+            self._on_pickle(request, _first_not_json(rest))
         return pickled
 
     def _decode(self, record: Record) -> Request:
@@ -144,7 +145,7 @@ class RequestCodec:
         if function is None:
             return None
         name: str = getattr(function, "__name__", "")
-        if getattr(function, "__self__", None) and getattr(self._spider, name, None) == function:
+        if getattr(function, "__self__", None) and self._find(name) == function:
             return name
         try:  # Scrapy's slower search finds aliases and private names.
             return str(request.to_dict(spider=self._spider)[role])
@@ -154,10 +155,13 @@ class RequestCodec:
     def _method(self, name: str | None) -> Any:
         if not name:
             return None
-        method = getattr(self._spider, name, None)
+        method = self._find(name)
         if not callable(method):
             raise Unreadable(f"{type(self._spider).__name__} has no method {name!r}")
         return method
+
+    def _find(self, name: str) -> Any:
+        return self.internal_callbacks.get(name) or getattr(self._spider, name, None)
 
 
 def may_have_user_agent(payload: bytes) -> bool:

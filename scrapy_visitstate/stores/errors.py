@@ -1,10 +1,21 @@
 """What can go wrong with a store."""
 
-from __future__ import annotations
+import re
+import sqlite3
+
+_DATABASE_URL = re.compile(r"(postgres(?:ql)?://)[^'\"]*")
 
 
 class StoreRefused(Exception):
     """The store cannot be opened. Nothing in it has been changed."""
+
+
+class NoSuchCrawl(StoreRefused):
+    """No crawl has run there."""
+
+
+class CrawlNotNamed(StoreRefused):
+    """The database has several crawls, or none, and the settings do not choose one."""
 
 
 class Unstorable(Exception):
@@ -22,3 +33,18 @@ class StoreFailed(Exception):
         super().__init__(message)
         #: Whether the same request may succeed later.
         self.may_pass = may_pass
+
+
+#: All that using a store may raise, whichever database it has.
+STORE_ERRORS = (StoreRefused, StoreFailed, OSError, sqlite3.Error)
+
+
+def explain(error: Exception) -> str:
+    """One of ``STORE_ERRORS``, as a sentence."""
+    if isinstance(error, sqlite3.Error):
+        return f"The job's files cannot be used: {error}."
+    return f"The database cannot be used: {error}" if isinstance(error, StoreFailed) else str(error)
+
+
+def hide_database_urls(text: str) -> str:
+    return _DATABASE_URL.sub(r"\1...", text)

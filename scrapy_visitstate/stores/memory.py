@@ -1,24 +1,36 @@
 """A store that lives as long as the process."""
 
-from __future__ import annotations
-
 import bisect
 import heapq
 import itertools
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from operator import attrgetter
+from typing import TypeVar
 
+from ..core.commands import (
+    DOMAIN_PAGES,
+    Census,
+    ClaimedHost,
+    CommandHandler,
+    Found,
+    SavedHost,
+    StoreCommand,
+    Then,
+)
 from ..core.containers import KeyedHeap
 from ..core.records import Ending, Fate, Place, QueueKey, Record
-from ..core.store import Census, ClaimedHost, Found, SavedHost, Store
+from ..core.store import Store
 
 _RANK, _ID = attrgetter("rank"), attrgetter("id")
 
 
-class MemoryStore(Store):
+T = TypeVar("T")
+
+
+class MemoryStore(Store, CommandHandler):
     def __init__(self) -> None:
         super().__init__()
         self.clock = time.monotonic
@@ -29,7 +41,7 @@ class MemoryStore(Store):
         self._records: dict[Place, dict[str, dict[QueueKey, dict[int, Record]]]] = {
             place: {} for place in Place
         }
-        self._shelved_fates: dict[int, Fate] = {}
+        self._kept_fates: dict[int, Fate] = {}
         self._calendars: dict[bool, KeyedHeap[Record]] = {True: KeyedHeap(), False: KeyedHeap()}
         self._saved: dict[str, SavedHost] = {}
         self._claimed: set[str] = set()
@@ -50,64 +62,60 @@ class MemoryStore(Store):
     def has_seen(self, key: bytes) -> bool:
         return key in self._seen
 
-    def add(self, record: Record, now: float, then: Callable[[bool], None]) -> None:
+    def submit(self, command: StoreCommand[CommandHandler, T], then: Then[T] = None) -> None:
+        command.run_now(self, then)
+
+    def add(self, record: Record, now: float) -> bool:
         if record.unique and record.key in self._seen:
-            then(False)
-            return
+            return False
         self._seen[record.key] = record
         self._put(record, Place.CALENDAR if record.not_before else Place.QUEUE, now)
-        then(True)
+        return True
 
-    def load(
-        self,
-        queue: QueueKey,
-        limit: int,
-        skip: Collection[int],
-        then: Callable[[list[Record]], None],
-    ) -> None:
+    def load(self, queue: QueueKey, limit: int, skip: Collection[int]) -> list[Record]:
         wanted = [each for each in self._in(Place.QUEUE, queue).values() if each.id not in skip]
-        then(heapq.nsmallest(limit, wanted, key=_RANK))
+        return heapq.nsmallest(limit, wanted, key=_RANK)
+
+    def spend_page(self, record: Record, domain: str, limit: int) -> int:
+        pages = int(self.read_note(DOMAIN_PAGES, domain) or 0) if limit else 0
+        if pages < limit:
+            self.write_note(DOMAIN_PAGES, domain, str(pages + 1))
+        return pages
 
     def finish(self, record: Record, fate: Fate) -> None:
         self._take(record)
-        if fate.shelf is Place.ASIDE:
+        if fate.kept_in is Place.ASIDE:
             self._put(record, Place.ASIDE, 0.0)
-            self._shelved_fates[record.id] = fate._replace(shelf=None)
+            self._kept_fates[record.id] = fate._replace(kept_in=None)
             return
         latest = self._seen.get(record.key)
         if isinstance(latest, Record) and latest.id == record.id:
             self._seen[record.key] = _shared_fate(fate.ending, fate.detail)
 
-    def remove(
-        self, records: Sequence[Record], fate: Fate, then: Callable[[list[Record]], None]
-    ) -> None:
+    def remove(self, records: Sequence[Record], fate: Fate) -> list[Record]:
         present = [record for record in records if self._place_of(record)]
         for record in present:
             self.finish(record, fate)
-        then(present)
+        return present
 
-    def restore(
-        self, records: Sequence[Record], now: float, then: Callable[[list[Record]], None]
-    ) -> None:
-        shelved = [record for record in records if self._place_of(record) is Place.ASIDE]
-        for record in shelved:
+    def restore(self, records: Sequence[Record], now: float) -> list[Record]:
+        kept = [record for record in records if self._place_of(record) is Place.ASIDE]
+        for record in kept:
             self._put(self._take(record), Place.QUEUE, now)
-        then(shelved)
+        return kept
 
-    def mark(self, key: bytes, fate: Fate | None) -> None:
-        if fate is None:
-            self._seen.pop(key, None)
-        else:
-            self._seen.setdefault(key, fate)
+    def mark_seen(self, key: bytes, fate: Fate) -> None:
+        self._seen.setdefault(key, fate)
 
-    def promote(
-        self, until: float, limit: int, recurring: bool, then: Callable[[list[Record], float], None]
-    ) -> None:
+    def mark_unseen(self, key: bytes) -> None:
+        self._seen.pop(key, None)
+
+    def promote(self, until: float, limit: int, recurring: bool) -> tuple[list[Record], float]:
         calendar, due = self._calendars[recurring], list[Record]()
         while len(due) < limit and calendar.first_time() <= until:
             due.append(self._take(calendar.first()))
             self._put(due[-1], Place.QUEUE, until)
-        then(due, calendar.first_time())
+        return due, calendar.first_time()
 
     def reschedule(self, key: bytes, due: float | None) -> None:
         record = self._seen.get(key)
@@ -126,16 +134,14 @@ class MemoryStore(Store):
                     if not record.recurs:
                         self._calendars[False].put(record, 0.0)
 
-    def claim_due(
-        self, now: float, limit: int, then: Callable[[list[ClaimedHost], float], None]
-    ) -> None:
+    def claim_due(self, now: float, limit: int) -> tuple[list[ClaimedHost], float]:
         claimed: list[ClaimedHost] = []
         while len(claimed) < limit and (since := self._line.first_time()) <= now:
             claimed.append(self._claim(self._line.first(), since))
-        then(claimed, self._line.first_time())
+        return claimed, self._line.first_time()
 
-    def claim(self, name: str, now: float, then: Callable[[ClaimedHost], None]) -> None:
-        then(self._claim(name, now))
+    def claim(self, name: str, now: float) -> ClaimedHost:
+        return self._claim(name, now)
 
     def save(self, hosts: Sequence[SavedHost]) -> None:
         for host in hosts:
@@ -148,40 +154,34 @@ class MemoryStore(Store):
         if name in self._records[Place.QUEUE]:
             self._line.put(name, due)
 
-    def find(self, key: bytes, then: Callable[[Found | None], None]) -> None:
+    def find(self, key: bytes) -> Found | None:
         record = self._seen.get(key)
         if not isinstance(record, Record):
-            then(None if record is None else Found(record))
-            return
+            return None if record is None else Found(record)
         place, rank = self._place_of(record), record.rank
         rivals = self._in(Place.QUEUE, record.queue).values() if place is Place.QUEUE else ()
         ahead = sum(rival.rank < rank for rival in rivals)
-        then(Found(self._shelved_fates.get(record.id), record, place, ahead))
+        return Found(self._kept_fates.get(record.id), record, place, ahead)
 
-    def census(self, host: str, then: Callable[[Census], None]) -> None:
+    def census(self, host: str) -> Census:
         counts = {
             (queue, place): len(records)
             for place, hosts in self._records.items()
             for queue, records in hosts.get(host, {}).items()
         }
-        then(Census(self._host(host, 0.0), counts, host in self._claimed))
+        return Census(self._host(host, 0.0), counts, host in self._claimed)
 
-    def list_hosts(self, start: str, limit: int, then: Callable[[list[str]], None]) -> None:
+    def list_hosts(self, start: str, limit: int) -> list[str]:
         if not start:
             self._sorted_hosts = sorted(
                 {name for hosts in self._records.values() for name in hosts}
             )
         index = bisect.bisect_left(self._sorted_hosts, start)
-        then(self._sorted_hosts[index : index + limit])
+        return self._sorted_hosts[index : index + limit]
 
     def browse(
-        self,
-        queue: QueueKey,
-        place: Place,
-        after: Record | None,
-        limit: int,
-        then: Callable[[list[Record]], None],
-    ) -> None:
+        self, queue: QueueKey, place: Place, after: Record | None, limit: int
+    ) -> list[Record]:
         present, order = self._in(place, queue), _RANK if place is Place.QUEUE else _ID
         if after is None or self._browsed is None or self._browsed[:2] != (queue, place):
             self._browsed = queue, place, sorted(present.values(), key=order)
@@ -191,7 +191,7 @@ class MemoryStore(Store):
         batch = list(itertools.islice((each for each in rest if each.id in present), limit))
         if not batch:
             self._browsed = None
-        then(batch)
+        return batch
 
     def read_note(self, book: str, key: str) -> str | None:
         return self._books[book].get(key)
@@ -205,15 +205,13 @@ class MemoryStore(Store):
             self._sorted_keys.pop(book, None)
         notes[key] = text
 
-    def list_notes(
-        self, book: str, start: str, limit: int, then: Callable[[list[tuple[str, str]]], None]
-    ) -> None:
+    def list_notes(self, book: str, start: str, limit: int) -> list[tuple[str, str]]:
         notes = self._books[book]
         if book not in self._sorted_keys:
             self._sorted_keys[book] = sorted(notes)
         keys = self._sorted_keys[book]
         rest = (keys[index] for index in range(bisect.bisect_left(keys, start), len(keys)))
-        then(list(itertools.islice(((key, notes[key]) for key in rest if key in notes), limit)))
+        return list(itertools.islice(((key, notes[key]) for key in rest if key in notes), limit))
 
     def _in(self, place: Place, queue: QueueKey) -> dict[int, Record]:
         return self._records[place].get(queue.host, {}).get(queue, {})
@@ -248,7 +246,7 @@ class MemoryStore(Store):
             self._calendars[record.recurs].discard(record)
             self.counters["dormant"] -= record.recurs
         elif place is Place.ASIDE:
-            del self._shelved_fates[record.id]
+            del self._kept_fates[record.id]
         return record
 
     def _claim(self, name: str, since: float) -> ClaimedHost:

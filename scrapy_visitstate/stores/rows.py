@@ -1,14 +1,12 @@
 """The compact columns in which the SQL stores keep records and fates."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 from ..core.records import Ending, Fate, QueueKey, Record
 
 COLUMNS = "id, priority, sequence, key, flags, url, failures, revisit_key, payload"
-_OBEYS_ROBOTS, _PROXIED, _FREE = 1, 2, 4
+_OBEYS_ROBOTS, _PROXIED, FREE = 1, 2, 4
 
 
 def to_row(record: Record, payload: bytes | None) -> tuple[Any, ...]:
@@ -20,7 +18,7 @@ def to_row(record: Record, payload: bytes | None) -> tuple[Any, ...]:
         record.key,
         _OBEYS_ROBOTS * record.obeys_robots
         | _PROXIED * record.proxied
-        | _FREE * (not record.spends),
+        | FREE * (not record.spends),
         url[len(origin) :] if url.startswith(f"{origin}/") else url,
         ",".join(record.failures) or None,
         b"" if record.recurs else record.revisit_key,  # Empty stands for its own key.
@@ -41,7 +39,7 @@ def from_row(queue: QueueKey, row: Sequence[Any]) -> Record:
         failures=tuple(failures.split(",")) if failures else (),
         obeys_robots=bool(flags & _OBEYS_ROBOTS),
         proxied=bool(flags & _PROXIED),
-        spends=not flags & _FREE,
+        spends=not flags & FREE,
         revisit_key=key if revisit_key == b"" else revisit_key,
     )
 
@@ -54,13 +52,8 @@ def queue_columns(queue: QueueKey) -> tuple[str, str, str, int, str]:
     """The host is not written twice: the origin has ``*`` in its place."""
     scheme, separator, authority = queue.origin.partition("://")
     site = scheme + separator + authority.replace(queue.host, "*", 1) if separator else queue.origin
-    return (
-        queue.host,
-        "" if site == "https://*" else site,
-        queue.slot,
-        int(queue.exempt),
-        queue.group,
-    )
+    site = "" if site == "https://*" else site
+    return queue.host, site, queue.slot, int(queue.exempt), queue.group
 
 
 def queue_key(host: str, site: str, slot: str, exempt: int, group: str) -> QueueKey:

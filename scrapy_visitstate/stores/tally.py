@@ -1,7 +1,5 @@
 """Counts keys in bounded memory, for the length of one run."""
 
-from __future__ import annotations
-
 import sqlite3
 
 

@@ -1,7 +1,5 @@
 """Keeps pages for later tasks, in Scrapy's HTTP cache storage."""
 
-from __future__ import annotations
-
 import json
 import logging
 import time
@@ -18,8 +16,7 @@ from scrapy.utils.misc import load_object
 
 from ..crawl.features.links import PageLinks
 from .limits import TRUNCATED
-from .task import Task
-from .visit import PageVisit
+from .task import PageVisit, Task
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +47,7 @@ class PageCache:
         self._crawler.signals.connect(self._close, signals.spider_closed)
 
     def find(self, visit: PageVisit) -> Response | None:
-        task, request = visit.ledger.task, visit.ticket.request
+        task, request = visit.record.task, visit.request
         try:
             response = self._retrieve(task, request)
             if response is None and keeps_outline(task):
@@ -80,7 +77,7 @@ class PageCache:
         headers.pop(b"Content-Encoding", None)
         body = json.dumps([visit.links, visit.digest]).encode()
         outline = Response(response.url, response.status, headers, body, response.flags)
-        self.keep(_outline_request(visit.ticket.request), outline)
+        self.keep(_outline_request(visit.request), outline)
 
     def _retrieve(self, task: Task, request: Request) -> Response | None:
         response: Response | None = self._storage.retrieve_response(self._spider, request)
@@ -114,6 +111,6 @@ def _outline_request(request: Request) -> Request:
 def _from_outline(outline: Response, visit: PageVisit) -> Response:
     links, visit.digest = json.loads(outline.body)
     visit.links = links and PageLinks(*links)
-    url = visit.ticket.request.url
+    url = visit.request.url
     cls = responsetypes.from_args(headers=outline.headers, url=url)
     return cls(url, status=outline.status, headers=outline.headers, flags=[NO_SOURCE])

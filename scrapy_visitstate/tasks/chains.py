@@ -1,52 +1,15 @@
-"""The user's classifiers and filters: what they are given, how they run, and their names."""
-
-from __future__ import annotations
+"""The user's classifiers and filters: how they run, and their stored names."""
 
 import json
 import sys
 from collections.abc import Callable, Iterable, Mapping, MutableSequence
-from dataclasses import dataclass, field
-from functools import reduce
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from pkgutil import resolve_name
+from typing import Any
 
 from scrapy import Spider
-from scrapy.http import Response
-
-if TYPE_CHECKING:
-    from .task import Task
 
 Step = Callable[[Any], Any]
 CHAINS = ("link_classifiers", "link_filters", "page_classifiers", "page_filters")
-
-
-@dataclass(frozen=True, slots=True)
-class Link:
-    """What link classifiers and link filters are given."""
-
-    task: Task
-    url: str
-    #: That of the page that it leads to.
-    depth: int
-    #: The URL of the page that it is on.
-    parent: str
-    text: str
-    tag: str
-    nofollow: bool
-    attributes: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, slots=True)
-class Page:
-    """What page classifiers and page filters are given."""
-
-    task: Task
-    url: str
-    depth: int
-    parent: str | None
-    response: Response
-    #: At first, those of the link that led here.
-    attributes: dict[str, Any]
 
 
 class Chain(MutableSequence[Step]):
@@ -90,8 +53,8 @@ class Chain(MutableSequence[Step]):
         self.replace(steps)
 
 
-def run_chain(subject: Link | Page, classifiers: Iterable[Step], filters: Iterable[Step]) -> bool:
-    """Add the classifiers' attributes to the subject, and say whether all filters agree."""
+def run_chain(subject: Any, classifiers: Iterable[Step], filters: Iterable[Step]) -> bool:
+    """Add the classifiers' attributes to a link or page, and say whether all filters agree."""
     for classify in tuple(classifiers):
         found = classify(subject)
         if not isinstance(found, Mapping | None):
@@ -122,10 +85,8 @@ def name_of(step: Step, spider: Spider) -> str:
 
 
 def find(name: str, spider: Spider) -> Step:
-    module, _, path = name.rpartition(":")
     try:
-        home: Any = import_module(module) if module else spider
-        step: Step = reduce(getattr, path.split("."), home)
-    except (ImportError, AttributeError) as error:
+        step: Step = resolve_name(name) if ":" in name else getattr(spider, name)
+    except (ImportError, AttributeError, ValueError) as error:
         raise LookupError(str(error)) from None
     return step

@@ -1,71 +1,58 @@
 """Expires tasks on time, with one timer however many there are."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
+from dataclasses import InitVar, dataclass
 from functools import partial
 
-from scrapy.utils.asyncio import CallLaterResult, call_later
-
-from ..core.containers import NEVER
-from ..core.tables import JsonTable
-from ..crawl.builder import Assembly
-from .background import in_background
+from ..core.containers import NEVER, PAST
+from ..core.store import JsonTable
+from ..crawl.compat.internals import Internals
+from ..crawl.loop import EventLoopDriver, Timer, in_background
 from .locks import TaskLocks
-from .record import TaskRecord
+from .task import TaskRecord
 
 #: The seconds between two looks at the deadlines of tasks that other workers have added.
 SHARED_INTERVAL = 2.0
 
 
+@dataclass(eq=False, repr=False)
 class Deadlines:
-    def __init__(self, parts: Assembly, custody: TaskLocks, expire: Callable[[str], None]) -> None:
-        self._custody = custody
-        self._interval = SHARED_INTERVAL if parts.frontier.store.is_shared else NEVER
-        self._driver = parts.driver
-        self._clock = parts.frontier.store.clock
+    _driver: EventLoopDriver
+    internals: InitVar[Internals]
+    _locks: TaskLocks
+    _expire: Callable[[str], None]
+
+    def __post_init__(self, internals: Internals) -> None:
+        store = self._driver.frontier.store
+        self._interval = SHARED_INTERVAL if store.is_shared else NEVER
+        self._clock = store.clock
         #: The deadline and the id of each task that has one, in the order of the deadlines.
-        self._book = JsonTable(parts.frontier.store, "task deadlines")
-        self._expire = expire
-        self._timer: CallLaterResult | None = None
-        self._due = NEVER
-        self._wake_at(self._clock())
-        parts.internals.on_closing(lambda: self._wake_at(-NEVER))
+        self._book = JsonTable(store, "task deadlines")
+        self._timer = Timer(store.clock, lambda: in_background(self._expire_due()))
+        self._timer.set(PAST)
+        internals.closing.add(self._timer.stop)
 
-    def add(self, ledger: TaskRecord) -> None:
-        if ledger.deadline is not None:
-            self._book.put(_key(ledger), [ledger.deadline, ledger.task.id])
-            self._wake_at(ledger.deadline)
+    def add(self, record: TaskRecord) -> None:
+        if record.deadline is not None:
+            self._book.put(_key(record), [record.deadline, record.task.id])
+            self._timer.set(record.deadline)
 
-    def remove(self, ledger: TaskRecord) -> None:
-        if ledger.deadline is not None:
-            self._book.delete(_key(ledger))
-
-    def _wake_at(self, due: float) -> None:
-        """Nothing is earlier than minus infinity, so that turns the timer off for good."""
-        if due < self._due:
-            if self._timer is not None:
-                self._timer.cancel()
-            self._timer, self._due = None, due
-            if due > -NEVER:
-                self._timer = call_later(max(0.0, due - self._clock()), self._on_timer)
-
-    def _on_timer(self) -> None:
-        self._timer, self._due = None, NEVER
-        self._wake_at(self._clock() + self._interval)
-        in_background(self._expire_due())
+    def remove(self, record: TaskRecord) -> None:
+        if record.deadline is not None:
+            self._book.delete(_key(record))
 
     async def _expire_due(self) -> None:
+        self._timer.set(self._clock() + self._interval)
         async for key, (deadline, task_id) in self._book.items(self._driver.wait):
             if deadline > self._clock():
-                self._wake_at(deadline)
+                self._timer.set(deadline)
                 return
-            self._custody.when_ours(task_id, partial(self._expire_one, key, task_id))
+            self._locks.when_ours(task_id, partial(self._expire_one, key, task_id))
 
     def _expire_one(self, key: str, task_id: str) -> None:
         self._book.delete(key)
         self._expire(task_id)
 
 
-def _key(ledger: TaskRecord) -> str:
-    return f"{ledger.deadline:024.3f} {ledger.serial}"
+def _key(record: TaskRecord) -> str:
+    return f"{record.deadline:024.3f} {record.serial}"

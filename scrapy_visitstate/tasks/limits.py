@@ -1,10 +1,8 @@
 """Cuts a page short at its task's limits of size and time, and keeps what has come."""
 
-from __future__ import annotations
-
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
@@ -14,8 +12,8 @@ from scrapy.exceptions import IgnoreRequest, StopDownload
 from scrapy.http import Headers, Response
 from scrapy.responsetypes import responsetypes
 
-from ..crawl.compat.internals import Internals
-from .visit import PageVisit
+from ..crawl.compat.internals import Internals, Transfer
+from .task import PageVisit
 
 TRUNCATED = "truncated"
 #: After the time limit, a download is stopped by its next bytes, or this much later by a timeout.
@@ -38,13 +36,11 @@ class PageLimits:
         self._downloads: dict[Request, _PartialBody] = {}
         crawler.signals.connect(self._headers_received, signals.headers_received)
         crawler.signals.connect(self._bytes_received, signals.bytes_received)
-        internals.around_handlers(self._download)
+        internals.around_handlers.append(self._download)
 
-    async def _download(
-        self, download: Callable[[Request], Awaitable[Response]], request: Request
-    ) -> Response:
+    async def _download(self, download: Transfer, request: Request) -> Response:
         visit = self._visits.get(request)
-        task = visit.ledger.task if visit else None
+        task = visit.record.task if visit else None
         if task is None or not (task.max_page_size or task.max_download_time):
             return await download(request)
         seconds = task.max_download_time or math.inf

@@ -1,21 +1,22 @@
 """Lets one worker at a time change a task. In a crawl that is not shared, there is only one."""
 
-from __future__ import annotations
-
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from scrapy import Request
 from scrapy.http import Response
 from scrapy.utils.asyncio import call_later
 
+from ..core.containers import Hook
 from ..core.records import REPORTS
-from ..crawl.builder import Assembly
-from ..crawl.compat.internals import MiddlewareChain
-from ..crawl.download.observers import Download, DownloadObserver
+from ..crawl.compat.internals import Internals, MiddlewareChain, Transfer
+from ..crawl.download.lifecycle import DownloadLifecycle
 from ..crawl.features.content import digest_of
+from ..crawl.loop import EventLoopDriver
 from ..crawl.worker import Worker
 from ..exceptions import FrontierClosed
+from ..stores.errors import StoreFailed
 from .sender import MARK, is_for_page
 
 #: A change waits this long at a time for a worker that has lost its claims to start afresh.
@@ -25,11 +26,11 @@ _RETRY = 0.1
 class TaskLocks:
     def __init__(self) -> None:
         #: Called with a task's id when another worker may have changed the task.
-        self.on_gain: Callable[[str], None] = lambda task_id: None
+        self.gained: Hook[[str]] = Hook()
         #: Called with a request whose task others may have changed during its download.
-        self.on_return: Callable[[Request], None] = lambda request: None
-        #: Each is called when all that this worker was doing for tasks has become void.
-        self.on_loss: list[Callable[[], None]] = []
+        self.returned: Hook[[Request]] = Hook()
+        #: Called when all that this worker was doing for tasks has become void.
+        self.lost: Hook[[]] = Hook()
 
     def is_ours(self, task_id: str) -> bool:
         """If it is not, what memory has of the task may be out of date."""
@@ -39,111 +40,124 @@ class TaskLocks:
         change()
 
 
-class SharedTaskLocks(TaskLocks, DownloadObserver):
+class SharedTaskLocks(TaskLocks):
     """A task is held from before any of its requests is sent until that is done.
 
     Only while the page is on the wire is it let go, so that a slow server holds up no other worker.
     """
 
-    def __init__(self, parts: Assembly, worker: Worker) -> None:
+    def __init__(
+        self,
+        driver: EventLoopDriver,
+        internals: Internals,
+        downloads: DownloadLifecycle,
+        worker: Worker,
+    ) -> None:
         super().__init__()
-        self._parts = parts
+        self._driver = driver
+        self._internals = internals
+        self._downloads = downloads
         self._worker = worker
         self._gained: set[str] = set()
-        self._holding: dict[Download, str] = {}
-        #: The tickets that wait for their tasks, each with what lets it go on.
-        self._waiting: dict[Download, Callable[[bool], None]] = {}
-        worker.holds.on_gain = self._gained.add
-        worker.share.on_loss.append(self._lost)
-        parts.internals.around_middlewares(self._download)
-        parts.internals.around_handlers(self._transfer)
-        parts.downloads.watchers.append(self)
+        self._holding: dict[Request, str] = {}
+        #: The requests that wait for their tasks, each with what lets it go on.
+        self._waiting: dict[Request, Callable[[bool], None]] = {}
+        worker.locks.gained.add(self._gained.add)
+        worker.store.lost_claims.add(self._lost)
+        internals.around_middlewares.append(self._download)
+        internals.around_handlers.append(self._transfer)
+        internals.request_done.add(self._let_go)
 
     def is_ours(self, task_id: str) -> bool:
-        return digest_of(task_id) in self._worker.holds
+        return digest_of(task_id) in self._worker.locks
 
     def when_ours(self, task_id: str, change: Callable[[], None]) -> None:
-        def change_and_leave() -> None:
-            try:
-                if self._worker.store.is_stale:
-                    call_later(_RETRY, self.when_ours, task_id, change)
-                else:
+        def attempt() -> None:
+            with suppress(StoreFailed):
+                if not self._worker.store.is_stale:
                     change()
+                    return
+            call_later(_RETRY, self.when_ours, task_id, change)
+
+        def attempt_and_leave() -> None:
+            try:
+                attempt()
             finally:
-                self._worker.holds.leave(digest_of(task_id))
+                self._worker.locks.leave(digest_of(task_id))
 
-        if self._parts.driver.closed:
+        if self._driver.closed:
             return
-        if self.is_ours(task_id) and not self._worker.store.is_stale:
-            change()
+        if self.is_ours(task_id):
+            attempt()
         else:
-            self._enter(task_id, change_and_leave)
-
-    def done(self, ticket: Download) -> None:
-        self._let_go(ticket)
+            self._enter(task_id, attempt_and_leave)
 
     async def _download(self, chain: MiddlewareChain, request: Request) -> Response | Request:
-        ticket = self._parts.downloads.ticket_of(request)
-        if ticket is None or ticket.used or not _is_for_a_task(ticket):
+        download = self._downloads.report_of(request)
+        if not (download and download.is_queued and MARK in request.meta):
             return await chain(request)
-        if not await self._gain(ticket):
+        if not (is_for_page(download.record) or download.record.queue.group == REPORTS):
+            return await chain(request)
+        if not await self._gain(request):
             return request.replace(dont_filter=True)  # The store keeps neither this nor its end.
         try:
             result = await chain(request)
         except Exception:
-            await self._regain(ticket)
+            await self._regain(request)
             raise
-        await self._regain(ticket)
+        await self._regain(request)
         return result
 
-    async def _transfer(
-        self, download: Callable[[Request], Awaitable[Response]], request: Request
-    ) -> Response:
-        ticket = self._parts.downloads.ticket_of(request)
-        if ticket in self._holding and is_for_page(ticket.lease.record):
-            self._let_go(ticket)
-        return await download(request)
+    async def _transfer(self, transfer: Transfer, request: Request) -> Response:
+        if (download := self._downloads.report_of(request)) and is_for_page(download.record):
+            self._let_go(request)
+        return await transfer(request)
 
-    async def _regain(self, ticket: Download) -> None:
-        if ticket not in self._holding and await self._gain(ticket):
-            self.on_return(ticket.request)
+    async def _regain(self, request: Request) -> None:
+        if request not in self._holding and await self._gain(request):
+            self.returned(request)
 
-    def _let_go(self, ticket: Download) -> None:
-        if ticket in self._holding:
-            self._worker.holds.leave(self._holding.pop(ticket))
+    def _let_go(self, request: Request) -> None:
+        if request in self._holding:
+            self._worker.locks.leave(self._holding.pop(request))
 
-    async def _gain(self, ticket: Download) -> bool:
+    async def _gain(self, request: Request) -> bool:
         """Return False if the store has failed, or this worker has lost the request."""
 
         def held() -> None:
-            self._holding[ticket] = digest_of(task_id)
-            if ticket in self._waiting:
-                self._waiting.pop(ticket)(True)
+            self._holding[request] = digest_of(task_id)
+            if request in self._waiting:
+                self._waiting.pop(request)(True)
             else:
-                self._let_go(ticket)
+                self._let_go(request)
 
         def ask(then: Callable[[bool], None]) -> None:
-            self._waiting[ticket] = then
+            self._waiting[request] = then
             self._enter(task_id, held)
 
-        task_id, store = ticket.request.meta[MARK][0], self._worker.store
+        task_id, store = request.meta[MARK][0], self._worker.store
         try:
-            with self._parts.internals.stepping_aside(ticket.request):
-                if not store.is_stale and await self._parts.driver.wait(ask) and not store.is_stale:
-                    return True
+            with self._internals.stepping_aside(request):
+                if not store.is_stale and await self._driver.wait(ask):
+                    # What follows reads the task's notes, and must not meet a silent server.
+                    await self._driver.wait(store.ping)
+                    if not store.is_stale:
+                        return True
         except FrontierClosed:
-            self._waiting.pop(ticket, None)
-        ticket.is_withdrawn = True
+            self._waiting.pop(request, None)
+        self._downloads.withdraw(request)
         return False
 
     def _enter(self, task_id: str, then: Callable[[], None]) -> None:
-        self._worker.hold(digest_of(task_id), partial(self._entered, task_id, then))
+        self._worker.lock(digest_of(task_id), partial(self._entered, task_id, then))
 
     def _entered(self, task_id: str, then: Callable[[], None]) -> None:
         if (name := digest_of(task_id)) in self._gained:
             self._gained.remove(name)
             try:
-                self.on_gain(task_id)
+                self.gained(task_id)
+            except StoreFailed:
+                pass  # The worker is stale now, which its caller checks.
             except LookupError as error:
                 self._worker.store.fail(
                     LookupError(f"a task has a classifier or filter that this code lacks ({error})")
@@ -155,15 +169,4 @@ class SharedTaskLocks(TaskLocks, DownloadObserver):
         waiting, self._waiting = self._waiting, {}
         for then in waiting.values():
             then(False)
-        for lost in self.on_loss:
-            lost()
-
-
-def custody_for(parts: Assembly) -> TaskLocks:
-    return TaskLocks() if parts.worker is None else SharedTaskLocks(parts, parts.worker)
-
-
-def _is_for_a_task(ticket: Download) -> bool:
-    record = ticket.lease.record
-    is_marked = ticket.lease.lane is not None and MARK in ticket.request.meta
-    return is_marked and (is_for_page(record) or record.queue.group == REPORTS)
+        self.lost()

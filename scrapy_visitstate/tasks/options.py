@@ -1,7 +1,5 @@
 """Checks a task's options, which may come as text from the command line, and stores them."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable
 from datetime import date, datetime, time, timedelta
@@ -100,15 +98,8 @@ PARSERS: dict[str, values.Parser] = {
 }
 
 
-def parse(name: str, value: Any) -> Any:
-    try:
-        return PARSERS[name](name, value)
-    except ValueError as error:  # Not a ConfigurationError, which is for start-up.
-        raise ValueError(str(error)) from None
-
-
 def as_json(value: Any) -> Any:
-    """In a form that ``parse`` takes."""
+    """In a form that its parser takes."""
     if isinstance(value, datetime):
         return value.isoformat()
     if isinstance(value, frozenset):

@@ -1,9 +1,8 @@
 """What happens to a task's request on its way down, and to its response on the way up."""
 
-from __future__ import annotations
-
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 from scrapy import Request, Spider
 from scrapy.exceptions import IgnoreRequest
@@ -12,67 +11,80 @@ from scrapy.spidermiddlewares.httperror import HttpError
 
 from ..core.origins import target_of_url
 from ..core.text import printable
-from ..crawl.builder import Assembly
+from ..crawl.compat.internals import Internals
 from ..crawl.features.content import page_digest
 from ..crawl.features.links import extract_links
 from ..crawl.middleware import DownloaderMiddleware
 from .cache import NO_SOURCE, PageCache, keeps_outline, keeps_source
-from .chains import Page, run_chain
+from .chains import run_chain
+from .entry import PageOutcome
 from .limits import TRUNCATED, PageLimits, cut_to_size
-from .record import PageOutcome
 from .runner import Runner
-from .visit import PageVisit
+from .task import PageVisit, Task
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    """What page classifiers and page filters are given."""
+
+    task: Task
+    url: str
+    depth: int
+    parent: str | None
+    response: Response
+    #: At first, those of the link that led here.
+    attributes: dict[str, Any]
 
 
 class Pages:
     """It is the downloader middleware just before the frontier's, so a cache hit takes no turn."""
 
-    def __init__(self, spider: Spider, parts: Assembly, runner: Runner) -> None:
+    def __init__(self, spider: Spider, internals: Internals, runner: Runner) -> None:
         crawler = spider.crawler
         self._stats = crawler.stats
         self._runner = runner
-        self._copies = PageCache(spider)
-        self._limits = PageLimits(crawler, parts.internals, runner.visits)
-        parts.internals.place_nearest_downloader(self)
+        self._cache = PageCache(spider)
+        self._limits = PageLimits(crawler, internals, runner.visits)
+        internals.place_nearest_downloader(self)
         frontiers = crawler.get_downloader_middleware(DownloaderMiddleware)
-        parts.internals.place_nearest_downloader(frontiers)
+        internals.place_nearest_downloader(frontiers)
 
     def process_request(self, request: Request) -> Response | None:
         visit = self._runner.visits.get(request)
         if request in self._runner.unwanted:
             raise IgnoreRequest("its task has stopped")
         # A retry asks for something other than what the cache has.
-        if visit is None or not visit.ledger.task.use_cache or request.meta.get("retry_times"):
+        if visit is None or not visit.record.task.use_cache or request.meta.get("retry_times"):
             return None
-        return self._copies.find(visit)
+        return self._cache.find(visit)
 
     def process_response(self, request: Request, response: Response) -> Response:
         if (visit := self._runner.visits.get(request)) is None:
             return response
         if TRUNCATED in response.flags:
             request.meta["dont_cache"] = True
-        elif keeps_source(visit.ledger.task):
-            self._copies.keep(request, response)
-        elif keeps_outline(visit.ledger.task) and response.status >= 300:
-            self._copies.keep_outline(visit, response)
+        elif keeps_source(visit.record.task):
+            self._cache.keep(request, response)
+        elif keeps_outline(visit.record.task) and response.status >= 300:
+            self._cache.keep_outline(visit, response)
         return response
 
     def receive(self, visit: PageVisit, response: Response) -> Response | None:
         """Return the response for the callback, or None if a chain has failed on it."""
-        task, entry = visit.ledger.task, visit.entry
+        task, entry = visit.record.task, visit.entry
         response = cut_to_size(response, task.max_page_size)
         response.meta["depth"] = entry.depth
         if entry.depth == 0 and target_of_url(response.url).host:
-            visit.ledger.root = response.url  # A browser follows redirects out of our sight.
+            visit.record.root = response.url  # A browser follows redirects out of our sight.
         visit.status = entry.status = response.status
         if NO_SOURCE not in response.flags:
             visit.links = None if task.head_only else extract_links(response)
             if task.content_seen or keeps_outline(task):
                 visit.digest = page_digest(response)
             if keeps_outline(task):
-                self._copies.keep_outline(visit, response)
+                self._cache.keep_outline(visit, response)
         inherited = entry.link_attributes
         page = Page(task, entry.url, entry.depth, entry.parent or None, response, dict(inherited))
         try:
@@ -87,7 +99,7 @@ class Pages:
             for name, value in page.attributes.items()
             if name not in inherited or inherited[name] != value
         }
-        visit.ledger.put(entry)  # For the callback to see.
+        visit.record.put(entry)  # For the callback to see.
         visit.outcome = (
             PageOutcome.CACHE_HIT if "cached" in response.flags else PageOutcome.DOWNLOADED
         )
@@ -98,4 +110,4 @@ class Pages:
         visit.error = printable(f"{type(error).__name__}: {error}", limit=200)
         if isinstance(error, HttpError):
             visit.status, visit.error = error.response.status, f"HTTP {error.response.status}"
-        visit.ledger.put(replace(visit.entry, status=visit.status, error=visit.error))
+        visit.record.put(replace(visit.entry, status=visit.status, error=visit.error))

@@ -1,12 +1,11 @@
 """The crawl's tasks: all of them in the store, and those in use in memory too."""
 
-from __future__ import annotations
-
 import json
 import logging
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from typing import Any
@@ -16,20 +15,21 @@ from scrapy import Spider
 
 from ..core.records import TASK_IDS, seen_key
 from ..core.status.tasks import COUNTER, TASKS, TaskState
-from ..core.tables import JsonTable
+from ..core.store import JsonTable
 from ..crawl.features.content import digest_of
 from ..crawl.loop import EventLoopDriver
 from ..exceptions import ConfigurationError, FrontierClosed
 from . import chains, options
 from .chains import CHAINS, Step
+from .entry import TaskPage
 from .locks import TaskLocks
-from .record import TaskRecord
-from .task import Task
+from .task import Task, TaskRecord
 
 logger = logging.getLogger(__name__)
 
 #: How many unfinished tasks stay in memory though none of their pages is under way.
 RECENT = 1000
+_BATCH = 200
 _DEFAULTS = Task("localhost")
 
 
@@ -46,29 +46,24 @@ class _TaskTable(JsonTable):
         return super().get(key, default)
 
 
+@dataclass(eq=False, repr=False)
 class TaskRegistry:
-    def __init__(
-        self,
-        spider: Spider,
-        driver: EventLoopDriver,
-        custody: TaskLocks,
-        key_of: Callable[[Task, str], str],
-        stop: Callable[[TaskRecord, str], None],
-    ) -> None:
-        self._spider = spider
-        self._driver = driver
-        self._store = store = driver.frontier.store
-        self._custody = custody
-        custody.on_gain = self._gained
-        self._key_of = key_of
-        self._stop = stop
+    _spider: Spider
+    _driver: EventLoopDriver
+    _locks: TaskLocks
+    _key_of: Callable[[Task, str], str]
+    _stop: Callable[[TaskRecord, str], None]
+
+    def __post_init__(self) -> None:
+        self._store = store = self._driver.frontier.store
+        self._locks.gained.add(self._gained)
         self._tasks = JsonTable(store, TASKS)
         self._functions = JsonTable(store, "task functions")
         #: What ``TaskRecord.given`` has become for the tasks that a later run was given again.
         self._given_again = JsonTable(store, "tasks given again")
         #: The ids of the tasks for which ``task_finished`` has yet to run.
         self.unreported = JsonTable(store, "unreported tasks")
-        #: A task has one ledger at a time, for as long as anyone holds it.
+        #: A task has one record at a time, for as long as anyone holds it.
         self._live: WeakValueDictionary[str, TaskRecord] = WeakValueDictionary()
         self._recent: OrderedDict[str, TaskRecord] = OrderedDict()
         #: Without a store on disk functions need no names, so their tasks must stay in memory.
@@ -91,18 +86,25 @@ class TaskRegistry:
                 ) from None
 
     def get(self, task_id: str) -> TaskRecord | None:
-        ledger = self._live.get(task_id)
-        if ledger is None and (fact := self._tasks.get(task_id)) is not None:
-            ledger = self._load(task_id, fact)
-        elif ledger is not None and not self._custody.is_ours(task_id):
-            self._refresh(ledger)
-        return ledger
+        record = self._live.get(task_id)
+        if record is None and (fact := self._tasks.get(task_id)) is not None:
+            record = self._load(task_id, fact)
+        elif record is not None and not self._locks.is_ours(task_id):
+            self._refresh(record)
+        return record
+
+    async def pages(self, record: TaskRecord) -> AsyncIterator[TaskPage]:
+        """Like ``record.pages``, and lets the event loop turn now and then."""
+        for number, entry in enumerate(record.pages()):
+            yield entry
+            if number % _BATCH == 0:
+                await self._driver.give_way()
 
     @contextmanager
     def admitting(self, task: Task) -> Iterator[TaskRecord | None]:
-        """Yield the task's ledger if it is new. If another worker is first, the block is void."""
-        if task._ledger is not None:
-            if self._live.get(task.id) is not task._ledger:
+        """Yield the task's record if it is new. If another worker is first, the block is void."""
+        if task._record is not None:
+            if self._live.get(task.id) is not task._record:
                 raise ValueError(f"{task!r} belongs to another crawl.")
             yield None
             return
@@ -121,26 +123,26 @@ class TaskRegistry:
         task.id = task_id
         lifetime, serial = chosen.get("expires_after"), self._store.new_id()
         deadline = lifetime and self._store.clock() + lifetime
-        ledger = self._bind(
+        record = self._bind(
             task,
             {"serial": serial, "url": task.url, "root": task.url, "options": chosen}
             | {"given": given, "deadline": deadline},
         )
         with self._store.provided_new(seen_key(task_id.encode(), TASK_IDS)):
             for name in names:
-                self._set_chain(ledger, name, vars(task)[name].steps)
+                self._set_chain(record, name, vars(task)[name].steps)
             self.unreported.put(task_id, True)
             self._count(waiting=1, unreported=1)
-            yield ledger
+            yield record
 
-    def save(self, ledger: TaskRecord) -> None:
-        self._tasks.put(ledger.task.id, ledger.fact())
-        self._keep(ledger)
+    def save(self, record: TaskRecord) -> None:
+        self._tasks.put(record.task.id, record.fact())
+        self._keep(record)
 
-    def move(self, ledger: TaskRecord, state: TaskState) -> None:
-        stopped = state is TaskState.FINISHED and ledger.stop_reason is not None
-        self._count(**{ledger.state.value: -1, state.value: 1, "stopped": stopped})
-        ledger.state = state
+    def move(self, record: TaskRecord, state: TaskState) -> None:
+        stopped = state is TaskState.FINISHED and record.stop_reason is not None
+        self._count(**{record.state.value: -1, state.value: 1, "stopped": stopped})
+        record.state = state
 
     def reported(self, task_id: str) -> None:
         if self.unreported.get(task_id):
@@ -149,10 +151,10 @@ class TaskRegistry:
         self._recent.pop(task_id, None)
         self._pinned.pop(task_id, None)
 
-    def _keep(self, ledger: TaskRecord) -> None:
-        if ledger.state is not TaskState.FINISHED:
-            self._recent[ledger.task.id] = ledger
-            self._recent.move_to_end(ledger.task.id)
+    def _keep(self, record: TaskRecord) -> None:
+        if record.state is not TaskState.FINISHED:
+            self._recent[record.task.id] = record
+            self._recent.move_to_end(record.task.id)
             if len(self._recent) > RECENT:
                 self._recent.popitem(last=False)
 
@@ -175,23 +177,23 @@ class TaskRegistry:
         return self._bind(self._task_of(task_id, fact), fact)
 
     def _gained(self, task_id: str) -> None:
-        if (ledger := self._live.get(task_id)) is not None:
-            self._refresh(ledger)
-        elif (ledger := self.get(task_id)) is not None:
-            self._keep(ledger)
+        if (record := self._live.get(task_id)) is not None:
+            self._refresh(record)
+        elif (record := self.get(task_id)) is not None:
+            self._keep(record)
 
-    def _refresh(self, ledger: TaskRecord) -> None:
+    def _refresh(self, record: TaskRecord) -> None:
         """Take over what other workers have made of the task."""
-        task = ledger.task
+        task = record.task
         if (fact := self._tasks.get(task.id)) is None:
             return
-        if (fact["serial"], fact["chains"]) != (ledger.serial, ledger.chains):
+        if (fact["serial"], fact["chains"]) != (record.serial, record.chains):
             stored = vars(self._task_of(task.id, fact))
             vars(task).update({name: stored[name] for name in options.PARSERS})
             for name in CHAINS:
                 vars(task)[name].steps = stored[name].steps
-            ledger.book.name = f"task {fact['serial']}"
-        vars(ledger).update(fact, state=TaskState(fact["state"]))
+            record.book.name = f"task {fact['serial']}"
+        vars(record).update(fact, state=TaskState(fact["state"]))
 
     def _task_of(self, task_id: str, fact: dict[str, Any]) -> Task:
         fact["state"] = TaskState(fact["state"])
@@ -203,35 +205,35 @@ class TaskRegistry:
 
     def _bind(self, task: Task, fact: dict[str, Any]) -> TaskRecord:
         book = _TaskTable(self._driver, f"task {fact['serial']}")
-        ledger = self._live[task.id] = TaskRecord(task, book, partial(self._key_of, task), **fact)
-        ledger.stop = partial(self._stop, ledger)
+        record = self._live[task.id] = TaskRecord(task, book, partial(self._key_of, task), **fact)
+        record.stop = partial(self._stop, record)
         for name in CHAINS:
-            vars(task)[name].on_change = partial(self._chain_changed, ledger, name)
-        task._ledger = ledger
-        return ledger
+            vars(task)[name].on_change = partial(self._chain_changed, record, name)
+        task._record = record
+        return record
 
     def _names_of(self, task: Task) -> dict[str, list[str]]:
         """Without a store on disk, they only tell one task from another."""
         name = partial(chains.name_of, spider=self._spider) if self._store.durable else repr
         return {chain: [*map(name, steps)] for chain in CHAINS if (steps := vars(task)[chain])}
 
-    def _chain_changed(self, ledger: TaskRecord, chain: str, steps: tuple[Step, ...]) -> None:
-        if ledger.state is TaskState.FINISHED or self._driver.closed:
+    def _chain_changed(self, record: TaskRecord, chain: str, steps: tuple[Step, ...]) -> None:
+        if record.state is TaskState.FINISHED or self._driver.closed:
             return
         for step in steps if self._store.durable else ():
             chains.name_of(step, self._spider)  # It raises now, while the change can be refused.
-        self._custody.when_ours(ledger.task.id, partial(self._set_chain, ledger, chain, steps))
+        self._locks.when_ours(record.task.id, partial(self._set_chain, record, chain, steps))
 
-    def _set_chain(self, ledger: TaskRecord, chain: str, steps: tuple[Step, ...]) -> None:
-        vars(ledger.task)[chain].steps = steps
+    def _set_chain(self, record: TaskRecord, chain: str, steps: tuple[Step, ...]) -> None:
+        vars(record.task)[chain].steps = steps
         if not self._store.durable:
-            self._pinned[ledger.task.id] = ledger
+            self._pinned[record.task.id] = record
             return
-        ledger.chains[chain] = [chains.name_of(step, self._spider) for step in steps]
-        if new := [name for name in ledger.chains[chain] if name not in self._names]:
+        record.chains[chain] = [chains.name_of(step, self._spider) for step in steps]
+        if new := [name for name in record.chains[chain] if name not in self._names]:
             self._names += new
             self._functions.put("", self._names)
-        self.save(ledger)
+        self.save(record)
 
     def _count(self, **changes: int) -> None:
         for name, change in changes.items():

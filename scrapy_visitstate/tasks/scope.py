@@ -1,7 +1,5 @@
 """Which links a task may follow, as far as their URLs tell."""
 
-from __future__ import annotations
-
 import posixpath
 from collections.abc import Collection
 from enum import Enum

@@ -1,28 +1,31 @@
 """Makes and queues the requests of tasks, and recognizes them again."""
 
-from __future__ import annotations
-
+from collections.abc import Callable
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from scrapy import Request
+from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.spidermiddlewares.referer import RefererMiddleware
 
 from ..core.records import REPORTS, UNFILTERED, Record, seen_key
-from ..crawl.builder import Assembly
-from ..crawl.intake.requests import Admission
-from ..crawl.records import OBEY_ROBOTS
-from .record import TaskPage, TaskRecord
-from .task import Task
+from ..crawl.intake.requests import Admission, Intake
+from ..crawl.loop import EventLoopDriver
+from ..crawl.records import OBEY_ROBOTS, RecordMaker
+from .entry import TaskPage
+from .task import Task, TaskRecord
 
-if TYPE_CHECKING:
-    from .spider import TaskSpider
-
-#: Has the task's id and the entry's key. PageCache inherit it, so only a group proves anything.
+#: Has the task's id and the entry's key. Copies inherit it, so only a group proves anything.
 MARK = "_visitstate_task"
 #: The starts share one group, so that a host with many tasks has few queues at a time.
 _STARTS = "task starts"
+
+
+class Callbacks(NamedTuple):
+    page: Callable[..., Any]
+    failure: Callable[..., Any]
+    report: Callable[..., Any]
 
 
 def is_for_page(record: Record) -> bool:
@@ -30,38 +33,46 @@ def is_for_page(record: Record) -> bool:
     return group.startswith("task ") and group != REPORTS
 
 
-def terms_for(ledger: TaskRecord, entry: TaskPage) -> Admission:
-    group = f"task {ledger.serial}" if entry.depth else _STARTS
+def terms_for(record: TaskRecord, entry: TaskPage) -> Admission:
+    group = f"task {record.serial}" if entry.depth else _STARTS
     return Admission(bytes.fromhex(entry.key), unique=False, group=group)
 
 
 class Sender:
-    def __init__(self, spider: TaskSpider, parts: Assembly) -> None:
-        self._spider = spider
-        self._crawler = crawler = spider.crawler
-        self._parts = parts
+    def __init__(
+        self,
+        crawler: Crawler,
+        driver: EventLoopDriver,
+        maker: RecordMaker,
+        intake: Intake,
+        callbacks: Callbacks,
+    ) -> None:
+        self._crawler = crawler
+        self._driver = driver
+        self._maker = maker
+        self._intake = intake
+        self.callbacks = callbacks
         self._referer = crawler.get_spider_middleware(RefererMiddleware)
         self._obeys_robots = crawler.settings.getbool("ROBOTSTXT_OBEY")
         #: The requests on their way to the intake.
         self._terms: dict[Request, Admission] = {}
         # Out of memory, the reports' queue would stand in line behind every host in the store.
         # A shared store puts it first in line itself.
-        frontier = parts.frontier
-        if not frontier.store.is_shared:
-            frontier.cache.with_host("", lambda host: frontier.cache.pin(host, frontier.clock()))
+        if not driver.frontier.store.is_shared:
+            driver.frontier.keep_in_memory("")
 
     def identify(self, task: Task, url: str, encoding: str = "utf-8") -> tuple[str, str]:
         """The URL as it would be requested, and its key. Raise ValueError if it is broken."""
         request = Request(url, method=_method(task), encoding=encoding, meta=task.meta)
-        return request.url, seen_key(self._parts.maker.fingerprint(request), UNFILTERED).hex()
+        return request.url, seen_key(self._maker.fingerprint(request), UNFILTERED).hex()
 
-    def send(self, ledger: TaskRecord, entry: TaskPage, referrer_policy: str = "") -> bool:
+    def send(self, record: TaskRecord, entry: TaskPage, referrer_policy: str = "") -> bool:
         """Return whether it was queued. The offsite filter may drop it, for one."""
-        task = ledger.task
+        task = record.task
         request = Request(
             entry.url,
-            self._spider._task_page,
-            errback=self._spider._task_failure,
+            self.callbacks.page,
+            errback=self.callbacks.failure,
             method=_method(task),
             meta={**self._meta(task), "depth": entry.depth, MARK: [task.id, entry.key]},
             priority=-entry.depth,
@@ -70,22 +81,22 @@ class Sender:
             headers = {"Referrer-Policy": referrer_policy.encode("latin-1")}
             parent = Response(entry.parent, headers=headers if referrer_policy else None)
             self._referer.get_processed_request(request, parent)
-        return self._queue(request, terms_for(ledger, entry))
+        return self._queue(request, terms_for(record, entry))
 
     def send_report(self, task_id: str) -> None:
         """A request of its own carries the report, which makes it as durable as a page."""
         request = Request(
             "data:,",
-            self._spider._task_report,
-            errback=self._spider._task_report,
+            self.callbacks.report,
+            errback=self.callbacks.report,
             dont_filter=True,
             meta={MARK: [task_id, ""], "dont_cache": True, "dont_retry": True},
         )
         terms = Admission(seen_key(b"data:,", UNFILTERED), False, REPORTS, spends=False)
         if not self._queue(request, terms):
             self._terms[request] = terms  # No filter may drop it.
-            self._parts.intake.take(request, None)
-            self._parts.driver.wake_engine()
+            self._intake.take(request, None)
+            self._driver.wake_engine()
 
     def claim(self, request: Request) -> Admission | None:
         return self._terms.pop(request, None)

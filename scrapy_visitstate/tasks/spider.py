@@ -6,21 +6,29 @@ import inspect
 import logging
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from scrapy import Request, Spider
+from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
+from scrapy.utils.asyncgen import as_async_generator
 from scrapy.utils.misc import arg_to_iter
 from twisted.python.failure import Failure
 
-from .. import signals
-from ..crawl.runtime import parts_of
-from ..exceptions import FrontierClosed
-from .background import each_page, give_way, in_background
-from .sender import MARK
+from ..crawl.builder import runtime_of
+from ..crawl.compat.process import refuse_to_start
+from ..crawl.config.settings import require_our_scheduler
+from ..crawl.loop import in_background, sleep
+from ..exceptions import ConfigurationError, FrontierClosed
+from ..signals import task_finished
+from ..stores.errors import StoreFailed
+from .locks import SharedTaskLocks, TaskLocks
+from .pages import Pages
+from .reconciler import Reconciler
+from .runner import Runner
+from .sender import MARK, Callbacks, Sender
 from .task import Task
-from .wiring import Wiring
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -31,12 +39,12 @@ logger = logging.getLogger(__name__)
 class TaskSpider(Spider):
     """Its callbacks may yield items, requests and further tasks, and may be ``async``."""
 
-    _wiring: Wiring
+    _wiring: _Wiring
 
     @classmethod
     def from_crawler(cls, crawler: Crawler, *args: Any, **kwargs: Any) -> Self:
         spider = super().from_crawler(crawler, *args, **kwargs)
-        spider._wiring = Wiring(spider)
+        spider._wiring = _Wiring(spider)
         return spider
 
     def tasks(self) -> Iterable[Task] | AsyncIterable[Task]:
@@ -63,66 +71,116 @@ class TaskSpider(Spider):
     def get_task(self, task_id: str) -> Task | None:
         """Any task of this crawl or job, finished or not."""
         self._wiring.runner.require_open()
-        ledger = self._wiring.runner.roll.get(str(task_id))
-        return None if ledger is None else ledger.task
+        record = self._wiring.runner.registry.get(str(task_id))
+        return None if record is None else record.task
 
     async def start(self) -> AsyncIterator[Any]:
-        if not self._wiring.has_opened:
+        if self._wiring.pages is None:
             in_background(self.crawler.engine.close_spider_async(reason="start_error"))
             return
         with suppress(FrontierClosed):  # The crawl may close before tasks() ends.
-            async for output in self._pass_on(self.tasks()):
+            async for output in self._wiring.pass_on(self.tasks()):
                 if isinstance(output, str):
                     raise TypeError(f"tasks() must yield Task objects, as in Task({output!r}).")
                 yield output
 
-    # Stored requests name the three methods below, so these names must never change.
+
+class _Wiring:
+    """Hooks a TaskSpider into the frontier. Scrapy reads every property of the spider itself."""
+
+    def __init__(self, spider: TaskSpider) -> None:
+        self._spider = spider
+        self._crawler = spider.crawler
+        #: None unless the crawl has opened.
+        self.pages: Pages | None = None
+        self._crawler.signals.connect(self._opened, signals.spider_opened)
+        self._crawler.signals.connect(self._closed, signals.spider_closed)
+
+    @cached_property
+    def runner(self) -> Runner:
+        """Made on first use, since another handler of ``spider_opened`` may add a task."""
+        crawler = self._crawler
+        require_our_scheduler(crawler, "TaskSpider")
+        runtime = runtime_of(crawler)
+        driver = self._driver = runtime.driver
+        internals = runtime.internals
+        callbacks = Callbacks(self._task_page, self._task_failure, self._task_report)
+        runtime.storage.codec.internal_callbacks |= {each.__name__: each for each in callbacks}
+        sender = Sender(crawler, driver, runtime.maker, runtime.intake, callbacks)
+        locks = TaskLocks()
+        if runtime.worker is not None:
+            locks = SharedTaskLocks(driver, internals, runtime.downloads, runtime.worker)
+        runner = Runner(self._spider, driver, internals, runtime.committer, sender, locks)
+        self._reconciler = Reconciler(crawler, driver, runtime.executor, runtime.storage, runner)
+        runtime.intake.filters.insert(0, runner.admit)
+        runtime.downloads.observers.append(runner)
+        return runner
+
+    async def pass_on(self, result: Any) -> AsyncIterator[Any]:
+        """Add the tasks among what a callback gives, and pass on the rest."""
+        result = await result if inspect.isawaitable(result) else result
+        outputs: Any = result if isinstance(result, AsyncIterable) else arg_to_iter(result)
+        async for output in as_async_generator(outputs):
+            if isinstance(output, Task):
+                await self._add(output)
+            else:
+                yield output
+
+    async def _add(self, task: Task) -> None:
+        try:
+            self._spider.add_task(task)
+        except ValueError as error:
+            logger.error("%r is not added. %s", task, error)
+        except StoreFailed:
+            while (worker := runtime_of(self._crawler).worker) and worker.store.is_stale:
+                await self._driver.wait(worker.store.ping)
+                await sleep(0.1)
+            await self._add(task)
+        await self._driver.give_way()
+
+    def _opened(self) -> None:
+        try:
+            runner = self.runner
+        except ConfigurationError as error:
+            refuse_to_start(error)
+            self._crawler.engine.pause()
+        else:
+            self.pages = Pages(self._spider, runtime_of(self._crawler).internals, runner)
+
+    def _closed(self) -> None:
+        if self.pages is not None and (left := self.runner.registry.pending):
+            is_kept = self._driver.frontier.store.durable
+            outlook = (
+                "They resume with the job." if is_kept else "With no JOBDIR, they get no report."
+            )
+            logger.warning("Unfinished tasks: %d. %s", left, outlook)
+
+    # Stored requests name the three callbacks below, so these names must never change.
 
     async def _task_page(self, response: Response) -> AsyncIterator[Any]:
-        visit = self._wiring.runner.visit_for(response.request)
-        if visit is not None and (page := self._wiring.pages.receive(visit, response)) is not None:
-            async for output in self._pass_on(self.parse_page(page, visit.ledger.task)):
+        visit = self.runner.visit_for(response.request)
+        if visit and self.pages and (page := self.pages.receive(visit, response)) is not None:
+            async for output in self.pass_on(self._spider.parse_page(page, visit.record.task)):
                 yield output
 
     async def _task_failure(self, failure: Failure) -> AsyncIterator[Any]:
-        visit = self._wiring.runner.visit_for(failure.request)  # type: ignore[attr-defined]
-        if visit is not None and failure.value is not None:
-            self._wiring.pages.fail(visit, failure.value)
-            async for output in self._pass_on(self.page_failed(failure, visit.ledger.task)):
+        visit = self.runner.visit_for(failure.request)  # type: ignore[attr-defined]
+        if visit and self.pages and failure.value is not None:
+            self.pages.fail(visit, failure.value)
+            async for output in self.pass_on(self._spider.page_failed(failure, visit.record.task)):
                 yield output
 
     async def _task_report(self, source: Response | Failure) -> AsyncIterator[Any]:
         request: Request = source.request  # type: ignore[assignment, union-attr]
-        roll, task_id = self._wiring.runner.roll, request.meta[MARK][0]
-        if (ledger := roll.get(task_id)) is None or not roll.unreported.get(task_id):
+        registry, task_id = self.runner.registry, request.meta[MARK][0]
+        if (record := registry.get(task_id)) is None or not registry.unreported.get(task_id):
             return
-        if ledger.has_links:
-            async for entry in each_page(ledger, parts_of(self.crawler).driver):
+        if record.has_links:
+            async for entry in registry.pages(record):
                 if entry.has_links:
-                    ledger.book.delete(f"links {entry.key}")
-        await self.crawler.signals.send_catch_log_async(
-            signals.task_finished, report=ledger.task, spider=self
+                    record.book.delete(f"links {entry.key}")
+        await self._crawler.signals.send_catch_log_async(
+            task_finished, report=record.task, spider=self._spider
         )
-        async for output in self._pass_on(self.task_finished(ledger.task)):
-            yield output
-
-    async def _pass_on(self, result: Any) -> AsyncIterator[Any]:
-        """Add the tasks among what a callback gives, and pass on the rest."""
-        async for output in _each(await result if inspect.isawaitable(result) else result):
-            if not isinstance(output, Task):
-                yield output
-                continue
-            try:
-                self.add_task(output)
-            except ValueError as error:
-                logger.error("%r is not added. %s", output, error)
-            await give_way(parts_of(self.crawler).driver)
-
-
-async def _each(result: Any) -> AsyncIterator[Any]:
-    if isinstance(result, AsyncIterable):
-        async for output in result:
-            yield output
-    else:
-        for output in arg_to_iter(result):
+        async for output in self.pass_on(self._spider.task_finished(record.task)):
             yield output

@@ -1,24 +1,41 @@
-"""Remembers what links have led to, so that most need no parsing and no look-up."""
-
-from __future__ import annotations
+"""Follows a task's links, and keeps each page at its shortest distance from the start."""
 
 import logging
 from collections import deque
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from scrapy.crawler import Crawler
 
-from ..crawl.features.links import PageLinks, absolute, contexts
-from .chains import Link, run_chain
-from .record import PageOutcome, Rank, TaskPage, TaskRecord
+from ..core.containers import RecentCache
+from ..crawl.features.links import PageLinks, Spelling, absolute
+from .chains import run_chain
+from .entry import PageOutcome, Rank, TaskPage
 from .scope import has_extension, is_in_scope
 from .sender import Sender
+from .task import Task, TaskRecord
+
+logger = logging.getLogger(__name__)
 
 #: The links in each of two generations. One takes about 500 bytes.
 GENERATION = 20_000
 _MAX_LENGTH = 300
-#: A task's serial number, the part of the page's URL that the address depends on, the address.
-Spelling = tuple[int, str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """What link classifiers and link filters are given."""
+
+    task: Task
+    url: str
+    #: That of the page that it leads to.
+    depth: int
+    #: The URL of the page that it is on.
+    parent: str
+    text: str
+    tag: str
+    nofollow: bool
+    attributes: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -33,182 +50,155 @@ class Destination:
 NOWHERE = Destination("", "")
 
 
-class KnownDestinations:
-    """Drops those that a whole generation has not asked for."""
-
-    def __init__(self) -> None:
-        self._young: dict[Spelling, Destination] = {}
-        self._old: dict[Spelling, Destination] = {}
-
-    def get(self, spelling: Spelling) -> Destination | None:
-        found = self._young.get(spelling)
-        if found is None and (found := self._old.get(spelling)) is not None:
-            self.put(spelling, found)
-        return found
-
-    def put(self, spelling: Spelling, destination: Destination) -> None:
-        if len(self._young) >= GENERATION:
-            self._old, self._young = self._young, {}
-        if len(spelling[2]) <= _MAX_LENGTH:
-            self._young[spelling] = destination
-
-
-logger = logging.getLogger(__name__)
-
-
 class Walk:
     """A redirect is a step of no length: its target takes the place of the URL that was queued."""
 
     def __init__(self, crawler: Crawler, sender: Sender) -> None:
         self._stats = crawler.stats
         self._sender = sender
-        self._known = KnownDestinations()
+        #: By a task's serial number and a link's spelling. Most links then need no parsing.
+        self._known = RecentCache[tuple[int, str], Destination](GENERATION)
         self._depth_limit = crawler.settings.getint("DEPTH_LIMIT") or None
         self._length_limit = crawler.settings.getint("URLLENGTH_LIMIT")
 
-    def expand(self, ledger: TaskRecord, entry: TaskPage, links: PageLinks) -> None:
+    def expand(self, record: TaskRecord, entry: TaskPage, links: PageLinks) -> None:
         """Follow the links of a page that has just arrived."""
         nearer: deque[str] = deque()
-        is_cut = self._follow(ledger, entry, links, nearer)
+        is_cut = self._follow(record, entry, links, nearer)
         # A page at depth 1 is as near as it can be.
         if links.found and (is_cut or entry.depth > 1):
-            ledger.book.put(f"links {entry.key}", links)
-            entry.has_links = ledger.has_links = True
+            record.book.put(f"links {entry.key}", links)
+            entry.has_links = record.has_links = True
         if is_cut:
-            self._note_cut(ledger, entry.key)
-        ledger.put(entry)
-        self._expand_again(ledger, nearer)
+            self._note_cut(record, entry.key)
+        record.put(entry)
+        self._expand_again(record, nearer)
 
-    def refill(self, ledger: TaskRecord) -> None:
+    def refill(self, record: TaskRecord) -> None:
         """Give free places to links that ``max_pages`` has left out. At the end, see if any are."""
-        while ledger.first_cut < ledger.next_cut and (ledger.has_room or not ledger.open):
+        while record.first_cut < record.next_cut and (record.has_room or not record.open):
             nearer: deque[str] = deque()
-            is_cut = self._follow_stored(ledger, ledger.book.get(f"cut {ledger.first_cut}"), nearer)
-            self._expand_again(ledger, nearer)
+            is_cut = self._follow_stored(record, record.book.get(f"cut {record.first_cut}"), nearer)
+            self._expand_again(record, nearer)
             if is_cut:
                 return
-            ledger.first_cut += 1
+            record.first_cut += 1
 
     def redirect_target(
-        self, ledger: TaskRecord, entry: TaskPage, url: str
+        self, record: TaskRecord, entry: TaskPage, url: str
     ) -> tuple[TaskPage | None, bool]:
         """Where a redirect leads, or None if that is filtered, and whether to fetch it."""
         if entry.anchor is not None:
-            destination = self._destination(ledger, url, "utf-8")
-            link = Link(ledger.task, destination.url, entry.depth, entry.parent, *entry.anchor)
+            destination = self._destination(record, url, "utf-8")
+            link = Link(record.task, destination.url, entry.depth, entry.parent, *entry.anchor)
             if destination is NOWHERE or not self._is_wanted(link):
                 return None, False
-        key = ledger.key_of(url)
-        known = ledger.resolve(key)
+        key = record.key_of(url)
+        known = record.resolve(key)
         # A way back to itself is followed, since a cookie may have been set on the way.
         if known is None or known.key == entry.key:
             return replace(entry, key=key, url=url.partition("#")[0]), True
         return (None if known.outcome is PageOutcome.REDIRECTED else known), False
 
     def redirected(
-        self, ledger: TaskRecord, entry: TaskPage, target: TaskPage | None, *, sent: bool
+        self, record: TaskRecord, entry: TaskPage, target: TaskPage | None, *, sent: bool
     ) -> None:
         """``sent`` says whether a request for the target has been queued."""
         if target is None or target.key != entry.key:
             key = None if target is None else target.key
-            ledger.put(TaskPage(entry.key, entry.url, outcome=PageOutcome.REDIRECTED, target=key))
+            record.put(TaskPage(entry.key, entry.url, outcome=PageOutcome.REDIRECTED, target=key))
         if target is None:
-            ledger.recount("queued", "filtered")
+            record.recount("queued", "filtered")
         elif sent:
-            (ledger.put if ledger.get(target.key) else ledger.add)(target)
+            (record.put if record.get(target.key) else record.add)(target)
             if entry.anchor is None:
-                ledger.root = target.url
+                record.root = target.url
         else:
-            ledger.recount("queued", "met_before")
+            record.recount("queued", "met_before")
             nearer: deque[str] = deque()
-            self._reroute(ledger, target, entry, nearer)
-            self._expand_again(ledger, nearer)
+            self._reroute(record, target, entry, nearer)
+            self._expand_again(record, nearer)
 
     def forget_links(self) -> None:
-        self._known = KnownDestinations()
+        self._known.clear()
 
-    def _expand_again(self, ledger: TaskRecord, nearer: deque[str]) -> None:
+    def _expand_again(self, record: TaskRecord, nearer: deque[str]) -> None:
         while nearer:
             key = nearer.popleft()
-            if self._follow_stored(ledger, key, nearer):
-                self._note_cut(ledger, key)
+            if self._follow_stored(record, key, nearer):
+                self._note_cut(record, key)
 
-    def _follow_stored(self, ledger: TaskRecord, key: str, nearer: deque[str]) -> bool:
-        entry = ledger.get(key)
+    def _follow_stored(self, record: TaskRecord, key: str, nearer: deque[str]) -> bool:
+        entry = record.get(key)
         assert entry is not None
-        if (links := ledger.book.get(f"links {key}")) is None:
+        if (links := record.book.get(f"links {key}")) is None:
             return False  # Another worker has finished the task, and this one will soon learn so.
         was_expanded = entry.is_expanded
-        is_cut = self._follow(ledger, entry, PageLinks(*links), nearer)
+        is_cut = self._follow(record, entry, PageLinks(*links), nearer)
         if entry.is_expanded != was_expanded:
-            ledger.put(entry)
+            record.put(entry)
         return is_cut
 
     def _follow(
-        self, ledger: TaskRecord, page: TaskPage, links: PageLinks, nearer: deque[str]
+        self, record: TaskRecord, page: TaskPage, links: PageLinks, nearer: deque[str]
     ) -> bool:
         """Return whether a link was left out for want of room."""
-        task, depth = ledger.task, page.depth + 1
+        task, depth = record.task, page.depth + 1
         if any(limit is not None and depth > limit for limit in (task.depth, self._depth_limit)):
             return False
-        rank, serial, base = (depth, page.url), ledger.serial, links.base
-        origin, directory = contexts(base)
+        rank, serial, base = (depth, page.url), record.serial, links.base
+        spelling = Spelling(base, links.encoding)
         queued = met = 0
         is_cut = False
         for address, text, tag, nofollow in links.found:
-            if not address.isascii():
-                context = f"{links.encoding} {base}"
-            elif address[:1] == "/" or address.startswith(("http://", "https://")):
-                context = origin
-            else:
-                context = base if address[:1] in "?#;" or ":" in address else directory
-            to = self._known.get((serial, context, address))
+            to = self._known.get(spelled := (serial, spelling.key(address)))
             if is_cut and (to is None or to.rank is None):
                 continue  # There is no room for it, so it is not worth parsing.
             if to is None:
-                to = self._destination(ledger, absolute(base, address), links.encoding)
-                self._known.put((serial, context, address), to)
+                to = self._destination(record, absolute(base, address), links.encoding)
+                if len(address) <= _MAX_LENGTH:
+                    self._known.put(spelled, to)
             if to is NOWHERE:
                 continue
             if to.rank is not None and to.rank <= rank:
                 met += 1
                 continue
-            known = ledger.resolve(to.key)
+            known = record.resolve(to.key)
             if known is not None and known.rank <= rank:
                 to.rank = known.rank
                 met += 1
                 continue
             met += known is not None
-            if known is None and ledger.stop_reason is not None:
+            if known is None and record.stop_reason is not None:
                 continue
             link = Link(task, to.url, *rank, text, tag, nofollow)
             if not self._is_wanted(link):
                 continue
             entry = TaskPage(to.key, to.url, *rank, (text, tag, nofollow), link.attributes)
             if known is not None:
-                self._reroute(ledger, known, entry, nearer)
-            elif not ledger.has_room:
+                self._reroute(record, known, entry, nearer)
+            elif not record.has_room:
                 is_cut = True
-            elif self._sender.send(ledger, entry, links.referrer_policy):
-                ledger.add(entry)
-                ledger.counters["queued"] += 1
+            elif self._sender.send(record, entry, links.referrer_policy):
+                record.add(entry)
+                record.counters["queued"] += 1
                 to.rank = rank
                 queued += 1
         # A page's links are counted once. One that is queued later had been counted as filtered.
-        ledger.counters["filtered"] -= queued
+        record.counters["filtered"] -= queued
         if not page.is_expanded:
             page.is_expanded = True
-            ledger.counters["checked"] += len(links.found)
-            ledger.counters["met_before"] += met
-            ledger.counters["filtered"] += len(links.found) - met
+            record.counters["checked"] += len(links.found)
+            record.counters["met_before"] += met
+            record.counters["filtered"] += len(links.found) - met
         return is_cut
 
-    def _destination(self, ledger: TaskRecord, url: str | None, encoding: str) -> Destination:
-        task = ledger.task
+    def _destination(self, record: TaskRecord, url: str | None, encoding: str) -> Destination:
+        task = record.task
         try:
             if (
                 url is None
-                or not is_in_scope(url, task.scope, ledger.root)
+                or not is_in_scope(url, task.scope, record.root)
                 or has_extension(url, task.skip_extensions)
             ):
                 return NOWHERE
@@ -232,7 +222,7 @@ class Walk:
             return False
 
     def _reroute(
-        self, ledger: TaskRecord, known: TaskPage, way: TaskPage, nearer: deque[str]
+        self, record: TaskRecord, known: TaskPage, way: TaskPage, nearer: deque[str]
     ) -> None:
         """Give a known page this way in, if it is better than the one that it has."""
         if way.rank < known.rank:
@@ -240,8 +230,8 @@ class Walk:
                 nearer.append(known.key)
             known.depth, known.parent = way.rank
             known.anchor, known.link_attributes = way.anchor, way.link_attributes
-            ledger.put(known)
+            record.put(known)
 
-    def _note_cut(self, ledger: TaskRecord, key: str) -> None:
-        ledger.book.put(f"cut {ledger.next_cut}", key)
-        ledger.next_cut += 1
+    def _note_cut(self, record: TaskRecord, key: str) -> None:
+        record.book.put(f"cut {record.next_cut}", key)
+        record.next_cut += 1

@@ -23,6 +23,8 @@ YEAR = 365 * 86400
 
 WITH_RULES = {
     "bom": respond(codecs.BOM_UTF8 + RULES.encode()),
+    "stray-byte": respond(b"\xef" + RULES.encode()),
+    "stray-bytes-in-rules": respond(RULES.encode().replace(b"Dis", b"\xff\xfdDis")),
     "cr": respond(RULES.replace("\n", "\r")),
     "crlf": respond(RULES.replace("\n", "\r\n")),
     "no-final-newline": respond(RULES.rstrip()),

@@ -15,11 +15,11 @@ from scrapy.cmdline import execute
 from scrapy.settings import Settings
 from scrapy.utils.request import fingerprint
 
+from scrapy_visitstate.core.commands import SavedHost
 from scrapy_visitstate.core.origins import split_origin
 from scrapy_visitstate.core.records import QueueKey, Record, seen_key
 from scrapy_visitstate.core.status.tasks import TASKS
-from scrapy_visitstate.core.store import SavedHost
-from scrapy_visitstate.core.tables import JsonTable
+from scrapy_visitstate.core.store import JsonTable
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
 from tests.support.runner import TIMEOUT
 
@@ -92,7 +92,7 @@ def make_job(folder, urls, states=None, payload=b"cannot be unpickled"):
     for url in urls:
         number, key = store.new_id(), seen_key(fingerprint(Request(url)))
         record = Record(number, QueueKey(*split_origin(url)), url, key, payload, sequence=number)
-        store.add(record, store.clock(), lambda _: None)
+        store.add(record, store.clock())
     for name, state in (states or {}).items():
         store.save([SavedHost(name, state, {})])
         store.counters["purged_visit_states"] += state.get("trouble") == "purged"

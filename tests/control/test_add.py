@@ -10,6 +10,7 @@ import pytest
 from scrapy import signals
 
 from scrapy_visitstate.control.cli import adding
+from scrapy_visitstate.stores.memory import MemoryStore
 from scrapy_visitstate.stores.sqlite.inbox import INBOX, InboxFile
 from tests.disk.job import LIGHT, QuickCommits, die
 from tests.support.behaviours import page, status
@@ -38,7 +39,7 @@ def test_urls_wait_for_the_first_run_and_pass_its_filters(web, job, command, see
     assert job(arguments={"allowed_domains": [site.name]}, **LIGHT).fetched == sorted(urls)
     assert offsite.visits == []
     inbox = InboxFile.find(job.folder)
-    assert inbox.waiting("urls", None) == 0  # They no longer take up room.
+    assert inbox.waiting("urls", MemoryStore()) == 0  # They no longer take up room.
     inbox.close()
 
     # A new inbox begins its numbers again.
@@ -127,7 +128,7 @@ def test_a_file_that_is_cut_off_keeps_what_was_read(command, tmp_path):
     (tmp_path / "cut.gz").write_bytes(whole[:-2000])
     message = command.error("add", tmp_path / "cut.gz")
     inbox = InboxFile.find(command.folder)
-    assert f"damaged. Added until then: {inbox.waiting('urls', None):,} URLs." in message
+    assert f"damaged. Added until then: {inbox.waiting('urls', MemoryStore()):,} URLs." in message
     inbox.close()
 
 

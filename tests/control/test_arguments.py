@@ -78,7 +78,8 @@ def test_folders_that_hold_no_usable_job(command):
     assert "No crawl with scrapy-visitstate has run" in command.error("dashboard")
     assert list(command.folder.iterdir()) == []
     (command.folder / "requests.queue").mkdir()
-    assert "Scrapy's own scheduler" in command.error("add", "seeds.txt")
+    (seeds := command.folder.parent / "seeds.txt").write_text("a.test")
+    assert "Scrapy's own scheduler" in command.error("add", seeds)
     (command.folder / "requests.queue").rmdir()
     (command.folder / DATABASE).write_text("not a database")
     assert "is damaged" in command.error("status")

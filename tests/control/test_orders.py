@@ -1,5 +1,6 @@
-"""HostControls a crawl from outside, as its server sees it."""
+"""Steering a crawl from outside, as its server sees it."""
 
+import json
 import signal
 import stat
 import threading
@@ -10,10 +11,11 @@ import pytest
 from scrapy.utils.request import fingerprint
 
 from scrapy_visitstate.control.job import editor
-from scrapy_visitstate.control.job.places import open_job
-from scrapy_visitstate.core.orders.catalog import Order
+from scrapy_visitstate.control.job.job import open_job
+from scrapy_visitstate.core.orders.catalog import Freeze
+from scrapy_visitstate.core.origins import Target
 from scrapy_visitstate.stores.sqlite import locks
-from scrapy_visitstate.stores.sqlite.backend import EditedSQLiteStore
+from scrapy_visitstate.stores.sqlite.backend import FolderBackend
 from scrapy_visitstate.stores.sqlite.inbox import INBOX, InboxFile
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
 from tests.control.command import in_second_process, make_job, pages
@@ -86,8 +88,8 @@ def test_orders_given_at_once_are_all_carried_out(web, job, command):
     running.wait_until(lambda: len(running.items) == len(sites))
 
     def freeze(site):
-        with open_job(job.folder) as opened:
-            opened.give(Order("freeze", site.name), 60, lambda _: None)
+        with open_job(FolderBackend(job.folder)) as opened:
+            opened.give(Freeze(Target(site.name)), 60, lambda _: None)
 
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(freeze, sites[:6]))
@@ -148,8 +150,8 @@ def test_a_command_takes_over_from_a_crawl_that_dies(web, job, command):
 def test_orders_left_in_the_inbox_go_first_and_a_bad_one_stops_none(command):
     make_job(command.folder, pages("a.test", 1))
     inbox = InboxFile.make(command.folder)
-    for order in Order("of a later version"), Order("delete", "", "("), Order("freeze", "a.test"):
-        inbox.post_order(order)
+    for order in ["of a later version", "", None], ["delete", "", "("], ["freeze", "a.test", None]:
+        inbox.post_order(json.dumps(order))
     inbox.close()
     command("unfreeze", "a.test")
     command("delete", "*/none")
@@ -163,7 +165,7 @@ def test_editing_keeps_the_limits_that_the_crawl_saved(command):
     command("freeze", "a.test")
     assert command.json("freeze", "new.test")["queues"][0]["concurrency"] is None
     store = SQLiteStore(command.folder)
-    state = store.queries.host("a.test", 0).saved.state
+    state = store.host("a.test", 0).saved.state
     store.abandon()
     assert {key: state[key] for key in saved} == saved
 
@@ -211,9 +213,10 @@ def test_an_interrupted_edit_changes_nothing(command, monkeypatch):
     def finish(self, record, fate):
         if record.queue.host == "b.test":
             raise KeyboardInterrupt
-        SQLiteStore.finish(self, record, fate)
+        real(self, record, fate)
 
-    monkeypatch.setattr(EditedSQLiteStore, "finish", finish)
+    real = SQLiteStore.finish
+    monkeypatch.setattr(SQLiteStore, "finish", finish)
     assert command.error("delete", "*", code=130) == "Interrupted."
     assert command.queued() == urls
 
@@ -222,7 +225,7 @@ def test_a_starting_crawl_waits_for_an_edit(web, job):
     site = web.site()
     job.queue([site.url()])
     with locks.editing(job.folder):
-        store = EditedSQLiteStore(job.folder)
+        store = SQLiteStore(job.folder, new_run=False)
         running = job.start()
         running.wait_until(lambda: running.logged("Waiting for a scrapy visitstate command"))
         released = monotonic()

@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import HealthCheck, given, reject, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from scrapy_visitstate.seeds import BadLine, Seed, SeedFileError, read_seeds, seed_url
@@ -86,16 +86,21 @@ class TestSeedUrl:
 class TestEncodings:
     @pytest.mark.parametrize("compress", [bytes, gzip.compress])
     @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
-    @pytest.mark.parametrize(
-        "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "latin-1"]
-    )
+    @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
     def test_same_seeds(self, read, encoding, line_end, compress):
         text = line_end.join(["a.example/café", "", "b.example"])
         assert read(compress(text.encode(encoding))) == [A + "café", B]
 
-    def test_joined_files_may_differ_in_encoding(self, read):
-        content = "a.example/é\n".encode("latin-1") + "b.example/é\n".encode("utf-8-sig")
-        assert read(content) == [A + "é", B + "é"]
+    def test_legacy_encoding_costs_only_the_urls_that_need_it(self, read):
+        table = "name,url\nCafé,a.example\nThé,b.example/thé\n".encode("cp1252")
+        first, second = read(table)
+        assert (first, second.line) == (A, 3)
+        assert "save the file as UTF-8" in second.cause
+
+    @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+    def test_wide_text_with_no_mark_is_refused(self, read, encoding):
+        with pytest.raises(SeedFileError, match="not text in UTF-8"):
+            read("a.example\nb.example".encode(encoding))
 
     def test_cut_off_character_spoils_only_its_line(self, read):
         first, second = read("a.example\nb.example/x".encode("utf-16")[:-1])
@@ -272,11 +277,19 @@ PIECES = [A, "b.example", "url", "1", "é", *',;\t|"#:/[]@ \n\r\0']
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 def test_any_text_gives_clean_urls_or_a_report(read, content):
+    # Alone, it may pass for a header. Once 200 lines have settled the layout, each line counts.
+    among_urls = read(f"{A}\n" * 200 + f"{content}\n{B}")
+    assert (among_urls[:200], among_urls[-1:]) == ([A] * 200, [B])
+    # A line of only punctuation may be an empty row.
+    lines = [line for line in content.splitlines() if not line.lstrip().startswith("#")]
+    least = sum(any(map(str.isalnum, line)) for line in lines)
+    assert least <= len(among_urls) - 201 <= len(lines)
     try:
-        entries = read(content)
+        alone = read(content)
     except SeedFileError:
-        reject()
-    assert all(isinstance(entry, BadLine) or seed_url(entry) == entry for entry in entries)
+        alone = []
+    for entry in among_urls[200:] + alone:
+        assert isinstance(entry, BadLine) or seed_url(entry) == entry
 
 
 def test_scrapy_is_not_imported():

@@ -1,4 +1,4 @@
-"""Runs the desk's coroutines with no event loop."""
+"""Runs the executor's coroutines with no event loop."""
 
 
 class _Answer:
@@ -15,7 +15,7 @@ class _Answer:
 wait = _Answer
 
 
-class Errand:
+class Work:
     """A coroutine that goes as far as it can each time that it is stepped."""
 
     def __init__(self, coroutine):
@@ -31,8 +31,8 @@ class Errand:
 
 
 def complete(coroutine, store):
-    errand = Errand(coroutine)
-    while not errand.done:
+    work = Work(coroutine)
+    while not work.done:
         store.answer()
-        errand.step()
-    return errand.result
+        work.step()
+    return work.result

@@ -6,10 +6,9 @@ import random
 from dataclasses import dataclass, replace
 
 from scrapy_visitstate.core import events
+from scrapy_visitstate.core.cluster.frontier import frontier_for
 from scrapy_visitstate.core.containers import NEVER
-from scrapy_visitstate.core.failures.handler import Attempts, FetchResult
-from scrapy_visitstate.core.frontier import Frontier
-from scrapy_visitstate.core.lease import Purpose
+from scrapy_visitstate.core.lease import Attempts, FetchResult, Purpose
 from scrapy_visitstate.core.policy import DEFAULT_RULES, Limits, Policy
 from scrapy_visitstate.core.records import Ending, Fate, QueueKey, Record
 
@@ -67,7 +66,8 @@ class Simulation:
             address_limits=lambda key: address or Limits(),
             **{"footprint": footprint, **policy},
         )
-        self.frontier = Frontier(policy, store, lambda: self.now, allows, random.Random(0))
+        store.clock = lambda: self.now
+        self.frontier = frontier_for(policy, store, allows, rng=random.Random(0))
         self.fetches, self.events, self.fates = [], [], {}
         self._spent = {}
         self._timers, self._order = [], itertools.count()
@@ -87,7 +87,7 @@ class Simulation:
         for _ in range(1_000_000):
             self._settle()
             if (lease := frontier.next_lease()) is not None:
-                self._knock(lease)
+                self._try_start(lease)
                 continue
             if frontier.events or getattr(self.store, "backlog", None):
                 continue
@@ -128,10 +128,10 @@ class Simulation:
             elif isinstance(event, events.GateOpened):
                 self._download(event.lease)
             elif isinstance(event, events.SendProbe):
-                record = make_record(self.store, f"{event.queue.origin}/canary")
-                self.frontier.lease_direct(record, self._knock, Purpose.NETWORK_PROBE)
+                record = make_record(self.store, f"{event.queue.origin}/probe")
+                self.frontier.lease_direct(record, self._try_start, Purpose.NETWORK_PROBE)
 
-    def _knock(self, lease):
+    def _try_start(self, lease):
         if lease.refusal or self.frontier.try_start(lease):
             self._download(lease)
 
@@ -157,7 +157,7 @@ class Simulation:
                 frontier.robots_fetched(lease, *self.robots(lease.visit.origin, self.time))
             elif not decision.serious:
                 frontier.robots_failed(lease, "simulated")
-        if lease.lane is not None and decision is not None and decision.retry:
+        if lease.is_queued and decision is not None and decision.retry:
             self._spent[record.url] = spent + (not decision.free)
             frontier.add(retry_of(record, decision, self.store, self.now))
             frontier.finish(lease, Fate(Ending.REPLACED))
@@ -165,7 +165,7 @@ class Simulation:
             self._finish(lease, Fate(Ending.GIVEN_UP if decision else Ending.FETCHED))
 
     def _finish(self, lease, fate):
-        if lease.lane is not None:
+        if lease.is_queued:
             assert lease.record.url not in self.fates, "A request ended twice"
             self.fates[lease.record.url] = fate
         self.frontier.finish(lease, fate)

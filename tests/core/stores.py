@@ -4,25 +4,27 @@ from collections import deque
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from scrapy_visitstate.core.commands import WriteNote
 from scrapy_visitstate.core.policy import Footprint
 from scrapy_visitstate.stores.memory import MemoryStore
-from scrapy_visitstate.stores.relay import Relay
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
 
 
-class LateStore(Relay):
+class LateStore(MemoryStore):
     """Does nothing that it is asked until ``answer`` is called, like a store across a network."""
 
-    def __init__(self, store):
-        super().__init__(store)
+    def __init__(self):
+        super().__init__()
         self.backlog = deque()
 
-    def _relay(self, name, *arguments):
-        self.backlog.append((name, arguments))
+    def submit(self, command, then=None):
+        if isinstance(command, WriteNote):  # Every store reads its own notes back at once.
+            super().submit(command, then)
+        else:
+            self.backlog.append((command, then))
 
     def answer(self):
-        name, arguments = self.backlog.popleft()
-        getattr(self._inner, name)(*arguments)
+        super().submit(*self.backlog.popleft())
 
 
 class TemporarySQLiteStore(SQLiteStore):
@@ -39,6 +41,6 @@ TINY_WINDOW = Footprint(records_per_queue=2, idle_hosts=0)
 
 SETUPS = {
     "memory": lambda: (MemoryStore(), Footprint()),
-    "late": lambda: (LateStore(MemoryStore()), TINY_WINDOW),
+    "late": lambda: (LateStore(), TINY_WINDOW),
     "sqlite": lambda: (TemporarySQLiteStore(), TINY_WINDOW),
 }

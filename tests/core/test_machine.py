@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import filterfalse
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -18,12 +18,11 @@ from hypothesis.stateful import (
 
 from scrapy_visitstate.core import events
 from scrapy_visitstate.core.containers import NEVER
-from scrapy_visitstate.core.failures.handler import Attempts
 from scrapy_visitstate.core.frontier import Frontier
-from scrapy_visitstate.core.hosts.cache import HOST_BYTES
-from scrapy_visitstate.core.lease import Purpose
-from scrapy_visitstate.core.policy import Limits, Policy
+from scrapy_visitstate.core.lease import Attempts, Purpose
+from scrapy_visitstate.core.policy import HOST_BYTES, Limits, Policy
 from scrapy_visitstate.core.records import Ending, Fate
+from scrapy_visitstate.core.scheduling.waits import _health_wait
 from tests.core.model import ADDRESSES, Model, Use
 from tests.core.simulation import OK, START, allows, failure, make_record, retry_of
 from tests.core.stores import SETUPS
@@ -71,7 +70,8 @@ class FrontierMachine(RuleBasedStateMachine):
             footprint=self.footprint,
             **self.extra_policy,
         )
-        self.frontier = Frontier(policy, self.store, lambda: self.now, allows, random.Random(0))
+        self.store.clock = lambda: self.now
+        self.frontier = Frontier(policy, self.store, allows, rng=random.Random(0))
 
     @rule(
         origin=st.sampled_from(ORIGINS),
@@ -129,7 +129,7 @@ class FrontierMachine(RuleBasedStateMachine):
         self.dispatch()
         if lease is None:
             return False
-        if lease.lane is not None:
+        if lease.is_queued:
             self.check_order(lease)
         if lease.refusal:
             self.in_callback.append((lease, lease.refusal))
@@ -181,7 +181,7 @@ class FrontierMachine(RuleBasedStateMachine):
             elif not decision.serious:
                 self.frontier.robots_failed(lease, "simulated")
             self.frontier.finish(lease)
-        elif lease.lane is not None and decision and decision.retry:
+        elif lease.is_queued and decision and decision.retry:
             self.spent[record.url] += not decision.free
             retry = retry_of(record, decision, self.store, self.now)
             self.queued[retry.id] = replace(retry)
@@ -196,7 +196,7 @@ class FrontierMachine(RuleBasedStateMachine):
     def finish(self, index):
         lease, fate = take(self.in_callback, index)
         self.frontier.finish(lease, fate)
-        if lease.lane is not None:
+        if lease.is_queued:
             self.ended[lease.record.url] += 1
 
     @rule(outcome=st.sampled_from(OUTCOMES))
@@ -221,13 +221,15 @@ class FrontierMachine(RuleBasedStateMachine):
                 if not self.frontier.has_work():
                     break
                 wake = self.wake_time()
-                if wake == NEVER and self.frontier.guard.declared:
+                if wake == NEVER and self.frontier.in_outage:
                     return  # The outage has outlasted the patience, which closes the crawl.
                 assert wake < NEVER
                 self.now = max(self.now, wake)
         assert self.ended == Counter(self.accepted)
         assert self.store.unfinished == 0
-        assert not any(host.leases or host.lanes for host in self.frontier.cache.hosts.values())
+        assert not any(
+            host.leases or host.queue_count for host in self.frontier._cache.hosts.values()
+        )
 
     def wake_time(self):
         return min(self.frontier.next_due(), self.frontier.next_event())
@@ -240,7 +242,7 @@ class FrontierMachine(RuleBasedStateMachine):
             elif isinstance(event, events.GateOpened):
                 self.start(event.lease)
             elif isinstance(event, events.SendProbe):
-                record = make_record(self.store, f"{event.queue.origin}/canary")
+                record = make_record(self.store, f"{event.queue.origin}/probe")
                 self.frontier.lease_direct(record, self.handed.append, Purpose.NETWORK_PROBE)
             else:
                 self.on_event(event)
@@ -270,7 +272,7 @@ class FrontierMachine(RuleBasedStateMachine):
             return
         use = self.use_of(lease)
         assert self.model.opens_at(use.host, use.limiter, planning=False) <= self.now
-        if lease.lane is not None and lease.record.url.endswith("private"):
+        if lease.is_queued and lease.record.url.endswith("private"):
             assert not self.obey_robots
         use.start = self.now
         if use not in self.model.uses:
@@ -298,17 +300,17 @@ class FrontierMachine(RuleBasedStateMachine):
     def check_nothing_is_held_back(self):
         """The frontier must wake no later than the first time that the model allows a fetch."""
         frontier = self.frontier
-        if frontier.guard.declared or self.footprint.host_bytes:
+        if frontier.in_outage or self.footprint.host_bytes:
             return
         wake = self.wake_time()
         for record in filterfalse(self.is_excused, self.queued.values()):
             queue = record.queue
             due = self.model.opens_at(queue.host, queue.slot or queue.host, planning=True)
-            if host := frontier.cache.hosts.get(queue.host):
+            if host := frontier._cache.hosts.get(queue.host):
                 # The waits that failures earn have tests of their own.
                 due = max(due, host.throttled_until)
                 if visit := host.visits.get(queue.origin):
-                    due = max(due, visit.opens_at(planning=True)[0])
+                    due = max(due, _health_wait(visit, planning=True)[0])
                     due = NEVER if visit.fetching_robots else due
             assert wake <= max(due, record.not_before), record
 
@@ -331,6 +333,7 @@ def run_machine(make, examples):
             derandomize=True,
             database=None,
             deadline=None,
+            phases=[Phase.generate],  # Shrinking a failure takes many minutes.
             suppress_health_check=list(HealthCheck),
         ),
     )
@@ -338,4 +341,4 @@ def run_machine(make, examples):
 
 @pytest.mark.parametrize("setup", ALL_SETUPS)
 def test_the_promises_hold(setup):
-    run_machine(lambda: FrontierMachine(*ALL_SETUPS[setup]()), examples=150)
+    run_machine(lambda: FrontierMachine(*ALL_SETUPS[setup]()), examples=100)

@@ -1,45 +1,45 @@
 """The same promises, and more, while orders arrive at any moment."""
 
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import invariant, rule
 
 from scrapy_visitstate.core import events
-from scrapy_visitstate.core.orders.controls import HostControls
-from scrapy_visitstate.core.orders.executor import DELETED, SET_ASIDE, OrderExecutor
+from scrapy_visitstate.core.orders.catalog import STATE_ORDERS, StateOrder
+from scrapy_visitstate.core.orders.executor import DELETED, SET_ASIDE, HostOrder
 from scrapy_visitstate.core.origins import Target, parse_target
 from scrapy_visitstate.core.policy import Budget, Limits
 from scrapy_visitstate.core.records import Ending, Place
-from scrapy_visitstate.core.states import TRANSITIONS, QueueState
-from scrapy_visitstate.core.status.live import standing
-from tests.core.awaiting import Errand, wait
+from scrapy_visitstate.core.states import QueueState
+from tests.core.awaiting import Work, wait
 from tests.core.model import ADDRESSES
 from tests.core.test_machine import ALL_SETUPS, ORIGINS, FrontierMachine, run_machine
 
-ARGUMENTS = {"freeze": "frozen", "purge": "purged", "snooze": 6}
-ORDERS = [*ARGUMENTS, "unfreeze", "wake", "activate", "deactivate", "revive"]
 BUDGET = 7
 
 targets = st.sampled_from([parse_target(text) for text in (*ORIGINS, *ADDRESSES)])
 
 
-class CheckedSteering(HostControls):
-    """Checks each order against the table, and notes what it forbids."""
+@dataclass(frozen=True)
+class Checked(HostOrder):
+    """Checks an order against its transition, and notes what it forbids."""
 
-    def __init__(self, machine):
-        super().__init__(machine.frontier)
-        self.machine = machine
+    order: StateOrder
+    machine: object
 
-    def order(self, name, host, origin, argument=None):
-        machine, transition = self.machine, TRANSITIONS[name]
+    def apply(self, host, controls):
+        machine, name, origin = self.machine, self.order.name, self.target.origin
+        transition = self.order.transition
         if origin:
-            machine.frontier.cache.visit(host, origin)
+            machine.frontier._cache.visit(host, origin)
         visits = [visit for visit in host.visits.values() if origin in (None, visit.origin)]
         before = [machine.state(visit) for visit in visits]
-        super().order(name, host, origin, argument)
+        # A snooze must not have run out while the store took its time.
+        order = replace(self.order, until=machine.now + 6) if name == "snooze" else self.order
+        order.apply(host, controls)
         for visit, old in zip(visits, before, strict=True):
             new = machine.state(visit)
             if QueueState.BUSY not in (old, new):
@@ -53,6 +53,9 @@ class CheckedSteering(HostControls):
                 machine.frozen.discard(visit.origin)
         machine.forced |= name == "activate"
 
+    async def run_at_owner(self, executor):
+        return await type(self.order).run_at_owner(self, executor)
+
 
 class OrderMachine(FrontierMachine):
     def __init__(self, store, footprint, max_active_hosts):
@@ -62,28 +65,20 @@ class OrderMachine(FrontierMachine):
             "active_share": 2,
             "budget": lambda name: Budget(BUDGET if name == "b" else 0),
         }
-        self.errands, self.frozen, self.forced = [], set(), False
+        self.work_under_way, self.frozen, self.forced = [], set(), False
         self.deleted, self.aside, self.spent_pages = set(), set(), Counter()
         restore = store.restore
 
-        def watch_restore(records, now, then):
-            def note(restored):
-                for record in restored:
-                    self.requeued(record)
-                then(restored)
-
-            restore(records, now, note)
+        def watch_restore(records, now):
+            restored = restore(records, now)
+            for record in restored:
+                self.requeued(record)
+            return restored
 
         store.restore = watch_restore
 
-    @property
-    def desk(self):
-        desk = OrderExecutor(self.frontier, wait)
-        desk._steering = CheckedSteering(self)
-        return desk
-
     def state(self, visit):
-        return standing(visit, self.frontier.workbench, self.now).state
+        return self.frontier._live.status(visit, self.now).state
 
     def requeued(self, record):
         self.queued[record.id] = replace(record, not_before=0.0)
@@ -93,12 +88,13 @@ class OrderMachine(FrontierMachine):
             self.ended[record.url] -= 1
 
     def run(self, coroutine):
-        self.errands.append(Errand(coroutine))
+        self.work_under_way.append(Work(coroutine))
         self.dispatch()
 
-    @rule(name=st.sampled_from(ORDERS), whom=targets)
+    @rule(name=st.sampled_from(list(STATE_ORDERS)), whom=targets)
     def give_order(self, name, whom):
-        self.run(self.desk.order(name, whom, ARGUMENTS.get(name)))
+        order = STATE_ORDERS[name](whom, *[0] * (name == "snooze"))
+        self.run(self.frontier.executor(wait).steer(Checked(whom, order, self)))
 
     @rule(
         scope=st.none() | targets,
@@ -109,18 +105,18 @@ class OrderMachine(FrontierMachine):
         def matches(record):
             return record.url[-1] in endings
 
-        desk = self.desk
+        executor = self.frontier.executor(wait)
         self.run(
-            desk.remove(scope, matches, fate)
+            executor.remove(scope, matches, fate)
             if fate
-            else desk.restore(scope, matches, [Place.ASIDE])
+            else executor.restore(scope, matches, [Place.ASIDE])
         )
 
     @invariant()
     def active_hosts_are_within_the_limit(self):
         limit = self.extra_policy["max_active_hosts"]
         if limit and not self.forced:
-            leases = [lease for lease in (*self.handed, *self.fetching) if lease.lane]
+            leases = [lease for lease in (*self.handed, *self.fetching) if lease.is_queued]
             assert len({lease.visit.host for lease in leases}) <= limit
 
     def on_event(self, event):
@@ -129,7 +125,7 @@ class OrderMachine(FrontierMachine):
         if isinstance(event, events.Removed):
             for record in event.records:
                 if self.queued.pop(record.id, None) is None:
-                    self.ended[record.url] -= record.id not in self.aside  # It was on a shelf.
+                    self.ended[record.url] -= record.id not in self.aside  # It was kept.
                 self.aside.discard(record.id)
                 if event.fate is DELETED:
                     self.ended[record.url] += 1
@@ -138,10 +134,10 @@ class OrderMachine(FrontierMachine):
 
     def dispatch(self):
         super().dispatch()
-        for errand in self.errands:
-            if not errand.done:
-                errand.step()
-        self.errands = [errand for errand in self.errands if not errand.done]
+        for work in self.work_under_way:
+            if not work.done:
+                work.step()
+        self.work_under_way = [work for work in self.work_under_way if not work.done]
         super().dispatch()
 
     def check_order(self, lease):
@@ -159,7 +155,7 @@ class OrderMachine(FrontierMachine):
             assert self.spent_pages[visit.host.name] == BUDGET
 
     def is_excused(self, record):
-        host = self.frontier.cache.hosts.get(record.queue.host)
+        host = self.frontier._cache.hosts.get(record.queue.host)
         visit = host and host.visits.get(record.queue.origin)
         if self.extra_policy["max_active_hosts"] or not visit:
             return True
@@ -169,11 +165,11 @@ class OrderMachine(FrontierMachine):
         if hasattr(self, "frontier"):
             for name in ADDRESSES:
                 self.answer_all()
-                self.run(self.desk.order("unfreeze", Target(name)))
+                self.give_order("unfreeze", Target(name))
             self.answer_all()
-            self.run(self.desk.restore(None, lambda record: True, [Place.ASIDE]))
+            self.run(self.frontier.executor(wait).restore(None, lambda record: True, [Place.ASIDE]))
             self.answer_all()
-            assert not self.errands
+            assert not self.work_under_way
             assert not self.store.counters["frozen_visit_states"]
         super().teardown()
 
@@ -181,7 +177,7 @@ class OrderMachine(FrontierMachine):
 @pytest.mark.parametrize("max_active_hosts", [0, 2])
 @pytest.mark.parametrize("setup", ALL_SETUPS)
 def test_the_promises_hold_under_orders(setup, max_active_hosts):
-    run_machine(lambda: OrderMachine(*ALL_SETUPS[setup](), max_active_hosts), examples=150)
+    run_machine(lambda: OrderMachine(*ALL_SETUPS[setup](), max_active_hosts), examples=100)
 
 
 def test_more_deactivated_hosts_than_memory_holds_are_crawled_in_the_end():

@@ -1,6 +1,8 @@
+import json
+
 import pytest
 
-from scrapy_visitstate.core.orders.executor import OrderExecutor
+from scrapy_visitstate.core.orders.catalog import STATE_ORDERS, SetLimits, carry_out
 from scrapy_visitstate.core.origins import parse_target
 from scrapy_visitstate.core.policy import Budget, Footprint, Limits
 from scrapy_visitstate.core.records import Ending
@@ -11,20 +13,18 @@ from tests.core.simulation import OK, Simulation, failure, pages
 PACED = Limits(concurrency=1, delay=10)
 
 
-def desk(sim):
-    sim.store.clock = sim.frontier.clock
-    return OrderExecutor(sim.frontier, wait)
+def steer(sim, order):
+    return complete(sim.frontier.executor(wait).steer(order), sim.store)
 
 
 def give(sim, name, whom, seconds=None):
     """Give an order, and return the states that it leaves."""
-    argument = "by order" if name in ("freeze", "purge") else seconds
-    order = desk(sim).order(name, parse_target(whom), argument)
-    return [queue.state for queue in complete(order, sim.store)]
+    until = [sim.now + seconds] if name == "snooze" else []
+    return [queue.state for queue in steer(sim, STATE_ORDERS[name](parse_target(whom), *until))]
 
 
 def look(sim, whom):
-    return complete(desk(sim).queries.queues(parse_target(whom)), sim.store)
+    return complete(sim.frontier.executor(wait).queries.queues(parse_target(whom)), sim.store)
 
 
 def test_snooze_is_a_floor_that_a_later_one_replaces(simulate):
@@ -102,7 +102,7 @@ def test_frozen_name_ignores_a_snooze_for_its_later_origins_too(simulate):
 def test_new_delay_counts_from_the_last_start(simulate):
     sim = simulate(host=PACED)
     sim.add(*pages("a", 3))
-    complete(desk(sim.run(1)).set_limits(parse_target("a"), delay=3), sim.store)
+    steer(sim.run(1), SetLimits(parse_target("a"), {"delay": 3}))
     assert sim.run().starts() == [0, 3, 6]
 
 
@@ -132,3 +132,27 @@ def test_rate_follows_a_host_that_slows_down(simulate):
     sim.add(*pages("a", 60))
     assert look(sim.run(19.5), "a")[0].rate == pytest.approx(1)
     assert look(sim.run(140), "a")[0].rate == pytest.approx(0.25, rel=0.01)
+
+
+def test_crawl_delay_bounds_the_estimated_rate_whatever_the_concurrency(simulate):
+    sim = simulate(host=Limits(concurrency=8), robots=lambda origin, time: (b"", 10))
+    sim.add(*pages("a", 20))
+    assert look(sim.run(15), "a")[0].rate == pytest.approx(0.1)
+
+
+def test_questions_change_nothing(simulate):
+    sim = simulate(host=PACED, dns_ttl=1, max_active_hosts=1)
+    sim.add(*pages("a", 3), *pages("b", 3))
+    sim.run(5)
+    assert sum(sim.frontier.summary(100).states.values()) == 2
+    assert [look(sim, name)[0].queued for name in "ab"] == [2, 3]
+    assert not sim.frontier.events  # Though the address of a has expired.
+    assert not sim.frontier._cache.changed_queues
+
+
+@pytest.mark.parametrize("order", STATE_ORDERS.values())
+def test_order_comes_back_from_its_stored_form(simulate, order):
+    sim = simulate()
+    text = order(parse_target("a"), *[sim.now + 5] * (order.name == "snooze")).to_json()
+    assert json.loads(text)[:2] == [order.name, "a"]
+    assert complete(carry_out(text, sim.frontier.executor(wait)), sim.store) == {}

@@ -1,6 +1,9 @@
 from itertools import pairwise
 
+import pytest
+
 from scrapy_visitstate.core.events import LookUp
+from scrapy_visitstate.core.hosts.pace import Adjustment, effective_limits
 from scrapy_visitstate.core.policy import Limits
 from tests.core.simulation import OK, failure, pages
 
@@ -127,3 +130,18 @@ def test_a_delay_is_remembered_while_the_host_has_no_work(simulate):
     sim.run()
     sim.add("http://a/1")
     assert sim.run().starts() == [0, 50]
+
+
+@pytest.mark.parametrize(
+    ("ordered", "adapted", "expected"),
+    [
+        ((None, None), (None, None), (2, 4)),
+        ((5, 1), (None, None), (5, 1)),
+        ((None, None), (0.5, 9), (0.5, 9)),
+        ((1, 2), (0.5, 9), (1, 2)),
+        ((1, 2), (3, 1), (3, 1)),
+    ],
+)
+def test_an_order_beats_the_settings_and_can_only_be_slowed(ordered, adapted, expected):
+    configured = Limits(concurrency=4, delay=2)
+    assert effective_limits(configured, Adjustment(*ordered), Adjustment(*adapted)) == expected

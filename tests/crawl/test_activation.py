@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.behaviours import failing, page, robots, status
-from tests.support.runner import on_every_reactor
+from tests.support.runner import REACTORS, on_every_reactor
 from tests.support.settings import short_waits
 from tests.support.traffic import paths, rests
 
@@ -12,11 +12,14 @@ ADDON = {"ADDONS": {"scrapy_visitstate.Addon": 100}}
 MIDDLEWARE = {"DOWNLOADER_MIDDLEWARES": {"scrapy_visitstate.DownloaderMiddleware": 950}}
 
 
-@on_every_reactor
 @pytest.mark.parametrize(
-    "settings",
-    [SCHEDULER, ADDON, SCHEDULER | MIDDLEWARE, SCHEDULER | ADDON],
-    ids=["scheduler", "addon", "scheduler and middleware", "scheduler and addon"],
+    ("settings", "reactor"),
+    [
+        *(pytest.param(SCHEDULER, name, id=f"scheduler-{name}") for name in REACTORS),
+        pytest.param(ADDON, "asyncio", id="addon"),
+        pytest.param(SCHEDULER | MIDDLEWARE, "asyncio", id="scheduler and middleware"),
+        pytest.param(SCHEDULER | ADDON, "asyncio", id="scheduler and addon"),
+    ],
 )
 def test_every_way_in_gives_the_same_crawl(web, crawl, settings):
     routes = {

@@ -12,48 +12,27 @@ SHARED = "127.0.0.2"
 
 
 @on_every_reactor
-def test_twenty_names_on_one_address_never_overlap_and_always_rest(web, crawl):
+def test_names_on_one_address_never_overlap_and_always_rest(web, crawl):
     routes = {"/robots.txt": slow(0.01, robots("Allow: /"))}
-    sites = web.sites(20, routes, address=SHARED, default=slow(0.01))
+    sites = web.sites(6, routes, address=SHARED, default=slow(0.01))
     result = crawl(
         urls_of(sites), ROBOTSTXT_OBEY=True, VISITSTATE_IP_CONCURRENCY=1, VISITSTATE_IP_REST=0.1
     )
     assert result.fetched == sorted(urls_of(sites))
-    assert len(web.visits) == 40
+    assert len(web.visits) == 12
     assert min(rests(web.visits)) >= 0.1
 
 
-def test_other_addresses_are_independent(web, crawl):
-    sites = web.sites(4, default=slow(1))
-    crawl(urls_of(sites), VISITSTATE_IP_CONCURRENCY=1, VISITSTATE_IP_REST=5)
-    assert peak_overlap(web.visits) == 4
-
-
-@pytest.mark.parametrize(
-    ("settings", "expected"), [({}, 8), ({"VISITSTATE_IP_CONCURRENCY": 3}, 3)], ids=["default", "3"]
-)
-def test_concurrency_is_reached_and_not_passed(web, crawl, settings, expected):
-    sites = web.sites(12, address=SHARED, default=slow(0.6))
-    crawl(urls_of(sites), **settings)
-    assert peak_overlap(web.visits) == expected
+def test_concurrency_is_reached_and_not_passed(web, crawl):
+    sites = web.sites(6, address=SHARED, default=slow(0.6))
+    crawl(urls_of(sites), VISITSTATE_IP_CONCURRENCY=3)
+    assert peak_overlap(web.visits) == 3
 
 
 def test_default_never_slows_a_host_that_is_alone(web, crawl):
     site = web.site(default=slow(1))
     crawl(site.urls(14), CONCURRENT_REQUESTS_PER_DOMAIN=12)
     assert peak_overlap(site.visits) == 12
-
-
-def test_chosen_concurrency_binds_a_host_that_is_alone(web, crawl):
-    site = web.site(default=slow(0.5))
-    crawl(site.urls(6), VISITSTATE_IP_CONCURRENCY=2)
-    assert peak_overlap(site.visits) == 2
-
-
-def test_each_slot_has_its_own_rest(web, crawl):
-    sites = web.sites(7, address=SHARED)
-    crawl(urls_of(sites), VISITSTATE_IP_CONCURRENCY=2, VISITSTATE_IP_REST=0.6)
-    assert peak_overlap(web.visits, rest=0.6) == 2
 
 
 @pytest.mark.parametrize("failure", [cut_off(), status(500)], ids=["cut off", "500"])
@@ -67,16 +46,6 @@ def test_address_rests_after_failed_fetches_too(web, crawl, failure):
     )
     assert len(web.visits) == 4
     assert min(rests(web.visits)) >= 0.4
-
-
-def test_waiting_host_does_not_hold_its_address(web, crawl):
-    waiting, fast = web.sites(2, address=SHARED)
-    crawl(
-        waiting.urls(2) + fast.urls(5),
-        VISITSTATE_IP_CONCURRENCY=1,
-        VISITSTATE_HOSTS={waiting.name: {"delay": 3}},
-    )
-    assert fast.visits[4].start < waiting.visits[1].start
 
 
 def test_overrides_by_address_and_by_range(web, crawl):

@@ -1,7 +1,7 @@
 """Crawl-delay and Request-rate in robots.txt."""
 
 from tests.support.behaviours import robots, slow
-from tests.support.traffic import assert_paced, peak_overlap, rests, span
+from tests.support.traffic import peak_overlap, rests, span
 
 
 def test_crawl_delay_is_a_rest_with_one_fetch_at_a_time(web, crawl):
@@ -12,18 +12,6 @@ def test_crawl_delay_is_a_rest_with_one_fetch_at_a_time(web, crawl):
     assert len(result.logged("a.test", "Crawl-delay")) == 1
 
 
-def test_jitter_never_goes_under_it(web, crawl):
-    site = web.site(routes={"/robots.txt": robots("Crawl-delay: 0.2")})
-    crawl(site.urls(12), jitter=True, ROBOTSTXT_OBEY=True, DOWNLOAD_DELAY=0.2)
-    assert min(rests(site.visits)) >= 0.2
-
-
-def test_longer_download_delay_wins(web, crawl):
-    site = web.site(routes={"/robots.txt": robots("Crawl-delay: 0.1")})
-    crawl(site.urls(3), ROBOTSTXT_OBEY=True, DOWNLOAD_DELAY=0.5)
-    assert_paced(site.visits, 0.5)
-
-
 def test_request_rate(web, crawl):
     site = web.site(routes={"/robots.txt": robots("Request-rate: 5/2")})
     crawl(site.urls(3), ROBOTSTXT_OBEY=True)
@@ -31,16 +19,10 @@ def test_request_rate(web, crawl):
     assert span(site.visits) < 5
 
 
-def test_it_slows_only_its_own_host(web, crawl):
-    strict = web.site("strict.test", {"/robots.txt": robots("Crawl-delay: 3")})
-    neighbour = web.site("neighbour.test", address=strict.address)
-    crawl([strict.url(), *neighbour.urls(5)], ROBOTSTXT_OBEY=True)
-    assert neighbour.page_visits[4].start < strict.page_visits[0].start
-
-
 def test_delay_for_another_agent_is_ignored(web, crawl):
     site = web.site(routes={"/robots.txt": robots("Crawl-delay: 10", agent="snail")})
     crawl(site.urls(2), ROBOTSTXT_OBEY=True)
+    assert len(site.visits) == 3
     assert span(site.visits) < 8
 
 

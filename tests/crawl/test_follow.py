@@ -11,7 +11,7 @@ from scrapy.http import HtmlResponse
 from scrapy.utils.request import fingerprint
 
 from scrapy_visitstate import get_frontier
-from scrapy_visitstate.crawl.features.follow import _Spelling
+from scrapy_visitstate.crawl.features.links import Spelling
 from tests.support.behaviours import page, respond
 from tests.support.spiders import LinkSpider
 from tests.support.traffic import paths
@@ -136,4 +136,4 @@ def test_links_that_share_a_key_lead_to_the_same_page(link):
             meaning = fingerprint(Request(response.urljoin(link)))
         except ValueError:
             meaning = None
-        assert meanings.setdefault(_Spelling(response, None).key(link), meaning) == meaning
+        assert meanings.setdefault(Spelling(base, "utf-8").key(link), meaning) == meaning

@@ -1,7 +1,7 @@
 """Names are looked up ahead of the fetch, only to group hosts by address."""
 
 from tests.support.behaviours import doing
-from tests.support.runner import on_every_reactor
+from tests.support.runner import on_both_http_clients
 from tests.support.settings import IPV6_RESOLVER, short_waits
 from tests.support.traffic import rests
 from tests.support.web import urls_of
@@ -21,7 +21,7 @@ def test_lookup_leaves_no_wrong_port_in_the_cache_of_the_resolver(web, crawl):
     assert result.fetched == [site.url()]
 
 
-@on_every_reactor
+@on_both_http_clients
 def test_address_limits_hold_when_names_resolve_at_different_times(web, crawl):
     sites = web.sites(4, address="127.0.0.2")
     for number, site in enumerate(sites):

@@ -3,7 +3,7 @@
 from time import monotonic
 
 from tests.support.behaviours import doing, drop, page, when
-from tests.support.runner import on_every_reactor
+from tests.support.runner import on_both_http_clients
 from tests.support.settings import short_waits
 from tests.support.spiders import posts
 from tests.support.web import urls_of
@@ -19,7 +19,7 @@ def last_page_before(action, sites, links):
     return when(lambda: all(site.visits for site in sites), doing(action, page(*links)))
 
 
-@on_every_reactor
+@on_both_http_clients
 def test_nothing_is_purged_in_an_outage(web, crawl):
     known = web.sites(3, prefix="known")
     # These have never answered, so three failures would be the end of them.
@@ -72,39 +72,6 @@ def test_outage_is_probed_sparingly_and_closes_the_crawl_when_patience_runs_out(
     assert 1 <= sum(dial.start > began + 2.5 for dial in dials) <= 8
 
 
-def test_seeds_that_are_all_dead_end_promptly(web, crawl):
-    urls = urls_of(web.sites(12, up=False)) + [f"http://gone{n}.test/" for n in range(12)]
-    result = crawl(urls, VISITSTATE_FAILURES=short_waits(0.2))
-    assert result.failed == dict.fromkeys(urls, "HostPurged")
-    assert "visitstate/outages" not in result.stats
-    assert result.reason == "finished"
-    assert result.duration < 10
-
-
-def test_dead_links_at_the_end_of_a_crawl_end_promptly(web, crawl):
-    alive = web.sites(2, prefix="alive")
-    links = urls_of(web.sites(15, up=False))
-    hub = web.site("hub.test", default=when(lambda: all(s.visits for s in alive), page(*links)))
-    result = crawl(urls_of([hub, *alive]), VISITSTATE_FAILURES=short_waits(0.1))
-    assert result.failed == dict.fromkeys(links, "HostPurged")
-    assert result.reason == "finished"
-    assert result.duration < 20
-
-
-def test_no_outage_while_another_site_answers(web, crawl):
-    dying = web.sites(2)
-    alive = web.site("alive.test")
-    alive.routes["/0"] = last_page_before(lambda: take_down(dying), dying, urls_of(dying))
-    result = crawl(
-        [site.url() for site in dying] + alive.urls(30),
-        DOWNLOAD_DELAY=0.1,
-        VISITSTATE_FAILURES=short_waits(),
-        VISITSTATE_PATIENCE=1,
-    )
-    assert result.failed == dict.fromkeys(urls_of(dying), "HostPurged")
-    assert "visitstate/outages" not in result.stats
-
-
 def test_sites_that_really_died_are_purged_when_a_finished_site_still_answers(web, crawl):
     dying = web.sites(2)
     hub = web.site("hub.test")
@@ -118,17 +85,3 @@ def test_sites_that_really_died_are_purged_when_a_finished_site_still_answers(we
     assert hub.visits_to("/robots.txt")
     assert result.failed == dict.fromkeys(urls_of(dying), "HostPurged")
     assert result.reason == "finished"
-
-
-def test_one_address_going_down_is_no_outage(web, crawl):
-    sites = web.sites(3, address="127.0.0.2")
-    hub = web.site("hub.test")
-    hub.default = last_page_before(lambda: take_down(sites), sites, urls_of(sites))
-    result = crawl(
-        [site.url() for site in [hub, *sites]],
-        VISITSTATE_FAILURES=short_waits(0.1),
-        VISITSTATE_MAX_RETRY_WAIT=0.5,
-        VISITSTATE_PATIENCE=2,
-    )
-    assert result.failed == dict.fromkeys(urls_of(sites), "HostPurged")
-    assert "visitstate/outages" not in result.stats

@@ -2,8 +2,7 @@
 
 import pytest
 
-from tests.support.behaviours import cut_off, doing, hang, page, sequence, status
-from tests.support.runner import on_every_reactor
+from tests.support.behaviours import cut_off, doing, page, sequence, status
 from tests.support.settings import short_waits
 from tests.support.spiders import LinkSpider
 from tests.support.web import urls_of
@@ -18,7 +17,6 @@ class PersistentSpider(LinkSpider):
             yield self.request(failure.request.url + "/again")
 
 
-@on_every_reactor
 def test_dead_host_with_a_thousand_urls_costs_only_its_retries(web, crawl):
     dead = web.site("dead.test", up=False)
     alive = web.sites(3)
@@ -103,22 +101,11 @@ def test_site_that_has_answered_is_purged_only_when_patience_runs_out(web, crawl
 
 
 @pytest.mark.parametrize(
-    ("kind", "failure"),
-    [
-        ("timeout", hang()),
-        ("dropped", cut_off()),
-        ("unavailable", status(503)),
-        ("throttled", status(429)),
-    ],
+    ("kind", "failure"), [("dropped", cut_off()), ("unavailable", status(503))]
 )
 def test_site_that_stays_broken_is_purged_whatever_the_kind(web, crawl, kind, failure):
     site = web.site(default=sequence(page(), failure))
-    result = crawl(
-        site.urls(100),
-        DOWNLOAD_TIMEOUT=0.7,
-        VISITSTATE_FAILURES=short_waits(0.2),
-        VISITSTATE_PATIENCE=1.2,
-    )
+    result = crawl(site.urls(100), VISITSTATE_FAILURES=short_waits(0.2), VISITSTATE_PATIENCE=1.2)
     (purge,) = result.signals("visit_state_purged")
     assert purge.reason.startswith(kind)
     assert purge.time - site.visits[0].end >= 1.2

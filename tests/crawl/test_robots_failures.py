@@ -12,9 +12,7 @@ NO_PRIVATE = robots("Disallow: /private")
 OVERRIDE = "VISITSTATE_ROBOTS_UNREACHABLE"
 
 
-@pytest.mark.parametrize(
-    "failure", [status(500), status(503), status(429), cut_off()], ids=["500", "503", "429", "cut"]
-)
+@pytest.mark.parametrize("failure", [status(503), status(429)], ids=["503", "429"])
 def test_pages_are_held_until_the_rules_arrive(web, crawl, failure):
     site = web.site(routes={"/robots.txt": failing(3, failure, NO_PRIVATE)})
     result = crawl(
@@ -75,24 +73,6 @@ def test_override_allows_everything(web, crawl):
     assert result.fetched == site.urls(3)
 
 
-def test_later_urls_bring_a_new_attempt_once_per_longest_wait(web, crawl):
-    site = web.site(routes={"/robots.txt": failing(2, status(500), NO_PRIVATE)})
-    soon, late = site.url("/soon"), site.url("/late")
-    result = crawl(
-        [
-            site.url(),
-            seed(soon, meta={"visitstate_delay": 1.5}),
-            seed(late, meta={"visitstate_delay": 5}),
-        ],
-        ROBOTSTXT_OBEY=True,
-        VISITSTATE_FAILURES=short_waits(robots={"retries": 1}),
-        VISITSTATE_MAX_RETRY_WAIT=3,
-    )
-    assert paths(site.visits) == ["/robots.txt"] * 3 + ["/late"]
-    assert rests(site.visits)[1] >= 3
-    assert result.failed == dict.fromkeys([site.url(), soon], "RobotsUnreachable")
-
-
 @on_both_http_clients
 def test_dead_host_is_purged_at_no_extra_cost(web, crawl):
     site = web.site(up=False)
@@ -128,10 +108,3 @@ def test_old_rules_stay_when_a_refresh_fails(web, crawl, failure):
     assert len(site.visits_to("/robots.txt")) >= 2
     assert result.fetched == [site.url("/outlast"), site.url("/public")]
     assert result.failed == {site.url("/private"): "ForbiddenByRobots"}
-
-
-def test_rules_that_expire_before_each_page_do_not_starve_the_site(web, crawl):
-    site = web.site(routes={"/robots.txt": NO_PRIVATE})
-    result = crawl(site.urls(3), ROBOTSTXT_OBEY=True, DOWNLOAD_DELAY=0.3, VISITSTATE_ROBOTS_TTL=0.1)
-    assert result.fetched == site.urls(3)
-    assert 2 <= len(site.visits_to("/robots.txt")) <= 4

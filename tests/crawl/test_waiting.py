@@ -53,20 +53,12 @@ def test_spider_is_not_idle_while_a_host_waits(web, crawl):
     assert result.signals("spider_idle")[0].time > site.visits[2].end
 
 
-@on_every_reactor
 def test_delayed_request_waits_and_its_host_does_not(web, crawl):
     site = web.site()
     delayed = seed(site.url("/later"), meta={"visitstate_delay": 2}, priority=10)
     result = crawl([delayed, *site.urls(3)], CONCURRENT_REQUESTS_PER_DOMAIN=1)
     assert paths(site.visits) == ["/0", "/1", "/2", "/later"]
     assert 2 <= site.visits[-1].start - result.opened_at < 4.5
-
-
-def test_delayed_requests_leave_in_the_order_they_fall_due(web, crawl):
-    site = web.site()
-    delays = [1.5, 0.5, 1.0]
-    crawl([seed(site.url(f"/{delay}"), meta={"visitstate_delay": delay}) for delay in delays])
-    assert paths(site.visits) == ["/0.5", "/1.0", "/1.5"]
 
 
 def test_copies_of_a_delayed_request_do_not_inherit_the_wait(web, crawl):

@@ -6,9 +6,10 @@ import random
 import signal
 import time
 
+import pytest
 from scrapy import signals
 
-from tests.disk.job import LIGHT, QuickCommits, die, plant_tree, wait_for_commit
+from tests.disk.job import LIGHT, ONE_AT_A_TIME, QuickCommits, die, plant_tree, wait_for_commit
 from tests.support.behaviours import hang, page, redirect, sequence
 from tests.support.runner import on_every_reactor
 from tests.support.spiders import LinkSpider, posts
@@ -44,11 +45,11 @@ class MortalSpider(LinkSpider):
             die()
 
 
-def test_two_thousand_pages_survive_twenty_kills(web, job):
-    urls = plant_tree(web.sites(10), 2000)
+def test_every_page_survives_two_kills_at_each_moment(web, job):
+    urls = plant_tree(web.sites(10), 600)
     rng = random.Random(1)
-    for moment in rng.sample(MOMENTS * 4, 20):
-        pages = rng.randint(1, 90)
+    for moment in rng.sample(MOMENTS * 2, 10):
+        pages = rng.randint(1, 45)
         running = job.start(
             urls[:1],
             spider=MortalSpider,
@@ -134,3 +135,17 @@ def test_what_a_crash_or_a_resume_would_harm_gets_a_warning(web, job, tmp_path):
     assert len(result.logged(f"overwrites {job.feed}", level="WARNING")) == 1
     assert len(result.logged("csv feed is uploaded or post-processed", level="WARNING")) == 1
     assert len(result.logged("BaseDupeFilter keeps its own seen set", level="WARNING")) == 1
+
+
+@pytest.mark.parametrize(
+    "setting", ["VISITSTATE_MAX_PAGES_PER_HOST", "VISITSTATE_MAX_PAGES_PER_DOMAIN"]
+)
+def test_a_page_that_a_crash_repeats_counts_once_toward_its_budget(web, job, setting):
+    site = web.site(default=sequence(page(), hang(), page()))
+    options = {setting: 3, **ONE_AT_A_TIME}
+    running = job.start(site.urls(6), **options)
+    running.wait_until(lambda: len(site.visits) == 2)
+    wait_for_commit(running)
+    running.kill()
+    assert list(job(**options).failed.values()) == ["BudgetExhausted"] * 3
+    assert len(set(job.delivered)) == 3

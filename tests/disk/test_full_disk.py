@@ -17,8 +17,8 @@ class SmallDisk:
     def __init__(self):
         connect = files.connect
 
-        def connect_with_limit(*arguments):
-            db = connect(*arguments)
+        def connect_with_limit(*arguments, **options):
+            db = connect(*arguments, **options)
             [pages] = db.execute("PRAGMA page_count").fetchone()
             db.execute(f"PRAGMA max_page_count = {pages + 20}")
             return db

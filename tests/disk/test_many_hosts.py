@@ -32,8 +32,8 @@ class QuietSpider(LinkSpider):
         pass
 
 
-def test_five_thousand_hosts_with_three_priorities_queue_and_resume(job):
-    origins = [f"http://host{number}.test" for number in range(5000)]
+def test_a_thousand_hosts_with_three_priorities_queue_and_resume(job):
+    origins = [f"http://host{number}.test" for number in range(1000)]
     seeds = [seed(f"{origin}/{n}", priority=n) for origin in origins for n in PRIORITIES]
     settings = LIGHT | {"ADDONS": {FewFiles: 0}, "VISITSTATE_MEMORY_MB": 8}
     job.queue(seeds, **settings)

@@ -71,7 +71,7 @@ def test_request_with_a_renamed_callback_waits_for_its_return(web, job):
         assert len(renamed.logged("has no method 'product'", "set aside", level="ERROR")) == 1
     restored = job(spider=OldSpider)
     assert restored.fetched == products
-    assert all(item["product"] for item in restored.items)
+    assert [bool(item["product"]) for item in restored.items] == [True] * 3
     assert len(site.visits) == 4
 
 

@@ -56,8 +56,8 @@ def test_same_crawl_as_in_scrapy(web, both):
     assert ours.fetched == [site.url(), *site.urls(2)]
     assert sorted(ours.failed.values()) == ["ForbiddenByRobots", "HttpError"]
     assert not ours.signals("visit_state_broken")
-    assert all("authorization" in visit.headers for visit in splash.visits)
-    assert not any("authorization" in visit.headers for visit in site.visits)
+    assert {"authorization" in visit.headers for visit in splash.visits} == {True}
+    assert {"authorization" in visit.headers for visit in site.visits} == {False}
 
 
 def test_default_slot_policy_fails_as_in_scrapy(web, both):

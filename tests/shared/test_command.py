@@ -77,9 +77,7 @@ def test_urls_may_be_added_before_the_first_worker(web, cluster, command, tmp_pa
     site = web.site()
     assert "There is no crawl" in command.run("status").err
     (tmp_path / "seeds").write_text("\n".join(site.urls(3)))
-    assert f"{cluster.location.crawl} is new" in " ".join(
-        command("add", tmp_path / "seeds").split()
-    )
+    assert f"{cluster.location} is new" in " ".join(command("add", tmp_path / "seeds").split())
     cluster(count=2)
     assert page_urls(site.visits) == site.urls(3)
 

@@ -6,9 +6,10 @@ from itertools import product
 
 from scrapy.settings import Settings
 
+from scrapy_visitstate.core.orders.catalog import STATE_ORDERS
 from scrapy_visitstate.core.records import Ending
-from scrapy_visitstate.core.states import TRANSITIONS, QueueState
-from scrapy_visitstate.core.status.views import Explanation, QueueSnapshot
+from scrapy_visitstate.core.states import CRAWL_TRANSITIONS, QueueState
+from scrapy_visitstate.core.status.queries import Explanation, QueueSnapshot
 from scrapy_visitstate.crawl.config.settings import Config
 from scrapy_visitstate.crawl.handle import FrontierHandle
 from tests.test_docs import DOCS, read, rows
@@ -30,9 +31,10 @@ def test_the_diagram_is_the_table_of_transitions():
     for sources, cause, targets in re.findall(r"(.+) -->\|(\w+)\| (.+)", diagram):
         ends = (re.findall(r"\w+", side.replace(box, members)) for side in (sources, targets))
         drawn |= set(product([cause], *ends))
+    orders = {name: order.transition for name, order in STATE_ORDERS.items()}
     assert drawn == {
         (cause, source.value, target.value)
-        for cause, transition in TRANSITIONS.items()
+        for cause, transition in (CRAWL_TRANSITIONS | orders).items()
         for source, target in product(*transition)
     }
 
@@ -50,6 +52,7 @@ def test_every_field_and_status_is_listed():
 def test_every_method_is_described():
     pages = "".join(map(read, DOCS.glob("*.md")))
     methods = [name for name in vars(FrontierHandle) if not name.startswith("_")]
+    assert "freeze" in methods
     assert [name for name in methods if not re.search(rf"[`.]{name}\(", pages)] == []
 
 

@@ -12,7 +12,7 @@ def load(path):
     return WeightedTerms.from_crawler(SimpleNamespace(settings={"VISITSTATE_SPAM_TERMS": path}))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize(
     "text",
     [
@@ -58,3 +58,9 @@ def test_file_that_could_be_misread_is_refused(tmp_path, text, cause):
 def test_missing_file_is_named(tmp_path):
     with pytest.raises(ConfigurationError, match=r"missing\.txt', but No such file"):
         load(tmp_path / "missing.txt")
+
+
+def test_legacy_encoding_is_refused_by_line(tmp_path):
+    (tmp_path / "terms").write_bytes("bonus\ncafé 2\n".encode("cp1252"))
+    with pytest.raises(ConfigurationError, match=r"line 2 .* save the file as UTF-8"):
+        load(tmp_path / "terms")

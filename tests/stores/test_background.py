@@ -6,6 +6,7 @@ from queue import SimpleQueue
 
 import pytest
 
+from scrapy_visitstate.core.commands import Add, ClaimHost
 from scrapy_visitstate.core.records import QueueKey, Record
 from scrapy_visitstate.stores.sqlite import background
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
@@ -34,9 +35,8 @@ class Bench:
         self.inner = SlowStore(folder)
         self.answers, self.errors = [], []
         self._posted = SimpleQueue()
-        self.store = background.BackgroundCommits(
-            self.inner, self._posted.put, lambda: None, self.errors.append
-        )
+        self.store = background.BackgroundCommits(self.inner, self._posted.put)
+        self.store.failed.add(self.errors.append)
 
     def add(self, *names):
         for name in names:
@@ -44,7 +44,9 @@ class Bench:
             record = Record(
                 number, QUEUE, f"{QUEUE.origin}/{name}", name.encode(), b"[]", 0, number
             )
-            self.store.add(record, 0.0, lambda new, name=name: self.answers.append((name, new)))
+            self.store.submit(
+                Add(record, 0.0), lambda new, name=name: self.answers.append((name, new))
+            )
 
     def run_until(self, condition):
         """Let the disk go on, and be the event loop."""
@@ -56,8 +58,8 @@ class Bench:
         """Close the store, and return the names that the next run finds queued."""
         self.inner.disk_ready.set()
         self.store.close(0.0)
-        store, records = SQLiteStore(self.inner.folder), []
-        store.load(QUEUE, 10_000, (), records.extend)
+        store = SQLiteStore(self.inner.folder)
+        records = store.load(QUEUE, 10_000, ())
         store.close(0.0)
         return [record.key.decode() for record in records]
 
@@ -133,9 +135,9 @@ def test_failed_commit_is_reported_once_and_the_last_good_one_stands(bench):
 def test_claim_is_answered_even_after_a_failure(bench):
     claimed = []
     bench.store.commit(0.0)
-    bench.store.claim("before.test", 0.0, claimed.append)
+    bench.store.submit(ClaimHost("before.test", 0.0), claimed.append)
     bench.store.fail(OSError())
-    bench.store.claim("after.test", 0.0, claimed.append)
+    bench.store.submit(ClaimHost("after.test", 0.0), claimed.append)
     bench.run_until(lambda: len(claimed) == 2)
     assert {host.saved.name for host in claimed} == {"before.test", "after.test"}
     assert bench.stored() == []

@@ -2,9 +2,33 @@
 
 import pytest
 
+from scrapy_visitstate.core.commands import (
+    DOMAIN_PAGES,
+    Add,
+    Browse,
+    ClaimDue,
+    ClaimHost,
+    Find,
+    Finish,
+    Hasten,
+    ListHosts,
+    ListNotes,
+    Load,
+    MarkSeen,
+    MarkUnseen,
+    Promote,
+    Release,
+    Remove,
+    Reschedule,
+    Restore,
+    SavedHost,
+    SaveHosts,
+    SpendPage,
+    TakeCensus,
+    WriteNote,
+)
 from scrapy_visitstate.core.containers import NEVER
 from scrapy_visitstate.core.records import Ending, Fate, Place, QueueKey
-from scrapy_visitstate.core.store import SavedHost
 from scrapy_visitstate.stores.memory import MemoryStore
 from scrapy_visitstate.stores.postgres.store import PostgresStore
 from scrapy_visitstate.stores.sqlite.background import BackgroundCommits
@@ -23,29 +47,29 @@ class Client:
     def __init__(self, store, catch_up=lambda: None, before_each=lambda: None):
         self.store, self._catch_up, self._before_each = store, catch_up, before_each
 
-    def ask(self, name, *arguments):
+    def ask(self, command):
         answers = []
-        self.tell(name, *arguments, lambda *answer: answers.append(answer))
+        self.tell(command, answers.append)
         self._catch_up()
         [answer] = answers
-        return answer[0] if len(answer) == 1 else answer
+        return answer
 
-    def tell(self, name, *arguments):
+    def tell(self, command, then=None):
         self._before_each()
-        getattr(self.store, name)(*arguments)
+        self.store.submit(command, then)
 
     def add(self, *urls, recurs=False, **fields):
         records = [make_record(self.store, url, **fields) for url in urls]
         for record in records:
             record.revisit_key = record.key if recurs else record.revisit_key
-            assert self.ask("add", record, 10.0)
+            assert self.ask(Add(record, 10.0))
         return records
 
     def queued(self, queue=QUEUE, limit=10_000, skip=()):
-        return urls_of(self.ask("load", queue, limit, skip))
+        return urls_of(self.ask(Load(queue, limit, skip)))
 
     def counts(self, host="a"):
-        return {place: count for (_, place), count in self.ask("census", host).counts.items()}
+        return {place: count for (_, place), count in self.ask(TakeCensus(host)).counts.items()}
 
 
 def urls_of(records):
@@ -53,7 +77,7 @@ def urls_of(records):
 
 
 def late(folder):
-    store = LateStore(MemoryStore())
+    store = LateStore()
 
     def catch_up():
         while store.backlog:
@@ -64,7 +88,8 @@ def late(folder):
 
 def committing(folder):
     """Each call meets a commit that is under way."""
-    store = BackgroundCommits(SQLiteStore(folder), lambda call: None, lambda: None, pytest.fail)
+    store = BackgroundCommits(SQLiteStore(folder), lambda call: None)
+    store.failed.add(pytest.fail)
 
     def catch_up():
         while store._commit or store._waiting:
@@ -110,8 +135,8 @@ def test_record_comes_back_whole(client):
     }
     record = make_record(client.store, "http://a:81/x?y=%C3%A9", slot="it's", exempt=True, **fields)
     record.queue = record.queue._replace(group="task 1")
-    client.ask("add", record, 10.0)
-    [loaded] = client.ask("load", record.queue, 5, ())
+    client.ask(Add(record, 10.0))
+    [loaded] = client.ask(Load(record.queue, 5, ()))
     for name in ("id", "queue", "url", "key", "payload", *fields):
         assert getattr(loaded, name) == getattr(record, name)
 
@@ -119,9 +144,9 @@ def test_record_comes_back_whole(client):
 def test_unique_record_is_dropped_once_its_key_is_seen(client):
     assert not client.store.has_seen(b"http://a/0")
     [first] = client.add("http://a/0")
-    assert not client.ask("add", make_record(client.store, "http://a/0"), 10.0)
-    client.tell("finish", first, FETCHED)
-    assert not client.ask("add", make_record(client.store, "http://a/0"), 10.0)
+    assert not client.ask(Add(make_record(client.store, "http://a/0"), 10.0))
+    client.tell(Finish(first, FETCHED))
+    assert not client.ask(Add(make_record(client.store, "http://a/0"), 10.0))
     assert client.store.has_seen(b"http://a/0")
     client.add("http://a/0", unique=False)
     assert client.store.unfinished == 1
@@ -132,110 +157,126 @@ def test_queue_is_in_order_of_rank_however_long(client):
     records = [client.add(url, priority=len(url) % 3)[0] for url in pages("a", count)]
     records.sort(key=lambda record: record.rank)
     for record in records[1::2]:
-        client.tell("finish", record, FETCHED)
+        client.tell(Finish(record, FETCHED))
     left = records[::2]
     assert client.queued() == urls_of(left)
     assert client.queued(limit=2, skip={left[0].id}) == urls_of(left[1:3])
-    assert urls_of(client.ask("browse", QUEUE, Place.QUEUE, left[4], 3)) == urls_of(left[5:8])
-    assert client.ask("find", left[9].key).ahead == 9
-    assert all(client.ask("find", record.key).fate == FETCHED for record in records[1::2])
+    assert urls_of(client.ask(Browse(QUEUE, Place.QUEUE, left[4], 3))) == urls_of(left[5:8])
+    assert client.ask(Find(left[9].key)).ahead == 9
+    assert all(client.ask(Find(record.key)).fate == FETCHED for record in records[1::2])
 
 
 def test_fate_is_that_of_the_last_record_with_the_key(client):
-    assert client.ask("find", b"http://a/0") is None
+    assert client.ask(Find(b"http://a/0")) is None
     [first], [retry] = client.add("http://a/0"), client.add("http://a/0", unique=False)
-    client.tell("finish", first, Fate(Ending.REPLACED))
-    found = client.ask("find", first.key)
+    client.tell(Finish(first, Fate(Ending.REPLACED)))
+    found = client.ask(Find(first.key))
     assert (found.fate, found.record.id, found.place) == (None, retry.id, Place.QUEUE)
-    client.tell("finish", retry, FETCHED)
-    assert client.ask("find", first.key) == (FETCHED, None, None, 0)
+    client.tell(Finish(retry, FETCHED))
+    assert client.ask(Find(first.key)) == (FETCHED, None, None, 0)
 
 
 def test_calendar_gives_up_records_when_they_are_due(client):
     for number, due in enumerate([30.0, 20.0, 40.0]):
         client.add(f"http://a/{number}", not_before=due)
     assert client.queued() == []
-    assert client.ask("promote", 19.0, 10, False) == ([], 20.0)
-    records, next_due = client.ask("promote", 35.0, 1, False)
+    assert client.ask(Promote(19.0, 10, False)) == ([], 20.0)
+    records, next_due = client.ask(Promote(35.0, 1, False))
     assert (urls_of(records), next_due) == (["http://a/1"], 30.0)
     assert client.counts() == {Place.QUEUE: 1, Place.CALENDAR: 2}
     client.add("https://a/other", not_before=50.0)
-    client.tell("hasten", "a", "http://a")
-    records, next_due = client.ask("promote", 1.0, 10, False)
+    client.tell(Hasten("a", "http://a"))
+    records, next_due = client.ask(Promote(1.0, 10, False))
     assert (len(records), next_due) == (2, 50.0)
 
 
 def test_recurring_records_have_a_calendar_of_their_own(client):
     first, second = client.add(*pages("a", 2), not_before=50.0, recurs=True)
-    client.tell("hasten", "a", "http://a")
-    assert client.ask("promote", 99.0, 10, False) == ([], NEVER)
+    client.tell(Hasten("a", "http://a"))
+    assert client.ask(Promote(99.0, 10, False)) == ([], NEVER)
     assert client.store.counters["dormant"] == 2
-    client.tell("reschedule", first.key, 20.0)
-    [due], next_due = client.ask("promote", 30.0, 10, True)
+    client.tell(Reschedule(first.key, 20.0))
+    [due], next_due = client.ask(Promote(30.0, 10, True))
     assert (due.id, due.recurs, next_due) == (first.id, True, 50.0)
     for record in (first, second):
-        client.tell("reschedule", record.key, None)
+        client.tell(Reschedule(record.key, None))
     assert client.counts() == {Place.QUEUE: 1}
     assert (client.store.counters["dormant"], client.store.unfinished) == (0, 1)
 
 
 def test_records_are_set_aside_from_any_place_and_restored(client):
     done, *records = client.add(*pages("a", 3)) + client.add("http://a/later", not_before=50.0)
-    client.tell("finish", done, FETCHED)
-    assert urls_of(client.ask("remove", [done, *records], ASIDE)) == urls_of(records)
+    client.tell(Finish(done, FETCHED))
+    assert urls_of(client.ask(Remove([done, *records], ASIDE))) == urls_of(records)
     assert (client.counts(), client.store.unfinished) == ({Place.ASIDE: 3}, 0)
-    assert client.ask("find", records[0].key).fate.ending is Ending.SET_ASIDE
-    assert urls_of(client.ask("browse", QUEUE, Place.ASIDE, records[0], 1)) == [records[1].url]
-    assert len(client.ask("restore", [done, *records[1:]], 10.0)) == 2
-    assert client.ask("restore", records[1:], 10.0) == []
+    assert client.ask(Find(records[0].key)).fate.ending is Ending.SET_ASIDE
+    assert urls_of(client.ask(Browse(QUEUE, Place.ASIDE, records[0], 1))) == [records[1].url]
+    assert len(client.ask(Restore([done, *records[1:]], 10.0))) == 2
+    assert client.ask(Restore(records[1:], 10.0)) == []
     assert client.queued() == urls_of(records[1:])
-    assert client.ask("find", records[1].key).fate is None
-    client.ask("remove", records[:1], Fate(Ending.DELETED))
+    assert client.ask(Find(records[1].key)).fate is None
+    client.ask(Remove(records[:1], Fate(Ending.DELETED)))
     assert client.counts() == {Place.QUEUE: 2}
 
 
 def test_keys_are_marked_and_forgotten(client):
     [record] = client.add("http://a/0")
-    client.tell("mark", b"new", FETCHED)
-    client.tell("mark", record.key, FETCHED)
-    assert client.ask("find", b"new").fate == FETCHED
-    assert client.ask("find", record.key).place is Place.QUEUE
-    client.tell("mark", record.key, None)
-    client.tell("finish", record, FETCHED)
-    assert client.ask("find", record.key) is None
+    client.tell(MarkSeen(b"new", FETCHED))
+    client.tell(MarkSeen(record.key, FETCHED))
+    assert client.ask(Find(b"new")).fate == FETCHED
+    assert client.ask(Find(record.key)).place is Place.QUEUE
+    client.tell(MarkUnseen(record.key))
+    client.tell(Finish(record, FETCHED))
+    assert client.ask(Find(record.key)) is None
     assert (client.store.has_seen(record.key), client.store.has_seen(b"new")) == (False, True)
 
 
 def test_hosts_stand_in_line_until_they_are_claimed(client):
     client.add(*pages("a", 2), "https://a/0", "http://b/0")
-    claimed, next_due = client.ask("claim_due", 10.0, 10)
+    claimed, next_due = client.ask(ClaimDue(10.0, 10))
     by_name = {host.saved.name: host for host in claimed}
     assert (by_name.keys(), next_due) == ({"a", "b"}, NEVER)
     assert by_name["a"].queues == {QUEUE: 2, QueueKey("a", "https://a"): 1}
     assert by_name["a"].last_queued == {"http://a": "http://a/1", "https://a": "https://a/0"}
     client.add("http://a/more")
-    assert client.ask("claim_due", 10.0, 10) == ([], NEVER)
-    client.tell("release", "a", 30.0)
-    assert client.ask("claim_due", 29.0, 10) == ([], 30.0)
-    assert [client.ask("census", name).is_claimed for name in "ab"] == [False, True]
-    assert client.ask("list_hosts", "", 1) + client.ask("list_hosts", "a\0", 5) == ["a", "b"]
+    assert client.ask(ClaimDue(10.0, 10)) == ([], NEVER)
+    client.tell(Release("a", 30.0))
+    assert client.ask(ClaimDue(29.0, 10)) == ([], 30.0)
+    assert [client.ask(TakeCensus(name)).is_claimed for name in "ab"] == [False, True]
+    assert client.ask(ListHosts("", 1)) + client.ask(ListHosts("a\0", 5)) == ["a", "b"]
 
 
 def test_host_keeps_its_state_and_the_rules_that_did_not_change(client):
-    assert client.ask("claim", "a", 10.0).saved == SavedHost("a", {}, {})
-    client.tell("save", [SavedHost("a", {"n": 1}, {"http://a": b"old", "https://a": b"kept"})])
-    client.tell("save", [SavedHost("a", {"n": [2.5]}, {"http://a": b""})])
-    client.tell("release", "a", 0.0)
-    assert client.ask("claim_due", 10.0, 10) == ([], NEVER)
+    assert client.ask(ClaimHost("a", 10.0)).saved == SavedHost("a", {}, {})
+    client.tell(SaveHosts([SavedHost("a", {"n": 1}, {"http://a": b"old", "https://a": b"kept"})]))
+    client.tell(SaveHosts([SavedHost("a", {"n": [2.5]}, {"http://a": b""})]))
+    client.tell(Release("a", 0.0))
+    assert client.ask(ClaimDue(10.0, 10)) == ([], NEVER)
     expected = SavedHost("a", {"n": [2.5]}, {"http://a": b"", "https://a": b"kept"})
-    assert client.ask("claim", "a", 10.0).saved == expected
+    assert client.ask(ClaimHost("a", 10.0)).saved == expected
 
 
 def test_notes_are_read_at_once_and_listed_in_order(client):
     for key in ("b", "é", "a'", "c"):
-        client.tell("write_note", "book", key, key.upper())
-    client.tell("write_note", "other", "b", "1")
-    client.tell("write_note", "book", "c", None)
+        client.tell(WriteNote("book", key, key.upper()))
+    client.tell(WriteNote("other", "b", "1"))
+    client.tell(WriteNote("book", "c", None))
     assert [client.store.read_note("book", key) for key in "bcd"] == ["B", None, None]
-    assert client.ask("list_notes", "book", "", 2) == [("a'", "A'"), ("b", "B")]
-    assert client.ask("list_notes", "book", "b\0", 9) == [("é", "É")]
+    assert client.ask(ListNotes("book", "", 2)) == [("a'", "A'"), ("b", "B")]
+    assert client.ask(ListNotes("book", "b\0", 9)) == [("é", "É")]
+
+
+def test_pages_of_a_domain_are_counted_up_to_its_limit(client):
+    records = client.add(*pages("a", 4))
+    assert [client.ask(SpendPage(record, "a", 2)) for record in records] == [0, 1, 2, 2]
+    assert client.store.read_note(DOMAIN_PAGES, "a") == "2"
+
+
+def test_counted_page_is_not_counted_again_when_it_is_loaded_again(client):
+    if not client.store.durable:
+        pytest.skip("Only a durable store can hand a page out twice")
+    counted, refused, host_only = client.add(*pages("a", 3))
+    client.ask(SpendPage(counted, "a", 1))
+    client.ask(SpendPage(refused, "a", 1))
+    client.ask(SpendPage(host_only, "", 0))
+    assert [record.spends for record in client.ask(Load(QUEUE, 9, ()))] == [False, True, False]

@@ -99,6 +99,19 @@ class Server:
             self.process.wait(START_TIMEOUT)
             self.process = None
 
+    @contextmanager
+    def frozen(self):
+        """Its connections stay open, and nothing answers on them."""
+        query = "SELECT pid FROM pg_stat_activity WHERE application_name LIKE 'visitstate%'"
+        pids = [self.process.pid, *(pid for (pid,) in self.run(query))]
+        for pid in pids:
+            os.kill(pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            for pid in pids:
+                os.kill(pid, signal.SIGCONT)
+
     @property
     def log(self):
         return self._log.read_text()

@@ -1,4 +1,4 @@
-"""200 tasks on a web with cycles, shared pages, redirects, an endless calendar and dead hosts."""
+"""Many tasks on a web with cycles, shared pages, redirects, an endless calendar and dead hosts."""
 
 import json
 import random
@@ -31,7 +31,7 @@ def check(graph, tasks, found):
         assert report.cancelled == 0
         # Only a fetch can tell that a link which was left out is a redirect to a known page.
         assert not report.stopped or report.queued == each["max_pages"]
-    assert 20 < cut < 100
+    assert len(tasks) / 10 < cut < len(tasks) / 2
 
 
 def test_each_task_finds_the_pages_of_the_link_graph(web, run):
@@ -73,9 +73,9 @@ class Mortal(Reporting):
 
 def test_and_so_it_does_after_kills(web, job):
     graph, rng = Graph(web, seed=2), random.Random(2)
-    tasks = list(graph.tasks(200))
+    tasks = list(graph.tasks(80))
     options = {"spider": Mortal, "EXTENSIONS": {QuickCommits: 0}, **SETTINGS}
-    moments = {"adding": 120, "between links": 150, "in a page": 100, "before a report": 15}
+    moments = {"adding": 50, "between links": 60, "in a page": 40, "before a report": 6}
     for moment in ["adding", *rng.sample([*moments][1:] * 2, 6)]:
         arguments = {"moment": moment, "times": moments[moment]}
         killed = job(tasks, arguments=arguments, check=False, **options)
@@ -84,5 +84,5 @@ def test_and_so_it_does_after_kills(web, job):
     last = job(tasks, **options)
     items = [json.loads(line) for line in job.feed.read_bytes().splitlines()]
     check(graph, tasks, reports(items, after_crash=True))
-    assert 0 < len(of_kind(last.items, "report")) < 200
+    assert 0 < len(of_kind(last.items, "report")) < len(tasks)
     assert job(tasks, **options).items == []

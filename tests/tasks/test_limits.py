@@ -77,6 +77,7 @@ def test_size_and_time_limits_keep_the_bytes_so_far(web, run):
     ]
     result = run(*tasks, DOWNLOAD_MAXSIZE=2_000_000, RETRY_ENABLED=False)
     assert result.reports.pop("silent").failed == 1
+    assert result.reports.keys() == behaviours.keys() - {"silent"}
     for name, report in result.reports.items():
         first = of_kind(result.items, "page", name)[0]
         assert report.paths == ["/", "/next"], name

@@ -10,8 +10,7 @@ from scrapy.exceptions import CloseSpider
 from scrapy_visitstate import Task
 from scrapy_visitstate.core.records import Ending, Fate
 from scrapy_visitstate.core.status.tasks import TaskTotals, list_tasks, task_totals
-from scrapy_visitstate.stores.sqlite.files import connect_reader
-from scrapy_visitstate.stores.sqlite.queries import SQLiteQueries
+from scrapy_visitstate.stores.sqlite.backend import FolderBackend
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
 from tests.disk.job import COMMITTED, QueueOnly, QuickCommits, die
 from tests.support.behaviours import hang, page, slow
@@ -49,8 +48,8 @@ def progress(job):
         totals = task_totals(archive.meta()["counters"])
         return {each.id: each async for each in list_tasks(archive, wait)}, totals
 
-    with closing(connect_reader(job.folder)) as db:
-        return asyncio.run(read(SQLiteQueries(db)))
+    with closing(FolderBackend(job.folder).inspect()) as archive:
+        return asyncio.run(read(archive))
 
 
 def test_options_chains_and_progress_are_stored(web, job):
@@ -94,7 +93,7 @@ def test_requests_deleted_from_a_stopped_job_are_cancelled(web, job):
 
 def delete(job, condition):
     store = SQLiteStore(job.folder, new_run=False)
-    records = store.queries.records(condition)
+    records = store.records(condition)
     for record in records:
         store.finish(record, Fate(Ending.DELETED))
     store.close(store.clock())

@@ -1,16 +1,13 @@
 """``add``: streams a seed file into the job's inbox."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 from ...seeds.reader import BadLine, SeedFileError, read_seeds
-from ...stores.sqlite import files
+from ...stores.errors import NoSuchCrawl
 from ..errors import CommandError
-from ..job.places import job_class, open_job
+from ..job.job import open_job
 from .terminal import Call, plural
 
 _BATCH = 10_000
@@ -22,9 +19,7 @@ _NEXT_RUN = "The next run will take them"
 
 
 def add(call: Call) -> None:
-    if isinstance(call.place, Path):
-        files.check_folder(call.place)
-    reading, count = _Reading(call), 0
+    reading, count = _SeedBatches(call), 0
     with ExitStack() as stack:
         advance = stack.enter_context(call.terminal.progress("Adding URLs"))
         send: Callable[[list[str]], None] | None = None
@@ -50,7 +45,7 @@ def add(call: Call) -> None:
         call.answer(result, f"Added {summary} {taker}, but for duplicate and offsite ones.")
 
 
-class _Reading:
+class _SeedBatches:
     def __init__(self, call: Call) -> None:
         self._call = call
         self.skipped = 0
@@ -91,17 +86,17 @@ def _sender(call: Call, stack: ExitStack) -> Callable[[list[str]], None]:
 
     if call.options.dry_run:
         return show
-    return stack.enter_context(job_class(call.place).url_sender(call.place))
+    return stack.enter_context(call.backend.url_sender())
 
 
 def _tidy_and_name_taker(call: Call) -> str:
-    with suppress(CommandError), open_job(call.place) as job:
+    with suppress(NoSuchCrawl), open_job(call.backend) as job:
         if not call.options.dry_run:  # A crawl that never ends would never do it.
-            job.tidy_inbox()
+            job.archive.tidy_inbox()
         return "The crawl is taking them" if job.archive.is_running else _NEXT_RUN
-    if isinstance(call.place, Path):
-        return _NEXT_RUN
-    return f"The crawl {call.place.crawl} is new. Its first worker will take them"
+    if call.backend.is_shared:
+        return f"The crawl {call.backend.name} is new. Its first worker will take them"
+    return _NEXT_RUN
 
 
 def _so_far(call: Call, count: int) -> str:

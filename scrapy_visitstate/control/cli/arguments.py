@@ -1,7 +1,5 @@
 """The command line."""
 
-from __future__ import annotations
-
 import argparse
 import difflib
 import math
@@ -9,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NoReturn
 
+from ...core.orders.catalog import STATE_ORDERS
 from ...core.origins import Target, parse_target
 from ..errors import Misuse
 from ..job.hosts import SORTS, STATES
@@ -17,18 +16,14 @@ PROGRAM = "scrapy visitstate"
 DEFAULT_PORT = 6810
 _UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
+_ORDERS = {name: order.summary for name, order in STATE_ORDERS.items() if order.summary}
 _SUMMARIES = {
     "status": "show how the crawl is doing, and what bounds its finish",
     "hosts": "list the hosts",
     "queue": "show a host's queues and their first requests",
     "why": "say what a URL waits for, or what became of it",
     "tasks": "list the crawl tasks",
-    "freeze": "fetch nothing more from a host, and keep its requests",
-    "unfreeze": "undo a freeze",
-    "snooze": "leave a host alone for a time",
-    "wake": "end a snooze or a backoff",
-    "purge": "refuse a host's queued and later requests",
-    "revive": "undo a purge, and queue the refused requests again",
+    **_ORDERS,
     "delete": "drop the queued requests whose URLs match",
     "forget": "make it as if a URL had never been seen",
     "add": "add the URLs of a seed file",
@@ -75,7 +70,7 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
         for name in names.split():
             commands[name].add_argument(*flags, **details)  # type: ignore[arg-type]
 
-    host_orders = "freeze unfreeze snooze wake purge revive"
+    host_orders = " ".join(_ORDERS)
     option(f"queue {host_orders}", "host", type=_target, help="a host name, or an origin")
     option("why forget", "url")
     option("snooze", "seconds", metavar="TIME", type=_duration, help="such as 90, 10m, 2h or 1d")

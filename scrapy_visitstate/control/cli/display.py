@@ -1,11 +1,11 @@
 """Puts answers in words and tables, for people."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...core.status.views import QueueSnapshot, duration
+from ...core.status.queries import QueueSnapshot
+from ...core.status.summary import Constraint
+from ...core.text import duration
 from ..job.bottleneck import Bound
 from ..job.job import WorkerStatus
 from ..job.status import Status
@@ -45,10 +45,7 @@ def show_status(terminal: Terminal, status: Status) -> None:
             [
                 (
                     bound.name if bound.kind == "host" else f"address {bound.name}",
-                    bound.queued,
-                    _rate(bound.rate),
-                    _time(bound.seconds),
-                    _cause(bound),
+                    *(bound.queued, _rate(bound.rate), _time(bound.seconds), _cause(bound)),
                 )
                 for bound in status.bounds
             ],
@@ -145,8 +142,7 @@ def _counts(counts: Mapping[str, int]) -> str:
 
 
 def _cause(bound: Bound) -> str:
-    is_named = bound.setting in (None, bound.cause)
-    return bound.cause if is_named else f"{bound.cause} ({bound.setting})"
+    return str(Constraint(bound.cause, bound.setting))
 
 
 def _queue_state(queue: QueueSnapshot) -> str:

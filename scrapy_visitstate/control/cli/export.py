@@ -1,7 +1,5 @@
 """``export``: streams the queued requests, or the hosts, as CSV, JSON lines or a list."""
 
-from __future__ import annotations
-
 import csv
 import sys
 from collections.abc import Callable, Iterator
@@ -11,13 +9,12 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from ...core.origins import Target
-from ...core.status.views import QueueSnapshot
+from ...core.status.queries import QueueSnapshot
 from ...core.text import printable
 from ..errors import CommandError, Misuse
-from ..job.job import Job
-from ..job.places import open_job
-from .questions import request_facts
-from .terminal import Call, plural, to_json
+from ..job.answers import request_facts, to_json
+from ..job.job import Job, open_job
+from .terminal import Call, plural
 
 Row = dict[str, Any]
 
@@ -31,7 +28,7 @@ _FORMAT_OF_SUFFIX = {".jsonl": "jsonl", ".jl": "jsonl", ".ndjson": "jsonl", ".tx
 def export(call: Call) -> None:
     options, count = call.options, 0
     form = _format(call)
-    with open_job(call.place) as job:
+    with open_job(call.backend) as job:
         if options.host is not None:
             job.known_queues(options.host)
         is_hosts = options.what == "hosts"

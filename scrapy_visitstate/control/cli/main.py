@@ -1,20 +1,18 @@
 """Runs one sub-command, and turns what goes wrong into one line and an exit code."""
 
-from __future__ import annotations
-
 import os
-import sqlite3
 import sys
 from argparse import Namespace
 from collections.abc import Callable
 
 from scrapy.settings import BaseSettings
 
+from ...core.orders.catalog import STATE_ORDERS
 from ...seeds.reader import SeedFileError
-from ...stores.errors import StoreFailed, StoreRefused
-from ..dashboard import server
+from ...stores.backend import Backend
+from ...stores.choice import open_backend
+from ...stores.errors import STORE_ERRORS, CrawlNotNamed, explain
 from ..errors import CommandError, Misuse
-from ..job.places import find_place
 from . import adding, arguments, export, orders, questions
 from .terminal import Call, Terminal
 
@@ -24,12 +22,12 @@ _HANDLERS: dict[str, Callable[[Call], None]] = {
     "queue": questions.queue,
     "why": questions.why,
     "tasks": questions.tasks,
-    **dict.fromkeys(("freeze", "unfreeze", "snooze", "wake", "purge", "revive"), orders.steer),
+    **dict.fromkeys(STATE_ORDERS, orders.steer),
     "delete": orders.delete,
     "forget": orders.forget,
     "add": adding.add,
     "export": export.export,
-    "dashboard": server.serve,
+    "dashboard": questions.dashboard,
 }
 
 
@@ -38,8 +36,8 @@ def main(words: list[str], settings: BaseSettings) -> int:
     try:
         options = arguments.parse(words)
         _apply_settings(options, settings)
-        place = find_place(options, settings)
-        _HANDLERS[options.command](Call(options, settings, place, terminal))
+        backend = _find_backend(options, settings)
+        _HANDLERS[options.command](Call(options, settings, backend, terminal))
         sys.stdout.flush()
     except BrokenPipeError:  # As with `| head`. Python would try to flush again on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -47,15 +45,9 @@ def main(words: list[str], settings: BaseSettings) -> int:
     except KeyboardInterrupt as interruption:
         terminal.warn(f"Interrupted. {interruption}".strip())
         return 130
-    except (CommandError, StoreRefused, SeedFileError, OSError) as error:
-        terminal.warn(f"{arguments.PROGRAM}: error: {error}")
+    except (CommandError, SeedFileError, *STORE_ERRORS) as error:
+        terminal.warn(f"{arguments.PROGRAM}: error: {explain(error)}")
         return error.exit_code if isinstance(error, CommandError) else 1
-    except StoreFailed as error:
-        terminal.warn(f"{arguments.PROGRAM}: error: The database cannot be used: {error}")
-        return 1
-    except sqlite3.Error as error:
-        terminal.warn(f"{arguments.PROGRAM}: error: The job's files cannot be used: {error}.")
-        return 1
     return 0
 
 
@@ -65,3 +57,26 @@ def _apply_settings(options: Namespace, settings: BaseSettings) -> None:
         if not equals:
             raise Misuse(f"-s takes NAME=VALUE, not {assignment!r}.")
         settings.set(name, value, priority="cmdline")
+
+
+def _find_backend(options: Namespace, settings: BaseSettings) -> Backend:
+    """As in a crawl, VISITSTATE_STORE goes before the JOBDIR setting."""
+    chosen = {name: settings[name] for name in ("VISITSTATE_STORE", "VISITSTATE_CRAWL", "JOBDIR")}
+    if options.jobdir is not None and options.crawl is not None:
+        raise Misuse("Give either --jobdir or --crawl.")
+    if options.jobdir is not None:  # An empty one, from an unset variable, names no other job.
+        chosen = {"JOBDIR": options.jobdir}
+    if options.crawl is not None:
+        chosen["VISITSTATE_CRAWL"] = options.crawl
+    if chosen.get("VISITSTATE_STORE") in (None, "None"):
+        if options.crawl is not None:
+            raise Misuse("--crawl needs VISITSTATE_STORE, in the settings or with -s.")
+        if "://" in str(chosen["JOBDIR"]):  # It may have a password.
+            raise Misuse("A job's folder cannot be a URL. That belongs in VISITSTATE_STORE.")
+    try:
+        backend = open_backend(chosen)
+    except CrawlNotNamed as error:
+        raise Misuse(f"Name a crawl with --crawl NAME. {error}") from None
+    if backend is None:
+        raise Misuse("Name the job's folder with --jobdir DIR, or with JOBDIR in the settings.")
+    return backend

@@ -1,40 +1,36 @@
 """The sub-commands that steer."""
 
-from __future__ import annotations
-
+import fnmatch
 import re
 
-from ...core.orders.catalog import Order, OrderResult, url_match, url_pattern
-from ...core.origins import Target
+from ...core.orders.catalog import STATE_ORDERS, Delete, Forget
+from ...core.orders.executor import Order, OrderResult
+from ...core.origins import Target, normalize_pattern
 from ...core.states import QueueState
 from ..errors import Misuse
-from ..job.job import Job, name_of
-from ..job.places import open_job
-from ..job.urls import Fingerprints
+from ..job.answers import Fingerprints, explained
+from ..job.job import Job, open_job
 from . import display
-from .questions import explained
 from .terminal import Call, plural
 
 #: The URLs that a dry run lists for people.
 _EXAMPLES = 10
-#: The orders that also hold for the queues that a host has yet to get.
-_STANDING = ("freeze", "snooze", "purge")
 
 
 def steer(call: Call) -> None:
     name, target = call.options.command, call.options.host
-    with open_job(call.place) as job:
+    with open_job(call.backend) as job:
         if name == "purge" and call.options.dry_run:
             _preview_purge(call, job, target)
             return
-        if name not in _STANDING and not job.archive.has_host(target.host):
+        if not STATE_ORDERS[name].is_standing and not job.archive.has_host(target.host):
             job.known_queues(target)
-        until = job.archive.clock() + call.options.seconds if name == "snooze" else None
-        _give(call, job, Order(name, name_of(target), until))
-    with open_job(call.place) as job:  # The crawl may have started or stopped meanwhile.
+        until = [job.archive.clock() + call.options.seconds] if "seconds" in call.options else []
+        _give(call, job, STATE_ORDERS[name](target, *until))
+    with open_job(call.backend) as job:  # The crawl may have started or stopped meanwhile.
         queues = job.queues(target)
     result = {"queues": queues}
-    unknown = f"The job has had nothing for {name_of(target)}. The order holds for what comes."
+    unknown = f"The job has had nothing for {target}. The order holds for what comes."
     call.answer(result, (lambda: display.show_queues(call.terminal, queues)) if queues else unknown)
 
 
@@ -42,24 +38,24 @@ def delete(call: Call) -> None:
     options = call.options
     if not options.pattern:
         raise Misuse("The pattern is empty. To delete all requests, write '*'.")
-    pattern = options.pattern if options.regex else url_pattern(options.pattern)
+    pattern = options.pattern if options.regex else _url_pattern(options.pattern)
     try:
         re.compile(pattern)
     except re.error as error:
         raise Misuse(f"{pattern!r} is not a regular expression: {error}.") from None
-    with open_job(call.place) as job:
+    with open_job(call.backend) as job:
         if options.host is not None:
             job.known_queues(options.host)
         if options.dry_run:
             _preview_delete(call, job, pattern)
             return
-        result = _give(call, job, Order("delete", name_of(options.host or Target("")), pattern))
+        result = _give(call, job, Delete(options.host, pattern))
     call.answer(result, f"Deleted {plural(result['deleted'], 'request')}.{_hint(call, result)}")
 
 
 def forget(call: Call) -> None:
     fingerprints = Fingerprints(call.settings)
-    with open_job(call.place) as job:
+    with open_job(call.backend) as job:
         url, fingerprint = fingerprints.of(job, call.options.url)
         if call.options.dry_run:
             found = fingerprints.explain(job, url)
@@ -69,14 +65,14 @@ def forget(call: Call) -> None:
                 f"{found}. {'It would be forgotten' if is_known else 'Nothing would change'}.",
             )
             return
-        result = _give(call, job, Order("forget", argument=fingerprint.hex()))
+        result = _give(call, job, Forget(None, fingerprint.hex()))
     call.answer(result, f"Forgot {url}." if result["forgotten"] else f"{url} had not been seen.")
 
 
 def _give(call: Call, job: Job, order: Order) -> OrderResult:
     running = job.archive.is_running
     label = "Waiting for the crawl" if running else "Editing the job"
-    total = job.meta["unfinished"] if not (running or order.host) else None
+    total = job.meta["unfinished"] if not (running or order.target) else None
     with call.terminal.progress(label, total) as advance:
         return job.give(order, call.options.timeout, advance)
 
@@ -84,7 +80,7 @@ def _give(call: Call, job: Job, order: Order) -> OrderResult:
 def _preview_purge(call: Call, job: Job, target: Target) -> None:
     queues = [queue for queue in job.queues(target) if queue.state is not QueueState.PURGED]
     count = sum(queue.queued for queue in queues)
-    origins = ", ".join(queue.origin for queue in queues) or name_of(target)
+    origins = ", ".join(queue.origin for queue in queues) or str(target)
     call.answer(
         {"dry_run": True, "refused": count, "queues": queues},
         f"Would purge {origins}, and refuse {plural(count, 'queued request')}.",
@@ -92,7 +88,7 @@ def _preview_purge(call: Call, job: Job, target: Target) -> None:
 
 
 def _preview_delete(call: Call, job: Job, pattern: str) -> None:
-    matches, scope = url_match(pattern), call.options.host
+    matches, scope = Delete(None, pattern).matches, call.options.host
     count = 0
     examples: list[str] = []
     with call.terminal.progress("Reading", None if scope else job.meta["unfinished"]) as advance:
@@ -117,3 +113,16 @@ def _hint(call: Call, result: OrderResult) -> str:
     if result["deleted"] or call.options.regex or pattern.startswith(("*", "http")):
         return ""
     return f" A pattern must match the whole URL, as '*{pattern.rstrip('*')}*' would."
+
+
+def _url_pattern(glob: str) -> str:
+    """Only ``*`` is special in it. Its host is spelled as ``Request`` would."""
+    glob = re.sub(r"(?<=://)[^/:?#]+", lambda host: _host_pattern(host[0]), glob, count=1)
+    return r"\A" + fnmatch.translate(re.sub(r"[?[]", r"[\g<0>]", glob))
+
+
+def _host_pattern(text: str) -> str:
+    try:
+        return text if text.isascii() else normalize_pattern(text)
+    except ValueError as error:
+        raise Misuse(f"{text!r} cannot match a host: {error}.") from None

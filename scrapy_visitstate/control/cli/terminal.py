@@ -1,15 +1,11 @@
 """All output. Text from the web is escaped here, and is never read as markup."""
 
-from __future__ import annotations
-
 import io
-import json
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 from rich import box
@@ -19,7 +15,8 @@ from rich.text import Text
 from scrapy.settings import BaseSettings
 
 from ...core.text import printable
-from ...stores.postgres.location import Location
+from ...stores.backend import Backend
+from ..job.answers import to_json
 
 _LONGEST_TEXT = 4000
 #: Lines in a pipe or a file are not wrapped.
@@ -106,11 +103,6 @@ class _Console(Console):
         raise BrokenPipeError  # rich would exit as if from an error.
 
 
-def to_json(data: Any) -> str:
-    """In ASCII, so that it has no control characters."""
-    return json.dumps(data, default=asdict)
-
-
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -129,8 +121,7 @@ def _cell(value: Cell) -> Text:
 class Call:
     options: Namespace
     settings: BaseSettings
-    #: A JOBDIR, or a shared crawl.
-    place: Path | Location
+    backend: Backend
     terminal: Terminal
 
     def answer(self, data: Any, for_people: str | Callable[[], None]) -> None:

@@ -1,25 +1,33 @@
-"""Serves the page on the loopback interface."""
-
-from __future__ import annotations
+"""Serves the page, and the data behind it, on the loopback interface."""
 
 import re
-import sqlite3
 import sys
+import threading
+import time
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from importlib.resources import files
+from itertools import islice
 from socketserver import ThreadingTCPServer
 from typing import Any
 from urllib.parse import parse_qs
 
-from ...stores.errors import StoreFailed, StoreRefused
-from ..cli.terminal import Call, to_json
-from ..errors import CommandError
-from ..job.places import open_job
-from ..job.urls import Fingerprints
-from .answers import Answers
+from ...core.origins import Target, parse_target
+from ...core.status.tasks import TaskState
+from ...stores.backend import Backend
+from ...stores.errors import STORE_ERRORS
+from ..errors import CommandError, Misuse
+from ..job.answers import Fingerprints, explained, host_detail, task_facts, tasks_in, to_json
+from ..job.job import Job, open_job
+from ..job.status import history, read_status
 
+_ROWS = 8
+#: The tasks that are read to find some that are not finished.
+_TASKS_READ = 2000
+#: However many pages are open, overviews take at most this share of the time.
+_SHARE = 0.1
+_LONGEST_PAUSE = 60.0
 ADDRESS = "127.0.0.1"
 #: Any other name may be a site's own, pointed at this machine to read the page (DNS rebinding).
 #: The port is free, for tunnels.
@@ -42,6 +50,55 @@ _HEADERS = {
 }
 
 
+class Answers:
+    def __init__(self, backend: Backend, fingerprints: Fingerprints) -> None:
+        self._backend = backend
+        self._fingerprints = fingerprints
+        self._lock = threading.Lock()
+        self._overview: dict[str, Any] = {}
+        self._expires = 0.0
+
+    def overview(self, _: str) -> dict[str, Any]:
+        with self._lock:
+            if time.monotonic() >= self._expires:
+                began = time.monotonic()  # Not this thread's time: a database may do the work.
+                with open_job(self._backend) as job:
+                    self._overview = _overview(job)
+                self._expires = began + min((time.monotonic() - began) / _SHARE, _LONGEST_PAUSE)
+            return self._overview
+
+    def host(self, name: str) -> dict[str, Any]:
+        try:
+            target = parse_target(name)
+        except ValueError as error:
+            raise Misuse(str(error)) from None
+        with open_job(self._backend) as job:
+            return host_detail(job, target, _ROWS)
+
+    def why(self, url: str) -> dict[str, Any]:
+        with open_job(self._backend) as job:
+            return explained(self._fingerprints.explain(job, url))
+
+
+def _overview(job: Job) -> dict[str, Any]:
+    now = job.archive.clock()
+    troubled = [
+        queue
+        for trouble in ("broken", "purged", "frozen")
+        for name in job.archive.newest_troubled(trouble, _ROWS)
+        for queue in job.queues(Target(name))
+        if queue.reason
+    ]
+    order = {TaskState.RUNNING: 0, TaskState.WAITING: 1, TaskState.FINISHED: 2}
+    tasks = sorted(islice(tasks_in(job, None), _TASKS_READ), key=lambda task: order[task.state])
+    return {
+        "status": read_status(job),
+        "history": [point._replace(time=round(point.time - now, 2)) for point in history(job)],
+        "troubled": troubled,
+        "tasks": [task_facts(task) for task in tasks[:_ROWS]],
+    }
+
+
 class Dashboard(ThreadingTCPServer):
     """Not ``HTTPServer``, which looks its own address up in DNS."""
 
@@ -56,21 +113,6 @@ class Dashboard(ThreadingTCPServer):
             "/api/host": answers.host,
             "/api/why": answers.why,
         }
-
-
-def serve(call: Call) -> None:
-    with open_job(call.place):
-        answers = Answers(call.place, Fingerprints(call.settings))
-    try:
-        server = Dashboard(answers, call.options.port)
-    except OSError as error:
-        raise CommandError(
-            f"Port {call.options.port} cannot be used ({error.strerror}). Choose one with --port."
-        ) from None
-    with server, suppress(KeyboardInterrupt):
-        call.answer({"url": server.url}, f"The dashboard is at {server.url} until Ctrl-C.")
-        sys.stdout.flush()
-        server.serve_forever()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -102,7 +144,7 @@ class _Handler(BaseHTTPRequestHandler):
             answer = self.server.questions[path](question)
         except CommandError as error:
             self._fail(HTTPStatus.BAD_REQUEST, str(error))
-        except (StoreRefused, StoreFailed, OSError, sqlite3.Error) as error:
+        except STORE_ERRORS as error:
             self._fail(HTTPStatus.SERVICE_UNAVAILABLE, f"The job cannot be read: {error}")
         else:
             self._send(HTTPStatus.OK, "application/json", to_json(answer).encode())

@@ -1,20 +1,24 @@
 """Which hosts and addresses bound a crawl's finish, and what would bring it nearer."""
 
-from __future__ import annotations
-
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from ...core.hosts.visit_state import Wait
+from ...core.hosts.pace import Pace
 from ...core.origins import Target
-from ...core.status.hints import ADDRESS_OPTIONS, HOST_OPTIONS, SettingHints
-from ...core.status.summary import Constraint, CrowdedAddress
-from ...core.status.views import QueueSnapshot
+from ...core.states import Wait
+from ...core.status.queries import QueueSnapshot
+from ...core.status.summary import (
+    ADDRESS_OPTIONS,
+    HOST_OPTIONS,
+    Constraint,
+    CrowdedAddress,
+    SettingHints,
+)
 from .hosts import time_left
-from .job import Job, at_once, complete
+from .job import Job
 
 BOUNDS = 5
 #: A limit explains a time if it accounts for at least this share of it.
@@ -55,7 +59,7 @@ class Bound:
 class BottleneckFinder:
     def __init__(self, job: Job, summary: dict[str, Any]) -> None:
         self._job = job
-        self._hints = SettingHints(**job.bulletin.get("setup", {}).get("levers", {}))
+        self._hints = SettingHints(**job.setup.get("levers", {}))
         self._limit = Constraint(*summary["limit"]) if "limit" in summary else None
         self._addresses = [CrowdedAddress(*each) for each in summary.get("addresses", ())]
 
@@ -96,10 +100,9 @@ class BottleneckFinder:
 
     def _limit_of(self, queue: QueueSnapshot, seconds: float) -> Constraint:
         """Judged by its limits, since what it waits for changes from one moment to the next."""
-        census = complete(at_once(lambda then: self._job.archive.census(queue.host, then)))
-        state = census.host.saved.state
+        saved = self._job.host_record(queue.host)
         wait = _WAITS.get(queue.waits_for or "", Wait.NOTHING)
-        interval, pace = _slowest_pace(state)
+        interval, pace = (saved.display.pace or Pace(0.0, 1, 0.0)).slowest
         crowded = {each.address: Wait(each.wait) for each in self._addresses}
         if wait in _SLEEPS and (queue.broken or (queue.due_in or 0.0) >= _MOST_OF * seconds):
             pass
@@ -111,7 +114,7 @@ class BottleneckFinder:
             return self._limit
         elif wait not in (*ADDRESS_OPTIONS, Wait.HOST_REST, Wait.TURN):
             wait = Wait.HOST_CONCURRENCY
-        overrides, option = state.get("overrides", {}), HOST_OPTIONS.get(wait)
+        overrides, option = saved.overrides, HOST_OPTIONS.get(wait)
         if option in overrides and overrides["run"] == self._job.meta["run"]:
             return Constraint(wait.value, f"set_{option}()")
         return Constraint(wait.value, self._hints.setting(wait, queue.host, queue.address))
@@ -127,15 +130,6 @@ def _host_time_left(queues: list[QueueSnapshot]) -> float:
     """A host's origins share its rate."""
     wait = max(queue.due_in or 0.0 for queue in queues)
     return wait + (sum(queue.queued for queue in queues) - 1) / (queues[0].rate or 1.0)
-
-
-def _slowest_pace(state: dict[str, Any]) -> tuple[float, Wait]:
-    delay, concurrency, rest = state.get("pace", (0.0, 1, 0.0))
-    visits = state.get("visits", {}).values()
-    asked = max((visit.get("robots", {}).get("crawl_delay", 0.0) for visit in visits), default=0.0)
-    # The saved rest is the longer of the host's own and its Crawl-delay.
-    resting = (rest, Wait.CRAWL_DELAY) if asked >= rest else (rest / concurrency, Wait.HOST_REST)
-    return max((delay, Wait.HOST_DELAY), resting, key=lambda pace: pace[0])
 
 
 def _advice(limit: Constraint) -> str | None:

@@ -1,44 +1,97 @@
 """Carries out orders for a job that no crawl is running."""
 
-from __future__ import annotations
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from functools import partial
+from typing import Any, TypeVar
 
-from typing import Any
-
-from ...core.frontier import Frontier
-from ...core.hosts.cache import can_unload
-from ...core.orders.catalog import Order, OrderResult, carry_out
-from ...core.orders.executor import OrderExecutor
+from ...core.cluster.frontier import frontier_for
+from ...core.cluster.store import SharedStore
+from ...core.orders.catalog import carry_out
+from ...core.orders.executor import Order, OrderResult
 from ...core.policy import Footprint, Policy
 from ...core.records import Record
 from ...core.store import Store
-from .job import Advance, Ask, at_once, complete
+from ...stores.backend import Inbox
+from ..errors import CommandError
+
+T = TypeVar("T")
+Ask = Callable[[Callable[[Any], None]], object]
+#: Is told how many requests have been read.
+Advance = Callable[[int], None]
 
 _HOSTS_IN_MEMORY = 1000
+#: It commits at once for this many answers in a row that bring nothing, and then slowly.
+_BRISK_POLLS = 20
+POLL = 0.05
 
 
 class Editor:
     """A frontier that is never asked for a request, so that its policy does not matter."""
 
-    def __init__(self, store: Store, advance: Advance) -> None:
+    def __init__(self, store: Store, inbox: Inbox, advance: Advance) -> None:
+        self._inbox = inbox
         self._advance = advance
-        policy = Policy(group_by_address=False, footprint=Footprint(records_per_queue=1))
-        self.frontier = Frontier(policy, store, store.clock, lambda rules, record: True)
-        self.desk = OrderExecutor(self.frontier, self._wait)
+        footprint = Footprint(records_per_queue=1)
+        policy = Policy(group_by_address=False, footprint=footprint, is_editor=True)
+        self._frontier = frontier_for(policy, store, lambda rules, record: True)
+        self._executor = self._frontier.executor(self._wait)
+        self._empty_answers = 0
+        if isinstance(store, SharedStore):
+            store.lost_claims.add(_give_up)
 
-    def carry_out(self, order: Order) -> OrderResult:
-        return complete(carry_out(order, self.desk, self.frontier.clock()))
-
-    def answer_to(self, ask: Ask) -> Any:
-        return complete(at_once(ask))
+    def edit(self, order: Order | None) -> OrderResult | None:
+        """Orders that were left in the inbox go first."""
+        while orders := self._answer_to(partial(self._inbox.take, urls=False)).orders:
+            for number, text in orders:
+                self._inbox.order_done(number, complete(carry_out(text, self._executor)))
+        result = complete(carry_out(order.to_json(), self._executor)) if order else None
+        self._frontier.save()
+        return result
 
     async def _wait(self, ask: Ask) -> Any:
-        frontier = self.frontier
-        if len(frontier.cache.hosts) > _HOSTS_IN_MEMORY:
-            for host in list(filter(can_unload, frontier.cache.hosts.values())):
-                frontier.cache.unload(host, frontier.clock())
-            frontier.advance()  # It lets go of their lanes.
-        answer = self.answer_to(ask)
-        frontier.events.clear()
+        self._frontier.shed_hosts(_HOSTS_IN_MEMORY)
+        answer = self._answer_to(ask)
+        self._frontier.events.clear()
         if isinstance(answer, list) and answer and isinstance(answer[0], Record):
             self._advance(len(answer))
         return answer
+
+    def _answer_to(self, ask: Ask) -> Any:
+        answers: list[Any] = []
+        ask(answers.append)
+        while not answers:  # A shared store answers with a commit.
+            if self._empty_answers > _BRISK_POLLS:
+                time.sleep(POLL)
+            self._frontier.save()
+            self._frontier.store.commit(self._frontier.clock())
+        self._empty_answers = self._empty_answers + 1 if answers[0] is None else 0
+        return answers[0]
+
+
+def _give_up() -> None:
+    raise CommandError("This command was out of touch for too long. The order stands.")
+
+
+async def at_once(ask: Ask) -> Any:
+    answers: list[Any] = []
+    ask(answers.append)
+    return answers[0]
+
+
+def complete(work: Awaitable[T]) -> T:
+    """Run a coroutine of the core on a store that answers at once, which needs no event loop."""
+    try:
+        next(work.__await__())
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    raise RuntimeError("The store has not answered at once.")
+
+
+def each(items: AsyncIterator[T]) -> Iterator[T]:
+    while True:
+        try:
+            yield complete(anext(items))
+        except StopAsyncIteration:
+            return

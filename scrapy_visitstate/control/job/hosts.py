@@ -1,26 +1,23 @@
 """Finds the first few hosts by some measure, with a census of as few as can be."""
 
-from __future__ import annotations
-
 import ipaddress
 import json
 import math
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any
 
+from ...core.containers import PAST
+from ...core.hosts.record import HostRecord
 from ...core.origins import Target
 from ...core.states import QueueState
-from ...core.status.queries import fetch_rate
-from ...core.status.views import QueueSnapshot
+from ...core.status.queries import QueueSnapshot
 from ...stores.backend import HostOutline
 from .job import Job
 
 #: "broken" is not a state of its own, but people look for it in the same way.
 STATES = (*(state.value for state in QueueState), "broken")
 _TROUBLES = {"broken", "frozen", "purged"}
-_SLEEPS = ("snoozed_until", "not_before", "throttled_until")
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
@@ -32,19 +29,18 @@ def time_left(queue: QueueSnapshot) -> float | None:
     return (queue.due_in or 0.0) + (queue.queued - 1) / queue.rate
 
 
-def _saved(host: HostOutline) -> dict[str, Any]:
-    return json.loads(host.state) if host.state else {}
+def _saved(host: HostOutline) -> HostRecord:
+    return HostRecord.from_json(json.loads(host.state or "{}"))
 
 
 def _failures(host: HostOutline) -> int:
-    visits = _saved(host).get("visits", {}).values()
-    return sum(visit.get("health", {}).get("failures", 0) for visit in visits)
+    return sum(visit.health.failures for visit in _saved(host).visits.values())
 
 
 def _most_time_left(host: HostOutline) -> float:
     if host.queued and _may_be(host, "snoozed"):
         return math.inf
-    rate = fetch_rate(_saved(host)) if host.queued > 1 else None
+    rate = _saved(host).rate if host.queued > 1 else None
     return (host.queued - 1) / rate if rate else 0.0
 
 
@@ -52,7 +48,7 @@ def _most_time_left(host: HostOutline) -> float:
 _MEASURES: dict[str, tuple[Callable[[QueueSnapshot], float], Callable[[HostOutline], float]]] = {
     "queued": (lambda queue: queue.queued, lambda host: host.queued),
     "time": (lambda queue: time_left(queue) or 0.0, _most_time_left),
-    "pages": (lambda queue: queue.pages, lambda host: _saved(host).get("pages", 0)),
+    "pages": (lambda queue: queue.pages, lambda host: _saved(host).pages),
     "failures": (lambda queue: queue.failures, _failures),
     "name": (lambda queue: 0, lambda host: 0),
 }
@@ -69,7 +65,7 @@ class HostFilter:
         return (
             (not self.pattern or fnmatchcase(host.name, self.pattern))
             and (not self.states or any(_may_be(host, state) for state in self.states))
-            and (self.network is None or self._has_address(_saved(host).get("address")))
+            and (self.network is None or self._has_address(_saved(host).address))
         )
 
     def accepts(self, queue: QueueSnapshot) -> bool:
@@ -112,13 +108,15 @@ def _outlines(
 
 
 def _may_be(host: HostOutline, state: str) -> bool:
-    saved = host.state or ""
     if state in _TROUBLES:
-        return '"trouble"' in saved
-    if state == "snoozed":
-        return host.is_claimed or any(key in saved for key in _SLEEPS)
-    if state in ("ready", "busy"):
-        return host.is_claimed
+        return bool(host.trouble)
+    if host.is_claimed or state not in ("ready", "busy", "snoozed", "inactive"):
+        return True
+    if state in ("ready", "busy") or (state == "inactive" and host.queued):
+        return state == "inactive"
+    saved = _saved(host)
+    orders = [saved.orders, *(visit.orders for visit in saved.visits.values())]
     if state == "inactive":
-        return bool(host.queued or host.is_claimed or "deferred" in saved)
-    return True
+        return any(each.deferred for each in orders)
+    backoffs = [visit.health.not_before for visit in saved.visits.values()]
+    return max(saved.throttled_until, *backoffs, *(each.snoozed_until for each in orders)) > PAST

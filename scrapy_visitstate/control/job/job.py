@@ -1,31 +1,27 @@
 """A job, running or stopped, as it is seen from outside. Nothing here unpickles."""
 
-from __future__ import annotations
-
 import time
-from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
-from ...core.orders.catalog import Order, OrderResult
+from ...core.cluster.store import book_of
+from ...core.commands import TakeCensus
+from ...core.hosts.record import HostRecord
+from ...core.orders.executor import Order, OrderResult
 from ...core.origins import Target
-from ...core.records import Record
-from ...core.status.queries import QUEUED, CrawlQueries
-from ...core.status.summary import SUMMARY_TABLE
-from ...core.status.views import QueueSnapshot
-from ...core.tables import ReadOnlyTable
-from ...stores.backend import Inspector
+from ...core.records import Ending, Record
+from ...core.status.queries import QUEUED, CrawlQueries, QueueSnapshot
+from ...core.store import SUMMARY_TABLE, ReadOnlyTable
+from ...stores.backend import Backend, Inspector, WorkerRow
 from ..errors import CommandError
+from .editor import POLL, Advance, Editor, at_once, complete, each
 
-T = TypeVar("T")
-Ask = Callable[[Callable[[Any], None]], object]
-#: Is told how many requests have been read.
-Advance = Callable[[int], None]
-
-_POLL = 0.05
+#: A worker commits several times a second, so after this long it is in some trouble.
+_SILENT_AFTER = 3.0
 _STANDS = "The order stands, and will be carried out."
 
 
@@ -44,43 +40,61 @@ class WorkerStatus:
     fetched: int
 
 
-class Job(ABC):
+def _worker_status(row: WorkerRow, summary: dict[str, Any], now: float) -> WorkerStatus:
+    silence = max(0.0, now - row.renewed)
+    state = "silent" if silence > _SILENT_AFTER else "busy" if row.is_busy else "idle"
+    return WorkerStatus(
+        name=row.name,
+        state=state if row.expires > now else "gone",
+        age=max(0.0, now - row.joined),
+        silence=silence,
+        addresses=row.entries,
+        under_way=summary.get("under_way", 0),
+        fetched=row.counters[Ending.FETCHED.value],
+    )
+
+
+def _merged(summaries: list[dict[str, Any]]) -> dict[str, Any]:
+    """Each history is of the whole crawl, and the oldest worker's is the longest."""
+    complete = [one for one in summaries if "states" in one]
+    states: Counter[str] = Counter()
+    for one in complete:
+        states.update(one["states"])
+    busy = [one for one in complete if one["limit"][0] != "nothing"] or complete
+    limits = Counter(tuple(one["limit"]) for one in busy)
+    merged = {
+        "history": summaries[0]["history"],
+        "states": states,
+        "is_estimate": any(one["is_estimate"] for one in complete),
+        "under_way": sum(one["under_way"] for one in complete),
+        "slow_hosts": [name for one in complete for name in one["slow_hosts"]],
+        "addresses": [address for one in complete for address in one["addresses"]],
+    }
+    return merged | ({"limit": limits.most_common(1)[0][0]} if limits else {})
+
+
+class Job:
     """Use it for a short time: whether it runs is as it was when it was opened."""
 
-    archive: Inspector
-    meta: dict[str, Any]
-
-    def __init__(self, place: Any) -> None:
-        """Call when ``archive`` and ``meta`` are set."""
-        self.name = str(place)
-        self.bulletin = ReadOnlyTable(self.archive, SUMMARY_TABLE)
-        self.queries = CrawlQueries(self.archive, self.wait)
-
-    @classmethod
-    @abstractmethod
-    def url_sender(cls, place: Any) -> AbstractContextManager[Callable[[list[str]], None]]:
-        """What puts URLs in the inbox, of a job that need not have run yet."""
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-    @abstractmethod
-    def in_inbox(self, table: str) -> int:
-        """How many "orders" or "urls" the crawl has yet to take."""
-
-    @abstractmethod
-    def tidy_inbox(self) -> None:
-        """Drop what the crawl has taken."""
-
-    @abstractmethod
-    def _give(self, order: Order, timeout: float, advance: Advance) -> OrderResult: ...
+    def __init__(self, backend: Backend, archive: Inspector) -> None:
+        self.name = backend.name
+        self._is_shared = backend.is_shared
+        self.archive = archive
+        self.meta = archive.meta()
+        self._published = ReadOnlyTable(archive, SUMMARY_TABLE)
+        #: How the last run was set up.
+        self.setup: dict[str, Any] = self._published.get("setup", {})
+        self.queries = CrawlQueries(archive, at_once)
 
     def give(self, order: Order, timeout: float, advance: Advance) -> OrderResult:
         """Have the crawl carry it out, or if it is not running, this process.
 
         Return when the effects are committed.
         """
-        result = self._give(order, timeout, advance)
+        # A shared crawl is edited in many commits, so there the order must be stored first.
+        result = None if self._is_shared else self._edit(order, advance)
+        if result is None:
+            result = self._post(order, timeout, advance)
         if "error" in result:
             raise CommandError(result["error"])
         return result
@@ -88,14 +102,23 @@ class Job(ABC):
     @cached_property
     def summary(self) -> dict[str, Any]:
         """What the crawl last said of itself."""
-        return dict(self.bulletin.get("summary", {}))
+        now = self.archive.clock()
+        if live := [summary for row, summary in self._workers if summary and row.expires > now]:
+            return _merged(live)
+        last = dict(self._published.get("summary", {}))
+        if self._is_shared and (self.meta["running"] or self.archive.is_running):
+            last.pop("reason", None)  # It is that of a worker that left earlier.
+        return last | {"under_way": 0} if self._is_shared else last
 
-    @cached_property
     def workers(self) -> list[WorkerStatus]:
-        return []
+        return [
+            _worker_status(row, summary, self.archive.clock()) for row, summary in self._workers
+        ]
 
-    async def wait(self, ask: Ask) -> Any:
-        return await at_once(ask)
+    def host_record(self, name: str) -> HostRecord:
+        return HostRecord.from_json(
+            complete(self.archive.ask(TakeCensus(name), at_once)).host.saved.state
+        )
 
     def queues(self, target: Target) -> list[QueueSnapshot]:
         return complete(self.queries.queues(target))
@@ -104,7 +127,7 @@ class Job(ABC):
         if not (queues := self.queues(target)):
             others = ", ".join(queue.origin for queue in self.queues(Target(target.host)))
             hint = f" It has {others}." if others else ""
-            raise CommandError(f"The job has had nothing for {name_of(target)}.{hint}")
+            raise CommandError(f"The job has had nothing for {target}.{hint}")
         return queues
 
     def batches(self, scope: Target | None) -> Iterator[list[Record]]:
@@ -112,46 +135,35 @@ class Job(ABC):
         for target in each(self.queries.targets(scope)):
             yield from each(self.queries.batches(target, QUEUED))
 
+    @cached_property
+    def _workers(self) -> list[tuple[WorkerRow, dict[str, Any]]]:
+        return [
+            (row, ReadOnlyTable(self.archive, book_of(row.name)).get("summary", {}))
+            for row in self.archive.workers()
+        ]
 
-def await_result(
-    read: Callable[[], OrderResult | None], step_in: Callable[[], None], timeout: float
-) -> OrderResult:
-    """For an order in an inbox. ``step_in`` carries the inbox out if no crawl is there to."""
-    deadline = time.monotonic() + timeout
-    try:
-        while (result := read()) is None:
-            if time.monotonic() > deadline:
-                raise CommandError(f"The crawl has not answered in {timeout:g} s. {_STANDS}")
-            step_in()
-            time.sleep(_POLL)
-    except KeyboardInterrupt:
-        raise KeyboardInterrupt(_STANDS) from None
-    return result
+    def _edit(self, order: Order | None, advance: Advance) -> OrderResult | None:
+        """Do nothing, and return None, if a crawl has the job."""
+        with self.archive.editing() as opened:
+            return None if opened is None else Editor(*opened, advance).edit(order)
 
-
-def name_of(target: Target) -> str:
-    return target.origin or target.host
-
-
-async def at_once(ask: Ask) -> Any:
-    answers: list[Any] = []
-    ask(answers.append)
-    return answers[0]
-
-
-def complete(work: Awaitable[T]) -> T:
-    """Run a coroutine of the core on a store that answers at once, which needs no event loop."""
-    try:
-        next(work.__await__())
-    except StopIteration as end:
-        result: T = end.value
-        return result
-    raise RuntimeError("The store has not answered at once.")
-
-
-def each(items: AsyncIterator[T]) -> Iterator[T]:
-    while True:
+    def _post(self, order: Order, timeout: float, advance: Advance) -> OrderResult:
+        number = self.archive.post_order(
+            order.target.host if order.target else None, order.to_json()
+        )
+        deadline = time.monotonic() + timeout
         try:
-            yield complete(anext(items))
-        except StopAsyncIteration:
-            return
+            while (result := self.archive.read_result(number)) is None:
+                if time.monotonic() > deadline:
+                    raise CommandError(f"The crawl has not answered in {timeout:g} s. {_STANDS}")
+                self._edit(None, advance)
+                time.sleep(POLL)
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt(_STANDS) from None
+        return result
+
+
+@contextmanager
+def open_job(backend: Backend) -> Iterator[Job]:
+    with closing(backend.inspect()) as archive:
+        yield Job(backend, archive)

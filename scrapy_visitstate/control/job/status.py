@@ -1,7 +1,5 @@
 """How a crawl is doing, at a cost that hardly grows with its size."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass
 from functools import cache
@@ -11,9 +9,9 @@ from typing import Any
 from ...core.origins import Target
 from ...core.records import Ending
 from ...core.states import QueueState
+from ...core.status.queries import QueueSnapshot
 from ...core.status.summary import Point, recent_rate
 from ...core.status.tasks import TaskTotals, task_totals
-from ...core.status.views import QueueSnapshot
 from .bottleneck import BottleneckFinder, Bound, candidates
 from .job import Job, WorkerStatus
 
@@ -69,12 +67,12 @@ def read_status(job: Job) -> Status:
     hosts = _Hosts(job)
     states = hosts.states(summary, counters)
     frozen = min(queued, hosts.frozen_requests())
-    outlook = BottleneckFinder(job, summary)
-    bounds = outlook.bounds(hosts.likely_slow(summary)) if queued > frozen else []
-    bottleneck = outlook.bottleneck(bounds, queued - frozen, rate)
+    finder = BottleneckFinder(job, summary)
+    bounds = finder.bounds(hosts.likely_slow(summary)) if queued > frozen else []
+    bottleneck = finder.bottleneck(bounds, queued - frozen, rate)
     return Status(
         jobdir=job.name,
-        spider=job.bulletin.get("setup", {}).get("spider"),
+        spider=job.setup.get("spider"),
         state="running" if running else "crashed" if meta["running"] else "stopped",
         finish_reason=summary.get("reason"),
         run=meta["run"],
@@ -93,10 +91,10 @@ def read_status(job: Job) -> Status:
         dormant=counters["dormant"],
         revisit_pages=counters["revisit_pages"],
         revisit_per_day=counters["revisit_per_day"],
-        urls_in_inbox=job.in_inbox("urls"),
-        orders_in_inbox=job.in_inbox("orders"),
+        urls_in_inbox=job.archive.inbox_size("urls"),
+        orders_in_inbox=job.archive.inbox_size("orders"),
         tasks=task_totals(counters),
-        workers=job.workers,
+        workers=job.workers(),
     )
 
 

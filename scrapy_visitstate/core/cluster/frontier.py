@@ -1,208 +1,176 @@
-"""One worker's share of a crawl: the workbench entries that it has claimed."""
-
-from __future__ import annotations
+"""The frontier of one worker: it takes addresses on, and hands them over."""
 
 from collections import Counter
-from collections.abc import Callable
 from functools import partial
+from typing import Any
 
+from ..commands import Claim, ClaimedHost
 from ..containers import PAST
+from ..events import HandedOver
 from ..frontier import Frontier
 from ..hosts.cache import can_unload
 from ..hosts.visit_state import Host
-from ..lease import Lease
-from ..store import Claim, ClaimedHost
-from .ownership import surplus
-from .store import News, Notice, SharedStore
+from ..orders.executor import HostOrder, OrderExecutor
+from ..policy import Policy
+from ..scheduling.eligibility import RulesCheck
+from ..status.queries import QueueSnapshot
+from ..store import Store
+from .ownership import WorkerOwnership, surplus
+from .store import MoveHost, News, Notice, PostOrder, ReadResult, SharedStore
 
 #: The seconds between two counts of the workload.
-SURVEY_INTERVAL = 0.5
+BALANCE_INTERVAL = 0.5
 #: An entry whose downloads have not ended after this long is kept after all.
 MAX_HANDOVER_TIME = 30.0
-#: An idle guest is dropped after this long, so that what it knows of its host stays recent.
-GUEST_TIME = 30.0
+#: An idle copy of another worker's host is dropped after this long, to keep it recent.
+FOREIGN_TIME = 30.0
 #: A host that has moved keeps its address for at least this long, to reach the address's owner.
 MOVE_TIME = 10.0
 
 
-class Share:
-    """Lets the frontier fetch only under claimed entries, and hands entries over.
+class SharedOrderExecutor(OrderExecutor):
+    """Passes an order for another worker's host on to that worker.
 
-    Invariant: no host is released while a request from its queues is under way, unless the claim
-    has been lost. Call ``tend`` before each commit.
+    Edits of queues need no such help: they are made in the store, which tells the owner.
     """
 
-    def __init__(self, frontier: Frontier, store: SharedStore) -> None:
-        self._frontier = frontier
-        self._store = store
-        self._cache = frontier.cache
-        self._entries: dict[str, set[Host]] = {}
-        self._entry_of: dict[Host, str] = {}
-        #: For an entry that has not been used yet, when its last owner can last have fetched.
-        self._quiet_since: dict[str, float] = {}
-        #: The entries that are being handed over, and since when.
-        self._leaving: dict[str, float] = {}
-        #: The hosts whose address is not their entry's, and whether the store has been told.
-        self._moving: dict[Host, bool] = {}
-        #: The hosts whose address has proved to be another worker's.
-        self._strays: set[Host] = set()
-        self._workload = 0
-        self._next_survey = PAST
+    _store: SharedStore
+
+    def __init__(self, *parts: Any, kept: Counter[str]) -> None:
+        """``kept`` counts the reasons not to hand each host over."""
+        super().__init__(*parts)
+        self._kept = kept
+
+    async def steer(self, order: HostOrder) -> list[QueueSnapshot]:
+        cache, store, name = self._cache, self._store, order.target.host
+        if (known := cache.hosts.get(name)) and known.is_foreign and can_unload(known):
+            cache.unload(known, store.clock())  # Its entry may be free by now.
+        self._kept[name] += 1
+        try:
+            if not (await self._wait(partial(cache.with_host, name))).is_foreign:
+                return await super().steer(order)
+        finally:
+            self._kept -= Counter([name])
+        number = await store.ask(PostOrder(name, order.to_json()), self._wait)
+        while (result := await store.ask(ReadResult(number), self._wait)) is None:
+            pass  # Each answer takes a commit, which paces the loop.
+        if "error" in result:
+            raise ValueError(result["error"])
+        return await self.queries.queues(order.target)
+
+
+class SharedFrontier(Frontier):
+    """Fetches only under claimed entries, and reviews its claims before each commit.
+
+    Invariant: no host is released while a request from its queues is under way, unless the claim
+    has been lost.
+    """
+
+    store: SharedStore
+
+    def __init__(self, policy: Policy, store: SharedStore, allows: RulesCheck, **options: Any):
+        self._claims = WorkerOwnership(store)
+        super().__init__(policy, store, allows, ownership=self._claims, **options)
+        self._next_balance = PAST
         self._news: News | None = None
-        self._unheeded: list[Notice] = []
+        self._postponed: list[Notice] = []
         #: Hosts that must not be handed over for now.
-        self.kept: Counter[str] = Counter()
-        #: Each says whether something outside the frontier has work to do.
-        self.duties: list[Callable[[], bool]] = []
-        self.takes_work = True
+        self._kept: Counter[str] = Counter()
+        self._executor_class = partial(SharedOrderExecutor, kept=self._kept)
+        self._takes_work = not policy.is_editor
         self._is_retiring = False
-        #: Called after each commit's answers, after each handover, and when all claims are lost.
-        self.on_news: Callable[[], None] = lambda: None
-        self.on_handover: Callable[[], None] = lambda: None
-        self.on_loss: list[Callable[[], None]] = []
-        self._cache.on_claim.append(self._claimed)
-        self._cache.on_release.append(self._forget)
-        frontier.addresses.is_ours = self._is_ours
-        frontier.is_paused = lambda: store.claim_time_left <= 0 or store.is_congested
-        store.on_news, store.on_stale = self._hear, self._lose_all
-        store.on_forgetting = self._note_forgetting
+        self._cache.claimed.add(self._claimed)
+        self._cache.released.add(self._claims.remove)
+        store.committed.add(self._apply_news)
+        store.lost_claims.add(self._lose_all)
 
     @property
-    def is_idle(self) -> bool:
-        frontier = self._frontier
-        return not (frontier.has_work() or frontier.leases or any(duty() for duty in self.duties))
-
-    @property
-    def is_finished(self) -> bool:
-        """Whether the whole crawl has nothing left."""
-        return self._news is not None and self._news.is_drained and self.is_idle
-
-    @property
-    def has_inbox(self) -> bool:
-        return self._news is not None and self._news.has_inbox
-
-    def may_fetch(self, lease: Lease) -> bool:
-        """Whether a lease that has passed the door is still covered by a claim."""
-        host = lease.visit.host
-        entry = self._entry_of.get(host)
-        if entry is None or host in self._moving or self._store.claim_time_left <= 0:
-            return False
-        return lease.entry is None or lease.entry.key == entry
+    def is_drained(self) -> bool:
+        """Whether the last commit found every worker idle, and nothing waiting for one."""
+        return self._news is not None and self._news.is_drained
 
     def retire(self) -> None:
         """Give up each entry as its downloads end, so that none waits for the slowest of all."""
-        self.takes_work, self._is_retiring = False, True
+        self._takes_work, self._is_retiring = False, True
 
-    def tend(self) -> None:
-        frontier, store, now = self._frontier, self._store, self._frontier.clock()
-        if store.is_stale and not frontier.leases:
+    def save(self) -> None:
+        store, now = self.store, self.clock()
+        if store.is_stale and not self.leases:
             store.start_afresh()
-        if now >= self._next_survey:
-            self._next_survey = now + SURVEY_INTERVAL
-            self._survey(now)
+        if now >= self._next_balance:
+            self._next_balance = now + BALANCE_INTERVAL
+            self._balance(now)
         self._move_hosts(now)
         self._hand_over(now)
-        is_full = self._cache.is_full(now) or frontier.active_hosts.has_waiting_hosts
-        store.workload = self._workload if self.takes_work and not is_full else None
-
-    def _is_ours(self, host: Host) -> bool:
-        entry = self._entry_of.get(host)
-        if entry is None or entry in self._leaving or host in self._moving:
-            return False
-        if host.entry is None:
-            return True
-        if host.entry.key != entry:
-            self._moving[host] = False
-            return False
-        if entry in self._quiet_since:
-            host.entry.assume_fetches_until(self._quiet_since.pop(entry))
-        return True
+        is_full = self._cache.is_full(now) or self._selector.active_hosts.has_waiting_hosts
+        store.workload = self._claims.workload if self._takes_work and not is_full else None
+        super().save()
 
     def _claimed(self, host: Host, claimed: ClaimedHost) -> None:
         host.address_kept_until = host.address_expires
-        if self._frontier.addresses.checks_every_address and host.address != host.name:
+        if self._addresses.checks_every_address and host.address != host.name:
             host.address_expires = PAST  # The downloader goes by this machine's own answer.
         if claimed.claim is not None:
-            self._file(host, claimed.claim)
+            self._claims.add(host, claimed.claim)
 
-    def _file(self, host: Host, claim: Claim) -> None:
-        if claim.entry not in self._entries:
-            self._entries[claim.entry] = set()
-            self._workload += 1
-            if claim.quiet_since > PAST:
-                self._quiet_since[claim.entry] = claim.quiet_since
-        self._entries[claim.entry].add(host)
-        self._entry_of[host] = claim.entry
-
-    def _forget(self, host: Host) -> None:
-        self._moving.pop(host, None)
-        self._strays.discard(host)
-        if (entry := self._entry_of.pop(host, None)) is None:
-            return
-        self._entries[entry].remove(host)
-        if not self._entries[entry]:
-            del self._entries[entry]
-            self._quiet_since.pop(entry, None)
-            self._workload = max(0, self._workload - (self._leaving.pop(entry, None) is None))
-
-    def _survey(self, now: float) -> None:
+    def _balance(self, now: float) -> None:
         for host in [host for host in self._cache.hosts.values() if host.is_foreign]:
-            if now - host.used_at > GUEST_TIME and can_unload(host):
+            if now - host.used_at > FOREIGN_TIME and can_unload(host):
                 self._cache.unload(host, now)
         if self._is_retiring:
-            self._leaving = dict.fromkeys(self._entries, now)
+            self._claims.leaving = dict.fromkeys(self._claims.entries, now)
             return
         working = [
             entry
-            for entry, hosts in self._entries.items()
-            if entry not in self._leaving and any(map(_has_work, hosts))
+            for entry, hosts in self._claims.entries.items()
+            if entry not in self._claims.leaving and any(map(_has_work, hosts))
         ]
-        self._workload = len(working)
-        if self._news is None or self._news.has_free_work or self._leaving:
+        self._claims.workload = len(working)
+        if self._news is None or self._news.has_free_work or self._claims.leaving:
             return
         if count := surplus(len(working), self._news.workloads):
-            working.sort(key=lambda entry: sum(host.leases for host in self._entries[entry]))
-            self._leaving = dict.fromkeys(working[:count], now)
-            self._workload -= count
+            working.sort(key=lambda entry: sum(host.leases for host in self._claims.entries[entry]))
+            self._claims.leaving = dict.fromkeys(working[:count], now)
+            self._claims.workload -= count
 
     def _move_hosts(self, now: float) -> None:
-        for host, is_told in self._moving.items():
+        for host, is_told in self._claims.moving.items():
             # A fetch under way still counts at the old address.
             if not (is_told or host.fetching) and host.entry is not None:
-                self._moving[host] = True
+                self._claims.moving[host] = True
                 if host.address is not None:
                     host.address_expires = max(host.address_expires, now + MOVE_TIME)
-                self._store.move(host.name, host.entry.key, partial(self._moved, host))
+                self.store.submit(MoveHost(host.name, host.entry.key), partial(self._moved, host))
 
     def _moved(self, host: Host, claim: Claim | None) -> None:
         if host.is_foreign:
             return
-        self._forget(host)
+        self._claims.remove(host)
         if claim is None:
-            self._strays.add(host)
+            self._claims.strays.add(host)
         else:
-            self._file(host, claim)
+            self._claims.add(host, claim)
             self._wake(host)
 
     def _hand_over(self, now: float) -> None:
-        for host in [host for host in self._strays if self._is_drained(host)]:
+        for host in [host for host in self._claims.strays if self._is_drained(host)]:
             self._let_go(host, now)
-        for entry, since in list(self._leaving.items()):
-            hosts = list(self._entries[entry])
+        for entry, since in list(self._claims.leaving.items()):
+            hosts = list(self._claims.entries[entry])
             # All at once, or this worker could claim the first again while it has the last.
             if all(map(self._is_drained, hosts)):
                 if not self._is_retiring:
-                    self.on_handover()
+                    self.events.append(HandedOver())
                 for host in hosts:
                     self._let_go(host, now)
             elif now - since > MAX_HANDOVER_TIME:
-                del self._leaving[entry]
+                del self._claims.leaving[entry]
                 for host in hosts:
                     self._wake(host)
 
     def _is_drained(self, host: Host) -> bool:
-        return not (host.held or self.kept[host.name]) and not any(
-            visit.fetching_robots or any(lane.leased for lane in visit.lanes.values())
+        return not (host.held or self._kept[host.name]) and not any(
+            visit.fetching_robots or any(queue.leased for queue in visit.queues.values())
             for visit in host.visits.values()
         )
 
@@ -211,42 +179,41 @@ class Share:
 
     def _wake(self, host: Host) -> None:
         for visit in host.visits.values():
-            self._frontier.visit_changed(visit)
+            self._selector.visit_changed(visit)
 
-    def _hear(self, news: News) -> None:
+    def _apply_news(self, news: News) -> None:
         self._news = news
         self._cache.line_due = news.line_due
-        self._frontier.backlog.calendar_changed(*news.calendar_due)
-        notices, self._unheeded = [*self._unheeded, *news.notices], []
+        self._loader.calendar_changed(*news.calendar_due)
+        notices, self._postponed = [*self._postponed, *news.notices], []
         for notice in notices:
-            self._heed(notice)
-        self.on_news()
+            self._apply_notice(notice)
 
-    def _heed(self, notice: Notice) -> None:
-        host = self._cache.hosts.get(notice.queue.host)
-        if host is None or host.is_foreign:
+    def _apply_notice(self, notice: Notice) -> None:
+        if (host := self._cache.owned(notice.queue.host)) is None:
             return  # It is being released, and the store will put it in line.
-        lane = self._cache.lane(host, notice.queue)
-        if notice.has_removals and lane.loading:  # The load skips the window that would be dropped.
-            self._unheeded.append(notice)
+        queue = self._cache.queue(host, notice.queue)
+        if notice.has_removals and queue.loading:  # The load skips what would be dropped.
+            self._postponed.append(notice)
             return
         if notice.has_removals:
-            lane.reset(len(lane))
+            queue.reset(len(queue))
         if notice.added:
-            lane.expect(notice.added, notice.priority)
-        self._frontier.queue_changed(lane)
+            queue.expect(notice.added, notice.priority)
+        self._cache.queue_changed(queue)
         self._cache.changed(host)
 
     def _lose_all(self) -> None:
         self._news = None
         for host in [host for host in self._cache.hosts.values() if not host.is_foreign]:
-            self._let_go(host, self._frontier.clock())
-        for lost in self.on_loss:
-            lost()
+            self._let_go(host, self.clock())
 
-    def _note_forgetting(self) -> None:
-        self._frontier.forgotten += 1
+
+def frontier_for(policy: Policy, store: Store, allows: RulesCheck, **options: Any) -> Frontier:
+    if isinstance(store, SharedStore):
+        return SharedFrontier(policy, store, allows, **options)
+    return Frontier(policy, store, allows, **options)
 
 
 def _has_work(host: Host) -> bool:
-    return any(visit.lanes and not visit.orders.frozen for visit in host.visits.values())
+    return any(visit.queues and not visit.orders.frozen for visit in host.visits.values())

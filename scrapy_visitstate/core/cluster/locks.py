@@ -1,11 +1,10 @@
 """Named locks across the workers of a crawl, which nobody waits for with the event loop stopped."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-from .store import SharedStore
+from ..containers import Hook
+from .store import ChangeLocks, SharedStore
 
 #: A lock that nobody else wants is kept for this many seconds after its last use.
 LINGER = 2.0
@@ -28,7 +27,7 @@ class Locks:
         self._waiting: dict[str, list[Callable[[], None]]] = {}
         self._is_asking = False
         #: Called before a lock's users, when others may have had it since this worker did.
-        self.on_gain: Callable[[str], None] = lambda name: None
+        self.gained: Hook[[str]] = Hook()
 
     def __contains__(self, name: str) -> bool:
         return name in self._held and name not in self._spoiled
@@ -68,7 +67,7 @@ class Locks:
         self._spoiled &= self._held.keys()
         self._is_asking = True
         wanted = [name for name in self._waiting if name not in self._held]
-        self._store.hold(wanted, released, self._answered)
+        self._store.submit(ChangeLocks(wanted, released), self._answered)
 
     def _must_go(self, name: str) -> bool:
         return name in self._wanted_elsewhere or name in self._spoiled
@@ -79,7 +78,7 @@ class Locks:
         self._held = {name: self._held.get(name, self._store.clock()) for name in held}
         self._wanted_elsewhere = {name for name in held if held[name]}
         for name in gained:
-            self.on_gain(name)
+            self.gained(name)
         for name in held.keys() & self._waiting.keys():
             if name in gained or not self._must_go(name):
                 waiting = self._waiting.pop(name)

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-from ..orders.catalog import Order, OrderResult
+from ..commands import Answer, Claim, CommandHandler, StoreCommand, Then
+from ..containers import Hook
 from ..records import QueueKey
-from ..store import Claim, Store
+from ..store import Await, Store
+
+T = TypeVar("T")
 
 
 def book_of(worker_name: str) -> str:
@@ -44,21 +48,127 @@ class News(NamedTuple):
 
 
 class Delivery(NamedTuple):
-    """What a worker has taken from the inbox, by number."""
+    """What a process has taken from the inbox, by number. Orders are in JSON."""
 
-    orders: list[tuple[int, Order]]
+    orders: list[tuple[int, str]]
     urls: list[tuple[int, str]]
 
 
+class SharedCommand(StoreCommand["SharedHandler", T]):
+    needs_claim = True
+
+
+@dataclass
+class MoveHost(SharedCommand[Claim | None]):
+    """Put a claimed host under another entry, and claim that unless another worker has it."""
+
+    name: str
+    entry: str
+
+    def run(self, store: SharedHandler) -> Answer[Claim | None]:
+        return store.move(self.name, self.entry)
+
+
+@dataclass
+class ChangeLocks(StoreCommand["SharedHandler", Mapping[str, bool]]):
+    """Take and give up locks. Answer those that this worker has, and if another waits for each."""
+
+    wanted: Collection[str]
+    released: Collection[str]
+    brings_work = False
+
+    def run(self, store: SharedHandler) -> Answer[Mapping[str, bool]]:
+        return store.change_locks(self.wanted, self.released)
+
+
+@dataclass
+class PostOrder(StoreCommand["SharedHandler", int]):
+    """Leave an order for its host's owner, and answer its number."""
+
+    host: str | None
+    text: str
+
+    def run(self, store: SharedHandler) -> Answer[int]:
+        return store.post_order(self.host, self.text)
+
+
+@dataclass
+class ReadResult(StoreCommand["SharedHandler", dict[str, Any] | None]):
+    """The result of an order, or None if there is none yet."""
+
+    number: int
+
+    def run(self, store: SharedHandler) -> Answer[dict[str, Any] | None]:
+        return store.read_result(self.number)
+
+
+@dataclass
+class TakeInbox(SharedCommand[Delivery]):
+    """Take the orders that are for this worker or for any, and so many added URLs."""
+
+    urls: int
+
+    def run(self, store: SharedHandler) -> Answer[Delivery]:
+        return store.take_inbox(self.urls)
+
+    def void_answer(self) -> Delivery:
+        return Delivery([], [])
+
+
+@dataclass
+class FinishOrder(SharedCommand[None]):
+    """Leave an order's result for its sender."""
+
+    number: int
+    result: dict[str, Any]
+
+    def run(self, store: SharedHandler) -> None:
+        store.finish_order(self.number, self.result)
+
+
+@dataclass
+class FinishUrls(SharedCommand[None]):
+    """Take added URLs out of the inbox."""
+
+    numbers: Sequence[int]
+
+    def run(self, store: SharedHandler) -> None:
+        store.finish_urls(self.numbers)
+
+
+@dataclass
+class Count(SharedCommand[None]):
+    """Add to the crawl's counters. The store makes these from the changes to ``counters``."""
+
+    changes: Mapping[str, int]
+    brings_work = False
+
+    def run(self, store: SharedHandler) -> None:
+        store.count(self.changes)
+
+
+class SharedHandler(CommandHandler, Protocol):
+    def move(self, name: str, entry: str) -> Answer[Claim | None]: ...
+    def change_locks(
+        self, wanted: Collection[str], released: Collection[str]
+    ) -> Answer[Mapping[str, bool]]: ...
+    def post_order(self, host: str | None, text: str) -> Answer[int]: ...
+    def read_result(self, number: int) -> Answer[dict[str, Any] | None]: ...
+    def take_inbox(self, urls: int) -> Answer[Delivery]: ...
+    def finish_order(self, number: int, result: dict[str, Any]) -> None: ...
+    def finish_urls(self, numbers: Sequence[int]) -> None: ...
+    def count(self, changes: Mapping[str, int]) -> None: ...
+
+
 class SharedStore(Store):
-    """No call takes effect, or is answered, before the ``commit`` that follows it.
+    """No command takes effect, or is answered, before the ``commit`` that follows it.
 
     A worker claims a host only together with its workbench entry, and an entry has one owner at a
-    time. ``claim`` answers a host of another's entry with no claim and no queues. Each commit
+    time. ``ClaimHost`` answers a host of another worker with no claim and no queues. Each commit
     renews all the worker's claims.
 
-    A worker whose claims have run out and been taken is *stale*. What it says of its old work is
-    dropped, and it is given no hosts, until it calls ``start_afresh``.
+    A worker that has lost its claims is *stale*. What it says of its old work is dropped, and it
+    is given no hosts, until it calls ``start_afresh``.
     """
 
     durable = is_shared = True
@@ -68,21 +178,24 @@ class SharedStore(Store):
     def __init__(self) -> None:
         super().__init__()
         self.is_stale = False
-        #: Whether a call waits for an answer, and so for the next commit.
+        self.news: News | None = None
+        #: Whether a command waits for an answer, and so for the next commit.
         self.has_questions = False
         #: The next commit tells the others of these two. The workload is a number of entries, or
         #: None if this worker would take no more.
         self.workload: int | None = 0
         self.is_idle = False
-        self.on_news: Callable[[News], None] = lambda news: None
-        self.on_stale: Callable[[], None] = lambda: None
-        #: Called when any worker has taken a key out of the seen set.
-        self.on_forgetting: Callable[[], None] = lambda: None
-        self.on_question: Callable[[], None] = lambda: None
-        #: Called when the server is out of reach, when it is back, and when it is given up.
-        self.on_absence: Callable[[Exception], None] = lambda error: None
-        self.on_return: Callable[[], None] = lambda: None
-        self.on_error: Callable[[Exception], None] = _raise
+        self.asked: Hook[[]] = Hook()
+        self.committed: Hook[[News]] = Hook()
+        self.lost_claims: Hook[[]] = Hook()
+        self.disconnected: Hook[[Exception]] = Hook()
+        self.reconnected: Hook[[]] = Hook()
+
+    @abstractmethod
+    def submit(self, command: StoreCommand[SharedHandler, T], then: Then[T] = None) -> None: ...
+
+    def ask(self, command: StoreCommand[SharedHandler, T], wait: Await) -> Awaitable[T]:
+        return wait(lambda then: self.submit(command, then))
 
     @property
     @abstractmethod
@@ -100,44 +213,17 @@ class SharedStore(Store):
         """Whether a commit is under way. If so, ``commit`` does nothing."""
 
     @abstractmethod
+    def ping(self, then: Callable[[None], object]) -> None:
+        """Call ``then`` when the server has shown that it answers."""
+
+    @abstractmethod
+    def check_silence(self) -> None:
+        """Call once a second or more often. It notices a server that has stopped answering."""
+
+    @abstractmethod
     def lose_patience(self) -> None:
         """From now on, wait for an absent server no longer than a claim lasts."""
 
     @abstractmethod
     def start_afresh(self) -> None:
         """Call when nothing is left of the work that was begun before it became stale."""
-
-    @abstractmethod
-    def move(self, name: str, entry: str, then: Callable[[Claim | None], None]) -> None:
-        """Put a claimed host under another entry, and claim that unless another worker has it."""
-
-    @abstractmethod
-    def hold(
-        self,
-        wanted: Collection[str],
-        released: Collection[str],
-        then: Callable[[Mapping[str, bool]], None],
-    ) -> None:
-        """Take and give up locks. Answer those that it has, and if another waits for each."""
-
-    @abstractmethod
-    def post_order(self, order: Order, then: Callable[[int], None]) -> None:
-        """Leave the order for its host's owner, and answer its number."""
-
-    @abstractmethod
-    def order_result(self, number: int, then: Callable[[OrderResult | None], None]) -> None:
-        """Answer the result, or None if there is none yet."""
-
-    @abstractmethod
-    def take_inbox(self, urls: int, then: Callable[[Delivery], None]) -> None:
-        """Take the orders that are for this worker or for any, and so many added URLs."""
-
-    @abstractmethod
-    def order_done(self, number: int, result: OrderResult) -> None: ...
-
-    @abstractmethod
-    def urls_done(self, numbers: Sequence[int]) -> None: ...
-
-
-def _raise(error: Exception) -> None:
-    raise error

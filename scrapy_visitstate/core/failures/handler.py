@@ -1,62 +1,28 @@
 """Decides what a fetch's outcome means for its request, its visit state and its host."""
 
-from __future__ import annotations
-
-from collections import Counter
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import InitVar, dataclass
 
 from ..containers import PAST
 from ..events import Broken, Event, Mended, Purged, RobotsGivenUp
-from ..hosts.visit_state import Robots, StandingOrders, VisitState
-from ..lease import Lease, Purpose
+from ..hosts.cache import HostCache
+from ..hosts.record import Robots, StandingOrders
+from ..hosts.visit_state import VisitState
+from ..lease import Attempts, FetchResult, Lease, Purpose, RetryDecision
 from ..policy import Blame, FailureRule, Policy
 from .outage import OutageGuard
 
 
-class FetchResult(NamedTuple):
-    #: Whether the server sent a response, of any status.
-    responded: bool
-    #: None for a success, and for an error that says nothing about the server.
-    rule: FailureRule | None = None
-    detail: str = ""
-    retry_after: float = 0.0
-    connection_closed: bool = False
-
-
-class Attempts(NamedTuple):
-    #: The retries that the request has had.
-    spent: int = 0
-    #: The most that the user allows it, if they have said.
-    bound: int | None = None
-
-
-class RetryDecision(NamedTuple):
-    kind: str
-    retry: bool
-    #: How long the retry waits on its own account.
-    wait: float = 0.0
-    #: Whether the retry spends none of the request's attempts.
-    free: bool = False
-    #: Whether the visit state has taken the blame, and does the waiting.
-    serious: bool = False
-
-
+@dataclass(eq=False, repr=False)
 class FailureHandler:
-    def __init__(
-        self,
-        policy: Policy,
-        guard: OutageGuard,
-        emit: Callable[[Event], None],
-        counters: Counter[str],
-        run: int,
-        now: float,
-    ) -> None:
-        self._policy = policy
-        self._guard = guard
-        self._emit = emit
-        self._counters = counters
-        self._run = run
+    _policy: Policy
+    _guard: OutageGuard
+    _emit: Callable[[Event], None]
+    _cache: HostCache
+    _run: int
+    now: InitVar[float]
+
+    def __post_init__(self, now: float) -> None:
         self._run_started = now
         self.purged_live_site = False
 
@@ -116,14 +82,13 @@ class FailureHandler:
         self, visit: VisitState, reason: str, now: float = PAST, *, by_order: bool = False
     ) -> None:
         visit.health.purged_by_order = by_order
-        if not visit.host.is_foreign:
-            self._counters["frozen_visit_states"] -= bool(visit.orders.frozen)
-            self._counters["purged_visit_states"] += 1
+        was_frozen = bool(visit.orders.frozen)
+        self._cache.count(visit.host, frozen_visit_states=-was_frozen, purged_visit_states=1)
         visit.orders = StandingOrders()
         visit.health.purged_in, visit.health.purged_at = self._run, now
         visit.health.reason = reason
         self.purged_live_site |= visit.deserves_another_run
-        queued = sum(len(lane) for lane in visit.lanes.values() if not lane.key.exempt)
+        queued = sum(len(queue) for queue in visit.queues.values() if not queue.key.exempt)
         self._emit(Purged(visit.origin, reason, queued))
 
     def _answered(self, visit: VisitState, rule: FailureRule | None) -> None:
@@ -156,8 +121,8 @@ class FailureHandler:
             visit.epoch += 1
             wait = max(wait, policy.retry_wait(rule, health.streak - 1))
             self._hold(visit, reason, now + wait, now)
-            if decision := self._purge_reason(visit, rule, now):
-                self.purge(visit, f"{reason} ({decision})", now)
+            if cause := self._purge_reason(visit, rule, now):
+                self.purge(visit, f"{reason} ({cause})", now)
                 return
         if rule.blame is Blame.HOST:
             visit.host.throttled_until = max(visit.host.throttled_until, now + wait)

@@ -1,7 +1,5 @@
 """Tells a failure of our own network from failures of the hosts."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from ..containers import NEVER, PAST
@@ -11,27 +9,27 @@ from ..lease import Lease
 #: An outage is suspected when this many addresses that used to answer fall silent,
 SUSPECT_ADDRESSES = 2
 #: or this many new hosts in a row do, as in a crawl of one page per host.
-SUSPECT_STRANGERS = 10
+SUSPECT_NEW_HOSTS = 10
 #: It is declared when nothing has answered this many seconds later.
 SETTLE_TIME = 1.0
 MAX_PROBE_WAIT = 30.0
-WITNESSES = 16
+RECENT_ORIGINS = 16
 
 
 class OutageGuard:
     """While an outage is suspected nothing is purged or given up; while it lasts nothing counts.
 
-    Each round of probes is one queued request and one canary. The canary goes to a *witness*, an
-    origin that answered recently, because all that is left in the queues may really be dead.
+    Each round sends one queued request, and one probe to an origin that answered recently, because
+    all that is left in the queues may really be dead.
     """
 
     def __init__(self, patience: float, max_wait: float, emit: Callable[[Event], None]) -> None:
         self._patience = patience
         self._max_wait = min(MAX_PROBE_WAIT, max(max_wait, SETTLE_TIME))
         self._emit = emit
-        self._witnesses: dict[str, SendProbe] = {}
+        self._recent_origins: dict[str, SendProbe] = {}
         self._silent_addresses: set[str] = set()
-        self._silent_strangers = 0
+        self._silent_new_hosts = 0
         self._last_good_start = PAST
         self._suspected_at = NEVER
         self._rounds = 0
@@ -52,49 +50,48 @@ class OutageGuard:
     def answered(self, lease: Lease, now: float) -> None:
         self._last_good_start = max(self._last_good_start, lease.started)
         address = _address(lease)
-        self._witnesses.pop(address, None)
-        self._witnesses[address] = SendProbe(lease.record.queue, lease.route)
-        if len(self._witnesses) > WITNESSES:
-            del self._witnesses[next(iter(self._witnesses))]
+        self._recent_origins.pop(address, None)
+        self._recent_origins[address] = SendProbe(lease.record.queue, lease.route)
+        if len(self._recent_origins) > RECENT_ORIGINS:
+            del self._recent_origins[next(iter(self._recent_origins))]
         if self.declared:
             self._emit(OutageEnded(now - self._suspected_at))
         if self._rounds > 1:
             self.recovered_at = now
         self._silent_addresses.clear()
-        self._silent_strangers = self._rounds = 0
+        self._silent_new_hosts = self._rounds = 0
         self._suspected_at = self.next_round = NEVER
 
     def fell_silent(self, lease: Lease, now: float) -> None:
         health = lease.visit.health
         if health.silent_since is None:
             health.silent_since = now
-            self._silent_strangers += not health.answers
+            self._silent_new_hosts += not health.answers
         # A host that stayed silent while others answered says nothing about our network.
         if health.answers and self._last_good_start < health.silent_since + SETTLE_TIME:
             self._silent_addresses.add(_address(lease))
-        if self.suspected or len(self._witnesses) < SUSPECT_ADDRESSES:
+        if self.suspected or len(self._recent_origins) < SUSPECT_ADDRESSES:
             return
         if (
             len(self._silent_addresses) >= SUSPECT_ADDRESSES
-            or self._silent_strangers >= SUSPECT_STRANGERS
+            or self._silent_new_hosts >= SUSPECT_NEW_HOSTS
         ):
             self._suspected_at = now
             self.next_round = now + SETTLE_TIME
 
     def advance(self, now: float) -> None:
-        if now < self.next_round:
-            return
+        """Call at ``next_round``."""
         deadline = self._suspected_at + self._patience
         if not self.declared:
-            self._emit(OutageBegan(len(self._silent_addresses) + self._silent_strangers))
+            self._emit(OutageBegan(len(self._silent_addresses) + self._silent_new_hosts))
         elif now >= deadline:
             self._emit(OutageTooLong(now - self._suspected_at))
             self.next_round = NEVER
             return
         # Those that have not been seen to fail come first, the most recent before the others.
-        recent_first = list(self._witnesses)[::-1]
+        recent_first = list(self._recent_origins)[::-1]
         order = sorted(recent_first, key=self._silent_addresses.__contains__)
-        self._emit(self._witnesses[order[self._rounds % len(order)]])
+        self._emit(self._recent_origins[order[self._rounds % len(order)]])
         self.probe_allowed = True
         wait = min(SETTLE_TIME * 2 ** min(self._rounds, 16), self._max_wait)
         # The last round comes in time for its answer to count.

@@ -1,15 +1,12 @@
 """Groups hosts by IP address."""
 
-from __future__ import annotations
-
 import ipaddress
 from collections.abc import Callable, Sequence
 
 from ..containers import NEVER
-from ..events import Event, LookUp
 from ..policy import Policy
-from .limiters import LimiterPool, WorkbenchEntry
-from .visit_state import Host
+from .limiters import LimiterPool
+from .visit_state import Host, WorkbenchEntry
 
 #: A failed look-up proves nothing, so it is soon made again.
 FAILED_LOOKUP_TTL = 5.0
@@ -18,15 +15,15 @@ FAILED_LOOKUP_TTL = 5.0
 class Addresses:
     """Gives each host its workbench entry: its address's, or its name's while it has none."""
 
-    def __init__(self, policy: Policy, emit: Callable[[Event], None], quiet_since: float) -> None:
+    def __init__(
+        self, policy: Policy, look_up: Callable[[str, bool], None], quiet_since: float
+    ) -> None:
         self._policy = policy
-        self._emit = emit
+        self._look_up = look_up
         self.entries = LimiterPool(
             lambda key: WorkbenchEntry(key, policy.address_limits(key)), quiet_since
         )
         self.lookups: set[str] = set()
-        #: Whether this worker may fetch from a host's queues, under the entry that it has now.
-        self.is_ours: Callable[[Host], bool] = lambda host: True
 
     @property
     def checks_every_address(self) -> bool:
@@ -40,16 +37,25 @@ class Addresses:
         if host.address is not None:
             self._check_ban(host, [host.address])
 
-    def is_placed(self, host: Host, now: float, *, proxied: bool) -> bool:
-        """Whether the host's entry is settled. If it is not, a look-up is under way."""
+    def is_settled(self, host: Host, now: float, *, proxied: bool) -> bool:
+        """Whether the host has the entry of its present address."""
         if not self._policy.group_by_address or not host.name:
             return True
-        expired = now >= host.address_expires and not host.address_unused
-        # That its last fetch went through a proxy is too weak a reason to skip a check.
-        if expired and not (proxied or (host.proxied and not self.checks_every_address)):
-            self._look_up(host)
+        is_right = host.entry is not None and host.entry.key == (host.address or host.name)
+        return is_right and not self._is_expired(host, now, proxied=proxied)
+
+    def settle(self, host: Host, now: float, *, proxied: bool) -> bool:
+        """Give the host its entry and return True, or else see that it is looked up."""
+        if self.is_settled(host, now, proxied=proxied):
+            return True
+        if self._is_expired(host, now, proxied=proxied):
+            if host.name not in self.lookups:
+                self.lookups.add(host.name)
+                self._look_up(host.name, host.address is not None)
             return False
-        self._move(host, now)
+        # Fetches under way keep the old entry, since that is where they are connected.
+        self.leave(host, now)
+        host.entry = self.entries.acquire(host.address or host.name)
         return True
 
     def resolved(self, host: Host, addresses: Sequence[str], now: float) -> None:
@@ -72,17 +78,11 @@ class Addresses:
             host.address = next(filter(ban, addresses), host.address)
             host.address_ban = ban(host.address or "")
 
-    def _look_up(self, host: Host) -> None:
-        if host.name not in self.lookups:
-            self.lookups.add(host.name)
-            self._emit(LookUp(host.name, again=host.address is not None))
-
-    def _move(self, host: Host, now: float) -> None:
-        # Fetches under way keep the old entry, since that is where they are connected.
-        key = host.address or host.name
-        if host.entry is None or host.entry.key != key:
-            self.leave(host, now)
-            host.entry = self.entries.acquire(key)
+    def _is_expired(self, host: Host, now: float, *, proxied: bool) -> bool:
+        if now < host.address_expires or host.address_unused:
+            return False
+        # That its last fetch went through a proxy is too weak a reason to skip a check.
+        return not (proxied or (host.proxied and not self.checks_every_address))
 
 
 def _ip_literal(name: str) -> str | None:

@@ -1,58 +1,48 @@
-"""Which hosts are in memory."""
+"""Keeps a bounded number of hosts in memory, and the others in the store."""
 
-from __future__ import annotations
-
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass
 
-from ..containers import NEVER, PAST
-from ..origins import Target
-from ..policy import Limits, Policy
+from ..commands import ClaimDue, ClaimedHost, ClaimHost, Release, SavedHost, SaveHosts
+from ..containers import NEVER, PAST, Hook
+from ..policy import HOST_BYTES, Limits, Policy
 from ..records import QueueKey
-from ..scheduling.eligibility import Eligibility
-from ..store import ClaimedHost, Store
-from . import record as snapshots
+from ..store import Store
 from .addresses import Addresses
-from .limiters import HostLimiter, LimiterPool
-from .visit_state import Host, VisitState
-from .window import HostQueue
+from .limiters import LimiterPool
+from .pace import Adjustment
+from .record import HostRecord, LiveQueue
+from .visit_state import Host, HostLimiter, HostQueue, VisitState
 
 #: Hosts are claimed from the store this many at a time, and no more while as many await a look-up.
 CLAIM_BATCH = 64
-#: About what a host takes in memory with its visit state, lane and gates, as measured.
-HOST_BYTES = 5000
 #: When memory is full, a host that has fetched nothing for this long gives way to one in line.
 STALE_AFTER = 30.0
-#: A host whose guest is still in use goes back in line for this long.
-GUEST_WAIT = 0.5
+#: A host whose foreign copy is still in use goes back in line for this long.
+FOREIGN_WAIT = 0.5
+_NEW_HOST = HostRecord()
 
 
+@dataclass(eq=False, repr=False)
 class HostCache:
     """Claims hosts from the store as they are needed, and gives them back to stay in bounds."""
 
-    def __init__(
-        self,
-        policy: Policy,
-        store: Store,
-        addresses: Addresses,
-        screen: Eligibility,
-        clock: Callable[[], float],
-        queue_changed: Callable[[HostQueue], None],
-    ) -> None:
-        self._policy = policy
-        self._store = store
-        self._addresses = addresses
-        self._eligibility = screen
-        self._clock = clock
-        self._queue_changed = queue_changed
+    _policy: Policy
+    _store: Store
+    _addresses: Addresses
+    _clock: Callable[[], float]
+    _earliest_start: Callable[[HostQueue], float]
+
+    def __post_init__(self) -> None:
         #: Least recently used first.
         self.hosts: OrderedDict[str, Host] = OrderedDict()
         self.limiters = LimiterPool(
-            lambda key: HostLimiter(key, policy.slot_limits(key)), store.quiet_since
+            lambda key: HostLimiter(key, self._policy.slot_limits(key)), self._store.quiet_since
         )
         self._no_limiter = HostLimiter("", Limits(concurrency=2**31))
+        #: The queues that the selector has to look at again.
+        self.changed_queues: dict[HostQueue, None] = {}
         self._idle: OrderedDict[Host, None] = OrderedDict()
         self._unsaved: set[Host] = set()
         self._wanted: dict[str, list[Callable[[Host], None]]] = {}
@@ -63,9 +53,9 @@ class HostCache:
         self._last_claim = PAST
         self._full_until = PAST
         self._claiming = False
-        self.lanes = 0
-        self.on_claim: list[Callable[[Host, ClaimedHost], None]] = []
-        self.on_release: list[Callable[[Host], None]] = []
+        self.queue_count = 0
+        self.claimed: Hook[[Host, ClaimedHost]] = Hook()
+        self.released: Hook[[Host]] = Hook()
 
     @property
     def has_hosts_in_line(self) -> bool:
@@ -83,17 +73,18 @@ class HostCache:
     def has_changes(self) -> bool:
         return bool(self._unsaved)
 
-    def queues_of(self, target: Target | None = None) -> list[HostQueue]:
-        """The lanes in memory."""
-        hosts = self.hosts
-        chosen = hosts.values() if target is None else filter(None, [hosts.get(target.host)])
-        visits = (visit for host in chosen for visit in host.visits.values())
-        return [
-            lane
-            for visit in visits
-            if target is None or target.covers(visit.origin)
-            for lane in visit.lanes.values()
-        ]
+    def owned(self, name: str) -> Host | None:
+        """The host, if it is in memory and is not another worker's."""
+        host = self.hosts.get(name)
+        return None if host is None or host.is_foreign else host
+
+    def queue_changed(self, queue: HostQueue) -> None:
+        self.changed_queues[queue] = None
+
+    def count(self, host: Host, **changes: int) -> None:
+        """Change the store's counters, unless the host's owner does that."""
+        if not host.is_foreign:
+            self._store.counters.update(changes)
 
     def note_in_line(self, due: float) -> None:
         self.line_due = min(self.line_due, due)
@@ -113,7 +104,7 @@ class HostCache:
         if room:
             self._claiming = True
             self.line_due = NEVER
-            self._store.claim_due(now, room, self._claimed_due)
+            self._store.submit(ClaimDue(now, room), self._claimed_due)
         else:
             self._full_until = now + 1.0
 
@@ -127,41 +118,39 @@ class HostCache:
             self._wanted[name] = [then]
             # A claim under way may bring it, and no host may be claimed twice.
             if not self._claiming:
-                self._store.claim(name, self._clock(), self._admit)
+                self._store.submit(ClaimHost(name, self._clock()), self._admit)
 
     def visit(self, host: Host, origin: str) -> VisitState:
         visit = host.visits.get(origin)
         if visit is None:
             visit = host.new_visit(origin, self._store.run)
-            counters = Counter[str]() if host.is_foreign else self._store.counters
-            counters["visit_states"] += 1
-            counters["frozen_visit_states"] += bool(visit.orders.frozen)
-            counters["purged_visit_states"] += visit.purged
+            frozen, purged = int(bool(visit.orders.frozen)), int(visit.purged)
+            self.count(host, visit_states=1, frozen_visit_states=frozen, purged_visit_states=purged)
             self.changed(host)
         return visit
 
-    def lane(self, host: Host, key: QueueKey, stored: int = 0) -> HostQueue:
+    def queue(self, host: Host, key: QueueKey, stored: int = 0) -> HostQueue:
         visit = self.visit(host, key.origin)
-        lane = visit.lanes.get(key)
-        if lane is None:
+        queue = visit.queues.get(key)
+        if queue is None:
             limiter = (
                 self._no_limiter if key.exempt else self.limiters.acquire(key.slot or host.name)
             )
-            lane = visit.lanes[key] = HostQueue(key, visit, limiter, stored)
-            if not host.lanes:
+            queue = visit.queues[key] = HostQueue(key, visit, limiter, stored)
+            if not host.queue_count:
                 host.working_since = self._clock()
-            self.lanes += 1
-            host.lanes += 1
+            self.queue_count += 1
+            host.queue_count += 1
             self._idle.pop(host, None)
-        return lane
+        return queue
 
-    def drop_queue(self, lane: HostQueue, now: float) -> None:
-        host = lane.visit.host
-        del lane.visit.lanes[lane.key]
-        if not lane.key.exempt:
-            self.limiters.release(lane.limiter, now)
-        self.lanes -= 1
-        host.lanes -= 1
+    def drop_queue(self, queue: HostQueue, now: float) -> None:
+        host = queue.visit.host
+        del queue.visit.queues[queue.key]
+        if not queue.key.exempt:
+            self.limiters.release(queue.limiter, now)
+        self.queue_count -= 1
+        host.queue_count -= 1
         self._note_if_idle(host)
 
     def pin(self, host: Host, now: float) -> None:
@@ -184,27 +173,10 @@ class HostCache:
         self._bytes += weight - self._weights.get(host, 0)
         self._weights[host] = weight
 
-    def save(self, now: float, describe: Callable[[Host], Any]) -> None:
+    def save(self, now: float, describe: Callable[[Host, float], dict[str, LiveQueue]]) -> None:
         """``describe`` tells those who look from outside what only the crawl's memory knows."""
-        saved = []
-        for host in list(self._unsaved):
-            saved.append(snapshots.save(host, now))
-            saved[-1].state["live"] = describe(host)
-        self._store.save(saved)
+        self._store.submit(SaveHosts([_saved(h, now, describe(h, now)) for h in self._unsaved]))
         self._unsaved.clear()
-
-    def apply_limits(self, host: Host) -> None:
-        limits = self._policy.host_limits(host.name)
-        if host.overrides.get("run") == self._store.run:
-            delay = host.overrides.get("delay")
-            if delay is not None:
-                limits = replace(limits, delay=delay, least_delay=delay)
-            if concurrency := host.overrides.get("concurrency"):
-                limits = replace(
-                    limits, concurrency=int(concurrency), most_concurrency=int(concurrency)
-                )
-        if host.limiter.limits != limits:
-            host.limiter.set_limits(limits)
 
     def shed_idle(self, now: float) -> None:
         while len(self._idle) > self._policy.footprint.idle_hosts:
@@ -221,23 +193,22 @@ class HostCache:
         self.limiters.release(host.limiter, now, saved=not was_foreign)
 
     def release(self, host: Host, now: float) -> None:
-        """Give the host back to the store. What still refers to it has a guest from now on."""
-        lanes = [lane for visit in host.visits.values() for lane in visit.lanes.values()]
-        due = max(now, min((_earliest_start(lane) for lane in lanes), default=now))
-        self._store.save([snapshots.save(host, now)])
-        self._store.release(host.name, due)
-        for lane in lanes:
-            self.drop_queue(lane, now)
-            self._queue_changed(lane)
-        if lanes:
+        """Give the host back to the store. For what still refers to it, it is foreign."""
+        queues = host.all_queues()
+        due = max(now, min(map(self._earliest_start, queues), default=now))
+        self._store.submit(SaveHosts([_saved(host, now, {})]))
+        self._store.submit(Release(host.name, due))
+        for queue in queues:
+            self.drop_queue(queue, now)
+            self.queue_changed(queue)
+        if queues:
             self.note_in_line(due)
         self._unsaved.discard(host)
         host.is_foreign = True
-        for released in self.on_release:
-            released(host)
+        self.released(host)
 
     def _note_if_idle(self, host: Host) -> None:
-        if not host.lanes and not host.leases:
+        if not host.queue_count and not host.leases:
             self._idle[host] = None
 
     def _make_room(self, now: float) -> int:
@@ -258,53 +229,66 @@ class HostCache:
                 self.hosts.move_to_end(host.name)
         return max(0 if self.hosts else 1, min(wanted, (budget - self._bytes) // HOST_BYTES))
 
-    def _claimed_due(self, claimed: list[ClaimedHost], next_due: float) -> None:
+    def _claimed_due(self, answer: tuple[list[ClaimedHost], float]) -> None:
+        claimed, next_due = answer
         self._claiming = False
         self.note_in_line(next_due)
         for host in claimed:
             self._admit(host)
         for name in list(self._wanted):
-            self._store.claim(name, self._clock(), self._admit)
+            self._store.submit(ClaimHost(name, self._clock()), self._admit)
 
     def _admit(self, claimed: ClaimedHost) -> None:
-        name, store = claimed.saved.name, self._store
-        if (guest := self.hosts.get(name)) is not None:
-            if not can_unload(guest):
-                store.release(name, self._clock() + GUEST_WAIT)
+        name, store, now = claimed.saved.name, self._store, self._clock()
+        if (foreign := self.hosts.get(name)) is not None:
+            if not can_unload(foreign):
+                store.submit(Release(name, now + FOREIGN_WAIT))
                 return
-            self.unload(guest, self._clock())
-        limiter = self.limiters.acquire(name, resumed=False)
-        host = self.hosts[name] = Host(name, limiter, self._clock())
+            self.unload(foreign, now)
+        host = self.hosts[name] = self._restore(claimed, now)
         host.is_foreign = store.is_shared and claimed.claim is None
-        host.overrides = claimed.saved.state.get("overrides", {})
-        self.apply_limits(host)
-        if name:
-            host.ban, host.budget = self._policy.host_ban(name), self._policy.budget(name)
-        snapshots.restore(host, claimed.saved, adaptive=self._policy.adaptive_delay)
         self._addresses.admit(host)
         quiet_since = store.quiet_since if store.crashed else claimed.quiet_since
         if quiet_since > PAST:
             # Its last fetches may be missing from the store.
-            limiter.assume_fetches_until(quiet_since)
+            host.limiter.assume_fetches_until(quiet_since)
             host.last_end = max(host.last_end, quiet_since)
         for visit in host.visits.values():
-            self._eligibility.apply_crawl_delay(visit)
             if 0 < visit.health.purged_in < store.run and visit.deserves_another_run:
                 self.reprieve(visit)
         host.seniority = claimed.since
         self.weigh(host)
         for key, length in claimed.queues.items():
-            self._queue_changed(self.lane(host, key, length))
+            self.queue_changed(self.queue(host, key, length))
         for origin, url in claimed.last_queued.items():
             self.visit(host, origin).last_queued = url
         self._note_if_idle(host)
-        for admitted in self.on_claim:
-            admitted(host, claimed)
+        self.claimed(host, claimed)
         for then in self._wanted.pop(name, ()):
             then(host)
 
+    def _restore(self, claimed: ClaimedHost, now: float) -> Host:
+        policy, (name, state, rules) = self._policy, claimed.saved
+        record = HostRecord.from_json(state) if state else _NEW_HOST
+        host = Host(name, self.limiters.acquire(name, resumed=False), now)
+        if state:
+            host.restore(record, rules)
+        if not policy.is_editor:
+            limits = policy.host_limits(name)
+            host.obey_crawl_delays(policy.max_rest)
+        elif (pace := record.display.pace) is not None:
+            limits = Limits(pace.concurrency, pace.delay, rest=pace.rest)
+        else:
+            limits = Limits()
+        host.limiter.configure(limits, record.ordered_limits(self._store.run))
+        if record.delay is not None and (policy.adaptive_delay or policy.is_editor):
+            host.limiter.adapt(Adjustment(record.delay))
+        if name:
+            host.ban, host.budget = policy.host_ban(name), policy.budget(name)
+        return host
+
     def reprieve(self, visit: VisitState) -> None:
-        """Revive it, with its patience already spent."""
+        """Try a purged visit state once more: if it fails again, it is soon purged again."""
         self.revive(visit)
         visit.health.reprieved = True
 
@@ -312,26 +296,20 @@ class HostCache:
         visit.health.mend()
         visit.health.purged_in = 0
         visit.proven = False
-        self._store.counters["purged_visit_states"] -= not visit.host.is_foreign
+        self.count(visit.host, purged_visit_states=-1)
         self.changed(visit.host)
 
 
 def can_unload(host: Host) -> bool:
     """Whether nothing that is under way refers to the host."""
-    loading = any(lane.loading for visit in host.visits.values() for lane in visit.lanes.values())
-    return not (host.leases or loading)
+    return not (host.leases or any(queue.loading for queue in host.all_queues()))
 
 
-def _earliest_start(lane: HostQueue) -> float:
-    visit = lane.visit
-    if visit.orders.frozen:
-        return NEVER
-    if lane.key.exempt or visit.purged:
-        return visit.orders.snoozed_until
-    times = (
-        visit.orders.snoozed_until,
-        visit.health.not_before,
-        visit.host.opens_at(planning=False)[0],
-        lane.limiter.opens_at(planning=False),
-    )
-    return max(time for time in times if time < NEVER)
+def _saved(host: Host, now: float, live: dict[str, LiveQueue]) -> SavedHost:
+    rules = {}
+    for origin, visit in host.visits.items():
+        if visit.rules_changed and visit.rules is not None:
+            rules[origin], visit.rules_changed = visit.rules, False
+    record = host.record(now)
+    record.display.live = live
+    return SavedHost(host.name, record.to_json(), rules)

@@ -1,86 +1,186 @@
-"""Turns a host into plain data for the store, and back."""
+"""What is saved of a host. The names of the fields are part of the format of jobs."""
 
 from __future__ import annotations
 
-from dataclasses import fields
-from typing import Any
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
 
 from ..containers import NEVER, PAST
-from ..store import SavedHost
-from .visit_state import Health, Host, Robots, StandingOrders, VisitState
+from ..states import QueueState, Wait
+from .pace import Adjustment, Pace
 
+
+@dataclass(slots=True)
+class Health:
+    """A visit state's record of answers and failures."""
+
+    answers: int = 0
+    failures: int = 0
+    #: When the failures since its last response began.
+    silent_since: float | None = None
+    #: A URL that has failed since the last success.
+    suspect_url: str = ""
+    broken_since: float | None = None
+    #: The kind of the failure that broke it last, and how many of those came in a row.
+    kind: str = ""
+    streak: int = 0
+    not_before: float = PAST
+    reason: str = ""
+    #: The run that purged it, or 0.
+    purged_in: int = 0
+    purged_at: float = PAST
+    #: Whether it is being tried again after a purge, with its patience already spent.
+    reprieved: bool = False
+    #: Whether it was purged by order, so that a later run does not try it again.
+    purged_by_order: bool = False
+
+    @property
+    def broken(self) -> bool:
+        return self.broken_since is not None
+
+    def mend(self) -> None:
+        self.suspect_url = self.kind = self.reason = ""
+        self.broken_since = None
+        self.streak = 0
+        self.not_before = PAST
+        self.reprieved = self.purged_by_order = False
+
+
+@dataclass(slots=True)
+class Robots:
+    """What is known of a visit state's robots.txt, apart from the rules."""
+
+    expires: float = PAST
+    crawl_delay: float = 0.0
+    failures: int = 0
+    #: Why there are no rules, once the retries have run out.
+    unreachable: str = ""
+    #: Rules serve at least one request, or a short life could starve the pages.
+    unused: bool = False
+
+
+@dataclass(slots=True)
+class StandingOrders:
+    """The orders that stand for a visit state, or for those that a host has yet to get."""
+
+    #: Why it is frozen, if it is.
+    frozen: str = ""
+    snoozed_until: float = PAST
+    #: Whether it stays inactive until all other work is done.
+    deferred: bool = False
+    #: Why a host's new visit states are purged, if they are.
+    purge: str = ""
+
+
+@dataclass(slots=True)
+class VisitRecord:
+    health: Health
+    robots: Robots
+    orders: StandingOrders
+    last_queued: str = ""
+    last_dequeued: str = ""
+
+
+class LiveQueue(NamedTuple):
+    """A visit state as the crawl that has it in memory saw it."""
+
+    state: QueueState
+    wait: Wait
+    until: float | None
+    in_memory: int
+    in_process: list[str]
+
+
+@dataclass(slots=True)
+class HostDisplay:
+    """What is saved only for those who look at the crawl from outside."""
+
+    #: None until a crawl has had the host in memory.
+    pace: Pace | None = None
+    live: dict[str, LiveQueue] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class HostRecord:
+    address: str | None = None
+    address_expires: float = PAST
+    throttled_until: float = PAST
+    last_start: float = PAST
+    last_end: float = PAST
+    rests: list[float] = field(default_factory=list)
+    #: The jitter that was drawn for its present delay, and that delay if it has been adapted.
+    stretch: float | None = None
+    delay: float | None = None
+    proxied: bool = False
+    pages: int = 0
+    interval: float = 0.0
+    #: The "delay" and "concurrency" that were ordered, and the "run" that they hold for.
+    overrides: dict[str, Any] = field(default_factory=dict)
+    orders: StandingOrders = field(default_factory=StandingOrders)
+    visits: dict[str, VisitRecord] = field(default_factory=dict)
+    display: HostDisplay = field(default_factory=HostDisplay)
+
+    @property
+    def rate(self) -> float | None:
+        """Fetches per second, as measured. The first ones need not wait, so its pace caps that."""
+        interval = max(self.interval, self.display.pace.interval if self.display.pace else 0.0)
+        return 1 / interval if interval else None
+
+    @property
+    def trouble(self) -> str:
+        visits = self.visits.values()
+        if self.orders.purge or any(visit.health.purged_in for visit in visits):
+            return "purged"
+        if self.orders.frozen or any(visit.orders.frozen for visit in visits):
+            return "frozen"
+        return "broken" if any(visit.health.broken for visit in visits) else ""
+
+    def ordered_limits(self, run: int) -> Adjustment:
+        if self.overrides.get("run") != run:
+            return Adjustment()
+        return Adjustment(self.overrides.get("delay"), self.overrides.get("concurrency"))
+
+    def to_json(self) -> dict[str, Any]:
+        """Values that are the default are left out, to keep a million hosts small."""
+        state = {name: getattr(self, name) for name in _PLAIN}
+        state["orders"] = _changed(self.orders)
+        state["visits"] = {origin: _visit_json(visit) for origin, visit in self.visits.items()}
+        if (pace := self.display.pace) is not None:
+            state["pace"] = [pace.delay, pace.concurrency, max(pace.rest, pace.crawl_delay)]
+        return _compact(state | {"trouble": self.trouble, "live": self.display.live})
+
+    @classmethod
+    def from_json(cls, state: dict[str, Any]) -> HostRecord:
+        record = cls(**{name: state[name] for name in _PLAIN if name in state})
+        record.orders = StandingOrders(**state.get("orders", {}))
+        for origin, facts in state.get("visits", {}).items():
+            record.visits[origin] = VisitRecord(
+                Health(**facts.get("health", {})),
+                Robots(**facts.get("robots", {})),
+                StandingOrders(**facts.get("orders", {})),
+                facts.get("last_queued", ""),
+                facts.get("last_dequeued", ""),
+            )
+        if "pace" in state:
+            # The saved rest is the longer of the host's own and the Crawl-delay that it obeys.
+            delay, concurrency, rest = state["pace"]
+            asked = max((visit.robots.crawl_delay for visit in record.visits.values()), default=0)
+            record.display.pace = Pace(delay, concurrency, rest, min(asked, rest))
+        for origin, (queue_state, wait, *more) in state.get("live", {}).items():
+            record.display.live[origin] = LiveQueue(QueueState(queue_state), Wait(wait), *more)
+        return record
+
+
+_PLAIN = [
+    each.name for each in fields(HostRecord) if each.name not in ("orders", "visits", "display")
+]
 _DEFAULTS = {
     cls: [(f.name, f.default) for f in fields(cls)] for cls in (Health, StandingOrders, Robots)
 }
-_HOST_FIELDS = (
-    "address",
-    "address_expires",
-    "throttled_until",
-    "last_end",
-    "proxied",
-    "pages",
-    "interval",
-    "overrides",
-)
-_OF_THE_CRAWL = ("pace", "delay", "stretch")
 
 
-def save(host: Host, now: float) -> SavedHost:
-    rules = {}
-    for origin, visit in host.visits.items():
-        if visit.rules_changed and visit.rules is not None:
-            rules[origin], visit.rules_changed = visit.rules, False
-    return SavedHost(host.name, state_of(host, now), rules)
-
-
-def state_of(host: Host, now: float) -> dict[str, Any]:
-    """Values that are the default are left out, to keep a million hosts small."""
-    limiter = host.limiter
-    state = {name: getattr(host, name) for name in _HOST_FIELDS}
-    state["last_start"] = limiter.last_start
-    state["rests"] = [time for time in limiter.rests if time > now]
-    if limiter.delay:
-        state["stretch"] = limiter.stretch
-    if limiter.delay != limiter.limits.delay:
-        state["delay"] = limiter.delay
-    state["orders"] = _changed(host.orders)
-    state["visits"] = {origin: _facts_of(visit) for origin, visit in host.visits.items()}
-    # The rest is only for those who look at the crawl from outside.
-    state["pace"] = [limiter.delay, limiter.concurrency, max(limiter.limits.rest, host.crawl_delay)]
-    state["trouble"] = _trouble(host)
-    return _news(state)
-
-
-def restore(host: Host, saved: SavedHost, *, adaptive: bool) -> None:
-    state, limiter = saved.state, host.limiter
-    for name in _HOST_FIELDS:
-        if name in state:
-            setattr(host, name, state[name])
-    if state.get("last_start", PAST) > limiter.last_start:
-        limiter.last_start, limiter.stretch = state["last_start"], state.get("stretch", 1.0)
-    limiter.rests = max(limiter.rests, state.get("rests", []), key=lambda rests: rests[-1:])[:]
-    if adaptive and "delay" in state:
-        limiter.delay = max(state["delay"], limiter.limits.least_delay)
-    host.orders = StandingOrders(**state.get("orders", {}))
-    for origin, facts in state.get("visits", {}).items():
-        visit = host.visits[origin] = VisitState(origin, host)
-        visit.health = Health(**facts.get("health", {}))
-        visit.robots = Robots(**facts.get("robots", {}))
-        visit.orders = StandingOrders(**facts.get("orders", {}))
-        visit.last_queued = facts.get("last_queued", "")
-        visit.last_dequeued = facts.get("last_dequeued", "")
-        visit.rules = saved.robots.get(origin)
-
-
-def keep_pace(state: dict[str, Any], earlier: dict[str, Any]) -> None:
-    """Give an editor's state what the earlier one owes to the crawl's settings, which it lacks."""
-    for key in (*_OF_THE_CRAWL, "live"):
-        state.pop(key, None)
-    state.update({key: earlier[key] for key in _OF_THE_CRAWL if key in earlier})
-
-
-def _facts_of(visit: VisitState) -> dict[str, Any]:
-    return _news(
+def _visit_json(visit: VisitRecord) -> dict[str, Any]:
+    return _compact(
         {
             "health": _changed(visit.health),
             "robots": _changed(visit.robots),
@@ -91,15 +191,6 @@ def _facts_of(visit: VisitState) -> dict[str, Any]:
     )
 
 
-def _trouble(host: Host) -> str:
-    visits = host.visits.values()
-    if host.orders.purge or any(visit.purged for visit in visits):
-        return "purged"
-    if host.orders.frozen or any(visit.orders.frozen for visit in visits):
-        return "frozen"
-    return "broken" if any(visit.health.broken for visit in visits) else ""
-
-
 def _changed(facts: Health | StandingOrders | Robots) -> dict[str, Any]:
     return {
         name: value
@@ -108,5 +199,5 @@ def _changed(facts: Health | StandingOrders | Robots) -> dict[str, Any]:
     }
 
 
-def _news(facts: dict[str, Any]) -> dict[str, Any]:
+def _compact(facts: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in facts.items() if value and value not in (PAST, NEVER)}

@@ -1,262 +1,204 @@
-"""Visit states, and the hosts whose politeness they share."""
+"""Hosts, visit states and queues in memory. They refer to each other, so they share a module."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from enum import Enum
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from ..containers import NEVER, PAST
-from ..policy import NO_BUDGET
-from ..records import Ending, Fate, Place, QueueKey
+from ..containers import PAST, KeyedHeap
+from ..policy import NO_BUDGET, Budget, Limits
+from ..records import URGENT, Ending, Fate, Place, QueueKey, Record
+from .limiters import Limiter, Waiver
+from .pace import Adjustment, Pace, effective_limits
+from .record import Health, HostDisplay, HostRecord, Robots, StandingOrders, VisitRecord
+from .window import QueueWindow
 
-if TYPE_CHECKING:
-    from ..lease import Lease, Waiver
-    from .limiters import HostLimiter, WorkbenchEntry
-    from .window import HostQueue
-
-#: A first fetch goes alone, so that a dead site costs one connection. After this many seconds
-#: one more may go, so that a URL that hangs does not hold up a live site.
-SECOND_OPINION_AFTER = 5.0
 #: The weight of the newest fetch in a host's moving average.
 SMOOTHING = 0.2
+_UNCHANGED = Adjustment()
+#: The attributes that a host and its record have in common.
+_SAVED = (
+    *("address", "address_expires", "throttled_until", "last_end", "proxied"),
+    *("pages", "interval", "overrides", "orders"),
+)
 
 
-class Wait(str, Enum):
-    """What a queue waits for."""
+class HostLimiter(Limiter):
+    """The delay and concurrency of a host, or of a download slot."""
 
-    NOTHING = "nothing"
-    TURN = "turn"
-    FREEZE = "freeze"
-    SNOOZE = "snooze"
-    LOOKUP = "look-up"
-    HANDOVER = "handover"
-    ROBOTS = "robots.txt"
-    PROBE = "probe"
-    BACKOFF = "backoff"
-    THROTTLED = "throttling"
-    CRAWL_DELAY = "Crawl-delay"
-    HOST_DELAY = "host delay"
-    HOST_REST = "host rest"
-    HOST_CONCURRENCY = "host concurrency"
-    ADDRESS_REST = "address rest"
-    ADDRESS_CONCURRENCY = "address concurrency"
+    __slots__ = ("adapted", "due_since", "ordered", "parked_at", "ready", "turns")
 
+    def __init__(self, key: str, limits: Limits) -> None:
+        super().__init__(key, limits)
+        self.ordered = self.adapted = _UNCHANGED
+        #: Its queues that wait for nothing but politeness, in the order of their turns.
+        self.ready: KeyedHeap[HostQueue] = KeyedHeap()
+        self.due_since: float | None = None
+        self.parked_at: WorkbenchEntry | None = None
+        #: Counts the turns that its queues take. It stays 0 until one of them has a group.
+        self.turns = 0
 
-@dataclass(slots=True)
-class Health:
-    """A visit state's record of answers and failures."""
+    def configure(self, limits: Limits, ordered: Adjustment) -> None:
+        """New limits end what has been adapted to the old ones."""
+        if (limits, ordered) != (self.limits, self.ordered):
+            self.limits, self.ordered = limits, ordered
+            self.adapt(_UNCHANGED)
 
-    answers: int = 0
-    failures: int = 0
-    #: When the failures since its last response began.
-    silent_since: float | None = None
-    #: A URL that has failed since the last success.
-    suspect_url: str = ""
-    broken_since: float | None = None
-    #: The kind of the failure that broke it last, and how many of those came in a row.
-    kind: str = ""
-    streak: int = 0
-    not_before: float = PAST
-    reason: str = ""
-    #: The run that purged it, or 0.
-    purged_in: int = 0
-    purged_at: float = PAST
-    #: Whether it is being tried again after a purge, with its patience already spent.
-    reprieved: bool = False
-    #: Whether it was purged by order, so that a later run does not try it again.
-    purged_by_order: bool = False
-
-    @property
-    def broken(self) -> bool:
-        return self.broken_since is not None
-
-    def mend(self) -> None:
-        self.suspect_url = self.kind = self.reason = ""
-        self.broken_since = None
-        self.streak = 0
-        self.not_before = PAST
-        self.reprieved = self.purged_by_order = False
+    def adapt(self, adapted: Adjustment) -> None:
+        self.adapted = adapted
+        self.delay, self.concurrency = effective_limits(self.limits, self.ordered, adapted)
 
 
-@dataclass(slots=True)
-class Robots:
-    """What is known of a visit state's robots.txt, apart from the rules."""
+class WorkbenchEntry(Limiter):
+    """An IP address, and the hosts that wait for nothing else."""
 
-    expires: float = PAST
-    crawl_delay: float = 0.0
-    failures: int = 0
-    #: Why there are no rules, once the retries have run out.
-    unreachable: str = ""
-    #: Rules serve at least one request, or a short life could starve the pages.
-    unused: bool = False
+    __slots__ = ("parked",)
 
+    def __init__(self, key: str, limits: Limits) -> None:
+        super().__init__(key, limits)
+        self.parked: KeyedHeap[HostLimiter] = KeyedHeap()
 
-@dataclass(slots=True)
-class StandingOrders:
-    """The orders that stand for a visit state, or for those that a host has yet to get."""
+    def make_room_for(self, concurrency: int) -> None:
+        if self.limits.concurrency is None:
+            self.concurrency = max(self.concurrency, concurrency)
 
-    #: Why it is frozen, if it is.
-    frozen: str = ""
-    snoozed_until: float = PAST
-    #: Whether it stays inactive until all other work is done.
-    deferred: bool = False
-    #: Why a host's new visit states are purged, if they are.
-    purge: str = ""
+    def _capacity(self) -> int:
+        # The default never slows a lone host, however many download slots it has.
+        if self.users == 1 and self.limits.concurrency is None and not self.limits.rest:
+            return self.fetching + self.reserved + 1
+        return self.concurrency
 
 
+class HostQueue(QueueWindow):
+    """One of a visit state's queues. Most have just one."""
+
+    __slots__ = ("key", "limiter", "turn", "visit")
+
+    def __init__(
+        self, key: QueueKey, visit: VisitState, limiter: HostLimiter, stored: int = 0
+    ) -> None:
+        super().__init__(stored)
+        self.key = key
+        self.visit = visit
+        self.limiter = limiter
+        if key.group and not limiter.turns:
+            limiter.turns = 1
+        self.turn = limiter.turns
+
+    def head(self) -> Record | None:
+        return None if self.visit.host.held else self.first()
+
+    def precedence(self, head: Record) -> tuple[bool, int, int, int]:
+        """Orders the queues of one limiter."""
+        return head.priority < URGENT, self.turn, -head.priority, head.sequence
+
+    def take(self, record: Record) -> None:
+        super().take(record)
+        if self.limiter.turns:
+            self.turn = self.limiter.turns = self.limiter.turns + 1
+
+
+@dataclass(slots=True, eq=False, repr=False)
 class VisitState:
     """One scheme and authority."""
 
-    __slots__ = (
-        "active",
-        "epoch",
-        "fetching",
-        "fetching_robots",
-        "health",
-        "host",
-        "lanes",
-        "last_dequeued",
-        "last_queued",
-        "orders",
-        "origin",
-        "proven",
-        "reserved",
-        "robots",
-        "rules",
-        "rules_changed",
-        "waivers",
-    )
-
-    def __init__(self, origin: str, host: Host) -> None:
-        self.origin = origin
-        self.host = host
-        self.lanes: dict[QueueKey, HostQueue] = {}
-        self.health = Health()
-        self.orders = StandingOrders()
-        self.active = False
-        self.robots = Robots()
-        #: The robots.txt, in a form that only the caller reads.
-        self.rules: bytes | None = None
-        self.rules_changed = False
-        self.fetching_robots = False
-        #: Whether it has answered since it came into memory.
-        self.proven = False
-        self.epoch = 0
-        self.reserved = 0
-        self.fetching: list[Lease] = []
-        self.waivers: list[Waiver] = []
-        self.last_queued = self.last_dequeued = ""
+    origin: str
+    host: Host
+    queues: dict[QueueKey, HostQueue] = field(default_factory=dict)
+    health: Health = field(default_factory=Health)
+    orders: StandingOrders = field(default_factory=StandingOrders)
+    active: bool = False
+    robots: Robots = field(default_factory=Robots)
+    #: The robots.txt, in a form that only the caller reads.
+    rules: bytes | None = None
+    rules_changed: bool = False
+    fetching_robots: bool = False
+    #: Whether it has answered since it came into memory.
+    proven: bool = False
+    epoch: int = 0
+    reserved: int = 0
+    fetching: int = 0
+    #: When the fetches started that began while it was broken, or had not answered yet.
+    probes: list[float] = field(default_factory=list)
+    waivers: list[Waiver] = field(default_factory=list)
+    last_queued: str = ""
+    last_dequeued: str = ""
 
     @property
     def purged(self) -> bool:
         return self.health.purged_in > 0
 
     def purge_fate(self) -> Fate:
-        shelf = Place.NEXT_RUN if self.deserves_another_run else Place.PURGED
-        return Fate(Ending.PURGED, self.health.reason, shelf)
+        kept_in = Place.NEXT_RUN if self.deserves_another_run else Place.PURGED
+        return Fate(Ending.PURGED, self.health.reason, kept_in)
 
     @property
     def deserves_another_run(self) -> bool:
         return self.health.answers > 0 and not self.health.purged_by_order
 
-    def asleep_until(self) -> tuple[float, Wait]:
-        """The longest of its waits that are more than politeness."""
-        return max(
-            (self.orders.snoozed_until, Wait.SNOOZE),
-            (self.health.not_before, Wait.BACKOFF),
-            (self.host.throttled_until, Wait.THROTTLED),
-        )
 
-    def opens_at(self, *, planning: bool) -> tuple[float, Wait]:
-        """When its health allows the next fetch. In planning, reservations count as fetches."""
-        broken = self.health.broken
-        if self.proven and not broken:
-            return PAST, Wait.NOTHING
-        probes = [lease for lease in self.fetching if lease.is_probe]
-        if (planning and self.reserved) or len(probes) > (0 if broken else 1):
-            return NEVER, Wait.PROBE
-        if probes:
-            return probes[0].started + SECOND_OPINION_AFTER, Wait.PROBE
-        return self.health.not_before, Wait.BACKOFF
-
-
+@dataclass(slots=True, eq=False, repr=False)
 class Host:
     """One host name."""
 
-    __slots__ = (
-        "address",
-        "address_ban",
-        "address_expires",
-        "address_kept_until",
-        "address_unused",
-        "ban",
-        "blocked",
-        "budget",
-        "crawl_delay",
-        "entry",
-        "fetching",
-        "held",
-        "interval",
-        "is_foreign",
-        "lanes",
-        "last_end",
-        "leases",
-        "limiter",
-        "name",
-        "orders",
-        "overrides",
-        "pages",
-        "proxied",
-        "reserved",
-        "seniority",
-        "throttled_until",
-        "used_at",
-        "visits",
-        "working_since",
-    )
+    name: str
+    limiter: HostLimiter
+    #: When it last had a lease, or came into memory.
+    used_at: float
+    visits: dict[str, VisitState] = field(default_factory=dict)
+    entry: WorkbenchEntry | None = None
+    address: str | None = None
+    address_expires: float = PAST
+    #: Until then no look-up changes it, because the workers of a shared crawl must agree.
+    address_kept_until: float = PAST
+    #: A look-up serves at least one fetch, however long that has to wait.
+    address_unused: bool = False
+    #: Whether its last fetch went through a proxy.
+    proxied: bool = False
+    throttled_until: float = PAST
+    crawl_delay: float = 0.0
+    last_end: float = PAST
+    reserved: int = 0
+    fetching: int = 0
+    #: Counts of its queues and open leases. With neither, it is idle.
+    queue_count: int = 0
+    leases: int = 0
+    #: Its queues that wait for something to happen to this host.
+    blocked: dict[HostQueue, None] = field(default_factory=dict)
+    #: Since when it had been due in the store, until it first takes its place in memory.
+    seniority: float | None = None
+    orders: StandingOrders = field(default_factory=StandingOrders)
+    #: The limits that were changed by order, and the run that they hold for.
+    overrides: dict[str, Any] = field(default_factory=dict)
+    #: Why its name, or its address, is blocked.
+    ban: str = ""
+    address_ban: str = ""
+    budget: Budget = NO_BUDGET
+    pages: int = 0
+    #: How many edits of its queues are under way. Until they end, nothing leaves them.
+    held: int = 0
+    #: The moving average of the time from one fetch's end to the next, while it has work.
+    interval: float = 0.0
+    working_since: float = field(init=False)
+    #: A foreign host is a copy of another worker's, for the downloads that bypass the queues.
+    #: It has no queues, and is neither saved nor counted.
+    is_foreign: bool = False
 
-    def __init__(self, name: str, limiter: HostLimiter, now: float) -> None:
-        self.name = name
-        self.limiter = limiter
-        self.visits: dict[str, VisitState] = {}
-        self.entry: WorkbenchEntry | None = None
-        self.address: str | None = None
-        self.address_expires = PAST
-        #: Until then no look-up changes it, because the workers of a shared crawl must agree.
-        self.address_kept_until = PAST
-        #: A look-up serves at least one fetch, however long that has to wait.
-        self.address_unused = False
-        #: Whether its last fetch went through a proxy.
-        self.proxied = False
-        self.throttled_until = PAST
-        self.crawl_delay = 0.0
-        self.last_end = PAST
-        self.reserved = 0
-        self.fetching = 0
-        #: Counts of its lanes and open leases. With neither, it is idle.
-        self.lanes = 0
-        self.leases = 0
-        #: Its lanes that wait for something to happen to this host.
-        self.blocked: dict[HostQueue, None] = {}
-        #: Since when it had been due in the store, until it first takes its place in memory.
-        self.seniority: float | None = None
-        self.used_at = now
-        self.orders = StandingOrders()
-        #: The limits that were changed by order, and the run that they hold for.
-        self.overrides: dict[str, float] = {}
-        #: Why its name, or its address, is blocked.
-        self.ban = self.address_ban = ""
-        self.budget = NO_BUDGET
-        self.pages = 0
-        #: How many edits of its queues are under way. Until they end, nothing leaves them.
-        self.held = 0
-        #: The moving average of the time from one fetch's end to the next, while it has work.
-        self.interval = 0.0
-        self.working_since = now
-        #: A guest is a copy of another worker's host, for the downloads that bypass the queues.
-        #: It has no lanes, and is neither saved nor counted.
-        self.is_foreign = False
+    def __post_init__(self) -> None:
+        self.working_since = self.used_at
+
+    @property
+    def pace(self) -> Pace:
+        limiter = self.limiter
+        return Pace(limiter.delay, limiter.concurrency, limiter.limits.rest, self.crawl_delay)
+
+    def all_queues(self) -> list[HostQueue]:
+        return [queue for visit in self.visits.values() for queue in visit.queues.values()]
+
+    def obey_crawl_delays(self, longest: float) -> None:
+        asked = max((visit.robots.crawl_delay for visit in self.visits.values()), default=0.0)
+        self.crawl_delay = min(asked, longest)
 
     def new_visit(self, origin: str, run: int) -> VisitState:
         visit = self.visits[origin] = VisitState(origin, self)
@@ -271,11 +213,30 @@ class Host:
         self.interval += (taken - self.interval) * (SMOOTHING if self.interval else 1.0)
         self.last_end = now
 
-    def opens_at(self, *, planning: bool) -> tuple[float, Wait]:
-        """When the site's own demands allow the next fetch, whatever its download slot."""
-        if self.crawl_delay:
-            if self.fetching or (planning and self.reserved):
-                return NEVER, Wait.CRAWL_DELAY
-            if self.last_end + self.crawl_delay > self.throttled_until:
-                return self.last_end + self.crawl_delay, Wait.CRAWL_DELAY
-        return self.throttled_until, Wait.THROTTLED
+    def record(self, now: float) -> HostRecord:
+        limiter = self.limiter
+        return HostRecord(
+            **{name: getattr(self, name) for name in _SAVED},
+            last_start=limiter.last_start,
+            rests=[time for time in limiter.rests if time > now],
+            stretch=limiter.stretch if limiter.delay else None,
+            delay=limiter.adapted.delay,
+            visits={
+                origin: VisitRecord(v.health, v.robots, v.orders, v.last_queued, v.last_dequeued)
+                for origin, v in self.visits.items()
+            },
+            display=HostDisplay(self.pace if limiter.limits.concurrency else None),
+        )
+
+    def restore(self, record: HostRecord, rules: Mapping[str, bytes]) -> None:
+        for name in _SAVED:
+            setattr(self, name, getattr(record, name))
+        limiter = self.limiter
+        if record.last_start >= limiter.last_start:
+            limiter.last_start, limiter.stretch = record.last_start, record.stretch or 1.0
+        limiter.rests = max(limiter.rests, record.rests, key=lambda rests: rests[-1:])[:]
+        for origin, saved in record.visits.items():
+            visit = self.visits[origin] = VisitState(origin, self)
+            visit.health, visit.robots, visit.orders = saved.health, saved.robots, saved.orders
+            visit.last_queued, visit.last_dequeued = saved.last_queued, saved.last_dequeued
+            visit.rules = rules.get(origin)

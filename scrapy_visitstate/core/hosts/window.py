@@ -1,55 +1,31 @@
-"""A queue, as a window on the store."""
-
-from __future__ import annotations
+"""The part of a queue that is in memory."""
 
 import heapq
-from typing import TYPE_CHECKING
+from typing import Any
 
 from ..containers import NEVER, PAST
-from ..records import URGENT, QueueKey, Record
+from ..records import Record
 
-if TYPE_CHECKING:
-    from .limiters import HostLimiter
-    from .visit_state import VisitState
-
-#: How many of a lane's first records are candidates to probe a broken visit state.
+#: How many of a queue's first records are candidates to probe a broken visit state.
 PROBE_CANDIDATES = 64
 
 
-class HostQueue:
+class QueueWindow:
     """The first records of one queue, and a count of those that only the store has.
 
     Invariant: no record that only the store has ranks before ``_floor``. So the window's first
     record is the queue's first if it ranks before the floor.
     """
 
-    __slots__ = (
-        "_floor",
-        "_window",
-        "key",
-        "leased",
-        "limiter",
-        "loading",
-        "stored",
-        "turn",
-        "visit",
-    )
+    __slots__ = ("_floor", "_window", "leased", "loading", "stored")
 
-    def __init__(
-        self, key: QueueKey, visit: VisitState, limiter: HostLimiter, stored: int = 0
-    ) -> None:
-        self.key = key
-        self.visit = visit
-        self.limiter = limiter
+    def __init__(self, stored: int) -> None:
         self.stored = stored
         self.loading = False
-        if key.group and not limiter.turns:
-            limiter.turns = 1
-        self.turn = limiter.turns
         #: The records that have been handed out and are not finished, by id.
         self.leased: dict[int, Record] = {}
         self._window: list[tuple[int, int, Record]] = []
-        self._floor: tuple[float, float] = (PAST if stored else NEVER, 0)
+        self._floor: tuple[Any, ...] = (PAST if stored else NEVER, 0)
 
     def __len__(self) -> int:
         return len(self._window) + self.stored
@@ -61,14 +37,10 @@ class HostQueue:
     def window(self) -> list[Record]:
         return [record for *_, record in sorted(self._window)]
 
-    def head(self) -> Record | None:
-        if self._window and self._window[0][:2] < self._floor and not self.visit.host.held:
+    def first(self) -> Record | None:
+        if self._window and self._window[0] < self._floor:
             return self._window[0][2]
         return None
-
-    def precedence(self, head: Record) -> tuple[bool, int, int, int]:
-        """Orders the lanes of one limiter."""
-        return head.priority < URGENT, self.turn, -head.priority, head.sequence
 
     def reset(self, stored: int) -> None:
         """Drop the window, because the queue has changed in the store."""
@@ -91,8 +63,6 @@ class HostQueue:
             self._window.remove((*record.rank, record))
             heapq.heapify(self._window)
         self.leased[record.id] = record
-        if self.limiter.turns:
-            self.turn = self.limiter.turns = self.limiter.turns + 1
 
     def arrive(self, record: Record, capacity: int | None) -> None:
         rank = record.rank
@@ -107,13 +77,13 @@ class HostQueue:
     def expect(self, count: int, priority: int) -> None:
         """Note records that another worker has queued, with the highest of their priorities."""
         self.stored += count
-        # Only the priority counts. By their sequence, a steady trickle could stall the lane.
+        # Only the priority counts. By their sequence, a steady trickle could stall the queue.
         self._floor = min(self._floor, (-priority, NEVER))
 
     def wants_load(self, capacity: int | None) -> bool:
-        if not self.stored or self.loading or self.visit.host.held:
+        if not self.stored or self.loading:
             return False
-        return capacity is None or self.head() is None or 4 * len(self._window) < capacity
+        return capacity is None or self.first() is None or 4 * len(self._window) < capacity
 
     def begin_load(self) -> set[int]:
         """Return the ids that the load must skip."""

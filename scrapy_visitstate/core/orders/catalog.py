@@ -1,63 +1,211 @@
-"""Orders from outside a crawl, as plain data, and what carries them out."""
+"""The orders, one class each. The command offers each ``StateOrder`` that has a summary."""
 
-from __future__ import annotations
-
-import fnmatch
+import json
 import re
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import ClassVar
 
-from ..origins import Target, parse_target
-from .executor import Match, OrderExecutor
+from ..containers import PAST
+from ..hosts.record import StandingOrders
+from ..hosts.visit_state import Host, VisitState
+from ..origins import parse_target
+from ..records import Place, Record
+from ..states import QueueState, Transition, transition
+from ..status.queries import QueueSnapshot
+from .executor import HostControls, HostOrder, Order, OrderExecutor, OrderResult
 
-OrderResult = dict[str, Any]
-
-_REASONS = {"freeze": "frozen by order", "purge": "purged by order"}
-_HOST_ORDERS = ("freeze", "unfreeze", "snooze", "wake", "purge", "revive", "activate", "deactivate")
-
-
-class Order(NamedTuple):
-    """One that a crash cuts short is begun again, so doing it twice must be like doing it once."""
-
-    name: str
-    #: A host name or an origin. Empty is all hosts.
-    host: str = ""
-    #: When a snooze ends, a regular expression to delete by, a fingerprint in hexadecimal, or
-    #: the limits to set.
-    argument: Any = None
-
-    @property
-    def scope(self) -> Target | None:
-        return parse_target(self.host) if self.host else None
+_IN_USE = "inactive ready busy snoozed empty"
 
 
-def url_pattern(glob: str) -> str:
-    """A regular expression for whole URLs. Only ``*`` is special: URLs have ``?`` and ``[``."""
-    return r"\A" + fnmatch.translate(re.sub(r"[?[]", r"[\g<0>]", glob))
+class StateOrder(HostOrder):
+    """It does nothing to a queue in a state that its transition does not start from.
+
+    A busy queue stays busy until its fetches end. A wait that is still running shows as snoozed.
+    """
+
+    transition: ClassVar[Transition]
+    summary: ClassVar[str] = ""
+    #: Whether it is worth giving for a host that the crawl has not met yet.
+    is_standing: ClassVar[bool] = False
+
+    def amend(self, orders: StandingOrders) -> None:
+        """Change the orders that stand for a visit state, or for a host's future ones."""
+
+    def applies_to(self, visit: VisitState, state: QueueState) -> bool:
+        return state in self.transition.sources
+
+    def change(self, visit: VisitState, controls: HostControls) -> None:
+        controls.amend(visit, self.amend)
+
+    def apply(self, host: Host, controls: HostControls) -> None:
+        # A purge or a freeze of a bare name shields later origins as it does the present ones.
+        orders = host.orders
+        shield = QueueState.PURGED if orders.purge else QueueState.FROZEN if orders.frozen else None
+        if self.target.origin is None and shield in (None, *self.transition.sources):
+            self.amend(orders)
+        with controls.changing(host, self.target.origin) as visits:
+            for visit in visits:
+                if self.applies_to(visit, controls.state(visit)):
+                    self.change(visit, controls)
 
 
-def url_match(pattern: str) -> Match:
-    search = re.compile(pattern).search
-    return lambda record: search(record.url) is not None
+@dataclass(frozen=True)
+class Freeze(StateOrder):
+    name = "freeze"
+    transition = transition(_IN_USE, to="frozen")
+    summary = "fetch nothing more from a host, and keep its requests"
+    is_standing = True
+    reason: str = "frozen by order"
+
+    def amend(self, orders: StandingOrders) -> None:
+        orders.frozen, orders.snoozed_until, orders.deferred = self.reason, PAST, False
 
 
-async def carry_out(order: Order, desk: OrderExecutor, now: float) -> OrderResult:
+class Unfreeze(StateOrder):
+    name = "unfreeze"
+    transition = transition("frozen", to="inactive snoozed")
+    summary = "undo a freeze"
+
+    def amend(self, orders: StandingOrders) -> None:
+        orders.frozen = ""
+
+    def change(self, visit: VisitState, controls: HostControls) -> None:
+        super().change(visit, controls)
+        controls.deactivate(visit)
+
+
+@dataclass(frozen=True)
+class Snooze(StateOrder):
+    name = "snooze"
+    transition = transition(_IN_USE, to="snoozed")
+    summary = "leave a host alone for a time"
+    is_standing = True
+    #: On the crawl's clock.
+    until: float
+
+    def amend(self, orders: StandingOrders) -> None:
+        orders.snoozed_until = self.until
+
+
+class Wake(StateOrder):
+    name = "wake"
+    transition = transition("snoozed", to="ready snoozed empty inactive")
+    summary = "end a snooze or a backoff"
+
+    def amend(self, orders: StandingOrders) -> None:
+        orders.snoozed_until = PAST
+
+    def change(self, visit: VisitState, controls: HostControls) -> None:
+        super().change(visit, controls)
+        visit.health.not_before = PAST
+
+
+@dataclass(frozen=True)
+class Purge(StateOrder):
+    name = "purge"
+    transition = transition(f"{_IN_USE} frozen", to="purged")
+    summary = "refuse a host's queued and later requests"
+    is_standing = True
+    reason: str = "purged by order"
+
+    def amend(self, orders: StandingOrders) -> None:
+        orders.frozen, orders.snoozed_until, orders.deferred = "", PAST, False
+        orders.purge = self.reason
+
+    def change(self, visit: VisitState, controls: HostControls) -> None:
+        controls.purge(visit, self.reason)
+
+
+class Revive(StateOrder):
+    name = "revive"
+    transition = transition("purged", to="inactive snoozed")
+    summary = "undo a purge, and queue the refused requests again"
+
+    def amend(self, orders: StandingOrders) -> None:
+        orders.purge = ""
+
+    def change(self, visit: VisitState, controls: HostControls) -> None:
+        controls.revive(visit)
+        controls.deactivate(visit)
+
+    async def run_at_owner(self, executor: OrderExecutor) -> list[QueueSnapshot]:
+        async with executor.holding(self.target.host):
+            executor.apply(self)
+            await executor.restore(self.target, lambda _: True, (Place.PURGED, Place.NEXT_RUN))
+        return await executor.queries.queues(self.target)
+
+
+class Activate(StateOrder):
+    name = "activate"
+    transition = transition("inactive", to="ready snoozed empty")
+
+    def amend(self, orders: StandingOrders) -> None:
+        orders.deferred = False
+
+    def applies_to(self, visit: VisitState, state: QueueState) -> bool:
+        # A snooze may hide that a visit state has been deactivated.
+        return visit.orders.deferred or super().applies_to(visit, state)
+
+    def change(self, visit: VisitState, controls: HostControls) -> None:
+        controls.activate(visit)
+
+
+class Deactivate(StateOrder):
+    name = "deactivate"
+    transition = transition(_IN_USE, to="inactive")
+
+    def amend(self, orders: StandingOrders) -> None:
+        orders.snoozed_until, orders.deferred = PAST, True
+
+    def change(self, visit: VisitState, controls: HostControls) -> None:
+        super().change(visit, controls)
+        controls.deactivate(visit)
+
+
+@dataclass(frozen=True)
+class SetLimits(HostOrder):
+    name = "set_limits"
+    #: A "delay", a "concurrency", or both.
+    limits: dict[str, float]
+
+    def apply(self, host: Host, controls: HostControls) -> None:
+        controls.set_limits(host, self.limits)
+
+
+@dataclass(frozen=True)
+class Delete(Order):
+    name = "delete"
+    #: A regular expression that is searched for in URLs.
+    pattern: str
+
+    def matches(self, record: Record) -> bool:
+        return re.search(self.pattern, record.url) is not None
+
+    async def run(self, executor: OrderExecutor) -> OrderResult:
+        return {"deleted": await executor.remove(self.target, self.matches)}
+
+
+@dataclass(frozen=True)
+class Forget(Order):
+    name = "forget"
+    #: In hexadecimal.
+    fingerprint: str
+
+    async def run(self, executor: OrderExecutor) -> OrderResult:
+        return {"forgotten": await executor.forget(bytes.fromhex(self.fingerprint))}
+
+
+STATE_ORDERS = {each.name: each for each in StateOrder.__subclasses__()}
+
+
+async def carry_out(text: str, executor: OrderExecutor) -> OrderResult:
+    """For an order from an inbox. What is wrong with it is told in the result."""
+    name, host, argument = json.loads(text)
+    if name not in Order.by_name:
+        return {"error": f"The crawl's scrapy-visitstate does not know the order {name!r}."}
     try:
-        return await _carry_out(order, desk, now)
+        arguments = [] if argument is None else [argument]
+        order = Order.by_name[name](parse_target(host) if host else None, *arguments)
+        return await order.run(executor)
     except (ValueError, re.error) as error:
         return {"error": str(error)}
-
-
-async def _carry_out(order: Order, desk: OrderExecutor, now: float) -> OrderResult:
-    name, host, argument = order
-    if name == "delete":
-        return {"deleted": await desk.remove(order.scope, url_match(argument))}
-    if name == "forget":
-        return {"forgotten": await desk.forget(bytes.fromhex(argument))}
-    if name == "set_limits":
-        await desk.set_limits(parse_target(host), **argument)
-        return {}
-    if name not in _HOST_ORDERS:
-        raise ValueError(f"The crawl's scrapy-visitstate does not know the order {name!r}.")
-    argument = argument - now if name == "snooze" else _REASONS.get(name)
-    await desk.order(name, parse_target(host), argument)
-    return {}

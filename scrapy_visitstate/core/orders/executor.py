@@ -1,101 +1,248 @@
-"""Takes orders, from inside a crawl or from the command line, and sees them through."""
+"""Sees orders through, whether they come from inside a crawl or from the command."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
+import json
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import InitVar, dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
-from ..events import Removed
-from ..frontier import Frontier
-from ..hosts.visit_state import Host
+from ..commands import Census, Find, MarkUnseen, Remove, Restore, TakeCensus
+from ..events import Event, LimitsChanged, Removed
+from ..failures.handler import FailureHandler
+from ..hosts.cache import HostCache
+from ..hosts.record import StandingOrders
+from ..hosts.visit_state import Host, VisitState
 from ..origins import Target
 from ..records import NAMESPACES, RECURRING, Ending, Fate, Place, Record, seen_key
-from ..status.queries import CrawlQueries
-from ..status.views import QueueSnapshot, RevisitSnapshot
-from ..store import Await, Found
-from .controls import HostControls
+from ..revisits.schedule import RevisitSchedule, RevisitSnapshot, loaded_revisit, revisit_note
+from ..scheduling.loader import QueueLoader
+from ..scheduling.selector import QueueSelector
+from ..states import QueueState, Wait
+from ..status.live import LiveState
+from ..status.queries import CrawlQueries, QueueSnapshot
+from ..store import Await, Store
 
+#: The state that a busy queue will have when its fetches end, by what it then waits for.
+_PENDING = {
+    Wait.FREEZE: QueueState.FROZEN,
+    Wait.SNOOZE: QueueState.SNOOZED,
+    Wait.TURN: QueueState.INACTIVE,
+}
 Match = Callable[[Record], bool]
-
+OrderResult = dict[str, Any]
 DELETED = Fate(Ending.DELETED)
 SET_ASIDE = Fate(Ending.SET_ASIDE, "by order", Place.ASIDE)
 
 
+@dataclass(eq=False, repr=False)
+class HostControls:
+    _store: Store
+    _cache: HostCache
+    _selector: QueueSelector
+    failures: InitVar[FailureHandler]
+    _live: LiveState
+    _clock: Callable[[], float]
+    _emit: Callable[[Event], None]
+
+    def __post_init__(self, failures: FailureHandler) -> None:
+        self.activate = self._selector.active_hosts.activate
+        self.deactivate = self._selector.active_hosts.deactivate
+        self.purge = partial(failures.purge, by_order=True)
+        self.revive = self._cache.revive
+
+    @contextmanager
+    def changing(self, host: Host, origin: str | None) -> Iterator[list[VisitState]]:
+        """Yield the origin's visit state, or with none, all that the host has."""
+        yield [self._cache.visit(host, origin)] if origin else list(host.visits.values())
+        host.working_since = self._clock()
+        self._changed(host)
+
+    def state(self, visit: VisitState) -> QueueState:
+        """The state that decides whether an order applies."""
+        state, wait, _ = self._live.status(visit, self._clock())
+        return QueueState.PURGED if visit.purged else _PENDING.get(wait, state)
+
+    def amend(self, visit: VisitState, change: Callable[[StandingOrders], None]) -> None:
+        was_frozen = bool(visit.orders.frozen)
+        change(visit.orders)
+        self._cache.count(visit.host, frozen_visit_states=bool(visit.orders.frozen) - was_frozen)
+
+    def set_limits(self, host: Host, limits: Mapping[str, float]) -> None:
+        limiter, now, run = host.limiter, self._clock(), self._store.run
+        earlier = host.overrides if host.overrides.get("run") == run else {}
+        host.overrides = {**earlier, **limits, "run": run}
+        limiter.configure(limiter.limits, host.record(now).ordered_limits(run))
+        self._emit(LimitsChanged(host.name, limiter.delay, limiter.concurrency))
+        if host.entry is not None:
+            host.entry.make_room_for(limiter.concurrency)
+        self._selector.limiters_changed([limiter], [host.entry], now)
+        self._changed(host)
+
+    def hold(self, host: Host) -> None:
+        """Let nothing leave the host's queues, so that they can be edited in the store."""
+        host.held += 1
+        self._cache.pin(host, self._clock())
+        self._changed(host)
+
+    def release(self, host: Host) -> None:
+        host.held -= 1
+        self._cache.unpin(host)
+        self._changed(host)
+
+    def recount(self, host: Host, then: Callable[[None], None]) -> None:
+        """Release a held host, once its queues agree with the store again."""
+        # The count will include these, even if they are finished before it is answered.
+        leased = {queue.key: len(queue.leased) for queue in host.all_queues()}
+
+        def counted(census: Census) -> None:
+            lengths = {queue.key: 0 for queue in host.all_queues()}
+            for (key, place), count in census.counts.items():
+                if place is Place.QUEUE:
+                    lengths[key] = count - leased.get(key, 0)
+            for key, length in () if host.is_foreign else lengths.items():
+                self._cache.queue(host, key).reset(length)
+            self.release(host)
+            then(None)
+
+        self._store.submit(TakeCensus(host.name), counted)
+
+    def _changed(self, host: Host) -> None:
+        self._cache.changed(host)
+        for visit in host.visits.values():
+            self._selector.visit_changed(visit)
+
+
+@dataclass(frozen=True)
+class Order(ABC):
+    """One that a crash cuts short is begun again, so doing it twice must be like doing it once.
+
+    Its name is stored, and so is its one further field if it has one.
+    """
+
+    by_name: ClassVar[dict[str, type[Order]]] = {}
+    name: ClassVar[str]
+    target: Target | None
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            Order.by_name[cls.name] = cls
+
+    @abstractmethod
+    async def run(self, executor: OrderExecutor) -> OrderResult: ...
+
+    def to_json(self) -> str:
+        _, argument, *_ = *vars(self).values(), None
+        return json.dumps([self.name, str(self.target or ""), argument])
+
+
+@dataclass(frozen=True)
+class HostOrder(Order):
+    """An order that needs its host in memory, and so runs where the host's owner is."""
+
+    target: Target
+
+    @abstractmethod
+    def apply(self, host: Host, controls: HostControls) -> None: ...
+
+    async def run(self, executor: OrderExecutor) -> OrderResult:
+        await executor.steer(self)
+        return {}
+
+    async def run_at_owner(self, executor: OrderExecutor) -> list[QueueSnapshot]:
+        return await executor.apply_and_look(self)
+
+
+@dataclass(eq=False, repr=False)
 class OrderExecutor:
     """Long work goes in batches, and ``wait`` gives the event loop a turn between them."""
 
-    def __init__(self, frontier: Frontier, wait: Await) -> None:
-        self._frontier = frontier
-        self._store = frontier.store
-        self._wait = wait
-        self._steering = HostControls(frontier)
-        self.queries = CrawlQueries(frontier.store, wait, frontier)
+    _store: Store
+    _cache: HostCache
+    _loader: QueueLoader
+    _revisits: RevisitSchedule
+    _controls: HostControls
+    live: InitVar[LiveState]
+    _emit: Callable[[Event], None]
+    _wait: Await
 
-    async def order(self, name: str, target: Target, argument: Any = None) -> list[QueueSnapshot]:
-        """Give one of the orders in ``TRANSITIONS``. Return the queues as it leaves them."""
-        if name == "revive":
-            async with self._holding(target.host) as host:
-                self._steering.order(name, host, target.origin)
-                await self.restore(target, lambda _: True, (Place.PURGED, Place.NEXT_RUN))
-            return await self.queries.queues(target)
+    def __post_init__(self, live: LiveState) -> None:
+        self._leases = live.leases
+        self.queries = CrawlQueries(self._store, self._wait, live)
 
-        def apply(host: Host) -> None:
-            self._steering.order(name, host, target.origin, argument)
+    async def steer(self, order: HostOrder) -> list[QueueSnapshot]:
+        """Return the target's queues as the order leaves them."""
+        return await order.run_at_owner(self)
 
-        return await self._with_host(target, apply)
+    def apply(self, order: HostOrder, then: Callable[[], None] = lambda: None) -> None:
+        """It takes effect at once if the host is in memory."""
 
-    async def set_limits(self, target: Target, **limits: float) -> list[QueueSnapshot]:
-        return await self._with_host(target, partial(self._steering.set_limits, limits=limits))
+        def apply_to(host: Host) -> None:
+            order.apply(host, self._controls)
+            then()
+
+        self._cache.with_host(order.target.host, apply_to)
+
+    async def apply_and_look(self, order: HostOrder) -> list[QueueSnapshot]:
+        look = self.queries.look
+        return await self._wait(lambda then: self.apply(order, partial(look, order.target, then)))
 
     async def remove(self, scope: Target | None, matches: Match, fate: Fate = DELETED) -> int:
-        """End the queued records that match, but for those that are handed out."""
+        """End the queued records that match, except those that are handed out."""
         # The calendar comes first, because records move from it to the queue meanwhile.
         places = (Place.CALENDAR, Place.QUEUE)
         return await self._edit(scope, places, matches, partial(self._remove, fate=fate))
 
-    async def restore(self, scope: Target | None, matches: Match, shelves: Iterable[Place]) -> int:
-        return await self._edit(scope, shelves, matches, self._restore)
+    async def restore(self, scope: Target | None, matches: Match, places: Iterable[Place]) -> int:
+        return await self._edit(scope, places, matches, self._restore)
 
     async def revisit_within(self, fingerprint: bytes, seconds: float) -> RevisitSnapshot | None:
-        frontier, key = self._frontier, seen_key(fingerprint, RECURRING)
-        now = frontier.clock()
-        if (entry := frontier.revisits.bring_forward(key, now + seconds)) is None:
-            return None
-        frontier.backlog.reschedule(key, entry.due, in_this_run=not seconds)
-        await self._wait(partial(self._store.find, key))
+        key = seen_key(fingerprint, RECURRING)
+        async with loaded_revisit(self._store, key, self._wait):
+            now = self._store.clock()
+            if (entry := self._revisits.bring_forward(key, now + seconds)) is None:
+                return None
+            self._loader.reschedule(key, entry.due, in_this_run=not seconds)
+        await self._store.ask(Find(key), self._wait)
         return entry.snapshot(now)
 
     async def forget(self, fingerprint: bytes) -> bool:
         """Make it as if the request had never been seen. Return whether it had been."""
         known = False
-        for key in (seen_key(fingerprint, namespace) for namespace in NAMESPACES):
-            known |= await self.forget_key(key)
+        for namespace in NAMESPACES:
+            key = seen_key(fingerprint, namespace)
+            found = await self._store.ask(Find(key), self._wait)
+            known |= found is not None
+            if found is not None and found.record is not None:
+                async with self.holding(found.record.queue.host):
+                    await self._remove([found.record], DELETED)
+            if namespace == RECURRING:
+                async with self._store.notes_loaded([revisit_note(key)], self._wait):
+                    self._revisits.end(key)
+            self._store.submit(MarkUnseen(key))
+            self._store.key_forgotten()
         return known
 
-    async def forget_key(self, key: bytes) -> bool:
-        found: Found | None = await self._wait(partial(self._store.find, key))
-        if found is not None and found.record is not None:
-            async with self._holding(found.record.queue.host):
-                await self._remove([found.record], DELETED)
-        self._store.mark(key, None)
-        self._frontier.forgotten += 1
-        self._frontier.revisits.end(key)
-        return found is not None
+    @asynccontextmanager
+    async def holding(self, name: str) -> AsyncIterator[None]:
+        """Within the block, the host's queues may be edited in the store."""
 
-    async def _with_host(
-        self, target: Target, apply: Callable[[Host], None]
-    ) -> list[QueueSnapshot]:
-        def ask(then: Callable[[list[QueueSnapshot]], None]) -> None:
-            def apply_and_look(host: Host) -> None:
-                apply(host)
-                self.queries.look(target, then)
+        def ask(then: Callable[[Host], None]) -> None:
+            def hold(host: Host) -> None:
+                self._controls.hold(host)
+                then(host)
 
-            self._frontier.cache.with_host(target.host, apply_and_look)
+            self._cache.with_host(name, hold)
 
-        queues: list[QueueSnapshot] = await self._wait(ask)
-        return queues
+        host = await self._wait(ask)
+        try:
+            yield
+        finally:
+            self._loader.calendar_changed()
+            await self._wait(partial(self._controls.recount, host))
 
     async def _edit(
         self,
@@ -111,41 +258,27 @@ class OrderExecutor:
                 async for batch in self.queries.batches(target, places):
                     if chosen := [record for record in batch if matches(record)]:
                         if not is_held:  # Hosts with no match stay out of memory.
-                            await stack.enter_async_context(self._holding(target.host))
+                            await stack.enter_async_context(self.holding(target.host))
                             is_held = True
                         count += await change(chosen)
         return count
 
-    @asynccontextmanager
-    async def _holding(self, name: str) -> AsyncIterator[Host]:
-        def ask(then: Callable[[Host], None]) -> None:
-            def hold(host: Host) -> None:
-                self._steering.hold(host)
-                then(host)
-
-            self._frontier.cache.with_host(name, hold)
-
-        host = await self._wait(ask)
-        try:
-            yield host
-        finally:
-            await self._wait(partial(self._steering.release, host))
-
-    async def _remove(self, records: Iterable[Record], fate: Fate) -> int:
+    async def _remove(self, records: list[Record], fate: Fate) -> int:
         def ask(then: Callable[[int], None]) -> None:
             def announce(removed: list[Record]) -> None:
                 self._store.counters[fate.ending.value] += len(removed)
                 for record in removed:
-                    if record.recurs and fate.shelf is None:
-                        self._frontier.revisits.end(record.key)
-                self._frontier.events.append(Removed(removed, fate))
+                    if record.recurs and fate.kept_in is None:
+                        self._revisits.end(record.key)
+                self._emit(Removed(removed, fate))
                 then(len(removed))
 
-            self._store.remove(idle, fate, announce)
+            idle = [record for record in records if record.id not in self._leases]
+            self._store.submit(Remove(idle, fate), announce)
 
-        idle = [record for record in records if record.id not in self._frontier.leases]
-        return int(await self._wait(ask)) if idle else 0
+        notes = [revisit_note(record.key) for record in records if record.recurs]
+        async with self._store.notes_loaded(notes, self._wait):
+            return await self._wait(ask)
 
     async def _restore(self, records: list[Record]) -> int:
-        restore = partial(self._store.restore, records, self._frontier.clock())
-        return len(await self._wait(restore))
+        return len(await self._store.ask(Restore(records, self._store.clock()), self._wait))

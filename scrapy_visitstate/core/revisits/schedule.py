@@ -1,23 +1,44 @@
 """What is known of each recurring page, and when it is due again."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from ..policy import RevisitRules
-from ..status.views import RevisitSnapshot
-from ..store import Archive, Store
-from ..tables import JsonTable, ReadOnlyTable
-from .freshness import DAY, FetchBudget, change_rate, class_of, counter_of
-from .intervals import History
+from ..commands import Find
+from ..store import Archive, Await, JsonTable, NoteKey, ReadOnlyTable, Store
+from ..text import duration
+from .intervals import DAY, FetchBudget, History, RevisitRules, change_rate, class_of, counter_of
 
-BOOK = "revisits"
+REVISIT_TABLE = "revisits"
 #: The revisits of a page that are remembered.
 MEMORY = 32
 #: A page's revisits end after so many answers in a row that it is gone.
 MISSES = 3
+
+
+@dataclass(frozen=True, slots=True)
+class RevisitSnapshot:
+    """One recurring page at one moment. Times are seconds from that moment."""
+
+    interval: float
+    due_in: float
+    #: None if it has not answered yet, or has not been seen to change.
+    since_visit: float | None
+    since_change: float | None
+    visits: int
+    changes: int
+    fetches_per_day: float
+
+    def __str__(self) -> str:
+        change = "no change seen"
+        if self.since_change is not None:
+            change = f"last changed {duration(self.since_change)} ago"
+        return (
+            f"revisited every {duration(self.interval)} "
+            f"({self.fetches_per_day:,.2f} fetches a day), {change}, "
+            f"next visit in {duration(self.due_in)}"
+        )
 
 
 @dataclass(slots=True)
@@ -39,45 +60,60 @@ class RevisitRecord:
     rate_class: int | None = None
 
     def snapshot(self, now: float) -> RevisitSnapshot:
+        visit, change = (None if t is None else now - t for t in (self.visited, self.changed))
+        due_in, per_day = max(0.0, self.due - now), DAY / self.interval
         return RevisitSnapshot(
-            interval=self.interval,
-            due_in=max(0.0, self.due - now),
-            since_visit=None if self.visited is None else now - self.visited,
-            since_change=None if self.changed is None else now - self.changed,
-            visits=self.visits,
-            changes=self.changes,
-            fetches_per_day=DAY / self.interval,
+            self.interval, due_in, visit, change, self.visits, self.changes, per_day
         )
 
 
 _DEFAULTS = {**asdict(RevisitRecord(0, 0)), "interval": None, "due": None}
 
 
-def read_entry(archive: Archive, key: bytes) -> RevisitRecord | None:
-    fields = ReadOnlyTable(archive, BOOK).get(key.hex())
+def _read(table: ReadOnlyTable, key: bytes) -> RevisitRecord | None:
+    fields = table.get(key.hex())
     return None if fields is None else RevisitRecord(**fields)
 
 
+@asynccontextmanager
+async def loaded_revisit(archive: Archive, key: bytes, wait: Await) -> AsyncIterator[None]:
+    if not archive.is_loaded(revisit_note(key)):
+        await archive.ask(Find(key), wait)  # It may have been added since the last commit.
+    async with archive.notes_loaded([revisit_note(key)], wait):
+        yield
+
+
+async def look_up_revisit(archive: Archive, key: bytes, wait: Await) -> RevisitSnapshot | None:
+    async with loaded_revisit(archive, key, wait):
+        entry = _read(ReadOnlyTable(archive, REVISIT_TABLE), key)
+    return entry.snapshot(archive.clock()) if entry else None
+
+
+def revisit_note(key: bytes) -> NoteKey:
+    """What a shared crawl must load before it calls the schedule about this page."""
+    return REVISIT_TABLE, key.hex()
+
+
 class RevisitSchedule:
-    """Keeps the entries. Each has one record, which its caller puts back in the calendar."""
+    """Keeps a record of each page. The caller puts the page's request back in the calendar."""
 
     def __init__(self, rules: RevisitRules, store: Store) -> None:
         self._rules = rules
-        self._store = store
-        self._book = JsonTable(store, BOOK)
+        self._table = JsonTable(store, REVISIT_TABLE)
         self._counters = store.counters
+        self._is_local = not store.is_shared
         self._budget = None
         if rules.budget:
             self._budget = FetchBudget(rules.budget, rules.least, rules.most, store.counters)
 
     def get(self, key: bytes) -> RevisitRecord | None:
-        return read_entry(self._store, key)
+        return _read(self._table, key)
 
     def begin(self, key: bytes, interval: float | None, now: float) -> None:
-        first = self._within_bounds(interval or self._rules.interval)
-        self._write(
-            key, self.get(key), RevisitRecord(first, due=now, rate_class=self._class_of([], first))
-        )
+        """Call for a key that is new to the seen set."""
+        first = self._clamp(interval or self._rules.interval)
+        new = RevisitRecord(first, due=now, rate_class=self._class_of([], first))
+        self._write(key, self.get(key) if self._is_local else None, new)
 
     def end(self, key: bytes) -> bool:
         old = self.get(key)
@@ -89,7 +125,7 @@ class RevisitSchedule:
     ) -> RevisitRecord | None:
         """Note an answer. With no digest, the server has said that nothing changed."""
 
-        def update(entry: RevisitRecord) -> None:
+        def update(entry: RevisitRecord) -> RevisitRecord:
             is_changed = digest is not None and digest != entry.digest
             if entry.visited is not None:
                 elapsed = float(f"{max(now - entry.visited, 0.001):.3g}")
@@ -100,18 +136,18 @@ class RevisitSchedule:
             if digest is not None:
                 entry.digest, entry.validators = digest, validators
             entry.rate_class = self._class_of(entry.recent, entry.interval)
-            entry.interval = self._within_bounds(self._next_interval(entry, url))
-            entry.due = now + entry.interval
+            entry.interval = self._clamp(self._next_interval(entry, url))
+            return replace(entry, due=now + entry.interval)
 
         return self._update(key, update)
 
     def missed(self, key: bytes, now: float) -> RevisitRecord | None:
         """Note an answer that the page is gone. Return None if that ends its revisits."""
 
-        def update(entry: RevisitRecord) -> None:
+        def update(entry: RevisitRecord) -> RevisitRecord:
             entry.misses += 1
             entry.digest, entry.validators = "", []  # If it comes back, that is a change.
-            entry.due = now + entry.interval
+            return replace(entry, due=now + entry.interval)
 
         entry = self._update(key, update)
         if entry is not None and entry.misses >= MISSES:
@@ -121,17 +157,10 @@ class RevisitSchedule:
 
     def postpone(self, key: bytes, now: float) -> RevisitRecord | None:
         """Note a visit that told nothing."""
-
-        def update(entry: RevisitRecord) -> None:
-            entry.due = now + self._within_bounds(entry.interval)
-
-        return self._update(key, update)
+        return self._update(key, lambda old: replace(old, due=now + self._clamp(old.interval)))
 
     def bring_forward(self, key: bytes, due: float) -> RevisitRecord | None:
-        def update(entry: RevisitRecord) -> None:
-            entry.due = min(entry.due, due)
-
-        return self._update(key, update)
+        return self._update(key, lambda old: replace(old, due=min(old.due, due)))
 
     def _next_interval(self, entry: RevisitRecord, url: str) -> float:
         if self._budget is not None and entry.rate_class is not None:
@@ -143,15 +172,15 @@ class RevisitSchedule:
     def _class_of(self, recent: list[float], interval: float) -> int | None:
         return class_of(change_rate(_revisits(recent), interval)) if self._budget else None
 
-    def _within_bounds(self, interval: float) -> float:
+    def _clamp(self, interval: float) -> float:
         return max(self._rules.least, min(interval, self._rules.most))
 
-    def _update(self, key: bytes, update: Callable[[RevisitRecord], None]) -> RevisitRecord | None:
+    def _update(
+        self, key: bytes, update: Callable[[RevisitRecord], RevisitRecord]
+    ) -> RevisitRecord | None:
         if (old := self.get(key)) is None:
             return None
-        new = replace(old)
-        update(new)
-        self._write(key, old, new)
+        self._write(key, old, new := update(replace(old)))
         return new
 
     def _write(self, key: bytes, old: RevisitRecord | None, new: RevisitRecord | None) -> None:
@@ -168,9 +197,9 @@ class RevisitSchedule:
             self._budget.note_move()
         if new is not None:
             facts = {name: getattr(new, name) for name in RevisitRecord.__slots__}
-            self._book.put(key.hex(), {k: v for k, v in facts.items() if v != _DEFAULTS.get(k)})
+            self._table.put(key.hex(), {k: v for k, v in facts.items() if v != _DEFAULTS.get(k)})
         elif old is not None:
-            self._book.delete(key.hex())
+            self._table.delete(key.hex())
 
 
 def _revisits(recent: list[float]) -> tuple[tuple[float, bool], ...]:

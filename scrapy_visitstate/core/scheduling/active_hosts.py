@@ -1,6 +1,4 @@
-"""Which visit states are active, and whose turn it is next."""
-
-from __future__ import annotations
+"""Limits how many hosts are crawled at once, and lets the others take turns."""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -8,12 +6,13 @@ from collections.abc import Callable
 from ..hosts.cache import HostCache, can_unload
 from ..hosts.visit_state import Host, VisitState
 from ..policy import Policy
+from .waits import sleep_of
 
 
 class ActiveHosts:
     """Activates visit states as they get work, within the limit on active hosts.
 
-    A host keeps its place until it has had its share or has nothing that it may fetch, and then
+    A host stays active until it has had its share or has nothing that it may fetch, and then
     until its last lease ends.
     """
 
@@ -25,17 +24,15 @@ class ActiveHosts:
         self._saves_memory = policy.footprint.host_bytes is not None
         self._cache = cache
         self._visit_changed = visit_changed
-        #: With a limit, what is left of the share of each host that has a place.
-        self._places: dict[Host, int] = {}
+        #: With a limit, what is left of the share of each active host.
+        self._shares: dict[Host, int] = {}
         self._waiting: OrderedDict[Host, None] = OrderedDict()
         self._deferred: dict[VisitState, None] = {}
-        #: Whether more work is on its way, which deferred visit states must wait for too.
-        self.expects_work: Callable[[], bool] = lambda: False
-        cache.on_release.append(self._forget)
+        cache.released.add(self._forget)
 
     @property
     def has_room(self) -> bool:
-        return not self._limit or len(self._places) < self._limit
+        return not self._limit or len(self._shares) < self._limit
 
     @property
     def has_waiting_hosts(self) -> bool:
@@ -43,20 +40,20 @@ class ActiveHosts:
 
     @property
     def has_deferred(self) -> bool:
-        return bool(self._deferred) and not self.expects_work()
+        return bool(self._deferred)
 
-    def admits(self, visit: VisitState) -> bool:
-        """Whether the visit state is active. If not, it waits for its turn from now on."""
-        host = visit.host
+    def has_turn(self, visit: VisitState) -> bool:
+        if self._limit and not visit.orders.deferred:
+            return self._shares.get(visit.host, 0) > 0
+        return visit.active
+
+    def enrol(self, visit: VisitState) -> None:
+        """Have a visit state wait for its turn."""
+        visit.active = False
         if visit.orders.deferred:
             self._deferred[visit] = None
-        elif self._places.get(host, 0) > 0:
-            visit.active = True
-        elif self._limit or not visit.active:
-            visit.active = False
-            if host not in self._places:
-                self._waiting[host] = None
-        return visit.active
+        elif visit.host not in self._shares:
+            self._waiting[visit.host] = None
 
     def activate_waiting(self) -> None:
         while self._waiting and self.has_room:
@@ -71,50 +68,52 @@ class ActiveHosts:
         self._deferred.clear()
 
     def activate(self, *visits: VisitState) -> None:
-        """Give these visit states of one host a place, even if none is free."""
+        """Make these visit states of one host active, even beyond the limit."""
         for visit in visits:
             visit.active, visit.orders.deferred = True, False
             self._deferred.pop(visit, None)
             self._waiting.pop(visit.host, None)
             if self._limit:
-                self._places[visit.host] = self._share
+                self._shares[visit.host] = self._share
             self._visit_changed(visit)
 
     def deactivate(self, visit: VisitState) -> None:
         """Have it wait for a new turn."""
         visit.active = False
-        if visit.host in self._places:
-            self._places[visit.host] = 0
+        if visit.host in self._shares:
+            self._shares[visit.host] = 0
             for sibling in visit.host.visits.values():
                 self._visit_changed(sibling)
 
-    def spend(self, host: Host, now: float) -> None:
-        if host not in self._places:
+    def spend(self, visit: VisitState, now: float) -> None:
+        if (host := visit.host) not in self._shares:
             return
-        self._places[host] -= 1
-        if self._places[host] <= 0:
+        visit.active = True
+        self._shares[host] -= 1
+        if self._shares[host] <= 0:
             if self._waiting or self._cache.line_due <= now:
                 for visit in host.visits.values():
                     self._visit_changed(visit)
             else:
-                self._places[host] = self._share
+                self._shares[host] = self._share
 
     def review(self, host: Host, now: float) -> None:
-        """Take the host's place back if it has no more use for it, or no more right to it."""
-        if host not in self._places or host.leases:
+        """End the host's turn if it has had its share, or has nothing that it may fetch."""
+        if host not in self._shares or host.leases:
             return
-        if self._places[host] > 0 and any(_may_fetch(visit, now) for visit in host.visits.values()):
+        if self._shares[host] > 0 and any(_may_fetch(visit, now) for visit in host.visits.values()):
             return
-        del self._places[host]
+        del self._shares[host]
         # Left in memory, it would pass the hosts that are in line in the store.
-        if self._saves_memory and host.lanes and self._cache.line_due <= now and can_unload(host):
+        has_rivals = self._saves_memory and self._cache.line_due <= now
+        if has_rivals and host.queue_count and can_unload(host):
             self._cache.unload(host, now)
         else:
             for visit in host.visits.values():
                 self._visit_changed(visit)
 
     def _forget(self, host: Host) -> None:
-        self._places.pop(host, None)
+        self._shares.pop(host, None)
         self._waiting.pop(host, None)
         for visit in host.visits.values():
             self._deferred.pop(visit, None)
@@ -123,6 +122,6 @@ class ActiveHosts:
 def _may_fetch(visit: VisitState, now: float) -> bool:
     return (
         not (visit.orders.frozen or visit.orders.deferred or visit.purged)
-        and visit.asleep_until()[0] <= now
-        and any(len(lane) and not lane.key.exempt for lane in visit.lanes.values())
+        and sleep_of(visit)[0] <= now
+        and any(len(queue) and not queue.key.exempt for queue in visit.queues.values())
     )

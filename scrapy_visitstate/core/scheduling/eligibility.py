@@ -1,22 +1,84 @@
-"""Decides whether a request may be fetched at all."""
+"""Decides whether a request may be fetched at all: bans, robots.txt, filters and budgets."""
 
-from __future__ import annotations
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from collections.abc import Callable
-
-from ..hosts.visit_state import Robots, VisitState
-from ..policy import Policy
-from ..records import Ending, Fate, Record
-from .budgets import Budgets
+from ..commands import DOMAIN_PAGES, SpendPage
+from ..containers import RecentCache
+from ..hosts.record import Robots
+from ..hosts.visit_state import Host, VisitState
+from ..lease import Lease
+from ..policy import NO_BUDGET, Budget, Policy
+from ..records import Ending, Fate, Place, Record
+from ..store import Store
 
 RulesCheck = Callable[[bytes, Record], bool]
+#: Returns why a record must not be fetched, or None. It may be asked about a record many times.
+HandOutFilter = Callable[[Record], Fate | None]
 
 
+class Budgets:
+    """A page is counted when it is handed out, so pages under way cannot overshoot.
+
+    The store notes that on the page's record, so a page that a crash repeats is not counted again.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        #: The least that each domain has had. Only the store knows of other workers' pages.
+        self._domain_pages = RecentCache[str, int](10_000)
+
+    def refusal(self, host: Host) -> Fate | None:
+        budget = host.budget
+        if budget.pages and host.pages >= budget.pages:
+            return _exhausted(f"{host.name} has had its {budget.pages} pages")
+        if budget.domain_pages and self._known_pages(budget.domain) >= budget.domain_pages:
+            return _domain_exhausted(budget)
+        return None
+
+    def spend(self, lease: Lease, then: Callable[[Lease], None]) -> None:
+        """Call ``then`` once the page is counted, or refused because the domain has none left."""
+        host, budget = lease.visit.host, lease.visit.host.budget
+
+        def counted(earlier_pages: int) -> None:
+            is_granted = earlier_pages < budget.domain_pages
+            self._domain_pages.put(budget.domain, earlier_pages + is_granted)
+            if not is_granted:
+                host.pages -= 1
+                lease.is_counted, lease.refusal = False, _domain_exhausted(budget)
+            then(lease)
+
+        host.pages += 1
+        lease.is_counted = True
+        if budget.domain_pages:
+            self._store.submit(SpendPage(lease.record, budget.domain, budget.domain_pages), counted)
+            return
+        if budget.pages:
+            self._store.submit(SpendPage(lease.record, "", 0))
+        then(lease)
+
+    def _known_pages(self, domain: str) -> int:
+        pages = self._domain_pages.get(domain)
+        if pages is None and self._store.is_loaded((DOMAIN_PAGES, domain)):
+            pages = int(self._store.read_note(DOMAIN_PAGES, domain) or 0)
+            self._domain_pages.put(domain, pages)
+        return pages or 0
+
+
+def _domain_exhausted(budget: Budget) -> Fate:
+    return _exhausted(f"the domain {budget.domain} has had its {budget.domain_pages} pages")
+
+
+def _exhausted(detail: str) -> Fate:
+    return Fate(Ending.OVER_BUDGET, detail, Place.PURGED)
+
+
+@dataclass(eq=False, repr=False)
 class Eligibility:
-    def __init__(self, policy: Policy, allows: RulesCheck, budgets: Budgets) -> None:
-        self._budgets = budgets
-        self._policy = policy
-        self._allows = allows
+    _policy: Policy
+    _allows: RulesCheck
+    _budgets: Budgets
+    _filters: Sequence[HandOutFilter]
 
     def needs_robots(self, visit: VisitState, record: Record, now: float) -> bool:
         """Whether robots.txt must be fetched before this record can be judged."""
@@ -53,28 +115,18 @@ class Eligibility:
             record.allowed_by = visit.rules
         return None
 
-    def admit(self, visit: VisitState, record: Record, now: float) -> Fate | None:
-        """Like ``refusal``, for a record that is about to be fetched or refused."""
-        refusal = self.refusal(visit, record, now)
-        if record.obeys_robots:
-            visit.robots.unused = False
-        if refusal is None and record.spends:
-            refusal = self._budgets.spend(visit.host)
-        elif refusal is not None and refusal.ending is Ending.BLOCKED:
-            visit.host.address_unused = False
-        return refusal
+    def note_use(self, lease: Lease) -> None:
+        """The robots.txt and the look-up that decided the lease have now served one request."""
+        if lease.record.obeys_robots:
+            lease.visit.robots.unused = False
+        if lease.refusal is not None and lease.refusal.ending is Ending.BLOCKED:
+            lease.visit.host.address_unused = False
 
     def set_rules(self, visit: VisitState, rules: bytes, crawl_delay: float, now: float) -> None:
         visit.rules_changed |= rules != visit.rules
         visit.rules = rules
         visit.robots = Robots(now + self._policy.robots_ttl, crawl_delay, unused=True)
-        self.apply_crawl_delay(visit)
-
-    def apply_crawl_delay(self, visit: VisitState) -> None:
-        host = visit.host
-        if visit.robots.crawl_delay or host.crawl_delay:
-            asked = max(sibling.robots.crawl_delay for sibling in host.visits.values())
-            host.crawl_delay = min(asked, self._policy.max_rest)
+        visit.host.obey_crawl_delays(self._policy.max_rest)
 
     def _refusal_whatever_the_rules(
         self, visit: VisitState, record: Record, now: float
@@ -83,4 +135,8 @@ class Eligibility:
             return Fate(Ending.FROZEN, visit.orders.frozen)
         if ban := self.ban(visit, now):
             return ban
-        return self._budgets.refusal(visit.host) if record.spends else None
+        for refuses in self._filters:
+            if refusal := refuses(record):
+                return refusal
+        is_bounded = record.spends and visit.host.budget is not NO_BUDGET
+        return self._budgets.refusal(visit.host) if is_bounded else None

@@ -1,10 +1,9 @@
 """The one place where a fetch starts, and so the one place that enforces the limits."""
 
-from __future__ import annotations
-
 import random
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from ..containers import NEVER, PAST
 from ..events import Event, GateOpened
@@ -14,30 +13,26 @@ from ..lease import Lease, Purpose, Stage
 from ..policy import Policy
 from ..records import Ending, Fate
 from .eligibility import Eligibility
+from .waits import lease_starts_at
 
 
+@dataclass(eq=False, repr=False)
 class FetchGate:
     """Starts each lease when its limits allow, counting only fetches that have started.
 
-    The workbench hands out a request when it expects the door to be open, and reserves its slots
+    The workbench hands out a request when it expects the gate to be open, and reserves its slots
     so as not to hand out too many. Reservations mean nothing here. That is why a download that
     bypasses the queues goes ahead of them, and why one made on behalf of a reserved request
     cannot deadlock with it.
     """
 
-    def __init__(
-        self,
-        policy: Policy,
-        addresses: Addresses,
-        screen: Eligibility,
-        emit: Callable[[Event], None],
-        rng: random.Random,
-    ) -> None:
-        self._policy = policy
-        self._addresses = addresses
-        self._eligibility = screen
-        self._emit = emit
-        self._rng = rng
+    _policy: Policy
+    _addresses: Addresses
+    _eligibility: Eligibility
+    _emit: Callable[[Event], None]
+    _rng: random.Random
+
+    def __post_init__(self) -> None:
         #: Leases that wait for the same things stand in one line, and only its first is checked.
         self._lines: dict[object, deque[Lease]] = {}
         self.next_check = NEVER
@@ -66,8 +61,6 @@ class FetchGate:
     def advance(self, now: float) -> list[Lease]:
         """Start or refuse the waiting leases whose time has come, and return them."""
         passed: list[Lease] = []
-        if now < self.next_check:
-            return passed
         self.next_check = NEVER
         for key, line in list(self._lines.items()):
             before = len(passed)
@@ -105,9 +98,11 @@ class FetchGate:
             return True
         if not lease.exempt or self._addresses.checks_every_address:
             proxied = lease.record.proxied or lease.route is not None
-            if not self._addresses.is_placed(lease.visit.host, now, proxied=proxied):
+            if not self._addresses.settle(lease.visit.host, now, proxied=proxied):
                 return False
-        if (opens := _opens_at(lease)) > now:
+        if not lease.exempt and (entry := lease.visit.host.entry) is not None:
+            entry.make_room_for(lease.limiters[0].concurrency)
+        if (opens := lease_starts_at(lease)) > now:
             self.next_check = min(self.next_check, opens)
             return False
         if lease.exempt:
@@ -123,7 +118,7 @@ class FetchGate:
         if visit.purged and not lease.exempt and lease.purpose is not Purpose.NETWORK_PROBE:
             return visit.purge_fate()
         # It has no queue to stay in, and a frozen host must not keep the crawl open.
-        if visit.orders.frozen and _is_walk_in(lease):
+        if visit.orders.frozen and lease.is_direct:
             return Fate(Ending.FROZEN, visit.orders.frozen)
         return self._eligibility.ban(visit, now)
 
@@ -135,55 +130,38 @@ class FetchGate:
         lease.epoch = visit.epoch
         lease.is_probe = visit.health.broken or not visit.proven
         lease.entry = host.entry
-        visit.fetching.append(lease)
+        if lease.is_probe:
+            visit.probes.append(now)
+        visit.fetching += 1
         host.fetching += 1
         host.address_unused = False
         host.proxied = lease.route is not None
-        for gate in _gates(lease):
-            gate.start(now, self._rng.random(), _waived(lease, gate))
+        for limiter in _limiters(lease):
+            limiter.start(now, self._rng.random(), lease.waiver)
 
     def _end(self, lease: Lease, now: float) -> None:
         visit, policy = lease.visit, self._policy
-        visit.fetching.remove(lease)
+        if lease.is_probe:
+            visit.probes.remove(lease.started)
+        visit.fetching -= 1
         visit.host.fetching -= 1
         visit.host.note_end_of_fetch(now)
         earned = min(policy.rest_factor * (now - lease.started), policy.max_rest)
         lease.rests = rests = {}
-        for gate in _gates(lease):
-            rest = gate.limits.rest if gate is lease.entry else max(gate.limits.rest, earned)
-            gate.end(now, rest)
+        for limiter in _limiters(lease):
+            rest = (
+                limiter.limits.rest if limiter is lease.entry else max(limiter.limits.rest, earned)
+            )
+            limiter.end(now, rest)
             if rest:
-                rests[gate] = now + rest
-
-
-def _opens_at(lease: Lease) -> float:
-    visit, host = lease.visit, lease.visit.host
-    # What was handed out before a snooze counts as under way.
-    opens = visit.orders.snoozed_until if _is_walk_in(lease) else PAST
-    if lease.exempt:
-        return opens
-    if lease.purpose is not Purpose.NETWORK_PROBE:
-        opens = max(opens, visit.opens_at(planning=False)[0])
-    if host.entry is not None:
-        host.entry.make_room_for(lease.limiters[0].concurrency)
-    for gate in filter(None, (*lease.limiters, host.entry)):
-        opens = max(opens, gate.opens_at(planning=False, waived=_waived(lease, gate)))
-    return max(opens, host.opens_at(planning=False)[0])
-
-
-def _waived(lease: Lease, gate: Limiter) -> float:
-    return PAST if lease.waiver is None else lease.waiver.rests.get(gate, PAST)
-
-
-def _is_walk_in(lease: Lease) -> bool:
-    return lease.lane is None and lease.purpose in (Purpose.PAGE, Purpose.NETWORK_PROBE)
+                rests[limiter] = now + rest
 
 
 def _line_key(lease: Lease) -> object:
-    return lease.visit, lease.limiters, lease.purpose is Purpose.NETWORK_PROBE, _is_walk_in(lease)
+    return lease.visit, lease.limiters, lease.purpose is Purpose.NETWORK_PROBE, lease.is_direct
 
 
-def _gates(lease: Lease) -> tuple[Limiter, ...]:
+def _limiters(lease: Lease) -> tuple[Limiter, ...]:
     return lease.limiters if lease.entry is None else (*lease.limiters, lease.entry)
 
 

@@ -1,106 +1,145 @@
-"""Keeps each lane in its place, and picks the one that is next."""
+"""Picks the queue to fetch from next, and keeps the workbench up to date as things change."""
 
-from __future__ import annotations
+from collections.abc import Callable, Iterable
+from dataclasses import InitVar, dataclass
 
 from ..containers import NEVER, PAST
+from ..hosts.addresses import Addresses
 from ..hosts.cache import HostCache
-from ..hosts.window import HostQueue
-from ..lease import Waiver
+from ..hosts.limiters import Waiver
+from ..hosts.visit_state import Host, HostLimiter, HostQueue, VisitState, WorkbenchEntry
 from ..policy import Policy
+from ..states import Wait
 from .active_hosts import ActiveHosts
-from .bursts import Bursts
+from .eligibility import Eligibility
+from .gate import FetchGate
 from .loader import QueueLoader
-from .workbench import Workbench
+from .waits import Ownership, Waits
+from .workbench import Bursts, Workbench
 
 #: ``pick`` gives up its turn after this many batches from the store, to bound its time.
 CLAIMS_PER_CALL = 4
 
 
+@dataclass(eq=False, repr=False)
 class QueueSelector:
-    """Others only put a lane among the ``changed``. It is placed again before it next matters."""
+    """Others only say what has changed. Those queues are placed again before it next matters."""
 
-    def __init__(
-        self,
-        policy: Policy,
-        changed: dict[HostQueue, None],
-        cache: HostCache,
-        backlog: QueueLoader,
-        active_hosts: ActiveHosts,
-        workbench: Workbench,
-        bursts: Bursts,
-    ) -> None:
-        self._policy = policy
-        self._changed = changed
-        self._cache = cache
-        self._loader = backlog
-        self._active_hosts = active_hosts
-        self._workbench = workbench
-        self._bursts = bursts
-        #: Lanes that have records and are expected to fetch them.
+    _policy: Policy
+    _cache: HostCache
+    _addresses: Addresses
+    _loader: QueueLoader
+    eligibility: InitVar[Eligibility]
+    _gate: FetchGate
+    _ownership: Ownership
+    _expects_work: Callable[[], bool]
+
+    def __post_init__(self, eligibility: Eligibility) -> None:
+        self._changed = self._cache.changed_queues
+        self.active_hosts = ActiveHosts(self._policy, self._cache, self.visit_changed)
+        self.waits = Waits(
+            self.active_hosts.has_turn, eligibility, self._addresses, self._ownership
+        )
+        self.bursts = Bursts(self._policy.keepalive_time, eligibility, self.waits)
+        self._workbench = Workbench(eligibility, self.waits, self._prepare)
+        #: Queues that have records and are expected to fetch them.
         self._working: set[HostQueue] = set()
-        #: Lanes that will fetch theirs when no others are left.
+        #: Queues that will fetch theirs when no others are left.
         self._deferred: set[HostQueue] = set()
 
     def __bool__(self) -> bool:
         return bool(self._working or self._deferred or self._cache.has_hosts_in_line)
 
     def pick(self, now: float, *, leases_open: bool) -> tuple[HostQueue, Waiver | None] | None:
-        """A lane whose first record is to be fetched or refused now."""
+        """A queue whose first record is to be fetched or refused now."""
         claims = 0
         while True:
             due, claim = self._workbench.next_due(), self._next_claim()
             if self._can_activate(now, leases_open=leases_open):
                 self._activate(now)
-            elif self._bursts.next_due() <= now:
-                if (burst := self._bursts.step(now)) is not None:
+            elif self.bursts.next_due() <= now:
+                if (burst := self.bursts.step(now)) is not None:
+                    self._workbench.remove(burst[0], now)
                     return burst
             elif claim <= now and claim < due and claims < CLAIMS_PER_CALL:
                 claims += 1
                 self._claim(now)
             elif due > now:
                 return None
-            elif (lane := self._workbench.step(now)) is not None:
-                return lane, None
+            elif (queue := self._workbench.step(now)) is not None:
+                return queue, None
 
     def next_due(self, now: float, *, leases_open: bool) -> float:
         if self._can_activate(now, leases_open=leases_open):
             return PAST
-        return min(self._workbench.next_due(), self._bursts.next_due(), self._next_claim())
+        return min(self._workbench.next_due(), self.bursts.next_due(), self._next_claim())
 
     def settle(self, now: float) -> None:
-        """Refill the lanes that have changed, and put each where it now belongs."""
+        """Refill the queues that have changed, and put each where it now belongs."""
         while self._changed:
-            lanes = list(self._changed)
+            queues = list(self._changed)
             self._changed.clear()
-            for lane in lanes:
-                self._place(lane, now)
+            for queue in queues:
+                self._place(queue, now)
         self._cache.shed_idle(now)
 
-    def _place(self, lane: HostQueue, now: float) -> None:
-        visit = lane.visit
-        in_use = visit.lanes.get(lane.key) is lane
-        self._working.discard(lane)
-        self._deferred.discard(lane)
-        if in_use and len(lane) and not visit.orders.frozen:
-            (self._deferred if visit.orders.deferred else self._working).add(lane)
-            self._loader.refill(lane)
-            self._changed.pop(lane, None)  # A store that answered at once has marked it.
-            self._workbench.place(lane, now)
+    def visit_changed(self, visit: VisitState) -> None:
+        if visit.purged:
+            self._loader.hasten(visit.host.name, visit.origin)
+        self._changed.update(dict.fromkeys(visit.queues.values()))
+        self.host_changed(visit.host)
+        self._gate.recheck()
+
+    def host_changed(self, host: Host) -> None:
+        """Call after any event that a queue of the host may have been waiting for."""
+        self._changed |= host.blocked
+        self._cache.changed(host)
+
+    def limiters_changed(
+        self, limiters: Iterable[HostLimiter], entries: Iterable[WorkbenchEntry | None], now: float
+    ) -> None:
+        for limiter in limiters:
+            self._workbench.place_limiter(limiter, now)
+        for entry in filter(None, entries):
+            self._workbench.place_entry(entry)
+
+    def _prepare(self, queue: HostQueue, now: float) -> float:
+        """Ask for the turn, look-up or claim that the queue lacks. Return when its waits end."""
+        host, head = queue.visit.host, queue.head()
+        assert head is not None
+        while True:
+            until, wait = self.waits.own_wait(queue, now)
+            if until < NEVER:
+                return until
+            if wait is Wait.TURN:
+                self.active_hosts.enrol(queue.visit)
+            if not (
+                (wait is Wait.LOOKUP and self._addresses.settle(host, now, proxied=head.proxied))
+                or (wait is Wait.HANDOVER and self._ownership.settle(host))
+            ):
+                return until
+
+    def _place(self, queue: HostQueue, now: float) -> None:
+        visit = queue.visit
+        in_use = visit.queues.get(queue.key) is queue
+        self._working.discard(queue)
+        self._deferred.discard(queue)
+        if in_use and len(queue) and not visit.orders.frozen:
+            (self._deferred if visit.orders.deferred else self._working).add(queue)
+            self._loader.refill(queue)
+            self._changed.pop(queue, None)  # A store that answered at once has marked it.
+            self._workbench.place(queue, now)
         else:
-            self._workbench.remove(lane, now)
-            if in_use and not (len(lane) or lane.leased or lane.loading or visit.host.held):
-                self._cache.drop_queue(lane, now)
-        self._bursts.place(lane, now)
-        self._active_hosts.review(visit.host, now)
+            self._workbench.remove(queue, now)
+            if in_use and not (len(queue) or queue.leased or queue.loading or visit.host.held):
+                self._cache.drop_queue(queue, now)
+        self.bursts.place(queue, now)
+        self.active_hosts.review(visit.host, now)
 
     def _next_claim(self) -> float:
         # Hosts that would only wait for their turn are better left in the store.
         saves_memory = self._policy.footprint.host_bytes is not None
-        if (
-            saves_memory
-            and self._active_hosts.has_waiting_hosts
-            and not self._active_hosts.has_room
-        ):
+        if saves_memory and self.active_hosts.has_waiting_hosts and not self.active_hosts.has_room:
             return NEVER
         return self._cache.next_claim()
 
@@ -108,24 +147,25 @@ class QueueSelector:
         self._cache.claim_due(now)
         if not self._policy.max_active_hosts:
             # They would get their turn at once, and this spares placing them twice.
-            for lane in self._changed:
-                lane.visit.active = not (lane.visit.orders.deferred or lane.visit.orders.frozen)
+            for queue in self._changed:
+                queue.visit.active = not (queue.visit.orders.deferred or queue.visit.orders.frozen)
         self.settle(now)
 
     def _can_activate(self, now: float, *, leases_open: bool) -> bool:
-        if self._active_hosts.has_waiting_hosts:
-            return self._active_hosts.has_room
-        return self._active_hosts.has_deferred and not (
+        if self.active_hosts.has_waiting_hosts:
+            return self.active_hosts.has_room
+        return self.active_hosts.has_deferred and not (
             self._working
             or leases_open
+            or self._expects_work()
             or self._loader.unanswered
             # If they fill the memory, the line may be more of them, and would never be empty.
             or (self._cache.is_claiming(now) and not self._cache.is_full(now))
         )
 
     def _activate(self, now: float) -> None:
-        if self._active_hosts.has_waiting_hosts:
-            self._active_hosts.activate_waiting()
+        if self.active_hosts.has_waiting_hosts:
+            self.active_hosts.activate_waiting()
         else:
-            self._active_hosts.activate_deferred()
+            self.active_hosts.activate_deferred()
         self.settle(now)

@@ -1,101 +1,78 @@
-"""Orders the hosts in memory by when each may fetch."""
+"""Orders the hosts in memory by when each may fetch, in its turn or in a burst."""
 
-from __future__ import annotations
+from collections.abc import Callable
 
 from ..containers import NEVER, PAST, KeyedHeap
-from ..hosts.addresses import Addresses
-from ..hosts.limiters import HostLimiter, WorkbenchEntry
-from ..hosts.visit_state import Wait
-from ..hosts.window import HostQueue
-from ..records import REPORTS, Record
-from .active_hosts import ActiveHosts
+from ..hosts.limiters import Waiver
+from ..hosts.visit_state import HostLimiter, HostQueue, WorkbenchEntry
+from ..lease import Lease
+from ..records import REPORTS
 from .eligibility import Eligibility
+from .waits import Waits
 
 
 class Workbench:
-    """Finds the lane that has been due longest, in O(log hosts).
+    """Finds the queue that has been due longest, in O(log hosts).
 
-    A lane with a first record waits in exactly one place:
+    A queue with a first record waits in exactly one place:
 
-    - among its host's ``blocked`` lanes, for an event such as a look-up or a probe's answer;
+    - among its host's ``blocked`` queues, for an event such as a look-up or a probe's answer;
     - on the timeline, for the end of a backoff, or for its turn to have a request refused;
-    - among its limiter's ``ready`` lanes.
+    - among its limiter's ``ready`` queues.
 
-    A limiter with ready lanes is on the timeline, parked at the address that delays it, or
-    nowhere while all its slots are taken. So is an entry with parked limiters. Whatever makes a wait
-    shorter must place the waiter again. A wait that has grown is noticed when its turn comes.
+    A limiter with ready queues is on the timeline, or parked at the address that holds it back,
+    or nowhere while all its slots are taken. So is an entry with parked limiters. Whatever makes a
+    wait shorter must place the waiter again. A wait that has grown is noticed when its turn comes.
     """
 
     def __init__(
-        self, screen: Eligibility, addresses: Addresses, active_hosts: ActiveHosts
+        self, eligibility: Eligibility, waits: Waits, prepare: Callable[[HostQueue, float], float]
     ) -> None:
-        self._active_hosts = active_hosts
-        self._eligibility = screen
-        self._addresses = addresses
+        """``prepare`` starts what a queue needs, and returns when its own waits end."""
+        self._eligibility = eligibility
+        self._waits = waits
+        self._prepare = prepare
         self._timeline: KeyedHeap[HostQueue | HostLimiter | WorkbenchEntry] = KeyedHeap()
 
     def next_due(self) -> float:
         return self._timeline.first_time()
 
-    def lane_opens_at(self, lane: HostQueue, head: Record, now: float) -> tuple[float, Wait]:
-        """When the lane may fetch, politeness aside. Starts a look-up if one is needed."""
-        visit = lane.visit
-        if visit.orders.snoozed_until > now:
-            return visit.orders.snoozed_until, Wait.SNOOZE
-        if not lane.key.exempt and (asleep := visit.asleep_until())[0] > now:
-            return asleep
-        takes_turns = visit.orders.deferred or not lane.key.exempt
-        if takes_turns and not self._active_hosts.admits(visit):
-            return NEVER, Wait.TURN
-        needs_robots = self._eligibility.needs_robots(visit, head, now)
-        if needs_robots and visit.fetching_robots:
-            return NEVER, Wait.ROBOTS
-        is_free = lane.key.exempt and not needs_robots
-        needs_address = not is_free or self._addresses.checks_every_address
-        if needs_address and not self._addresses.is_placed(visit.host, now, proxied=head.proxied):
-            return NEVER, Wait.LOOKUP
-        if not self._addresses.is_ours(visit.host):
-            return NEVER, Wait.HANDOVER
-        if is_free:
-            return PAST, Wait.NOTHING
-        return max(visit.opens_at(planning=True), visit.host.opens_at(planning=True))
-
-    def place(self, lane: HostQueue, now: float) -> None:
-        head = lane.head()
+    def place(self, queue: HostQueue, now: float) -> None:
+        head = queue.head()
         if head is None:
-            self.remove(lane, now)
+            self.remove(queue, now)
             return
-        host = lane.visit.host
-        if self._eligibility.refusal(lane.visit, head, now):
-            if lane not in self._timeline or self._timeline.key(lane) > now:
-                self.remove(lane, now)
-                self._timeline.put(lane, now)
+        host = queue.visit.host
+        if self._eligibility.refusal(queue.visit, head, now):
+            if queue not in self._timeline or self._timeline.key(queue) > now:
+                self.remove(queue, now)
+                self._timeline.put(queue, now)
             return
-        opens, _ = self.lane_opens_at(lane, head, now)
+        opens = self._prepare(queue, now)
         if opens > now:
-            self.remove(lane, now)
+            self.remove(queue, now)
             if opens == NEVER:
-                host.blocked[lane] = None
+                host.blocked[queue] = None
             else:
-                self._timeline.put(lane, opens)
+                self._timeline.put(queue, opens)
             return
-        since = self._timeline.key(lane) if lane in self._timeline else host.seniority
+        since = self._timeline.key(queue) if queue in self._timeline else host.seniority
         host.seniority = None
-        host.blocked.pop(lane, None)
-        self._timeline.discard(lane)
-        lane.limiter.ready.put(lane, lane.precedence(head))
-        if lane.key.group == REPORTS:  # One for each round of the hosts would fall far behind.
-            lane.limiter.due_since = PAST
-        elif lane.limiter.due_since is None and since is not None:
-            lane.limiter.due_since = min(since, now)
-        self.place_limiter(lane.limiter, now)
+        host.blocked.pop(queue, None)
+        self._timeline.discard(queue)
+        queue.limiter.ready.put(queue, queue.precedence(head))
+        if queue.key.group == REPORTS:  # One for each round of the hosts would fall far behind.
+            queue.limiter.due_since = PAST
+        elif queue.limiter.due_since is None and since is not None:
+            queue.limiter.due_since = min(since, now)
+        self.place_limiter(queue.limiter, now)
 
-    def remove(self, lane: HostQueue, now: float) -> None:
-        lane.visit.host.blocked.pop(lane, None)
-        self._timeline.discard(lane)
-        if lane in lane.limiter.ready:
-            lane.limiter.ready.discard(lane)
-            self.place_limiter(lane.limiter, now)
+    def remove(self, queue: HostQueue, now: float) -> None:
+        queue.visit.host.blocked.pop(queue, None)
+        self._timeline.discard(queue)
+        if queue in queue.limiter.ready:
+            queue.limiter.ready.discard(queue)
+            self.place_limiter(queue.limiter, now)
 
     def place_limiter(self, limiter: HostLimiter, now: float) -> None:
         opens = limiter.opens_at(planning=True) if limiter.ready else NEVER
@@ -121,7 +98,7 @@ class Workbench:
     def step(self, now: float) -> HostQueue | None:
         """Deal with the first thing on the timeline, which must be due.
 
-        Return a lane whose first record is to be fetched or refused now. It is off the workbench
+        Return a queue whose first record is to be fetched or refused now. It is off the workbench
         until it is placed again. None means that something else was moved: ask again.
         """
         first = self._timeline.first()
@@ -140,16 +117,11 @@ class Workbench:
         return self._offer(first.parked.first(), now)
 
     def _offer(self, limiter: HostLimiter, now: float) -> HostQueue | None:
-        lane = limiter.ready.first()
-        head = lane.head()
-        if (
-            head is None
-            or self._eligibility.refusal(lane.visit, head, now)
-            or self.lane_opens_at(lane, head, now)[0] > now
-        ):
-            self.place(lane, now)
+        queue = limiter.ready.first()
+        if queue.head() is None or self._waits.own_wait(queue, now)[0] > now:
+            self.place(queue, now)
             return None
-        entry = _entry_of(lane)
+        entry = _entry_of(queue)
         if limiter.opens_at(planning=True) > now or limiter.parked_at not in (None, entry):
             self.place_limiter(limiter, now)
             return None
@@ -166,9 +138,9 @@ class Workbench:
         self._unpark(limiter)
         self._timeline.discard(limiter)
         limiter.due_since = None
-        limiter.ready.discard(lane)
+        limiter.ready.discard(queue)
         self.place_limiter(limiter, now)
-        return lane
+        return queue
 
     def _unpark(self, limiter: HostLimiter) -> None:
         if (entry := limiter.parked_at) is not None:
@@ -177,5 +149,62 @@ class Workbench:
             self.place_entry(entry)
 
 
-def _entry_of(lane: HostQueue) -> WorkbenchEntry | None:
-    return None if lane.key.exempt else lane.visit.host.entry
+def _entry_of(queue: HostQueue) -> WorkbenchEntry | None:
+    return None if queue.key.exempt else queue.visit.host.entry
+
+
+class Bursts:
+    """A fetch always leaves its slots resting. In a burst, the next fetch may waive those rests.
+
+    So nobody else gets the slots meanwhile, and a burst that is not continued needs no tidying.
+    """
+
+    def __init__(self, duration: float, eligibility: Eligibility, waits: Waits) -> None:
+        self._duration = duration
+        self._eligibility = eligibility
+        self._waits = waits
+        self._due: KeyedHeap[HostQueue] = KeyedHeap()
+
+    def next_due(self) -> float:
+        return self._due.first_time()
+
+    def extend(self, lease: Lease, now: float) -> bool:
+        """Call after a success that left the connection open. Return whether the burst goes on."""
+        ends = lease.waiver.burst_ends if lease.waiver else lease.started + self._duration
+        if now >= ends or not lease.rests:
+            return False
+        waivers = lease.visit.waivers
+        waivers[:] = [waiver for waiver in waivers if waiver.burst_ends > now]
+        waivers.append(Waiver(ends, lease.rests))
+        return True
+
+    def place(self, queue: HostQueue, now: float) -> None:
+        if queue.visit.waivers or self._due:
+            opens = self._opens_at(queue, now)
+            if opens < NEVER:
+                self._due.put(queue, opens)
+            else:
+                self._due.discard(queue)
+
+    def step(self, now: float) -> tuple[HostQueue, Waiver] | None:
+        """Deal with the first queue, which must be due. None means: ask again."""
+        queue = self._due.first()
+        if self._opens_at(queue, now) > now:
+            self.place(queue, now)
+            return None
+        self._due.discard(queue)
+        return queue, queue.visit.waivers.pop()
+
+    def _opens_at(self, queue: HostQueue, now: float) -> float:
+        visit, head = queue.visit, queue.head()
+        if not visit.waivers or head is None or queue.key.exempt or visit.host.crawl_delay:
+            return NEVER
+        if (
+            visit.queues.get(queue.key) is not queue
+            or self._eligibility.refusal(visit, head, now)
+            or self._eligibility.needs_robots(visit, head, now)
+        ):
+            return NEVER
+        waiver = visit.waivers[-1]
+        opens = max(now, *(until for until, _ in self._waits.of_queue(queue, now, waiver)))
+        return opens if opens < min(waiver.burst_ends, max(waiver.rests.values())) else NEVER

@@ -1,47 +1,113 @@
 """Answers questions about a crawl, from inside it or from its store alone."""
 
-from __future__ import annotations
-
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterable
-from dataclasses import replace
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
+from ..commands import Browse, Census, Find, Found, ListHosts, TakeCensus
 from ..containers import NEVER, PAST
-from ..frontier import Frontier
-from ..hosts import record as snapshots
-from ..hosts.limiters import HostLimiter
-from ..hosts.visit_state import Host, VisitState, Wait
+from ..hosts.record import HostRecord, LiveQueue
+from ..hosts.visit_state import Host, HostLimiter, VisitState
 from ..origins import Target
 from ..policy import Limits
 from ..records import NAMESPACES, RECURRING, REVISITS, Ending, Place, QueueKey, Record, seen_key
-from ..revisits.schedule import read_entry
-from ..states import QueueState
-from ..store import Archive, Await, Census, Found, SavedHost
-from .live import QueueStatus, describe, stored_status
-from .views import Explanation, QueueSnapshot
+from ..revisits.schedule import RevisitSnapshot, look_up_revisit
+from ..states import QueueState, Wait
+from ..store import Archive, Await
+from ..text import duration
+from .live import LiveState, QueueStatus, stored_status
 
 QUEUED = (Place.QUEUE, Place.CALENDAR)
 BATCH = 256
 _DORMANT = "dormant"
 
 
+@dataclass(frozen=True, slots=True)
+class QueueSnapshot:
+    """One visit state at one moment. Times are seconds from that moment."""
+
+    origin: str
+    host: str
+    state: QueueState
+    #: What holds its next request back, or None.
+    waits_for: str | None
+    #: How long that wait has left, or None if it ends with an event.
+    due_in: float | None
+    #: Why it is broken, frozen or purged, or empty.
+    reason: str
+    broken: bool
+    queued: int
+    in_memory: int
+    set_aside: int
+    #: Recurring pages that are not due. They do not count as queued.
+    revisits: int
+    #: The URLs that have been handed out and whose callbacks have not ended.
+    in_process: tuple[str, ...]
+    last_queued: str | None
+    last_dequeued: str | None
+    responses: int
+    failures: int
+    #: The rest are its host's. None is not known yet.
+    address: str | None
+    delay: float | None
+    concurrency: int | None
+    pages: int
+    #: Fetches per second, as a moving average.
+    rate: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    """What a URL waits for, or what became of it. ``str()`` puts it in words."""
+
+    url: str
+    status: str
+    detail: str = ""
+    #: 1 for the next request to leave its queue.
+    position: int | None = None
+    waits_for: str | None = None
+    #: An estimate, in seconds.
+    due_in: float | None = None
+    #: The kinds of failure that the attempts of a queued request have met.
+    failures: tuple[str, ...] = ()
+    queue: QueueSnapshot | None = None
+    revisit: RevisitSnapshot | None = None
+
+    def __str__(self) -> str:
+        parts = [self.status.replace("_", " ") + (f": {self.detail}" if self.detail else "")]
+        if self.position is not None:
+            parts.append(f"at about position {self.position}")
+        if self.failures:
+            parts.append(f"after these failures: {', '.join(self.failures)}")
+        if self.waits_for:
+            parts.append(f"held back by {self.waits_for}")
+        if self.due_in is not None:
+            parts.append(f"due in about {duration(self.due_in)}")
+        recurs = f"; {self.revisit}" if self.revisit else ""
+        return f"{self.url} is {', '.join(parts)}{recurs}"
+
+
 class CrawlQueries:
-    def __init__(self, archive: Archive, wait: Await, frontier: Frontier | None = None) -> None:
+    def __init__(self, archive: Archive, wait: Await, live: LiveState | None = None) -> None:
         self._archive = archive
         self._wait = wait
-        self._frontier = frontier
+        self._live = live
 
     def look(self, target: Target, then: Callable[[list[QueueSnapshot]], None]) -> None:
-        def answer(census: Census) -> None:
-            then(queue_snapshots(self._freshen(census), target, self._archive.clock()))
-
-        self._archive.census(target.host, answer)
+        self._archive.submit(
+            TakeCensus(target.host), lambda found: then(self._snapshots(found, target))
+        )
 
     async def queues(self, target: Target) -> list[QueueSnapshot]:
-        queues: list[QueueSnapshot] = await self._wait(partial(self.look, target))
-        return queues
+        return await self._wait(lambda then: self.look(target, then))
+
+    def in_memory(self, target: Target | None) -> list[Record]:
+        queues = self._live.queues(target) if self._live else []
+        return [record for queue in queues for record in queue.window()]
+
+    async def revisit(self, fingerprint: bytes) -> RevisitSnapshot | None:
+        return await look_up_revisit(self._archive, seen_key(fingerprint, RECURRING), self._wait)
 
     async def targets(self, scope: Target | None) -> AsyncIterator[Target]:
         """The scope itself, or with none, every host that may have records."""
@@ -49,18 +115,19 @@ class CrawlQueries:
             yield scope
             return
         start = ""
-        while names := await self._wait(partial(self._archive.list_hosts, start, BATCH)):
+        while names := await self._archive.ask(ListHosts(start, BATCH), self._wait):
             start = names[-1] + "\0"
             for name in names:
                 yield Target(name)
 
     async def first(self, target: Target) -> Record | None:
         """The record that ranks first, of those that are due and not handed out."""
-        leases = self._frontier.leases if self._frontier else {}
+        leases = self._live.leases if self._live else {}
         heads: list[Record] = []
         for key in await self._keys(target):
-            browse = partial(self._archive.browse, key, Place.QUEUE, None, len(leases) + 1)
-            heads += [record for record in await self._wait(browse) if record.id not in leases]
+            browse = Browse(key, Place.QUEUE, None, len(leases) + 1)
+            found = await self._archive.ask(browse, self._wait)
+            heads += [record for record in found if record.id not in leases]
         return min(heads, key=lambda record: record.rank, default=None)
 
     async def batches(
@@ -73,22 +140,17 @@ class CrawlQueries:
                 if not dormant and is_dormant(key, place):
                     continue
                 last = None
-                while batch := await self._wait(
-                    partial(self._archive.browse, key, place, last, BATCH)
-                ):
+                while batch := await self._archive.ask(Browse(key, place, last, BATCH), self._wait):
                     last = batch[-1]
                     yield batch
 
     async def why(self, url: str, target: Target, fingerprint: bytes) -> Explanation:
         explanation = await self._explain(url, target, fingerprint)
-        entry = read_entry(self._archive, seen_key(fingerprint, RECURRING))
-        return replace(
-            explanation, revisit=entry.snapshot(self._archive.clock()) if entry else None
-        )
+        return replace(explanation, revisit=await self.revisit(fingerprint))
 
     async def _explain(self, url: str, target: Target, fingerprint: bytes) -> Explanation:
         keys = [seen_key(fingerprint, namespace) for namespace in NAMESPACES]
-        finds = [await self._wait(partial(self._archive.find, key)) for key in keys]
+        finds = [await self._archive.ask(Find(key), self._wait) for key in keys]
         queue = next(iter(await self.queues(target)), None)
         found: Found | None = min(filter(None, finds), key=_relevance, default=None)
         if found is None:
@@ -99,44 +161,47 @@ class CrawlQueries:
         return _explain_wait(url, found, found.record, queue, self._archive.clock())
 
     async def _keys(self, target: Target) -> list[QueueKey]:
-        census: Census = await self._wait(partial(self._archive.census, target.host))
+        census = await self._archive.ask(TakeCensus(target.host), self._wait)
         return sorted({key for key, _ in census.counts if target.covers(key.origin)})
 
-    def _freshen(self, census: Census) -> Census:
-        """Put what the crawl has in memory in the place of what it last saved."""
-        frontier, name = self._frontier, census.host.saved.name
-        if frontier is None:
-            return census
-        if (host := frontier.cache.hosts.get(name)) is None or host.is_foreign:
-            return census if frontier.store.is_shared else census._replace(is_claimed=False)
-        now = frontier.clock()
-        state = {**snapshots.state_of(host, now), "live": describe(host, frontier.workbench, now)}
-        fresh = census.host._replace(saved=SavedHost(name, state, {}), last_queued={})
-        return Census(fresh, census.counts, is_claimed=True)
+    def _snapshots(self, census: Census, target: Target) -> list[QueueSnapshot]:
+        """What the crawl has in memory takes the place of what it last saved."""
+        now = self._archive.clock()
+        if self._live is not None and (record := self._live.record(target.host, now)):
+            return _queue_snapshots(record, census.counts, {}, target, now)
+        record = HostRecord.from_json(census.host.saved.state)
+        if not census.is_claimed or (self._live is not None and not self._archive.is_shared):
+            record.display.live = {}
+        return _queue_snapshots(record, census.counts, census.host.last_queued, target, now)
 
 
-def queue_snapshots(census: Census, target: Target, now: float) -> list[QueueSnapshot]:
-    state = census.host.saved.state
+def _queue_snapshots(
+    record: HostRecord,
+    census: Mapping[tuple[QueueKey, Place], int],
+    last_queued: Mapping[str, str],
+    target: Target,
+    now: float,
+) -> list[QueueSnapshot]:
     host = Host(target.host, HostLimiter(target.host, Limits()), now)
-    snapshots.restore(host, census.host.saved, adaptive=False)
+    host.restore(record, {})
     counts: Counter[tuple[str, Place | str]] = Counter()
-    for (key, place), count in census.counts.items():
+    for (key, place), count in census.items():
         counts[key.origin, _DORMANT if is_dormant(key, place) else place] += count
-    live = state.get("live", {}) if census.is_claimed else {}
-    delay, concurrency, _ = state.get("pace", (None, None, None))
+    live, pace = record.display.live, record.display.pace
     found = []
     for origin in sorted(filter(target.covers, {*host.visits, *(origin for origin, _ in counts)})):
         visit = host.visits.get(origin) or host.new_visit(origin, run=1)
         queued = sum(counts[origin, place] for place in QUEUED)
         set_aside = counts[origin, Place.ASIDE]
-        standing, in_memory, in_process = _standing(visit, live.get(origin), queued, set_aside, now)
+        status = _status(visit, live.get(origin), queued, set_aside, now)
+        in_memory, in_process = live[origin][3:] if origin in live else (0, [])
         found.append(
             QueueSnapshot(
                 origin=origin,
                 host=host.name,
-                state=standing.state,
-                waits_for=None if standing.wait is Wait.NOTHING else standing.wait.value,
-                due_in=standing.until - now if PAST < standing.until < NEVER else None,
+                state=status.state,
+                waits_for=None if status.wait is Wait.NOTHING else status.wait.value,
+                due_in=status.until - now if PAST < status.until < NEVER else None,
                 reason=visit.orders.frozen or visit.health.reason,
                 broken=visit.health.broken and not visit.purged,
                 queued=max(0, queued - len(in_process)),
@@ -144,15 +209,15 @@ def queue_snapshots(census: Census, target: Target, now: float) -> list[QueueSna
                 set_aside=set_aside,
                 revisits=counts[origin, _DORMANT],
                 in_process=tuple(in_process),
-                last_queued=census.host.last_queued.get(origin) or visit.last_queued or None,
+                last_queued=last_queued.get(origin) or visit.last_queued or None,
                 last_dequeued=visit.last_dequeued or None,
                 responses=visit.health.answers,
                 failures=visit.health.failures,
                 address=host.address,
-                delay=delay,
-                concurrency=concurrency,
+                delay=pace.delay if pace else None,
+                concurrency=pace.concurrency if pace else None,
                 pages=host.pages,
-                rate=fetch_rate(state),
+                rate=record.rate,
             )
         )
     return found
@@ -162,25 +227,16 @@ def is_dormant(queue: QueueKey, place: Place) -> bool:
     return queue.group == REVISITS and place is Place.CALENDAR
 
 
-def fetch_rate(state: dict[str, Any]) -> float | None:
-    """A saved host's measured rate. Its first fetches need not wait, so its limits cap that."""
-    delay, concurrency, rest = state.get("pace", (0, 1, 0))
-    interval = max(state.get("interval", 0.0), delay, rest / concurrency)
-    return 1 / interval if interval else None
-
-
-def _standing(
-    visit: VisitState, live: list[Any] | None, queued: int, set_aside: int, now: float
-) -> tuple[QueueStatus, int, list[str]]:
+def _status(
+    visit: VisitState, live: LiveQueue | None, queued: int, set_aside: int, now: float
+) -> QueueStatus:
     if live is None:
-        return stored_status(visit, now, queued=queued, set_aside=set_aside), 0, []
-    state, wait, until, in_memory, in_process = live
-    if until is not None and until <= now:  # The wait has ended since it was saved.
-        is_snoozed = state == QueueState.SNOOZED
-        state = (QueueState.READY if queued else QueueState.EMPTY) if is_snoozed else state
-        wait, until = Wait.NOTHING, None
-    standing = QueueStatus(QueueState(state), Wait(wait), NEVER if until is None else until)
-    return standing, in_memory, in_process
+        return stored_status(visit, now, queued=queued, set_aside=set_aside)
+    if live.until is None or live.until > now:
+        return QueueStatus(live.state, live.wait, NEVER if live.until is None else live.until)
+    if live.state is QueueState.SNOOZED:  # The wait has ended since it was saved.
+        return QueueStatus(QueueState.READY if queued else QueueState.EMPTY)
+    return QueueStatus(live.state)
 
 
 def _relevance(found: Found) -> tuple[bool, bool, bool]:

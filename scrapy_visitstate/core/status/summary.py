@@ -1,24 +1,77 @@
-"""Sums up the hosts that are in memory, from a sample of bounded size."""
-
-from __future__ import annotations
+"""Sums a crawl up: its hosts' states, the settings behind their waits, and its progress."""
 
 import heapq
+import ipaddress
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from itertools import islice
 from typing import NamedTuple
 
-from ..frontier import Frontier
-from ..hosts.limiters import WorkbenchEntry
-from ..hosts.visit_state import Host, Wait
-from ..states import QueueState
-from .hints import ADDRESS_OPTIONS, SettingHints
-from .live import standing
+from ..hosts.pace import Pace
+from ..hosts.visit_state import Host, WorkbenchEntry
+from ..states import QueueState, Wait
+from .live import LiveState
 
+_USUAL = {
+    Wait.TURN: "VISITSTATE_MAX_ACTIVE_HOSTS",
+    Wait.LOOKUP: "REACTOR_THREADPOOL_MAXSIZE",
+    Wait.BACKOFF: "VISITSTATE_FAILURES",
+    Wait.CRAWL_DELAY: "VISITSTATE_MAX_REST",
+    Wait.HOST_DELAY: "DOWNLOAD_DELAY",
+    Wait.HOST_REST: "VISITSTATE_HOST_REST",
+    Wait.HOST_CONCURRENCY: "CONCURRENT_REQUESTS_PER_DOMAIN",
+    Wait.ADDRESS_REST: "VISITSTATE_IP_REST",
+    Wait.ADDRESS_CONCURRENCY: "VISITSTATE_IP_CONCURRENCY",
+}
+HOST_OPTIONS = {
+    Wait.HOST_DELAY: "delay",
+    Wait.HOST_REST: "rest",
+    Wait.HOST_CONCURRENCY: "concurrency",
+}
+ADDRESS_OPTIONS = {Wait.ADDRESS_REST: "rest", Wait.ADDRESS_CONCURRENCY: "concurrency"}
+
+Overridden = Mapping[str, Sequence[str]]
 #: How many of the slowest hosts and addresses are named.
 SLOWEST = 10
 #: How many of the hosts that share a wait are asked for the setting behind it.
-_WITNESSES = 15
+_SAMPLED = 15
+
+
+@dataclass(frozen=True)
+class SettingHints:
+    """What a crawl's settings have in the place of the usual ones. It is plain JSON data."""
+
+    #: The options that each name, pattern or range overrides.
+    hosts: Overridden = field(default_factory=dict)
+    slots: Overridden = field(default_factory=dict)
+    addresses: Overridden = field(default_factory=dict)
+    #: By the value of a wait, the setting that stands in for the usual one on all hosts.
+    instead: Mapping[str, str] = field(default_factory=dict)
+
+    def setting(self, wait: Wait, host: str = "", address: str | None = None) -> str | None:
+        if option := HOST_OPTIONS.get(wait):
+            if any(option in self.hosts[p] and fnmatchcase(host, p) for p in self._patterns(host)):
+                return "VISITSTATE_HOSTS"
+            if option in self.slots.get(host, ()):
+                return "DOWNLOAD_SLOTS"
+        if (option := ADDRESS_OPTIONS.get(wait)) and any(
+            option in options and _is_in(address, network)
+            for network, options in self.addresses.items()
+        ):
+            return "VISITSTATE_IPS"
+        return self.instead.get(wait.value) or _USUAL.get(wait)
+
+    def _patterns(self, host: str) -> list[str]:
+        return [pattern for pattern in self.hosts if pattern == host or "*" in pattern]
+
+
+def _is_in(address: str | None, network: str) -> bool:
+    try:
+        return ipaddress.ip_address(address or "") in ipaddress.ip_network(network)
+    except ValueError:
+        return False
 
 
 class Constraint(NamedTuple):
@@ -44,21 +97,20 @@ class CrowdedAddress(NamedTuple):
 
 
 class CrawlSummary:
-    def __init__(self, frontier: Frontier, sample: int) -> None:
-        now, hosts = frontier.clock(), frontier.cache.hosts
-        self._stride = len(hosts) // sample + 1
+    def __init__(self, live: LiveState, sample: int, now: float) -> None:
+        self._stride = len(live.hosts) // sample + 1
         self.is_estimate = self._stride > 1
         self.states: Counter[QueueState] = Counter()
         self._waiting: defaultdict[Wait, list[Host]] = defaultdict(list)
         self._queued: Counter[Host] = Counter()
-        for host in list(islice(hosts.values(), 0, None, self._stride)):
+        for host in islice(live.hosts, 0, None, self._stride):
             for visit in host.visits.values():
-                state, wait, _ = standing(visit, frontier.workbench, now)
+                state, wait, _ = live.status(visit, now)
                 self.states[state] += self._stride
-                if wait is not Wait.NOTHING and visit.lanes:
+                if wait is not Wait.NOTHING and visit.queues:
                     self._waiting[wait].append(host)
-                if visit.lanes and not (visit.purged or visit.orders.frozen):
-                    self._queued[host] += sum(map(len, visit.lanes.values()))
+                if visit.queues and not (visit.purged or visit.orders.frozen):
+                    self._queued[host] += sum(map(len, visit.queues.values()))
 
     def commonest_wait(self, hints: SettingHints) -> Constraint | None:
         # Frozen queues hold nothing else back.
@@ -66,23 +118,23 @@ class CrawlSummary:
         if not waits:
             return None
         wait = max(waits, key=lambda wait: len(self._waiting[wait]))
-        witnesses = self._waiting[wait][:_WITNESSES]
-        settings = Counter(hints.setting(wait, host.name, host.address) for host in witnesses)
+        sampled = self._waiting[wait][:_SAMPLED]
+        settings = Counter(hints.setting(wait, host.name, host.address) for host in sampled)
         return Constraint(wait.value, settings.most_common(1)[0][0])
 
     def slow_hosts(self) -> list[str]:
         def time_left(host: Host) -> float:
-            return self._queued[host] * max(host.interval, host.limiter.delay, host.crawl_delay)
+            return self._queued[host] * max(host.interval, host.pace.interval)
 
         return [host.name for host in heapq.nlargest(SLOWEST, self._queued, key=time_left)]
 
     def crowded_addresses(self) -> list[CrowdedAddress]:
         waits = {host.entry: w for w in ADDRESS_OPTIONS for host in self._waiting.get(w, ())}
-        tenants: defaultdict[WorkbenchEntry, list[Host]] = defaultdict(list)
+        by_entry: defaultdict[WorkbenchEntry, list[Host]] = defaultdict(list)
         for host in self._queued:
             if host.entry is not None and host.entry in waits:
-                tenants[host.entry].append(host)
-        found = filter(None, (self._address(e, hosts, waits[e]) for e, hosts in tenants.items()))
+                by_entry[host.entry].append(host)
+        found = filter(None, (self._address(e, hosts, waits[e]) for e, hosts in by_entry.items()))
         return heapq.nlargest(SLOWEST, found, key=lambda each: each.queued / each.rate)
 
     def _address(
@@ -90,7 +142,7 @@ class CrawlSummary:
     ) -> CrowdedAddress | None:
         scale = min(self._stride, entry.users / len(hosts))
         measured = scale * sum(1 / host.interval for host in hosts if host.interval)
-        least_interval = max(entry.limits.rest / entry.concurrency, entry.delay)
+        least_interval = Pace(entry.delay, entry.concurrency, entry.limits.rest).interval
         rates = [rate for rate in (measured, least_interval and 1 / least_interval) if rate]
         if not rates:
             return None
@@ -101,8 +153,6 @@ class CrawlSummary:
         return CrowdedAddress(entry.key, round(scale * len(hosts)), queued, min(rates), wait)
 
 
-#: The book in which a crawl tells those outside it how it is set up, and how it is doing.
-SUMMARY_TABLE = "bulletin"
 POINTS = 150
 RECENT_STEP = 2.0
 

@@ -1,14 +1,11 @@
 """How far each task has come, as a crawl stores it and as anyone may read it."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, fields
 from enum import Enum
 from typing import Any
 
-from ..store import Archive, Await
-from ..tables import ReadOnlyTable
+from ..store import Archive, Await, ReadOnlyTable
 
 #: The book of tasks, by id.
 TASKS = "tasks"
@@ -78,13 +75,5 @@ def task_totals(counters: Mapping[str, int]) -> TaskTotals:
 
 
 def _progress(task_id: str, fact: dict[str, Any]) -> TaskProgress:
-    return TaskProgress(
-        task_id,
-        fact["url"],
-        TaskState(fact["state"]),
-        fact["stop_reason"],
-        fact["arrived_at"],
-        fact["started_at"],
-        fact["ended_at"],
-        **fact["counters"],
-    )
+    course = (fact[name] for name in ("stop_reason", "arrived_at", "started_at", "ended_at"))
+    return TaskProgress(task_id, fact["url"], TaskState(fact["state"]), *course, **fact["counters"])

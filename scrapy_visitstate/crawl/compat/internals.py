@@ -1,27 +1,22 @@
-"""Every use of Scrapy's private attributes. No other module may have one."""
+"""Every use of the private attributes of Scrapy's engine and downloader."""
 
-from __future__ import annotations
-
-import io
 import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
-from http.cookiejar import Cookie
 from typing import Any
 
 import scrapy
 from scrapy import Request
 from scrapy.crawler import Crawler
-from scrapy.extensions.feedexport import FeedExporter
 from scrapy.http import Response
-from scrapy.http.cookies import CookieJar
-from scrapy.resolver import dnscache
 from twisted.web.client import URI, HTTPConnectionPool
 
+from ...core.containers import Hook
 from ...exceptions import ConfigurationError
 
 MiddlewareChain = Callable[[Request], Awaitable[Response | Request]]
+Transfer = Callable[[Request], Awaitable[Response]]
 
 #: Paths from the engine. Of those joined by "|", one must exist.
 _REQUIRED = (
@@ -61,7 +56,7 @@ class _OurConcurrency(int):
 
 
 class Internals:
-    """Usable from the scheduler's ``open()`` on."""
+    """Patches each private once, and offers it as hooks. Make it in the scheduler's ``open()``."""
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
@@ -76,52 +71,46 @@ class Internals:
         for name in _REQUIRED_OF_SLOT:
             _require(slot, name, "Slot")
 
+        #: Called when the output of a request's callback has been handled.
+        self.request_done: Hook[[Request]] = Hook()
+        #: Called when the engine begins to wait for its last requests, and awaited after those.
+        self.closing: Hook[[]] = Hook()
+        self.after_last_request: list[Callable[[], Awaitable[None]]] = []
+        #: Wrappers, of which the last is outermost. No middleware hook sees every way in which
+        #: the chain can end, or the moment at which a download goes to its handler.
+        self.around_middlewares: list[Callable[[MiddlewareChain, Request], Any]] = []
+        self.around_handlers: list[Callable[[Transfer, Request], Any]] = []
+        self._patch()
+
+    def _patch(self) -> None:
+        slot, manager, handlers = self._engine_slot, self._manager, self._downloader.handlers
+        close, chain, transfer = slot.close, manager.download_async, handlers.download_request_async
+
+        async def close_with_hooks() -> None:
+            self.closing()
+            await close()
+            for wait in self.after_last_request:
+                await wait()
+
+        def run(wrappers: list[Any], innermost: Any, request: Request) -> Any:
+            for wrapper in wrappers:
+                innermost = partial(wrapper, innermost)
+            return innermost(request)
+
+        slot.close = close_with_hooks
+        slot.inprogress = _InProgress(slot.inprogress)
+        slot.inprogress.on_done = self.request_done
+        manager.download_async = lambda download, request: run(
+            self.around_middlewares, partial(chain, download), request
+        )
+        handlers.download_request_async = partial(run, self.around_handlers, transfer)
+
     def wake_engine(self) -> None:
         """Have the engine ask for requests now, not at its next heartbeat."""
         self._engine_slot.nextcall.schedule()
 
     def is_reading_start(self) -> bool:
         return getattr(self._crawler.engine, "_start", None) is not None
-
-    def on_request_done(self, callback: Callable[[Request], None]) -> None:
-        in_progress = self._engine_slot.inprogress = _InProgress(self._engine_slot.inprogress)
-        in_progress.on_done = callback
-
-    def on_closing(self, callback: Callable[[], None]) -> None:
-        """Call back when the engine begins to wait for its last requests."""
-        close = self._engine_slot.close
-
-        def announce_and_close() -> Any:
-            callback()
-            return close()
-
-        self._engine_slot.close = announce_and_close
-
-    def after_last_request(self, wait: Callable[[], Awaitable[None]]) -> None:
-        """Have a closing engine await this before it goes on to close the scheduler."""
-        close = self._engine_slot.close
-
-        async def close_and_wait() -> None:
-            await close()
-            await wait()
-
-        self._engine_slot.close = close_and_wait
-
-    def around_middlewares(
-        self, wrapper: Callable[[MiddlewareChain, Request], Awaitable[Response | Request]]
-    ) -> None:
-        """Wrap the whole chain, since no middleware hook sees every way in which it can end."""
-        download = self._manager.download_async
-
-        def wrapped(download_func: Any, request: Request) -> Any:
-            return wrapper(partial(download, download_func), request)
-
-        self._manager.download_async = wrapped
-
-    def around_handlers(self, wrapper: Callable[..., Awaitable[Response]]) -> None:
-        """Have each download go through ``wrapper(download, request)``."""
-        handlers = self._downloader.handlers
-        handlers.download_request_async = partial(wrapper, handlers.download_request_async)
 
     def before_start_output(self, wait: Callable[[], Awaitable[None]]) -> None:
         """Await this before each item or request that is taken from the spider's ``start()``."""
@@ -145,7 +134,9 @@ class Internals:
         ]
 
     def place_nearest_downloader(self, middleware: object) -> None:
-        self._unhook(middleware)
+        for name, methods in self._manager.methods.items():
+            if (method := getattr(middleware, name, None)) in methods:
+                methods.remove(method)
         others = (other for other in self._manager.middlewares if other is not middleware)
         self._manager.middlewares = (*others, middleware)
         self._manager._add_middleware(middleware)
@@ -158,8 +149,11 @@ class Internals:
         else:
             methods[methods.index(instead_of.process_request)] = hook
 
-    def has_closed_connection(self, request: Request) -> bool:
+    def has_closed_connection(self, request: Request, response: Response) -> bool:
         """Twisted hides a response's ``Connection`` header, but its pool shows the effect."""
+        asked = (response.headers.get(b"Connection") or b"").lower()
+        if b"close" in asked or (response.protocol == "HTTP/1.0" and b"keep-alive" not in asked):
+            return True
         handlers = getattr(self._downloader.handlers, "_handlers", {})
         pool = getattr(handlers.get(request.url.partition(":")[0]), "_pool", None)
         bound = request.meta.get("bindaddress") or self._crawler.settings["DOWNLOAD_BIND_ADDRESS"]
@@ -205,21 +199,17 @@ class Internals:
             return float(self._downloader._jitter)
         return 0.5 if self._downloader.randomize_delay else 0.0
 
-    def slot_delay(self, key: Any) -> float | None:
-        slot = self._downloader.slots.get(key)
-        return None if slot is None else float(slot.delay)
-
     def set_slot_limits(self, key: str, delay: float, concurrency: int) -> None:
         if (slot := self._downloader.slots.get(key)) is not None:
             slot.delay = delay
             slot.concurrency = _OurConcurrency(max(concurrency, len(slot.active)))
 
-    def slot_concurrency(self, key: Any) -> int | None:
-        """The slot's concurrency, if someone else has set it."""
-        slot = self._downloader.slots.get(key)
-        if slot is None or isinstance(slot.concurrency, _OurConcurrency):
-            return None
-        return max(1, int(slot.concurrency))
+    def slot_limits(self, key: Any) -> tuple[float | None, int | None]:
+        """The slot's delay, and its concurrency if someone else has set that."""
+        if (slot := self._downloader.slots.get(key)) is None:
+            return None, None
+        is_ours = isinstance(slot.concurrency, _OurConcurrency)
+        return float(slot.delay), None if is_ours else max(1, int(slot.concurrency))
 
     def open_slot(self, request: Request, delay: float, concurrency: int) -> None:
         """Let the request through the downloader's own slot with no wait.
@@ -235,62 +225,6 @@ class Internals:
         slot.lastseen = -math.inf
         if slot.concurrency <= len(slot.active):
             slot.concurrency = _OurConcurrency(len(slot.active) + 1)
-
-    def _unhook(self, middleware: object) -> None:
-        for name, methods in self._manager.methods.items():
-            if (method := getattr(middleware, name, None)) in methods:
-                methods.remove(method)
-
-
-@contextmanager
-def clean_start_up_errors(crawler: Crawler) -> Iterator[None]:
-    """Keep the engine from closing a spider that never opened.
-
-    That would bury the error under others, and empty the job's ``spider.state``.
-    """
-    try:
-        yield
-    except Exception:
-        crawler.engine.spider = None
-        raise
-
-
-def is_one_off_command(crawler: Crawler) -> bool:
-    """Whether this is ``scrapy shell``, or a command that replaces the spider's ``start()``."""
-    start = getattr(crawler.spider, "start", None)
-    replaced = getattr(start, "__module__", "").startswith("scrapy.commands.")
-    # The shell opens its spider without Crawler.crawl(), and keeps it open when it is idle.
-    engine: Any = crawler.engine
-    return replaced or not (crawler.crawling or engine._slot.close_if_idle)
-
-
-def flush_feeds(crawler: Crawler) -> None:
-    """Hand what the local feeds have buffered to the system. Raise OSError if that fails."""
-    exporter = crawler.get_extension(FeedExporter)
-    for slot in exporter.slots if exporter else ():
-        if isinstance(slot.file, io.BufferedWriter) and not slot.file.closed:
-            slot.file.flush()
-
-
-def cookies_by_domain(jar: CookieJar) -> dict[str, dict[str, dict[str, Cookie]]]:
-    """The jar's own cookies, by domain, path and name."""
-    return jar._cookies
-
-
-def cookie_fields(cookie: Cookie) -> dict[str, Any]:
-    """The arguments that make the cookie again."""
-    return {name.lstrip("_"): value for name, value in vars(cookie).items()}
-
-
-def forget_cached_address(name: str) -> None:
-    """Scrapy's DNS cache has no expiry of its own."""
-    dnscache.pop(name, None)
-
-
-def forget_cached_port(name: str) -> None:
-    """The CachingHostnameResolver of older Scrapy would give downloads our look-up's port."""
-    if isinstance(dnscache.get(name), list) and not hasattr(scrapy.resolver, "_address_with_port"):
-        forget_cached_address(name)
 
 
 def _require(root: object, paths: str, owner: str) -> None:

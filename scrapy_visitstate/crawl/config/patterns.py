@@ -1,7 +1,5 @@
 """Matches host names against patterns, and addresses against ranges."""
 
-from __future__ import annotations
-
 import fnmatch
 import ipaddress
 import re
@@ -9,7 +7,7 @@ from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
-from ...core.origins import normalize_host
+from ...core.origins import normalize_pattern
 from .values import reject
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
@@ -27,9 +25,9 @@ def host_pattern(name: str, value: Any) -> str:
     if not isinstance(value, str) or re.search(r"[/\s@]|^[^:]*:\d*$", value):
         reject(name, value, allowed)
     try:
-        pattern = normalize_host(value.strip("[]"))
-    except ValueError:
-        reject(name, value, allowed)
+        pattern = normalize_pattern(value.strip("[]"))
+    except ValueError as error:
+        reject(name, value, f"{allowed} ({error})")
     if re.search(r"[^\w.*:%-]", pattern):  # It would match nothing, and so block nothing.
         reject(name, value, allowed)
     return pattern

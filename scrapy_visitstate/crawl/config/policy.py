@@ -1,14 +1,16 @@
 """Combines Scrapy's politeness settings with ours into the core's policy."""
 
-from __future__ import annotations
-
+import logging
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
+from scrapy.utils.misc import build_from_crawler
+from tldextract import TLDExtract
 
 from ...core.policy import (
     DEFAULT_RULES,
@@ -20,15 +22,14 @@ from ...core.policy import (
     Limits,
     Policy,
 )
+from ...core.revisits.intervals import AdaptiveInterval, History, RevisitRules
 from ...exceptions import ConfigurationError
 from ..compat.internals import Internals
-from ..features.revisit_choice import revisit_rules
 from . import values
 from .patterns import AddressTable, HostTable
 from .settings import Config
 
-if TYPE_CHECKING:
-    from tldextract import TLDExtract
+logger = logging.getLogger(__name__)
 
 # A million hosts mostly have the same limits, and share one object.
 _limits = lru_cache(maxsize=256)(Limits)
@@ -63,7 +64,7 @@ def build_policy(
         budget=bounds.budget,
         host_ban=bounds.host_ban,
         address_ban=bounds.address_ban,
-        revisits=revisit_rules(crawler, config),
+        revisits=_revisit_rules(crawler, config),
         footprint=footprint,
     )
 
@@ -83,7 +84,9 @@ class _LimitsSource:
         self._addresses = AddressTable(config.ips)
         self._slots = {
             str(key): _slot_overrides(f"DOWNLOAD_SLOTS[{key!r}]", slot)
-            for key, slot in settings.getdict("DOWNLOAD_SLOTS").items()
+            for key, slot in values.mapping(
+                "DOWNLOAD_SLOTS", settings["DOWNLOAD_SLOTS"] or {}
+            ).items()
         }
         self._per_ip = settings.getint("CONCURRENT_REQUESTS_PER_IP")
         name = "CONCURRENT_REQUESTS_PER_IP" if self._per_ip else "CONCURRENT_REQUESTS_PER_DOMAIN"
@@ -123,7 +126,8 @@ class _LimitsSource:
         )
 
 
-def _slot_overrides(name: str, slot: Mapping[str, Any]) -> dict[str, Any]:
+def _slot_overrides(name: str, value: Any) -> dict[str, Any]:
+    slot = values.mapping(name, value)
     parsers = {
         "concurrency": values.whole(1),
         "delay": values.non_negative,
@@ -183,7 +187,35 @@ def registered_domain(host: str) -> str:
 
 @cache
 def _extractor() -> TLDExtract:
-    from tldextract import TLDExtract
-
     # The list that comes with the package: nothing is downloaded, and nothing is written.
     return TLDExtract(suffix_list_urls=(), cache_dir=None, include_psl_private_domains=True)
+
+
+def _revisit_rules(crawler: Crawler, config: Config) -> RevisitRules:
+    if config.revisit_min > config.revisit_max:
+        allowed = f"no more than VISITSTATE_REVISIT_MAX, which is {config.revisit_max:g}"
+        values.reject("VISITSTATE_REVISIT_MIN", config.revisit_min, allowed)
+    if config.revisit_budget and config.revisit_policy:
+        raise ConfigurationError(
+            "VISITSTATE_REVISIT_BUDGET chooses the intervals, so VISITSTATE_REVISIT_POLICY cannot."
+        )
+    policy = build_from_crawler(config.revisit_policy or AdaptiveInterval, crawler)
+
+    def next_interval(history: History) -> float:
+        try:
+            interval = float(policy.next_interval(history))
+            if math.isnan(interval):
+                raise ValueError("it is not a number")
+        except Exception:
+            logger.exception("The revisit policy failed, so %s keeps its interval", history.url)
+            return history.interval
+        return interval
+
+    return RevisitRules(
+        interval=config.revisit_interval,
+        least=config.revisit_min,
+        most=config.revisit_max,
+        budget=config.revisit_budget,
+        forever=config.revisit_forever,
+        next_interval=next_interval,
+    )

@@ -9,19 +9,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
 from ...core.policy import DEFAULT_RULES
 from ...exceptions import ConfigurationError
-from ...stores.errors import StoreRefused
-from ...stores.postgres.location import Database
 from . import values
 from .patterns import Network, host_pattern, network, networks
 
 logger = logging.getLogger(__name__)
 
 PREFIX = "VISITSTATE_"
+#: Those of Scrapy's settings that the frontier is the first to load.
+_IMPORT_PATHS = (
+    *("DUPEFILTER_CLASS", "ROBOTSTXT_PARSER", "SCHEDULER_PRIORITY_QUEUE"),
+    *(f"SCHEDULER_{s}{place}_QUEUE" for s in ("", "START_") for place in ("DISK", "MEMORY")),
+)
 Overrides = Mapping[str, Any]
 
 
@@ -39,18 +43,11 @@ def _failure_key(name: str, value: Any) -> str | type[Exception]:
     return loaded
 
 
-def _database(name: str, value: Any) -> Database:
-    try:
-        return Database(value)
-    except StoreRefused as error:  # Unlike our other errors, it does not quote the value.
-        raise ConfigurationError(str(error)) from None
-
-
 def _setting(default: Any, parser: values.Parser) -> Any:
     return field(default_factory=lambda: default, metadata={"parser": parser})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)  # The store's URL may have a password.
 class Config:
     """Each field is the setting of that name, in upper case and with the prefix."""
 
@@ -100,7 +97,7 @@ class Config:
     cookies_persist: bool = _setting(False, values.boolean)
     cookies_max_bytes: int = _setting(0, values.whole(0))
     spam_detector: Any = _setting(None, values.class_with("score"))
-    spam_terms: str | None = _setting(None, lambda name, value: str(value))
+    spam_terms: str | None = _setting(None, values.text)
     spam_pages: int = _setting(20, values.whole(1))
     spam_threshold: float = _setting(0.05, values.non_negative)
     revisit_patterns: Mapping[re.Pattern[str], bool | float] = _setting(
@@ -114,8 +111,9 @@ class Config:
     revisit_forever: bool = _setting(False, values.boolean)
     revisit_selector: str | None = _setting(None, values.css)
     revisit_content: Any = _setting(None, values.function)
-    store: Database | None = _setting(None, _database)
-    crawl: str | None = _setting(None, lambda name, value: str(value))
+    renamed_from: str | None = _setting(None, values.text)
+    store: str | None = _setting(None, values.text)
+    crawl: str | None = _setting(None, values.text)
     claim_time: float = _setting(30.0, values.between(1, 3600))
     allow_pickle: bool = _setting(False, values.boolean)
 
@@ -135,6 +133,9 @@ class Config:
                 if settings[name] not in (None, "None")
             }
         )
+        for name in _IMPORT_PATHS:
+            if settings[name]:
+                values.function(name, settings[name])
         config._warn_of_what_has_no_effect()
         return config
 
@@ -155,3 +156,13 @@ class Config:
 def is_chosen(settings: BaseSettings, name: str) -> bool:
     """Whether anything has set one of Scrapy's settings, even to its default value."""
     return bool(settings.getpriority(name))
+
+
+def require_our_scheduler(crawler: Crawler, user: str) -> None:
+    chosen = crawler.settings["SCHEDULER"]
+    is_ours = hasattr(load_object(chosen), "_is_visitstate")
+    # Until the settings are frozen, the add-on may have yet to set it.
+    if not is_ours and crawler.settings.frozen:
+        raise ConfigurationError(
+            f'{user} needs SCHEDULER = "scrapy_visitstate.Scheduler", but SCHEDULER is {chosen!r}.'
+        )

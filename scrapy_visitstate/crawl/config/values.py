@@ -1,11 +1,10 @@
 """Checks the values of settings, which may come as text from the command line."""
 
-from __future__ import annotations
-
 import json
 import math
 import re
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from parsel import Selector
@@ -21,62 +20,42 @@ def reject(name: str, value: Any, allowed: str) -> NoReturn:
     raise ConfigurationError(f"{name} is {value!r}, but must be {allowed}.")
 
 
-def _finite(value: Any) -> float | None:
-    try:
+def _number(name: str, value: Any, allowed: str, is_allowed: Callable[[float], bool]) -> float:
+    with suppress(TypeError, ValueError, OverflowError):
         number = float(value)
-    except (TypeError, ValueError, OverflowError):
-        return None
-    return number if math.isfinite(number) and not isinstance(value, bool) else None
+        if math.isfinite(number) and not isinstance(value, bool) and is_allowed(number):
+            return number
+    reject(name, value, allowed)
 
 
 def non_negative(name: str, value: Any) -> float:
-    number = _finite(value)
-    if number is None or number < 0:
-        reject(name, value, "a number, 0 or more")
-    return number
+    return _number(name, value, "a number, 0 or more", lambda number: number >= 0)
 
 
-def positive(name: str, value: Any) -> float:
-    number = _finite(value)
-    if number is None or number <= 0:
-        reject(name, value, "a number above 0")
-    return number
+def positive(name: str, value: Any, allowed: str = "a number above 0") -> float:
+    return _number(name, value, allowed, lambda number: number > 0)
 
 
 def between(least: float, most: float) -> Parser:
-    def parse(name: str, value: Any) -> float:
-        number = _finite(value)
-        if number is None or not least <= number <= most:
-            reject(name, value, f"a number from {least:g} to {most:g}")
-        return number
-
-    return parse
+    allowed = f"a number from {least:g} to {most:g}"
+    return lambda name, value: _number(name, value, allowed, lambda n: least <= n <= most)
 
 
 def whole(least: int) -> Parser:
-    def parse(name: str, value: Any) -> int:
-        number = _finite(value)
-        if number is None or number < least or not number.is_integer():
-            reject(name, value, f"a whole number, {least} or more")
-        return int(number)
-
-    return parse
+    allowed = f"a whole number, {least} or more"
+    return lambda name, value: int(_number(name, value, allowed, lambda n: least <= n == int(n)))
 
 
 def boolean(name: str, value: Any) -> bool:
-    text = str(value).lower()
-    if text not in {"true", "false", "1", "0"}:
+    word = str(value).lower()
+    if word not in {"true", "false", "1", "0"}:
         reject(name, value, "True or False")
-    return text in {"true", "1"}
+    return word in {"true", "1"}
 
 
 def switch_or_seconds(name: str, value: Any) -> bool | float:
-    if isinstance(value, bool):
-        return value
-    number = _finite(value)
-    if number is None or number <= 0:
-        reject(name, value, "True, False or a number of seconds above 0")
-    return number
+    allowed = "True, False or a number of seconds above 0"
+    return value if isinstance(value, bool) else positive(name, value, allowed)
 
 
 def by_regex(parser: Parser) -> Parser:
@@ -105,13 +84,18 @@ def css(name: str, value: Any) -> str:
 
 
 def function(name: str, value: Any) -> Callable[..., Any]:
+    """A class will do."""
     try:
         loaded: Callable[..., Any] = load_object(value)
     except (ImportError, NameError, TypeError, ValueError) as error:
-        reject(name, value, f"a function or its import path ({error})")
+        reject(name, value, f"a class, a function or an import path ({error})")
     if not callable(loaded):
-        reject(name, value, "a function or its import path")
+        reject(name, value, "a class, a function or an import path")
     return loaded
+
+
+def text(name: str, value: Any) -> str:
+    return str(value)
 
 
 def one_of(*choices: str) -> Parser:
@@ -154,10 +138,7 @@ def listing(parser: Callable[[str, Any], Collection[Any]]) -> Parser:
 
 def class_with(method: str) -> Parser:
     def parse(name: str, value: Any) -> type:
-        try:
-            loaded = load_object(value)
-        except (ImportError, NameError, TypeError, ValueError) as error:
-            reject(name, value, f"a class or its import path ({error})")
+        loaded = function(name, value)
         if not (isinstance(loaded, type) and callable(getattr(loaded, method, None))):
             reject(name, value, f"a class that has a {method}() method")
         return loaded
@@ -182,3 +163,11 @@ def overrides(key_parser: Parser, **options: Parser) -> Parser:
         return parsed
 
     return parse
+
+
+def argument(parser: Parser, name: str, value: Any) -> Any:
+    """Check an argument of a call. A ConfigurationError is only for start-up."""
+    try:
+        return parser(name, value)
+    except ValueError as error:
+        raise ValueError(str(error)) from None

@@ -1,45 +1,28 @@
 """Tells the kind of a failure from a response or an exception."""
 
-from __future__ import annotations
-
 import errno
 import re
 import time
-from collections.abc import Iterator, Mapping
-from datetime import timezone
-from email.utils import parsedate_to_datetime
+from collections.abc import Iterator, Mapping, Sequence
 
-from scrapy.exceptions import StopDownload
+from scrapy.exceptions import IgnoreRequest, StopDownload
+from scrapy.extensions.httpcache import rfc1123_to_epoch
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
-from ...core.failures.handler import FetchResult
-from ...core.origins import split_origin
+from ... import exceptions
+from ...core.lease import FetchResult
 from ...core.policy import FailureRule
 from ...core.records import Ending, Fate, Record
 from ...core.text import printable
-from ...exceptions import (
-    BudgetExhausted,
-    ForbiddenByRobots,
-    HostBlocked,
-    HostFrozen,
-    HostPurged,
-    MalformedURL,
-    RequestRefused,
-    RobotsUnreachable,
-)
+from ..config import values
 from ..config.policy import override_rule
 from ..config.settings import Config
 
 # Not any class named TimeoutError: Playwright's also means that a selector never appeared.
-_TIMEOUTS = {
-    "DownloadTimeoutError",
-    "asyncio.exceptions.TimeoutError",
-    "builtins.TimeoutError",
-    "twisted.internet.defer.TimeoutError",
-    "twisted.internet.error.TimeoutError",
-}
+_MODULES = "asyncio.exceptions", "builtins", "twisted.internet.defer", "twisted.internet.error"
+_TIMEOUTS = {"DownloadTimeoutError", *(f"{module}.TimeoutError" for module in _MODULES)}
 # Class names, because the classes differ by Scrapy version and download handler, and some of
 # their packages may not be installed. The first kind that matches anywhere in the causes wins.
 _KINDS = (
@@ -61,7 +44,10 @@ class Classifier:
         self._by_exception = {
             key: chosen for key, chosen in config.failures.items() if isinstance(key, type)
         }
-        self._retry_codes = {int(code) for code in settings.getlist("RETRY_HTTP_CODES")}
+        self._retry_codes = {
+            values.whole(0)("An item of RETRY_HTTP_CODES", code)
+            for code in settings.getlist("RETRY_HTTP_CODES")
+        }
         self._retry_exceptions = tuple(map(load_object, settings.getlist("RETRY_EXCEPTIONS")))
 
     def response(self, response: Response, *, proxied: bool) -> FetchResult:
@@ -152,40 +138,32 @@ def _retry_after(response: Response) -> float | None:
     text = (response.headers.get(b"Retry-After") or b"").decode("latin-1").strip()
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
         return min(float(text), 1e12)
-    until = _timestamp(text)
+    until = rfc1123_to_epoch(text)
     if until is None:
         return None
     # The server's own clock, if it gives it, since ours may differ.
-    sent = _timestamp((response.headers.get(b"Date") or b"").decode("latin-1"))
+    sent = rfc1123_to_epoch(response.headers.get(b"Date"))
     return max(0.0, until - (time.time() if sent is None else sent))
 
 
-def _timestamp(text: str) -> float | None:
-    try:
-        date = parsedate_to_datetime(text)
-        return date.replace(tzinfo=date.tzinfo or timezone.utc).timestamp()
-    except (ValueError, OverflowError):
-        return None
-
-
-_EXCEPTIONS: dict[Ending, type[RequestRefused]] = {
-    Ending.PURGED: HostPurged,
-    Ending.FROZEN: HostFrozen,
-    Ending.BLOCKED: HostBlocked,
-    Ending.OVER_BUDGET: BudgetExhausted,
-    Ending.FORBIDDEN: ForbiddenByRobots,
-    Ending.ROBOTS_UNREACHABLE: RobotsUnreachable,
-    Ending.MALFORMED: MalformedURL,
+_EXCEPTIONS: dict[Ending, type[exceptions.RequestRefused]] = {
+    Ending.PURGED: exceptions.HostPurged,
+    Ending.FROZEN: exceptions.HostFrozen,
+    Ending.BLOCKED: exceptions.HostBlocked,
+    Ending.OVER_BUDGET: exceptions.BudgetExhausted,
+    Ending.FORBIDDEN: exceptions.ForbiddenByRobots,
+    Ending.ROBOTS_UNREACHABLE: exceptions.RobotsUnreachable,
+    Ending.MALFORMED: exceptions.MalformedURL,
 }
 
 
-def exception_for(record: Record, refusal: Fate) -> RequestRefused:
+def exception_for(record: Record, refusal: Fate) -> exceptions.RequestRefused:
     return _EXCEPTIONS[refusal.ending](record.queue.origin, refusal.detail)
 
 
-def malformed(url: str) -> Fate | None:
-    try:
-        split_origin(url)
-    except ValueError as error:
-        return Fate(Ending.MALFORMED, printable(str(error), limit=200))
-    return None
+def fate_of(last: Response | Exception, failures: Sequence[str]) -> Fate:
+    """For a request that has failed, and is not retried."""
+    detail = f"HTTP {last.status}" if isinstance(last, Response) else describe(last)
+    if isinstance(last, IgnoreRequest):
+        return Fate(Ending.IGNORED, detail)
+    return Fate(Ending.GIVEN_UP, f"{', '.join(failures)} ({detail})" if failures else detail)

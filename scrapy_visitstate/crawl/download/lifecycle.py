@@ -1,13 +1,12 @@
 """Follows each request from its lease to the end of its callback, so that no lease leaks."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import nullcontext
+from dataclasses import InitVar, dataclass
 from functools import partial
-from typing import TYPE_CHECKING, NoReturn
+from typing import Any
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -18,376 +17,330 @@ from twisted.internet.defer import Deferred
 
 from ...core.events import GateOpened, LimitsChanged, Purged
 from ...core.lease import Lease, Purpose, Stage
-from ...core.records import Ending, Fate, Place
-from ...core.text import printable
-from ...stores.errors import Unreadable
-from ..compat.internals import Internals, MiddlewareChain
+from ...core.records import Ending, Fate, Record
+from ...core.store import NoteKey
+from ...stores.errors import StoreFailed
+from ..compat.connections import IdleConnections
+from ..compat.internals import Internals, MiddlewareChain, Transfer
+from ..config.settings import Config
 from ..loop import EventLoopDriver, answer_of, sleep
-from ..persistence.storage import Storage
-from ..records import MALFORMED, SLOT_ON_THE_WAY, RecordMaker, take_delay
-from .classify import Classifier, describe, exception_for, malformed
-from .observers import Download, DownloadObserver, Withdrawn
+from ..records import SLOT_ON_THE_WAY, RecordMaker, take_delay
+from .classify import Classifier, exception_for, fate_of
+from .observers import DownloadObserver, DownloadReport
 from .retries import Retries
-
-if TYPE_CHECKING:
-    from ..robots.fetcher import RobotsFetcher
 
 logger = logging.getLogger(__name__)
 
 
-class Downloads:
-    def __init__(
-        self,
-        crawler: Crawler,
-        driver: EventLoopDriver,
-        internals: Internals,
-        maker: RecordMaker,
-        classifier: Classifier,
-        storage: Storage,
-    ) -> None:
-        self._crawler = crawler
-        self._driver = driver
-        self._frontier = driver.frontier
-        self._internals = internals
-        self._maker = maker
-        self._storage = storage
-        self._unreadable: set[str] = set()
-        self.classifier = classifier
-        self.retries = Retries(crawler)
-        self._tickets: dict[Request, Download] = {}
-        self._parents: dict[Request, Download] = {}
-        #: The requests that are in the downloader middlewares, or beyond them.
-        self.in_chain: dict[Request, Download] = {}
-        self.watchers: list[DownloadObserver] = []
-        internals.around_middlewares(self._download)
-        internals.on_request_done(self._done)
+class Withdrawn(IgnoreRequest):
+    """A download is not made: the crawl closes, or it is another worker's. No errback sees this."""
 
-    def request_for(self, lease: Lease) -> Request | None:
-        """The request to give the engine for a lease, or None if it had to be set aside."""
-        try:
-            return self.expect(self._storage.unpack(lease.record), lease).request
-        except Unreadable as error:
-            why = printable(str(error), limit=200)
-        self._frontier.finish(lease, Fate(Ending.SET_ASIDE, why, Place.NEXT_RUN))
-        self._crawler.stats.inc_value("visitstate/set_aside")
-        if why not in self._unreadable and len(self._unreadable) < 100:
-            self._unreadable.add(why)
-            logger.error(
-                "The stored request for %s cannot be run: %s. It is set aside, with any others "
-                "like it, and is tried again each time the job is resumed.",
-                *(lease.record.url, why),
-            )
-        return None
 
-    def expect(self, request: Request, lease: Lease) -> Download:
-        """Note that the request is about to be downloaded on this lease."""
-        if request in self._tickets:  # The engine cannot have one object under way twice.
+@dataclass(slots=True, eq=False)
+class _Download:
+    """Kept by the request's identity, never in its meta, which copies would inherit."""
+
+    request: Request
+    lease: Lease
+    #: Whether nothing waits for it, so that a closing crawl need not either.
+    expendable: bool = False
+    has_entered: bool = False
+    notes: Collection[NoteKey] = ()
+    #: Ends the transfer while it is in a download handler.
+    cancel: Callable[[], object] | None = None
+    fate: Fate = Fate(Ending.IGNORED)  # noqa: RUF009
+    successor: Request | None = None
+    retry_wait: float = 0.0
+    successor_queued: bool = False
+    is_withdrawn: bool = False
+
+    def report(self) -> DownloadReport:
+        lease = self.lease
+        failures = lease.record.failures
+        if lease.decision is not None:
+            failures = (*failures[-15:], lease.decision.kind)
+        sequel = self.successor, self.retry_wait, self.successor_queued, self.is_withdrawn
+        return DownloadReport(
+            self.request, lease.record, lease.is_queued, failures, self.fate, *sequel
+        )
+
+    @property
+    def needs_claim(self) -> bool:
+        """Downloads that bypass the queues need none: each worker limits its own."""
+        lease = self.lease
+        is_for_a_queue = lease.purpose is Purpose.ROBOTS and self.expendable
+        return is_for_a_queue or (lease.is_queued and not lease.exempt)
+
+
+@dataclass(eq=False, repr=False)
+class DownloadLifecycle:
+    """The only owner of a download. Its steps are the methods below, in order."""
+
+    _crawler: Crawler
+    config: InitVar[Config]
+    _driver: EventLoopDriver
+    _internals: Internals
+    _maker: RecordMaker
+    _classifier: Classifier
+
+    def __post_init__(self, config: Config) -> None:
+        self._frontier = self._driver.frontier
+        self._has_bursts = bool(config.keepalive_time)
+        self._retries = Retries(self._crawler)
+        self._connections = IdleConnections(self._internals, config.max_idle_connections)
+        self._on_asyncio = is_asyncio_available()
+        self._expected: dict[Request, _Download] = {}
+        #: Those that are in the downloader middlewares, or beyond them.
+        self._in_chain: dict[Request, _Download] = {}
+        self._by_successor: dict[Request, _Download] = {}
+        self._at_gate: dict[Lease, tuple[_Download, Callable[[bool], None]]] = {}
+        self.observers: list[DownloadObserver] = []
+        #: Each is awaited when a download that bypasses the queues needs robots.txt.
+        self.robots_fetchers: list[Callable[[Lease], Awaitable[None]]] = []
+        self._internals.around_middlewares.append(self._download)
+        self._internals.around_handlers.append(self._transfer)
+        self._internals.request_done.add(self._done)
+        self._internals.closing.add(self._dismiss_expendable)
+        self._driver.on(GateOpened, lambda event: self._resume(event.lease, go=True))
+        self._driver.on(LimitsChanged, lambda change: self._internals.set_slot_limits(*change))
+        # Later, so that no download ends in the middle of what caused the purge.
+        self._driver.on(Purged, lambda event: call_later(0, self._cut_off_purged, event.origin))
+
+    def expect(self, request: Request, lease: Lease, *, expendable: bool = False) -> Request:
+        """Return the request to give the engine for this lease."""
+        if request in self._expected:  # The engine cannot have one object under way twice.
             request = request.copy()
-        ticket = self._tickets[request] = Download(request, lease)
-        return ticket
-
-    def ticket_of(self, request: Request) -> Download | None:
-        return self._tickets.get(request)
-
-    def parent_of(self, request: Request) -> Download | None:
-        return self._parents.pop(request, None)
+        self._expected[request] = _Download(request, lease, expendable)
+        return request
 
     async def lease_direct(self, request: Request, purpose: Purpose = Purpose.PAGE) -> Lease:
         """Get a lease for a request that does not come through the queues."""
         record = self._maker.record(request)
         return await answer_of(partial(self._frontier.lease_direct, record, purpose=purpose))
 
-    def refuse(self, ticket: Download, refusal: Fate) -> NoReturn:
-        ticket.lease.refusal = refusal
-        error = exception_for(ticket.lease.record, refusal)
-        self._crawler.stats.inc_value(f"visitstate/refused/{type(error).__name__}")
-        if refusal.ending is Ending.FORBIDDEN:
-            self._crawler.stats.inc_value("robotstxt/forbidden")
-        level = logging.WARNING if refusal.ending is Ending.MALFORMED else logging.DEBUG
-        logger.log(level, "%s: %s", error, ticket.request, extra={"spider": self._crawler.spider})
-        raise error
-
-    def withdraw(self, ticket: Download) -> NoReturn:
-        ticket.is_withdrawn = True
-        self._crawler.stats.inc_value("visitstate/withdrawn")
-        raise Withdrawn("This worker has no claim on its host")
+    def report_of(self, request: Request) -> DownloadReport | None:
+        return self._expected[request].report() if request in self._expected else None
 
     async def _download(self, chain: MiddlewareChain, request: Request) -> Response | Request:
         if self._driver.closed:  # As from a spider_closed handler. No turn would ever come.
             return await chain(request)
-        ticket = self._tickets.get(request)
-        if ticket is not None and not ticket.used:
-            return await self._run_chain(chain, ticket)
-        if delay := take_delay(request):
+        download = self._expected.get(request)
+        if download is not None and not download.has_entered:
+            return await self._run_chain(chain, download)
+        parent = self._by_successor.pop(request, None)
+        if delay := take_delay(request, parent.retry_wait if parent else 0.0):
             with self._internals.stepping_aside(request):
                 await sleep(delay)
-        ticket = Download(request, await self.lease_direct(request))
+        download = _Download(request, await self.lease_direct(request))
         try:
-            return await self._run_chain(chain, ticket)
+            return await self._run_chain(chain, download)
         finally:
-            self._frontier.finish(ticket.lease)
+            self._frontier.store.unload_notes(download.notes)
+            self._frontier.finish(download.lease)
 
-    async def _run_chain(self, chain: MiddlewareChain, ticket: Download) -> Response | Request:
-        request = ticket.request
-        ticket.used = True
+    async def _run_chain(self, chain: MiddlewareChain, download: _Download) -> Response | Request:
+        request, lease, store = download.request, download.lease, self._frontier.store
+        download.has_entered = True
+        if store.is_shared:
+            download.notes = [key for keys in self._tell("notes", download) for key in keys]
+            if download.notes:
+                await answer_of(partial(store.load_notes, download.notes))
         request.meta[SLOT_ON_THE_WAY] = None
-        self.in_chain[request] = ticket
+        self._in_chain[request] = download
+        self._tell("sending", download)
         result: Response | Request | None = None
-        for watcher in self.watchers:
-            watcher.sending(ticket)
         try:
             result = await chain(request)
         except Exception as error:
-            if ticket.is_withdrawn and ticket.lease.lane is not None:
+            if download.is_withdrawn and lease.is_queued:
                 result = request.replace(dont_filter=True)
-            elif self.classifier.is_named(error):
-                result = self.retries.retry_anyway(ticket, error)
+            elif lease.decision and lease.decision.retry and self._classifier.is_named(error):
+                result = self._retries.retry_anyway(request, error)
             if result is None:
-                ticket.fate = ticket.lease.refusal or _fate_of_error(ticket, error)
+                download.fate = lease.refusal or fate_of(error, download.report().failures)
                 raise
         finally:
-            self.in_chain.pop(request, None)
-            if isinstance(result, Request):
-                ticket.successor = result
-            self.retries.settle(ticket)
-            for watcher in self.watchers:
-                watcher.ended(ticket, result)
-            self._frontier.refund(ticket.lease, answered=isinstance(result, Response))
-            self._driver.sync()
-        ticket.fate = _fate_of_result(ticket, result)
-        if isinstance(result, Request) and ticket.lease.lane is not None:
-            self._parents[result] = ticket
+            self._leave_chain(download, result)
+        if isinstance(result, Request):
+            download.fate = Fate(Ending.REPLACED, result.url)
+            self._by_successor[result] = download
+        elif lease.decision is not None:
+            download.fate = fate_of(result, download.report().failures)
+        else:
+            download.fate = Fate(Ending.FETCHED, str(result.status))
         return result
 
-    def _done(self, request: Request) -> None:
-        ticket = self._tickets.pop(request, None)
-        if ticket is None or ticket.lease.lane is None:
+    def check(self, request: Request) -> Awaitable[None] | None:
+        """The ``process_request`` that comes first, so that not even the cache gets past it."""
+        if (download := self._in_chain.get(request)) is None:
+            return None  # The frontier has closed.
+        self._raise_if_stopped(download)
+        is_direct = download.lease.is_direct and download.lease.purpose is Purpose.PAGE
+        return self._check_direct(download) if is_direct else None
+
+    async def _check_direct(self, download: _Download) -> None:
+        while not self._frontier.check_direct(download.lease):
+            with self._internals.stepping_aside(download.request):
+                for fetch in self.robots_fetchers:
+                    await fetch(download.lease)
+        self._raise_if_stopped(download)
+
+    async def pass_gate(self, request: Request) -> None:
+        """The ``process_request`` that comes last. It returns when the download may start."""
+        if (download := self._in_chain.get(request)) is None:
             return
-        if ticket.successor is not None:
-            self._parents.pop(ticket.successor, None)
-        for watcher in self.watchers:
-            watcher.done(ticket)
-        self._frontier.finish(ticket.lease, ticket.fate)
-
-
-def _fate_of_result(ticket: Download, result: Response | Request) -> Fate:
-    if isinstance(result, Request):
-        return Fate(Ending.REPLACED, result.url)
-    if ticket.decision is not None:
-        return _given_up(ticket, f"HTTP {result.status}")
-    return Fate(Ending.FETCHED, str(result.status))
-
-
-def _fate_of_error(ticket: Download, error: Exception) -> Fate:
-    if isinstance(error, IgnoreRequest):
-        return Fate(Ending.IGNORED, describe(error))
-    return _given_up(ticket, describe(error))
-
-
-def _given_up(ticket: Download, last: str) -> Fate:
-    kinds = ", ".join(ticket.failures)
-    return Fate(Ending.GIVEN_UP, f"{kinds} ({last})" if kinds else last)
-
-
-class CrawlClosing(IgnoreRequest):
-    """A download that nothing waits for is not made, because the crawl is closing."""
-
-
-class Turns:
-    def __init__(
-        self, crawler: Crawler, driver: EventLoopDriver, internals: Internals, downloads: Downloads
-    ) -> None:
-        self._stats = crawler.stats
-        self._driver = driver
-        self._frontier = driver.frontier
-        self._internals = internals
-        self._downloads = downloads
-        self._waiting: dict[Lease, tuple[Download, Callable[[bool], None]]] = {}
-        driver.on(GateOpened, lambda turn: self._resume(turn.lease, go=True))
-        driver.on(LimitsChanged, lambda change: internals.set_slot_limits(*change))
-        internals.on_closing(self._dismiss_expendable)
-
-    async def take(self, request: Request) -> None:
-        """Return when the download may start."""
-        if (ticket := self._downloads.in_chain.get(request)) is None:
-            return  # The frontier has closed.
-        lease, meta = ticket.lease, request.meta
-        queue = lease.record.queue
+        lease, meta = download.lease, request.meta
         if meta.get("proxy"):
             lease.route = meta["proxy"], request.headers.get(b"Proxy-Authorization")
         if meta.get("download_slot") is None:
-            meta["download_slot"] = queue.host
+            meta["download_slot"] = lease.record.queue.host
         slot = str(meta["download_slot"])
-        if slot != queue.slot:
+        if slot != lease.record.queue.slot:
             meta[SLOT_ON_THE_WAY] = meta["download_slot"]
-        if lease.limiters and slot == lease.limiters[0].key:
-            self._follow_slot(lease, meta["download_slot"])
+        if slot == lease.slot:
+            self._frontier.adapt(lease, *self._internals.slot_limits(meta["download_slot"]))
         if not self._frontier.try_start(lease, slot):
-            await self._wait(ticket)
+            await self._wait_at_gate(download)
         self._driver.sync()
-        if lease.refusal is not None:
-            self._downloads.refuse(ticket, lease.refusal)
-        limiter = lease.limiters[-1] if lease.limiters else lease.visit.host.limiter
-        self._internals.open_slot(request, limiter.delay, limiter.concurrency)
+        self._raise_if_stopped(download)
+        self._internals.open_slot(request, *lease.slot_limits)
 
-    def end(self, request: Request, result: Response | Exception) -> None:
-        ticket = self._downloads.in_chain.get(request)
-        if ticket is None or ticket.lease.stage is not Stage.FETCHING:
-            return  # It was never downloaded.
-        lease, downloads = ticket.lease, self._downloads
-        proxied = lease.route is not None
-        if isinstance(result, Response):
-            outcome = downloads.classifier.response(result, proxied=proxied)
-            if self._frontier.policy.keepalive_time and (
-                _closes_connection(result) or self._internals.has_closed_connection(request)
-            ):
-                outcome = outcome._replace(connection_closed=True)
-        else:
-            outcome = downloads.classifier.exception(result, proxied=proxied)
-        self._follow_slot(lease, request.meta.get("download_slot"))
-        ticket.decision = self._frontier.fetched(
-            lease, outcome, downloads.retries.attempts(request)
-        )
-        if ticket.decision is not None:
-            own_kind = lease.purpose is Purpose.PAGE or ticket.decision.serious
-            self._stats.inc_value(
-                f"visitstate/failures/{ticket.decision.kind if own_kind else 'robots'}"
-            )
-            downloads.retries.steer(ticket)
-
-    def _follow_slot(self, lease: Lease, key: object) -> None:
-        """Take over what AutoThrottle, or the project, has set on the downloader's slot."""
-        limiter = lease.limiters[-1]
-        delay = self._internals.slot_delay(key)
-        if delay is not None and delay != limiter.delay:
-            self._frontier.adapt_delay(lease, delay)
-        concurrency = self._internals.slot_concurrency(key)
-        if concurrency is not None and concurrency != limiter.concurrency:
-            self._frontier.adapt_concurrency(lease, concurrency)
-
-    async def _wait(self, ticket: Download) -> None:
+    async def _wait_at_gate(self, download: _Download) -> None:
         def wait(then: Callable[[bool], None]) -> None:
-            self._waiting[ticket.lease] = ticket, then
+            self._at_gate[download.lease] = download, then
             self._driver.sync()
 
-        stays = _crowds_a_slot(ticket.lease)
-        with nullcontext() if stays else self._internals.stepping_aside(ticket.request):
-            go = await answer_of(wait)
-        if not go:
-            raise CrawlClosing
+        stays = download.lease.crowds_a_slot
+        with nullcontext() if stays else self._internals.stepping_aside(download.request):
+            if not await answer_of(wait):
+                raise Withdrawn("The crawl is closing")
 
-    def _resume(self, lease: Lease, *, go: bool) -> None:
-        if lease in self._waiting:
-            _, then = self._waiting.pop(lease)
-            call_later(0, then, go)
-
-    def _dismiss_expendable(self) -> None:
-        for lease, (ticket, _) in list(self._waiting.items()):
-            if ticket.expendable:
-                self._frontier.refund(lease)
-                self._resume(lease, go=False)
-
-
-def _closes_connection(response: Response) -> bool:
-    asked = (response.headers.get(b"Connection") or b"").lower()
-    return b"close" in asked or (response.protocol == "HTTP/1.0" and b"keep-alive" not in asked)
-
-
-def _crowds_a_slot(lease: Lease) -> bool:
-    """Whether a middleware has moved it to a download slot that many hosts feed.
-
-    The queues cannot plan for that slot. If all who wait for it stepped aside, every host would
-    send its requests there, and a closing crawl would have to fetch them all.
-    """
-    limiters = lease.limiters
-    return (
-        lease.lane is not None and len(limiters) > 1 and limiters[1].users > limiters[0].concurrency
-    )
-
-
-class Checkpoint:
-    def __init__(
-        self,
-        driver: EventLoopDriver,
-        internals: Internals,
-        downloads: Downloads,
-        robots: RobotsFetcher,
-    ) -> None:
-        self._frontier = driver.frontier
-        self._internals = internals
-        self._downloads = downloads
-        self._robots = robots
-
-    def process_request(self, request: Request) -> Awaitable[None] | None:
-        if (ticket := self._downloads.in_chain.get(request)) is None:
-            return None  # The frontier has closed.
-        lease = ticket.lease
-        if lease.record.queue == MALFORMED:
-            lease.refusal = malformed(request.url)
-        if lease.refusal is not None:
-            self._downloads.refuse(ticket, lease.refusal)
-        return self._screen_walk_in(ticket) if ticket.is_walk_in else None
-
-    async def _screen_walk_in(self, ticket: Download) -> None:
-        frontier, visit, record = self._frontier, ticket.lease.visit, ticket.lease.record
-        while frontier.screen.needs_robots(visit, record, frontier.clock()):
-            if frontier.screen.refusal(visit, record, frontier.clock()):
-                break
-            with self._internals.stepping_aside(ticket.request):
-                await self._robots.fetch_or_join(visit, record)
-        if refusal := frontier.screen.admit(visit, record, frontier.clock()):
-            self._downloads.refuse(ticket, refusal)
-
-
-#: Raises what a download that has been cut off ends with.
-Raiser = Callable[[Download], NoReturn]
-
-
-class Aborts:
-    def __init__(self, driver: EventLoopDriver, internals: Internals, downloads: Downloads) -> None:
-        self._downloads = downloads
-        self._on_asyncio = is_asyncio_available()
-        self._cancellers: dict[Download, Callable[[], object]] = {}
-        self._endings: dict[Download, Raiser] = {}
-        internals.around_handlers(self._download)
-        # Later, so that no download ends in the middle of what caused the purge.
-        driver.on(Purged, lambda event: call_later(0, self._abort, event.origin))
-
-    def cut_off(self, is_chosen: Callable[[Download], bool], ending: Raiser) -> None:
-        for ticket in list(self._cancellers):
-            if ticket in self._cancellers and is_chosen(ticket):
-                self._endings[ticket] = ending
-                self._cancellers.pop(ticket)()
-
-    async def _download(
-        self, download: Callable[[Request], Awaitable[Response]], request: Request
-    ) -> Response:
-        ticket = self._downloads.in_chain.get(request)
-        if ticket is None or ticket.lease.exempt or ticket.lease.purpose is Purpose.NETWORK_PROBE:
-            return await download(request)
-        work: Awaitable[Response] = download(request)
-        if self._on_asyncio:
-            task = asyncio.current_task()
-            assert task is not None
-            self._cancellers[ticket] = task.cancel
+    async def _transfer(self, transfer: Transfer, request: Request) -> Response:
+        download = self._in_chain.get(request)
+        if download is None:
+            return await transfer(request)
+        # It may have waited since it was handed out, so the claim is checked at the last moment.
+        if download.needs_claim and not self._frontier.may_fetch(download.lease):
+            download.is_withdrawn = True
+            self._raise_if_stopped(download)
+        work: Awaitable[Response] = transfer(request)
+        if self._on_asyncio and (task := asyncio.current_task()) is not None:
+            download.cancel = task.cancel
         else:
             work = deferred = Deferred.fromCoroutine(_awaited(work))
-            self._cancellers[ticket] = deferred.cancel
+            download.cancel = deferred.cancel
         try:
             return await work
         except (Exception, asyncio.CancelledError):
-            if ticket not in self._endings:
-                raise
-            self._endings[ticket](ticket)
+            self._raise_if_stopped(download)
+            raise
         finally:
-            self._endings.pop(ticket, None)
-            self._cancellers.pop(ticket, None)
+            download.cancel = None
 
-    def _abort(self, origin: str) -> None:
-        self.cut_off(
-            lambda ticket: ticket.lease.visit.origin == origin and ticket.lease.visit.purged,
-            lambda ticket: self._downloads.refuse(ticket, ticket.lease.visit.purge_fate()),
-        )
+    def fetched(self, request: Request, result: Response | Exception) -> None:
+        """Takes the raw outcome, before any other middleware has seen it."""
+        download = self._in_chain.get(request)
+        if download is None or (lease := download.lease).stage is not Stage.FETCHING:
+            return  # It was never downloaded.
+        if isinstance(result, Response):
+            outcome = self._classifier.response(result, proxied=lease.route is not None)
+            if self._has_bursts and self._internals.has_closed_connection(request, result):
+                outcome = outcome._replace(connection_closed=True)
+        else:
+            outcome = self._classifier.exception(result, proxied=lease.route is not None)
+        self._frontier.adapt(lease, *self._internals.slot_limits(request.meta.get("download_slot")))
+        if decision := self._frontier.fetched(lease, outcome, self._retries.attempts(request)):
+            kind = decision.kind if lease.purpose is Purpose.PAGE or decision.serious else "robots"
+            self._crawler.stats.inc_value(f"visitstate/failures/{kind}")
+            self._retries.steer(request, decision)
+
+    def _leave_chain(self, download: _Download, result: Response | Request | None) -> None:
+        request, lease = download.request, download.lease
+        self._in_chain.pop(request, None)
+        download.successor = result if isinstance(result, Request) else None
+        if lease.decision is not None:
+            download.retry_wait = self._retries.settle(request, lease.decision, download.successor)
+        self._connections.trim()
+        self._tell("ended", download, result)
+        self._frontier.refund(lease, answered=isinstance(result, Response))
+        self._driver.sync()
+
+    def enqueue(
+        self, request: Request, take: Callable[[Request, DownloadReport | None], Record | None]
+    ) -> Record | None:
+        """Have ``take`` queue a request, and tell it of the download that this one replaces."""
+        if (parent := self._by_successor.pop(request, None)) is None:
+            return take(request, None)
+        record = take(request, parent.report())
+        parent.successor_queued = record is not None
+        return record
+
+    def _done(self, request: Request) -> None:
+        if (download := self._expected.pop(request, None)) is None:
+            return
+        if download.lease.is_queued:
+            if download.successor is not None:
+                self._by_successor.pop(download.successor, None)
+            is_taken_over = any(self._tell("done", download))
+            fate = download.fate._replace(kept_in=None) if is_taken_over else download.fate
+            self._frontier.finish(download.lease, fate)
+        self._frontier.store.unload_notes(download.notes)
+
+    def withdraw(self, request: Request) -> None:
+        """Note that this worker has lost the request, so that nothing that comes of it counts."""
+        self._expected[request].is_withdrawn = True
+
+    def cut_off_claimed(self) -> None:
+        """End the transfers that need a claim."""
+        for download in list(self._in_chain.values()):
+            if download.cancel and download.needs_claim and not download.is_withdrawn:
+                download.is_withdrawn = True
+                download.cancel()
+
+    def _cut_off_purged(self, origin: str) -> None:
+        for download in list(self._in_chain.values()):
+            lease = download.lease
+            is_spared = lease.exempt or lease.purpose is Purpose.NETWORK_PROBE or lease.refusal
+            if download.cancel and lease.origin == origin and lease.purge_fate and not is_spared:
+                lease.refusal = lease.purge_fate
+                download.cancel()
+
+    def _resume(self, lease: Lease, *, go: bool) -> None:
+        if lease in self._at_gate:
+            call_later(0, self._at_gate.pop(lease)[1], go)
+
+    def _dismiss_expendable(self) -> None:
+        for lease, (download, _) in list(self._at_gate.items()):
+            if download.expendable:
+                self._frontier.refund(lease)
+                self._resume(lease, go=False)
+
+    def _raise_if_stopped(self, download: _Download) -> None:
+        stats, refusal = self._crawler.stats, download.lease.refusal
+        if download.is_withdrawn:
+            stats.inc_value("visitstate/withdrawn")
+            raise Withdrawn("This worker has no claim on its host")
+        if refusal is not None:
+            error = exception_for(download.lease.record, refusal)
+            stats.inc_value(f"visitstate/refused/{type(error).__name__}")
+            if refusal.ending is Ending.FORBIDDEN:
+                stats.inc_value("robotstxt/forbidden")
+            level = logging.WARNING if refusal.ending is Ending.MALFORMED else logging.DEBUG
+            logger.log(
+                level, "%s: %s", error, download.request, extra={"spider": self._crawler.spider}
+            )
+            raise error
+
+    def _tell(self, event: str, download: _Download, *arguments: Any) -> list[Any]:
+        report, answers = download.report(), []
+        for observer in self.observers:
+            try:
+                answers.append(getattr(observer, event)(report, *arguments))
+            except StoreFailed:
+                pass  # The worker has given up its claims, so the request will be done again.
+            except Exception:
+                logger.exception("%s failed on %s", type(observer).__name__, download.request)
+        return answers
 
 
 async def _awaited(work: Awaitable[Response]) -> Response:

@@ -1,27 +1,28 @@
 """Resolves host names, a few at a time, as the downloader will."""
 
-from __future__ import annotations
-
 import asyncio
 import socket
 from collections import deque
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from scrapy.crawler import Crawler
 from scrapy.utils.asyncio import call_later
 
 from ...core.events import LookUp
-from ..compat.internals import forget_cached_address, forget_cached_port
+from ..compat.process import forget_cached_address, forget_cached_port
+from ..loop import EventLoopDriver
 
-Answer = Callable[[list[str]], object]
+OnAddresses = Callable[[list[str]], object]
 
 
 class Lookups:
-    def __init__(self, crawler: Crawler, on_answer: Callable[[str, list[str]], None]) -> None:
+    def __init__(self, crawler: Crawler, driver: EventLoopDriver) -> None:
         settings = crawler.settings
         self._crawler = crawler
-        self._on_answer = on_answer
+        self._driver = driver
+        driver.on(LookUp, self._request)
         has_reactor = settings.getbool("TWISTED_REACTOR_ENABLED", True)
         self._resolve = _ask_reactor if has_reactor else _ask_event_loop
         self._timeout = settings.getfloat("DNS_TIMEOUT")
@@ -30,7 +31,7 @@ class Lookups:
         self._waiting: deque[str] = deque()
         self._timeouts: dict[str, Any] = {}
 
-    def request(self, lookup: LookUp) -> None:
+    def _request(self, lookup: LookUp) -> None:
         if lookup.again:
             forget_cached_address(lookup.name)
         self._waiting.append(lookup.name)
@@ -56,7 +57,8 @@ class Lookups:
             self._crawler.stats.inc_value("visitstate/lookups")
             if not addresses:
                 self._crawler.stats.inc_value("visitstate/lookups/failed")
-            self._on_answer(name, addresses)
+            self._driver.frontier.resolved(name, addresses)
+            self._driver.sync()
             self._start_more()
 
         timeout = self._timeouts[name] = call_later(self._timeout, answer, list[str]())
@@ -66,36 +68,24 @@ class Lookups:
             call_later(0, answer, list[str]())
 
 
-class _Receiver:
-    """Twisted's IResolutionReceiver."""
-
-    def __init__(self, answer: Answer) -> None:
-        self._answer = answer
-        self._addresses: list[str] = []
-
-    def resolutionBegan(self, resolution: object) -> None:
-        pass
-
-    def addressResolved(self, address: Any) -> None:
-        self._addresses.append(address.host)
-
-    def resolutionComplete(self) -> None:
-        self._answer(self._addresses)
-
-
-def _ask_reactor(name: str, answer: Answer) -> None:
+def _ask_reactor(name: str, answer: OnAddresses) -> None:
     from twisted.internet import reactor
 
-    def tidy_and_answer(addresses: list[str]) -> None:
+    def tidy_and_answer() -> None:
         forget_cached_port(name)
         answer(addresses)
 
-    # Scrapy fills its cache only after it has told the receiver.
-    receiver = _Receiver(lambda addresses: call_later(0, tidy_and_answer, addresses))
+    addresses: list[str] = []
+    receiver = SimpleNamespace(  # Twisted's IResolutionReceiver
+        resolutionBegan=lambda _: None,
+        addressResolved=lambda address: addresses.append(address.host),
+        # Scrapy fills its cache only after it has told the receiver.
+        resolutionComplete=lambda: call_later(0, tidy_and_answer),
+    )
     reactor.nameResolver.resolveHostName(receiver, name)
 
 
-def _ask_event_loop(name: str, answer: Answer) -> None:
+def _ask_event_loop(name: str, answer: OnAddresses) -> None:
     def resolve() -> list[str]:
         try:
             return [

@@ -1,67 +1,51 @@
-"""Ties each request under way to its lease."""
+"""The seam for features that watch downloads."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
+from collections.abc import Collection
+from typing import NamedTuple
 
 from scrapy import Request
-from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 
-from ...core.failures.handler import RetryDecision
-from ...core.lease import Lease, Purpose
-from ...core.records import Ending, Fate
+from ...core.records import Fate, Record
+from ...core.store import NoteKey
 
 
-class Withdrawn(IgnoreRequest):
-    """A download is left to later, or to another worker. No errback sees this."""
-
-
-@dataclass(slots=True, eq=False)
-class Download:
-    """Kept by the request's identity, never in its meta, which copies would inherit."""
+class DownloadReport(NamedTuple):
+    """One request under way, as it stands at one moment."""
 
     request: Request
-    lease: Lease
-    #: Whether nothing waits for it, so that a closing crawl need not either.
-    expendable: bool = False
-    #: Whether it has entered the downloader middlewares.
-    used: bool = False
-    #: Set if its download failed.
-    decision: RetryDecision | None = None
-    #: The ``max_retry_times`` entry of its meta, while ours stands in for it.
-    own_retry_meta: dict[str, object] | None = None
-    #: The request that a middleware returned in its place.
-    successor: Request | None = None
+    record: Record
+    #: False for robots.txt, for probes, and for downloads that bypass the scheduler.
+    is_queued: bool
+    #: The kinds of its most recent failures, this attempt's included.
+    failures: tuple[str, ...]
+    fate: Fate
+    #: The request that a middleware returned in its place, and how long that is to wait.
+    successor: Request | None
+    retry_wait: float
     #: Whether the frontier has queued the successor, which a filter may drop.
-    successor_queued: bool = False
+    successor_queued: bool
     #: Whether it was stopped through no fault of its own, to be queued again.
-    is_withdrawn: bool = False
-    fate: Fate = Fate(Ending.IGNORED)  # noqa: RUF009
-
-    @property
-    def is_walk_in(self) -> bool:
-        """Whether it is a download that the project made without the scheduler."""
-        return self.lease.lane is None and self.lease.purpose is Purpose.PAGE
-
-    @property
-    def failures(self) -> tuple[str, ...]:
-        """The kinds of its most recent failures, this one included."""
-        earlier = self.lease.record.failures
-        return (*earlier[-15:], self.decision.kind) if self.decision else earlier
+    is_withdrawn: bool
 
 
 class DownloadObserver:
-    """Add one to ``Downloads.watchers``. None of its methods may raise."""
+    """Add one to ``DownloadLifecycle.observers``. What it raises is logged, and stops nothing."""
 
-    def sending(self, ticket: Download) -> None:
+    def notes(self, download: DownloadReport) -> Collection[NoteKey]:
+        """The notes that the other methods will read. A shared crawl loads them ahead."""
+        return ()
+
+    def sending(self, download: DownloadReport) -> None:
         """The request is about to enter the downloader middlewares."""
 
-    def ended(self, ticket: Download, result: Response | Request | None) -> None:
+    def ended(self, download: DownloadReport, result: Response | Request | None) -> None:
         """It has left them, with an exception if there is no result. No callback has run yet."""
 
-    def done(self, ticket: Download) -> None:
+    def done(self, download: DownloadReport) -> bool:
         """For a queued request, all that came of it has been handled.
 
-        What is written to the store here is committed together with the request's end.
+        What is written to the store here is committed together with the request's end. Return True
+        to take charge of trying it again, so that the store does not keep it for a later run.
         """
+        return False

@@ -1,15 +1,11 @@
 """Has Scrapy's RetryMiddleware retry a request when, and only when, the frontier says so."""
 
-from __future__ import annotations
-
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.retry import RetryMiddleware, get_retry_request
 
-from ...core.failures.handler import Attempts
+from ...core.lease import Attempts, RetryDecision
 from ..config.settings import is_chosen
-from ..records import DELAY
-from .observers import Download
 
 _BOUND = "max_retry_times"
 _SPENT = "retry_times"
@@ -30,6 +26,8 @@ class Retries:
         times = getattr(middleware, _BOUND, configured)
         chosen = is_chosen(crawler.settings, "RETRY_TIMES") or times != configured
         self._default_bound = times if chosen else None
+        #: What each request had in its meta, while our bound stands in for it.
+        self._own_bounds: dict[Request, int | None] = {}
 
     def attempts(self, request: Request) -> Attempts:
         meta = request.meta
@@ -38,30 +36,26 @@ class Retries:
             bound = 0
         return Attempts(meta.get(_SPENT, 0), bound)
 
-    def steer(self, ticket: Download) -> None:
-        meta, decision = ticket.request.meta, ticket.decision
-        if decision is not None and self._enabled:
-            ticket.own_retry_meta = {_BOUND: meta[_BOUND]} if _BOUND in meta else {}
-            meta[_BOUND] = meta.get(_SPENT, 0) + decision.retry
+    def steer(self, request: Request, decision: RetryDecision) -> None:
+        if self._enabled:
+            self._own_bounds[request] = request.meta.get(_BOUND)
+            request.meta[_BOUND] = request.meta.get(_SPENT, 0) + decision.retry
 
-    def retry_anyway(self, ticket: Download, exception: Exception) -> Request | None:
+    def retry_anyway(self, request: Request, exception: Exception) -> Request | None:
         """Retry on an exception that is not among RETRY_EXCEPTIONS."""
-        if ticket.decision is None or not ticket.decision.retry:
-            return None
         assert self._crawler.spider is not None
-        return get_retry_request(ticket.request, spider=self._crawler.spider, reason=exception)
+        return get_retry_request(request, spider=self._crawler.spider, reason=exception)
 
-    def settle(self, ticket: Download) -> None:
-        """Undo ``steer``, and give a retry its wait."""
-        request, successor, decision = ticket.request, ticket.successor, ticket.decision
-        if decision is None:
-            return
-        if ticket.own_retry_meta is not None:
+    def settle(self, request: Request, decision: RetryDecision, successor: Request | None) -> float:
+        """Undo ``steer``. Return how long the successor is to wait."""
+        if self._enabled:
+            bound = self._own_bounds.pop(request)
             for meta in (request.meta, successor.meta) if successor else (request.meta,):
                 meta.pop(_BOUND, None)
-                meta.update(ticket.own_retry_meta)
-        if successor is not None and successor.url == request.url:
-            if decision.wait:
-                successor.meta.setdefault(DELAY, decision.wait)
-            if decision.free and successor is not request:
-                successor.meta[_SPENT] = request.meta.get(_SPENT, 0)
+                if bound is not None:
+                    meta[_BOUND] = bound
+        if successor is None or successor.url != request.url:
+            return 0.0
+        if decision.free and successor is not request:
+            successor.meta[_SPENT] = request.meta.get(_SPENT, 0)
+        return decision.wait

@@ -1,7 +1,5 @@
 """Keeps cookies in the store, and within a size."""
 
-from __future__ import annotations
-
 import logging
 from collections import Counter
 from collections.abc import Hashable
@@ -14,11 +12,10 @@ from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
 from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
-from ...core.store import Store
-from ...core.tables import JsonTable
-from ..compat.internals import cookie_fields, cookies_by_domain
+from ...core.store import JsonTable, NoteKey, Store
+from ..compat.process import cookie_fields, cookies_by_domain
 from ..config.settings import Config
-from ..download.observers import Download, DownloadObserver
+from ..download.observers import DownloadObserver, DownloadReport
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +30,7 @@ class Cookies(DownloadObserver):
         #: By jar and domain, how many requests need the cookies, and what the store has of them.
         self._users: Counter[tuple[Hashable, str]] = Counter()
         self._stored: dict[tuple[Hashable, str], list[dict[str, Any]]] = {}
-        self._needs: dict[Download, tuple[Hashable, list[str]]] = {}
+        self._needs: dict[Request, tuple[Hashable, list[str]]] = {}
 
     @classmethod
     def if_wanted(cls, crawler: Crawler, config: Config, store: Store) -> list[DownloadObserver]:
@@ -44,23 +41,27 @@ class Cookies(DownloadObserver):
             return []
         return [cls(middleware, config, store)]
 
-    def sending(self, ticket: Download) -> None:
-        request = ticket.request
-        jar = request.meta.get("cookiejar")
-        if not ticket.lease.record.queue.host or not isinstance(jar, Hashable):
+    def notes(self, download: DownloadReport) -> list[NoteKey]:
+        jar = download.request.meta.get("cookiejar")
+        if self._book is None or not _has_lasting_name(jar):
+            return []
+        return [(self._book.name, _key(jar, domain)) for domain in _domains_for(download)]
+
+    def sending(self, download: DownloadReport) -> None:
+        jar, domains = download.request.meta.get("cookiejar"), _domains_for(download)
+        if not domains or not isinstance(jar, Hashable):
             return
-        domains = _domains_for(urlparse_cached(request).hostname or "")
-        self._needs[ticket] = jar, domains
+        self._needs[download.request] = jar, domains
         if self._book is not None and _has_lasting_name(jar):
             for domain in domains:
                 self._load(self._book, jar, domain)
         if self._max_bytes:  # Another host may have added to the cookies that they share.
             self._cut(jar, domains)
 
-    def ended(self, ticket: Download, result: Response | Request | None) -> None:
-        if ticket not in self._needs:
+    def ended(self, download: DownloadReport, result: Response | Request | None) -> None:
+        if download.request not in self._needs:
             return
-        jar, domains = self._needs.pop(ticket)
+        jar, domains = self._needs.pop(download.request)
         if self._max_bytes:
             self._cut(jar, domains)
         if self._book is not None and _has_lasting_name(jar):
@@ -80,7 +81,7 @@ class Cookies(DownloadObserver):
 
     def _load(self, book: JsonTable, jar: Hashable, domain: str) -> None:
         if not self._users[jar, domain]:
-            self._stored[jar, domain] = book.get(f"{domain} {jar!r}", [])
+            self._stored[jar, domain] = book.get(_key(jar, domain), [])
             for fields in self._stored[jar, domain]:
                 self._jars[jar].set_cookie(Cookie(**fields))
         self._users[jar, domain] += 1
@@ -92,9 +93,9 @@ class Cookies(DownloadObserver):
         if cookies != self._stored[jar, domain]:
             self._stored[jar, domain] = cookies
             if cookies:
-                book.put(f"{domain} {jar!r}", cookies)
+                book.put(_key(jar, domain), cookies)
             else:
-                book.delete(f"{domain} {jar!r}")
+                book.delete(_key(jar, domain))
         self._users[jar, domain] -= 1
         if not self._users[jar, domain]:
             del self._users[jar, domain], self._stored[jar, domain]
@@ -105,8 +106,11 @@ class Cookies(DownloadObserver):
         return [cookie for names in paths.values() for cookie in names.values()]
 
 
-def _domains_for(host: str) -> list[str]:
+def _domains_for(download: DownloadReport) -> list[str]:
     """The widest first, so that a host's own cookies are cut before those that it shares."""
+    if not download.record.queue.host:
+        return []
+    host = urlparse_cached(download.request).hostname or ""
     labels = (host if "." in host else f"{host}.local").split(".")
     names = [".".join(labels[index:]) for index in reversed(range(len(labels) - 1))]
     return [prefix + name for name in dict.fromkeys([*names, host]) for prefix in (".", "")]
@@ -117,3 +121,7 @@ def _has_lasting_name(jar: object) -> bool:
     if isinstance(jar, tuple):
         return all(map(_has_lasting_name, jar))
     return jar is None or isinstance(jar, str | bytes | int | float)
+
+
+def _key(jar: object, domain: str) -> str:
+    return f"{domain} {jar!r}"

@@ -1,19 +1,42 @@
-"""Takes the links from a page, as they are written there."""
-
-from __future__ import annotations
+"""Takes the links from a page, and drops the known ones before any Request is built."""
 
 import re
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
-from scrapy.http import HtmlResponse, Response
+from parsel import Selector
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.dupefilters import RFPDupeFilter
+from scrapy.http import HtmlResponse, Response, TextResponse
+from scrapy.link import Link
+from scrapy.utils.misc import load_object
+from scrapy.utils.request import RequestFingerprinter
+from scrapy.utils.response import get_base_url
+from w3lib.html import strip_html5_whitespace
 
+from ...core.containers import RecentCache
+from ...core.origins import split_origin
+from ...core.records import FILTERED, RECURRING, seen_key
+from ...core.store import Store
+from ..config.settings import Config
+from ..records import fingerprint_function
 from .content import is_html
+from .revisits import REVISIT
 
 _ATTRIBUTES = {"a": "href", "area": "href", "frame": "src", "iframe": "src", "base": "href"}
 _WHITE_SPACE = " \t\n\r\f"
 _MAX_TEXT = 200
-_ORIGIN_AND_DIRECTORY = re.compile(r"([^:/?#]+://[^/?#]*)([^?#]*/)?")
+_ALL_LINKS = "//a/@href | //area/@href"
+_ABSOLUTE = re.compile(r"https?://\w")
+#: With no host after it, "//" leaves the page's path. White space in it is not read.
+_FROM_ROOT = re.compile(r"/(?![/\s])|//\w")
+_ROOT = re.compile(r"[^/?#]*//[^/?#]*")
+_SCHEMES = ("http", "https", "ftp")
+_BYTES_PER_LINK = 200
+#: The share of VISITSTATE_MEMORY_MB that known links may take.
+_SHARE = 0.1
 
 
 class PageLinks(NamedTuple):
@@ -55,7 +78,124 @@ def absolute(base: str, address: str) -> str | None:
     return url if url[:8].lower().startswith(("http://", "https://")) else None
 
 
-def contexts(base: str) -> tuple[str, str]:
-    """The origin and the directory: all that most addresses depend on."""
-    match = _ORIGIN_AND_DIRECTORY.match(base)
-    return (match[1], match[0]) if match else (base, base)
+def links_of(response: Response, urls: Any, css: str | None, xpath: str | None) -> list[str]:
+    if sum(each is not None for each in (urls, css, xpath)) > 1:
+        raise ValueError("Give at most one of urls, css and xpath.")
+    if isinstance(urls, str | bytes):
+        raise TypeError("urls must be an iterable of links, not one link.")
+    if css is not None or xpath is not None:
+        urls = response.css(css) if css is not None else response.xpath(xpath or "")
+    if urls is not None:
+        return [link for link in map(_link_text, urls) if link is not None]
+    if not (isinstance(response, TextResponse) and is_html(response)):
+        return []
+    hrefs = response.selector.root.xpath(_ALL_LINKS, smart_strings=False)
+    return list(map(strip_html5_whitespace, hrefs))
+
+
+def _link_text(link: str | Link | Selector | None) -> str | None:
+    if isinstance(link, Link):
+        return link.url
+    if not isinstance(link, Selector):
+        return link
+    root = link.root
+    if not isinstance(root, str):
+        root = root.get("href") if getattr(root, "tag", None) in ("a", "area", "link") else None
+    return None if root is None else strip_html5_whitespace(root)
+
+
+class Spelling:
+    """Joins a link with as much of its page's URL as its meaning depends on, without parsing it."""
+
+    def __init__(self, base: str, encoding: str) -> None:
+        root = match[0] if (match := _ROOT.match(base)) else base
+        path = re.split("[?#]", base, maxsplit=1)[0]
+        self._anywhere = f"{encoding} {base.partition(':')[0]} "
+        self._root = f"{encoding} {root} "
+        self._folder = f"{encoding} {root if path == root else path.rpartition('/')[0]}/ "
+        self._page = f"{encoding} {base} page "
+
+    def key(self, link: str) -> str:
+        first = link[:1]
+        if first == "/":
+            return (self._root if _FROM_ROOT.match(link) else self._page) + link
+        if _ABSOLUTE.match(link):
+            return self._anywhere + link
+        is_path = (first.isalnum() or first == ".") and ":" not in link
+        return (self._folder if is_path else self._page) + link
+
+
+class KnownLinks:
+    """Links, as pages spell them, whose requests the seen set is known to have.
+
+    This is BUbiNG's URL cache. It holds only what the store has confirmed, so a link that a depth
+    limit or a middleware dropped is offered again.
+    """
+
+    def __init__(self, crawler: Crawler, config: Config, store: Store) -> None:
+        settings = crawler.settings
+        self._stats = crawler.stats
+        self._store = store
+        self._fingerprint = fingerprint_function(crawler.request_fingerprinter)
+        self._patterns = config.revisit_patterns
+        # Anything else might tell two requests for one URL apart, or want to see each.
+        self._is_safe = (
+            type(crawler.request_fingerprinter) is RequestFingerprinter
+            and load_object(settings["DUPEFILTER_CLASS"]) is RFPDupeFilter
+            and not settings.getbool("DUPEFILTER_DEBUG")
+        )
+        self.links = RecentCache[str, bool](config.memory_mb * 2**20 * _SHARE / _BYTES_PER_LINK / 2)
+        store.key_forgotten.add(self.links.clear)
+
+    def applies_to(self, arguments: dict[str, Any]) -> bool:
+        """Whether the requests that these arguments make are told apart by their URLs alone."""
+        meta = arguments.get("meta") or {}
+        return (
+            self._is_safe
+            and arguments.get("method", "GET").upper() == "GET"
+            and not (arguments.get("body") or arguments.get("dont_filter"))
+            and not (REVISIT in meta or meta.get("verbatim_url"))
+        )
+
+    def learn(self, link: str, request: Request) -> bool:
+        """Return whether the link's request has been seen."""
+        choices = (value for regex, value in self._patterns.items() if regex.search(request.url))
+        namespace = FILTERED if next(choices, False) is False else RECURRING
+        key = seen_key(self._fingerprint(request), namespace)
+        if is_seen := self._store.has_seen(key):
+            self.links.put(link, True)
+        return is_seen
+
+    def count(self, dropped: int) -> None:
+        if dropped:
+            self._stats.inc_value("dupefilter/filtered", dropped)
+
+
+def requests_for(
+    response: Response, links: Iterable[str], known: KnownLinks | None, arguments: dict[str, Any]
+) -> Iterator[Request]:
+    if known is None or not known.applies_to(arguments):
+        yield from filter(None, (_request(response, link, arguments) for link in links))
+        return
+    base = get_base_url(response) if isinstance(response, TextResponse) else response.url
+    encoding = arguments.get("encoding") or getattr(response, "encoding", "")
+    spelling, dropped = Spelling(base, str(encoding)), 0
+    for link in links:
+        key = spelling.key(link)
+        if known.links.get(key):
+            dropped += 1
+        elif (request := _request(response, link, arguments)) is not None:
+            if known.learn(key, request):
+                dropped += 1
+            else:
+                yield request
+    known.count(dropped)
+
+
+def _request(response: Response, link: str, arguments: dict[str, Any]) -> Request | None:
+    try:
+        request = response.follow(link, **arguments)
+        scheme = split_origin(request.url)[1].partition(":")[0]
+    except ValueError:
+        return None
+    return request if scheme in _SCHEMES or response.url.startswith(f"{scheme}:") else None

@@ -1,34 +1,90 @@
 """Makes requests recur, and keeps pages that have not changed from their callbacks."""
 
-from __future__ import annotations
-
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
+from ...core.commands import MarkSeen
+from ...core.events import Duplicate
 from ...core.records import RECURRING, REVISITS, UNFILTERED, Ending, Fate, Record, seen_key
-from ...core.revisits.schedule import RevisitRecord
+from ...core.revisits.schedule import RevisitRecord, revisit_note
+from ...core.store import NoteKey
+from ...exceptions import ConfigurationError
+from ..config import values
 from ..config.settings import Config
-from ..download.observers import Download, DownloadObserver
-from ..intake.requests import DUPLICATE, Admission
+from ..download.observers import DownloadObserver, DownloadReport
+from ..intake.requests import EVERY_RUN, Admission
 from ..loop import EventLoopDriver
 from ..persistence.storage import Storage
 from ..records import RecordMaker
-from .changes import Changes, make_conditional, make_unconditional, validators_of
-from .revisit_choice import REVISIT, RevisitChoice
+from .content import Changes, make_conditional, make_unconditional, validators_of
 
 logger = logging.getLogger(__name__)
 
+REVISIT = "visitstate_revisit"
+_METHODS = ("GET", "HEAD")
 WANTS_UNCHANGED = "visitstate_revisit_unchanged"
 CHANGED = "visitstate_changed"
 #: What only held for the first time that the request was sent.
 _FIRST_TIME_META = (
-    *("is_start_request", "visitstate_every_run", CHANGED),
+    *("is_start_request", EVERY_RUN, CHANGED),
     *("redirect_times", "redirect_ttl", "redirect_urls", "redirect_reasons"),
 )
+
+
+class RevisitChoice:
+    def __init__(self, config: Config, *, durable: bool) -> None:
+        self._patterns = config.revisit_patterns
+        #: None once the user has been told of them.
+        self._bounds: tuple[float, float] | None = config.revisit_min, config.revisit_max
+        self._is_futile = not (durable or config.revisit_forever)
+
+    def of(self, request: Request) -> bool | float:
+        """False, True, or a first interval. The meta key is removed, so no link inherits it."""
+        asked = request.meta.pop(REVISIT, None)
+        if asked is None and not self._patterns:
+            return False
+        if request.dont_filter and request.meta.get("retry_times"):
+            return False
+        choice = self._by_pattern(request) if asked is None else _checked(request, asked)
+        if choice is not False and self._is_futile:
+            self._is_futile = False
+            logger.warning(
+                "No page will be revisited: that takes JOBDIR and another run, or "
+                "VISITSTATE_REVISIT_FOREVER."
+            )
+        bounds = None if isinstance(choice, bool) else self._bounds
+        if bounds and not bounds[0] <= choice <= bounds[1]:
+            logger.warning(
+                "%s asks for an interval of %g s. Like any other, it is kept between "
+                "VISITSTATE_REVISIT_MIN (%g) and VISITSTATE_REVISIT_MAX (%g).",
+                *(request, choice, *bounds),
+            )
+            self._bounds = None
+        return choice
+
+    def _by_pattern(self, request: Request) -> bool | float:
+        if request.method not in _METHODS:
+            return False
+        matches = (value for regex, value in self._patterns.items() if regex.search(request.url))
+        return next(matches, False)
+
+
+def _checked(request: Request, asked: object) -> bool | float:
+    try:
+        choice = values.switch_or_seconds(f"meta[{REVISIT!r}]", asked)
+    except ConfigurationError as error:
+        logger.error("%s %s is queued, but will not recur.", error, request)
+        return False
+    if choice is not False and request.method not in _METHODS:
+        logger.error("Only GET and HEAD can recur. %s is queued, but will not.", request)
+        return False
+    return choice
 
 
 @dataclass(slots=True)
@@ -62,34 +118,35 @@ class RevisitTracker(DownloadObserver):
         self._choice = RevisitChoice(config, durable=driver.frontier.store.durable)
         self._changes = Changes(config)
         self._visits: dict[Request, _Revisit] = {}
+        driver.on(Duplicate, self._found_late)
         crawler.signals.connect(self._output_failed, signals.spider_error)
         crawler.signals.connect(self._output_failed, signals.item_error)
 
-    def admit(self, request: Request, parent: Download | None) -> Admission | None:
-        """A rule for the intake."""
-        store = self._frontier.store
-        if parent is not None and (cause := parent.lease.record).revisit_key is not None:
-            fingerprint = self._maker.fingerprint(request)
-            store.mark(seen_key(fingerprint), Fate(Ending.REPLACED, "a recurring request"))
-            key = seen_key(fingerprint, UNFILTERED)
-            return Admission(key, unique=False, revisit_key=cause.revisit_key, spends=cause.spends)
-        wanted = self._choice.of(request)
-        if wanted is False:
-            return None
+    def admit(self, request: Request, parent: DownloadReport | None, terms: Admission) -> Admission:
+        """An intake filter. A request with a key of its own, as a task's has, does not recur."""
+        cause = parent.record if parent and parent.record.revisit_key else None
+        if terms.key is not None or not (cause or (wanted := self._choice.of(request))):
+            return terms
         fingerprint = self._maker.fingerprint(request)
+        replaced = MarkSeen(seen_key(fingerprint), Fate(Ending.REPLACED, "a recurring request"))
+        effects: tuple[Callable[[], None], ...] = (
+            *terms.on_queued,
+            partial(self._frontier.store.submit, replaced),
+        )
+        if cause is not None:
+            key, spends = seen_key(fingerprint, UNFILTERED), terms.spends and cause.spends
+            return Admission(key, False, terms.group, cause.revisit_key, spends, effects)
         key = seen_key(fingerprint, RECURRING)
-        # A shared store may not know at once of a key that another worker has seen.
-        if store.has_seen(key) or (store.is_shared and self._revisits.get(key)):
-            return DUPLICATE
-        store.mark(seen_key(fingerprint), Fate(Ending.REPLACED, "a recurring request"))
-        with store.provided_new(key):
-            self._revisits.begin(key, None if wanted is True else wanted, self._frontier.clock())
-        self._stats.inc_value("visitstate/revisits/added")
-        return Admission(key, unique=True, revisit_key=key)
+        begin = partial(self._begin, key, None if wanted is True else wanted)
+        return terms._replace(key=key, revisit_key=key, on_queued=(*effects, begin))
 
-    def sending(self, ticket: Download) -> None:
-        request, record = ticket.request, ticket.lease.record
-        if record.revisit_key is None or ticket.lease.lane is None:
+    def notes(self, download: DownloadReport) -> list[NoteKey]:
+        key = download.record.revisit_key
+        return [revisit_note(key)] if key and download.is_queued else []
+
+    def sending(self, download: DownloadReport) -> None:
+        request, record = download.request, download.record
+        if record.revisit_key is None or not download.is_queued:
             return
         visit = self._visits[request] = _Revisit(_template(request) if record.recurs else None)
         entry = self._revisits.get(record.revisit_key)
@@ -98,27 +155,36 @@ class RevisitTracker(DownloadObserver):
             if not request.meta.get(WANTS_UNCHANGED):
                 visit.is_conditional = make_conditional(request, entry.validators)
 
-    def ended(self, ticket: Download, result: Response | Request | None) -> None:
-        request, key = ticket.request, ticket.lease.record.revisit_key
+    def ended(self, download: DownloadReport, result: Response | Request | None) -> None:
+        request, key = download.request, download.record.revisit_key
         if key is None or (visit := self._visits.get(request)) is None:
             return
-        if visit.is_conditional:  # PageCache must not inherit what only we can make sense of.
+        if visit.is_conditional:  # Copies must not inherit what only we can make sense of.
             make_unconditional(request, result)
         if isinstance(result, Response) and (entry := self._revisits.get(key)) is not None:
             self._compare(result.request or request, result, visit, entry)
 
-    def done(self, ticket: Download) -> None:
-        record, key = ticket.lease.record, ticket.lease.record.revisit_key
-        if key is None or (visit := self._visits.pop(ticket.request, None)) is None:
-            return
-        entry = self._settle(ticket, key, visit)
-        ticket.fate = ticket.fate._replace(shelf=None)  # The calendar keeps it, not a shelf.
+    def done(self, download: DownloadReport) -> bool:
+        record, key = download.record, download.record.revisit_key
+        if key is None or (visit := self._visits.pop(download.request, None)) is None:
+            return False
+        entry = self._settle(download, key, visit)
         if entry is None:
             self._stats.inc_value("visitstate/revisits/ended")
         if visit.template is None:
-            self._frontier.backlog.reschedule(key, entry.due if entry else None)
+            self._frontier.reschedule(key, entry.due if entry else None)
         elif entry is not None:
             self._frontier.add(self._next_visit(record, visit.template, entry))
+        return True
+
+    def _begin(self, key: bytes, interval: float | None) -> None:
+        with self._frontier.store.provided_new(key):
+            self._revisits.begin(key, interval, self._frontier.clock())
+        self._stats.inc_value("visitstate/revisits/added")
+
+    def _found_late(self, event: Duplicate) -> None:
+        if event.record.recurs:
+            self._stats.inc_value("visitstate/revisits/added", -1)
 
     def _compare(
         self, request: Request, response: Response, visit: _Revisit, entry: RevisitRecord
@@ -137,16 +203,21 @@ class RevisitTracker(DownloadObserver):
             request.callback, request.errback = _ignore, None
             request.meta["handle_httpstatus_all"] = True
 
-    def _settle(self, ticket: Download, key: bytes, visit: _Revisit) -> RevisitRecord | None:
+    def _settle(
+        self, download: DownloadReport, key: bytes, visit: _Revisit
+    ) -> RevisitRecord | None:
         now = self._frontier.clock()
-        if ticket.request.meta.get(REVISIT) is False or ticket.fate.ending is Ending.OVER_BUDGET:
+        if (
+            download.request.meta.get(REVISIT) is False
+            or download.fate.ending is Ending.OVER_BUDGET
+        ):
             self._revisits.end(key)
             return None
         if visit.is_gone:
             return self._revisits.missed(key, now)
         if not visit.is_answered:  # A redirect or retry that follows will set the time again.
             return self._revisits.postpone(key, now)
-        url = ticket.request.meta.get("redirect_urls", [ticket.request.url])[0]
+        url = download.request.meta.get("redirect_urls", [download.request.url])[0]
         return self._revisits.visited(key, url, visit.digest, list(visit.validators), now)
 
     def _next_visit(self, record: Record, template: Request, entry: RevisitRecord) -> Record:

@@ -1,7 +1,5 @@
 """Counts the terms on each host's first pages, and freezes a host that scores as spam."""
 
-from __future__ import annotations
-
 import logging
 from collections import Counter
 from typing import Any
@@ -10,13 +8,13 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response, TextResponse
 
-from ...core.frontier import Frontier
-from ...core.hosts.visit_state import Host
-from ...core.orders.controls import HostControls
-from ...core.tables import JsonTable
+from ...core.orders.catalog import Freeze
+from ...core.orders.executor import OrderExecutor
+from ...core.origins import Target
+from ...core.store import JsonTable, NoteKey, Store
 from ...core.text import terms_of
 from ..config.settings import Config
-from ..download.observers import Download, DownloadObserver
+from ..download.observers import DownloadObserver, DownloadReport
 from .content import text_of
 
 logger = logging.getLogger(__name__)
@@ -27,20 +25,25 @@ MAX_CHARACTERS = 200_000
 
 
 class SpamScorer(DownloadObserver):
-    def __init__(self, crawler: Crawler, config: Config, frontier: Frontier, detector: Any) -> None:
+    def __init__(
+        self, crawler: Crawler, config: Config, store: Store, executor: OrderExecutor, detector: Any
+    ) -> None:
         self._stats = crawler.stats
         self._config = config
         self._detector = detector
-        self._steering = HostControls(frontier)
-        self._book = JsonTable(frontier.store, "terms")
+        self._executor = executor
+        self._book = JsonTable(store, "terms")
 
-    def ended(self, ticket: Download, result: Response | Request | None) -> None:
-        host = ticket.lease.visit.host
+    def notes(self, download: DownloadReport) -> list[NoteKey]:
+        return [(self._book.name, download.record.queue.host)] if download.is_queued else []
+
+    def ended(self, download: DownloadReport, result: Response | Request | None) -> None:
+        host = download.record.queue.host
         if not (isinstance(result, TextResponse) and result.status == 200):
             return
-        if ticket.lease.lane is None or not host.name:
+        if not (download.is_queued and host):
             return
-        tally = self._book.get(host.name, {"pages": 0, "total": 0, "terms": {}})
+        tally = self._book.get(host, {"pages": 0, "total": 0, "terms": {}})
         if "score" in tally:  # A host is judged once, so that unfreezing it holds.
             return
         terms = terms_of(text_of(result)[:MAX_CHARACTERS])
@@ -49,22 +52,22 @@ class SpamScorer(DownloadObserver):
         kept = dict(counts.most_common(MAX_TERMS))
         pages, total = tally["pages"] + 1, tally["total"] + len(terms)
         if pages < self._config.spam_pages:
-            self._book.put(host.name, {"pages": pages, "total": total, "terms": kept})
+            self._book.put(host, {"pages": pages, "total": total, "terms": kept})
         else:
-            self._book.put(host.name, {"score": self._judge(host, kept, total)})
+            self._book.put(host, {"score": self._judge(host, kept, total)})
 
-    def _judge(self, host: Host, terms: dict[str, int], total: int) -> float | None:
+    def _judge(self, host: str, terms: dict[str, int], total: int) -> float | None:
         try:
-            score = float(self._detector.score(host.name, terms, total))
+            score = float(self._detector.score(host, terms, total))
         except Exception:
-            logger.exception("The spam detector could not score %s, which goes on", host.name)
+            logger.exception("The spam detector could not score %s, which goes on", host)
             return None
         self._stats.inc_value("visitstate/spam/scored")
         if score > self._config.spam_threshold:
             reason = f"its spam score of {score:.3g} is over VISITSTATE_SPAM_THRESHOLD"
-            logger.warning("Froze %s: %s", host.name, reason)
+            logger.warning("Froze %s: %s", host, reason)
             self._stats.inc_value("visitstate/spam/frozen")
-            self._steering.order("freeze", host, None, reason)
+            self._executor.apply(Freeze(Target(host), reason))
         else:
-            logger.debug("%s has a spam score of %.3g", host.name, score)
+            logger.debug("%s has a spam score of %.3g", host, score)
         return score

@@ -1,6 +1,4 @@
-"""Locks back a spider's ``start()`` while the frontier has enough to do."""
-
-from __future__ import annotations
+"""Holds back a spider's ``start()`` while the frontier has enough to do."""
 
 import asyncio
 from collections.abc import Callable
@@ -26,17 +24,17 @@ class StartBackpressure:
         self._closing = False
         #: How many requests were found to be frozen, and in how many visit states.
         self._frozen_requests = self._frozen_visits = 0
-        self._wake_engine = internals.wake_engine
-        internals.on_closing(self._on_closing)
-        # A start() that waits for room may be waiting for the deactivated hosts.
-        frontier.active_hosts.expects_work = lambda: (
-            internals.is_reading_start() and not self._waiters
-        )
+        self._internals = internals
+        internals.closing.add(self._on_closing)
+
+    def expects_work(self) -> bool:
+        """A ``start()`` that waits for room does not count: it may wait for deactivated hosts."""
+        return self._internals.is_reading_start() and not self._waiters
 
     async def wait(self, queued: int) -> None:
         def join(then: Callable[[None], None]) -> None:
             self._waiters.append((queued, then))
-            self._wake_engine()
+            self._internals.wake_engine()
 
         try:
             # The event loop gets a turn either way, or an endless start() could keep it for ever.

@@ -1,9 +1,8 @@
 """Takes requests into the frontier: the duplicate filter, and their order."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
+from dataclasses import InitVar, dataclass
 from typing import NamedTuple
 
 from scrapy import Request, Spider, signals
@@ -13,12 +12,12 @@ from scrapy.pqueues import DownloaderAwarePriorityQueue
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import build_from_crawler, load_object
 
+from ...core.commands import MarkSeen
 from ...core.events import Duplicate
-from ...core.origins import Target
 from ...core.records import SEEDS, UNFILTERED, URGENT, Ending, Fate, Record, seen_key
 from ...exceptions import ConfigurationError
 from ...stores.tally import Tally
-from ..download.observers import Download
+from ..download.observers import DownloadReport
 from ..loop import EventLoopDriver
 from ..persistence.storage import Storage
 from ..records import SLOT_ON_THE_WAY, RecordMaker, take_delay
@@ -29,40 +28,46 @@ logger = logging.getLogger(__name__)
 _START_REQUESTS = 2**46
 
 
+EVERY_RUN = "visitstate_every_run"
+
+
 class Admission(NamedTuple):
     """The terms on which a request is queued."""
 
-    #: Its key in the seen set.
-    key: bytes
+    #: Its key in the seen set. With None, it gets the usual one and takes the usual seen test.
+    key: bytes | None = None
     #: Whether it is dropped if the key has been seen.
-    unique: bool
+    unique: bool = True
     group: str = ""
     revisit_key: bytes | None = None
     spends: bool = True
+    #: Called just before it is queued. A filter leaves its changes to this, as a later may drop it.
+    on_queued: tuple[Callable[[], None], ...] = ()
 
 
-#: A rule returns this for a request that it knows to be a duplicate.
-DUPLICATE = Admission(b"", unique=True)
-#: Takes a request and the one that it replaces. None leaves it to the next rule.
-Rule = Callable[[Request, Download | None], Admission | None]
+class Drop(NamedTuple):
+    reason: str
 
 
+DUPLICATE = Drop("it is a duplicate")
+#: Takes a request, the download that it replaces, and the terms so far, which it may amend.
+IntakeFilter = Callable[[Request, DownloadReport | None, Admission], Admission | Drop]
+_USUAL = Admission()
+
+
+@dataclass(eq=False, repr=False)
 class Intake:
-    def __init__(
-        self,
-        crawler: Crawler,
-        spider: Spider,
-        driver: EventLoopDriver,
-        maker: RecordMaker,
-        storage: Storage,
-    ) -> None:
+    crawler: InitVar[Crawler]
+    _spider: Spider
+    driver: InitVar[EventLoopDriver]
+    _maker: RecordMaker
+    _storage: Storage
+
+    def __post_init__(self, crawler: Crawler, driver: EventLoopDriver) -> None:
         settings = crawler.settings
-        self._spider = spider
         self._signals = crawler.signals
-        self._storage = storage
         self._store = driver.frontier.store
         self._frontier = driver.frontier
-        self._maker = maker
         place = "DISK" if self._store.durable else "MEMORY"
         self._lifo = _is_lifo(settings[f"SCHEDULER_{place}_QUEUE"])
         start_queue = settings[f"SCHEDULER_START_{place}_QUEUE"]
@@ -82,41 +87,50 @@ class Intake:
                 "crash, pages may be missed or fetched again.",
                 dupefilter_class.__name__,
             )
-        self._seeds = SeedKeys() if self._store.durable else None
-        #: The seam for features that have a seen test of their own.
-        self.rules: list[Rule] = []
+        self._seeds = Tally() if self._store.durable else None
+        #: Each request passes through all of them, in order.
+        self.filters: list[IntakeFilter] = []
         driver.on(Duplicate, self._found_late)
 
-    def take(self, request: Request, parent: Download | None) -> Record | None:
-        """Queue the request unless it is a duplicate. ``parent`` is the one it replaces."""
+    def take(self, request: Request, parent: DownloadReport | None) -> Record | None:
+        """Queue the request unless it is dropped. ``parent`` is the download that it replaces."""
         every_run = bool(request.meta.get(EVERY_RUN)) and is_seed(request)
         if every_run:
             request.dont_filter = True
-        terms = self._admission(request, parent, every_run=every_run)
-        if terms is DUPLICATE or (terms.unique and self._store.has_seen(terms.key)):
-            self.dupefilter.log(request, self._spider)
+        terms = _USUAL
+        for amend in self.filters:
+            if isinstance(amended := amend(request, parent, terms), Drop):
+                self._log_drop(request, amended)
+                return None
+            terms = amended
+        key, unique = terms.key, terms.unique
+        if key is None:
+            key, unique = self._key(request, parent, every_run=every_run)
+        if key is None or (unique and self._store.has_seen(key)):
+            self._log_drop(request, DUPLICATE)
             return None
-        record = self._maker.record(request, self._store.new_id(), terms.key)
-        record.unique, record.revisit_key = terms.unique, terms.revisit_key
+        record = self._maker.record(request, self._store.new_id(), key)
+        record.unique, record.revisit_key = unique, terms.revisit_key
         if terms.group:
             record.queue = record.queue._replace(group=terms.group)
         record.spends = terms.spends and not self._is_retry(request, record, parent)
         if parent is not None and request.url == parent.request.url:
             record.failures = parent.failures
         # A login, and its redirects and retries, go before all that a resumed crawl has queued.
-        first = every_run or (parent is not None and parent.lease.record.priority == URGENT)
+        first = every_run or (parent is not None and parent.record.priority == URGENT)
         record.priority = URGENT if first else max(-URGENT, min(request.priority, URGENT - 1))
         record.sequence = self._sequence(request, record.id)
         try:
-            if delay := take_delay(request):
+            if delay := take_delay(request, parent.retry_wait if parent else 0.0):
                 record.not_before = self._frontier.clock() + delay
         except ConfigurationError as error:
             logger.error("%s %s is queued with no wait.", error, request)
         if not self._storage.pack(record):
-            self._note_loss(record)
+            # So ``why`` can tell of it. It is accepted if it comes again.
+            self._store.submit(MarkSeen(key, Fate(Ending.LOST, "it could not be stored")))
             return None
-        if parent is not None:
-            parent.successor_queued = True
+        for effect in terms.on_queued:
+            effect()
         self._frontier.add(record)
         return record
 
@@ -124,37 +138,31 @@ class Intake:
         if self._seeds is not None:
             self._seeds.close()
 
-    def _admission(
-        self, request: Request, parent: Download | None, *, every_run: bool
-    ) -> Admission:
-        for rule in self.rules:
-            if (terms := rule(request, parent)) is not None:
-                return terms
-        filters = self._has_own_filter and not request.dont_filter
-        if filters and self.dupefilter.request_seen(request):
-            return DUPLICATE
-        return Admission(*self._key(request, parent, every_run=every_run))
+    def _log_drop(self, request: Request, drop: Drop) -> None:
+        if drop is DUPLICATE:
+            self.dupefilter.log(request, self._spider)
+        else:
+            logger.debug("Dropped %s: %s", request, drop.reason)
 
     def _key(
-        self, request: Request, parent: Download | None, *, every_run: bool
-    ) -> tuple[bytes, bool]:
-        """Return the request's key in the seen set, and whether it must be new there."""
+        self, request: Request, parent: DownloadReport | None, *, every_run: bool
+    ) -> tuple[bytes | None, bool]:
+        """Its key, or None if the project's own filter drops it, and whether that must be new."""
         if not request.dont_filter:
+            if self._has_own_filter and self.dupefilter.request_seen(request):
+                return None, True
             return seen_key(self._maker.fingerprint(request)), not self._has_own_filter
         if parent is not None and request.url == parent.request.url:
-            return parent.lease.record.key, False
+            return parent.record.key, False
         fingerprint = self._maker.fingerprint(request)
-        if self._seeds is not None and parent is None and is_seed(request) and not every_run:
-            return self._seeds.key(fingerprint), True
-        return seen_key(fingerprint, UNFILTERED), False
+        if self._seeds is None or parent is not None or every_run or not is_seed(request):
+            return seen_key(fingerprint, UNFILTERED), False
+        # The nth time that a run yields a seed, it gets the same key as in every other run.
+        first = seen_key(fingerprint, SEEDS)
+        repeats = self._seeds.count(first)
+        return seen_key(b"%b%d" % (first, repeats), SEEDS) if repeats else first, True
 
-    def _note_loss(self, record: Record) -> None:
-        """So ``why`` can tell of it. It is accepted if it comes again."""
-        self._store.mark(record.key, Fate(Ending.LOST, "it could not be stored"))
-        if record.recurs:
-            self._frontier.revisits.end(record.key)
-
-    def _is_retry(self, request: Request, record: Record, parent: Download | None) -> bool:
+    def _is_retry(self, request: Request, record: Record, parent: DownloadReport | None) -> bool:
         if parent is not None and parent.is_withdrawn:
             return True
         if not (request.dont_filter and request.meta.get("retry_times")):
@@ -162,8 +170,7 @@ class Intake:
         if parent is not None:
             return request.url == parent.request.url
         # A callback may have asked for it. But links can inherit the count, too.
-        lanes = self._frontier.cache.queues_of(Target(record.queue.host, record.queue.origin))
-        return any(other.url == request.url for lane in lanes for other in lane.leased.values())
+        return self._frontier.is_under_way(record)
 
     def _sequence(self, request: Request, number: int) -> int:
         if self._start_lifo is not None and request.meta.get("is_start_request"):
@@ -194,24 +201,6 @@ def _warn_about_priority_queue(settings: BaseSettings) -> None:
         )
 
 
-EVERY_RUN = "visitstate_every_run"
-
-
 def is_seed(request: Request) -> bool:
     """Whether it comes straight from ``start()``, and is not a copy of one that did."""
     return bool(request.meta.get("is_start_request")) and SLOT_ON_THE_WAY not in request.meta
-
-
-class SeedKeys:
-    """The nth time that a run yields a request, it gets the same key as in every other run."""
-
-    def __init__(self) -> None:
-        self._tally = Tally()
-
-    def key(self, fingerprint: bytes) -> bytes:
-        first = seen_key(fingerprint, SEEDS)
-        repeats = self._tally.count(first)
-        return seen_key(b"%b%d" % (first, repeats), SEEDS) if repeats else first
-
-    def close(self) -> None:
-        self._tally.close()

@@ -1,13 +1,12 @@
 """Commits the crawl every second, after its feeds."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from scrapy.crawler import Crawler
 from scrapy.utils.asyncio import create_looping_call
 
+from ...core.containers import Hook
 from ...core.frontier import Frontier
 from .feeds import Feeds
 
@@ -26,7 +25,7 @@ class Committer:
         self._due = frontier.clock() + INTERVAL
         self._active = False
         self._postponements = 0
-        self.before_commit: list[Callable[[], None]] = []
+        self.before_commit: Hook[[]] = Hook()
         self._timer = create_looping_call(self._tick)
         if frontier.store.durable:
             self._feeds = Feeds(crawler, frontier.store.fail)
@@ -67,7 +66,7 @@ class Committer:
     def _tick(self) -> None:
         frontier = self._frontier
         # While anything is under way, commits also record that the crawl is still fetching.
-        if self._active or frontier.leases or frontier.cache.has_changes:
+        if self._active or frontier.leases or frontier.has_changes:
             self._due = frontier.clock() + INTERVAL
             self._active = bool(frontier.leases)
             self._prepare()
@@ -75,6 +74,5 @@ class Committer:
 
     def _prepare(self) -> None:
         self._feeds.flush()
-        for prepare in self.before_commit:
-            prepare()
+        self.before_commit()
         self._frontier.save()

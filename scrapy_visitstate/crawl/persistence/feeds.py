@@ -1,7 +1,5 @@
 """Keeps the feeds of a durable crawl in step with its commits."""
 
-from __future__ import annotations
-
 import codecs
 import json
 import logging
@@ -12,14 +10,9 @@ from typing import Any
 
 from scrapy import Spider, signals
 from scrapy.crawler import Crawler
-from scrapy.extensions.feedexport import (
-    BlockingFeedStorage,
-    FeedExporter,
-    FeedSlot,
-    FileFeedStorage,
-)
+from scrapy.extensions import feedexport
 
-from ..compat.internals import flush_feeds
+from ..compat.process import flush_feeds
 
 logger = logging.getLogger(__name__)
 
@@ -32,14 +25,14 @@ class Feeds:
     def __init__(self, crawler: Crawler, on_error: Callable[[Exception], None]) -> None:
         self._crawler = crawler
         self._on_error = on_error
-        self._prepared: dict[str, FeedSlot] = {}
-        exporter = crawler.get_extension(FeedExporter)
+        self._prepared: dict[str, feedexport.FeedSlot] = {}
+        exporter = crawler.get_extension(feedexport.FeedExporter)
         if exporter is None:
             return
         self._exporter = exporter
         crawler.signals.connect(self._spider_opened, signals.spider_opened)
         # Scrapy only logs a failed write, and the item's page would be committed as done.
-        if type(exporter).item_scraped is FeedExporter.item_scraped:
+        if type(exporter).item_scraped is feedexport.FeedExporter.item_scraped:
             crawler.signals.disconnect(exporter.item_scraped, signals.item_scraped)
             crawler.signals.connect(self._item_scraped, signals.item_scraped)
 
@@ -77,14 +70,18 @@ class Feeds:
                     _end_last_line(path, is_json=slot.format in _JSON_LINES)
 
 
-def _warn_if_unsafe(slot: FeedSlot) -> None:
-    if isinstance(slot.storage, BlockingFeedStorage) or slot.feed_options.get("postprocessing"):
+def _warn_if_unsafe(slot: feedexport.FeedSlot) -> None:
+    if isinstance(slot.storage, feedexport.BlockingFeedStorage) or slot.feed_options.get(
+        "postprocessing"
+    ):
         logger.warning(
             "A %s feed is uploaded or post-processed, so a crash loses items of pages that the job "
             "has as done. A plain local feed keeps them.",
             slot.format,
         )
-    elif isinstance(slot.storage, FileFeedStorage) and slot.feed_options.get("overwrite"):
+    elif isinstance(slot.storage, feedexport.FileFeedStorage) and slot.feed_options.get(
+        "overwrite"
+    ):
         logger.warning(
             "Each run of this job overwrites %s, but does not fetch the earlier runs' pages "
             "again. To keep their items, append to the feed (-o, not -O).",
@@ -92,11 +89,11 @@ def _warn_if_unsafe(slot: FeedSlot) -> None:
         )
 
 
-def _file_of_lines(slot: FeedSlot) -> Path | None:
+def _file_of_lines(slot: feedexport.FeedSlot) -> Path | None:
     """The file that the slot is about to append lines to, if it has any already."""
     options = slot.feed_options
     if (
-        not isinstance(slot.storage, FileFeedStorage)
+        not isinstance(slot.storage, feedexport.FileFeedStorage)
         or slot.file is not None
         or slot.format not in (*_JSON_LINES, "csv")
         or options.get("postprocessing")

@@ -1,35 +1,31 @@
-"""Chooses the crawl's store, and moves requests in and out of it."""
-
-from __future__ import annotations
+"""Opens the crawl's store, and moves requests in and out of it."""
 
 import errno
 import logging
-import sqlite3
-from collections.abc import Callable
+import pickletools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
-from scrapy import Request
+from scrapy import Request, Spider
 from scrapy.crawler import Crawler
-from scrapy.utils.defer import deferred_from_coro
 
 from ...core.cluster.store import SharedStore
-from ...core.hosts.cache import HOST_BYTES
-from ...core.policy import Footprint
-from ...core.records import Record
+from ...core.containers import Hook
+from ...core.policy import HOST_BYTES, Footprint
+from ...core.records import Ending, Fate, Place, Record
 from ...core.store import Store
 from ...core.text import printable
 from ...exceptions import ConfigurationError
+from ...stores.backend import Inbox, Post, StoreOptions
+from ...stores.choice import open_backend
 from ...stores.codec import RequestCodec, may_have_user_agent
-from ...stores.errors import StoreFailed, StoreRefused, Unreadable, Unstorable
+from ...stores.errors import StoreRefused, Unreadable, Unstorable
 from ...stores.memory import MemoryStore
-from ...stores.postgres import columns
-from ...stores.postgres.location import Location, require_driver
-from ...stores.sqlite.background import BackgroundCommits
-from ...stores.sqlite.store import SQLiteStore
-from ..compat.internals import is_one_off_command
+from ..compat.process import is_one_off_command
 from ..config.settings import Config
-from ..loop import thread_safe_caller
-from .spider_state import guard_spider_state
+from ..loop import in_background, thread_safe_caller
 
 logger = logging.getLogger(__name__)
 
@@ -39,69 +35,99 @@ _RECORD_BYTES = 600
 _MAX_WINDOW = 64
 
 
-class Storage:
-    def __init__(self, crawler: Crawler, config: Config) -> None:
-        assert crawler.spider is not None
-        self._crawler = crawler
-        self._warned = False
-        budget = config.memory_mb * 2**20
-        self.robots_bytes = int(budget * _ROBOTS)
-        #: Called after the store has answered late.
-        self.on_answers: Callable[[], None] = lambda: None
-        self.on_failure: Callable[[], None] = lambda: None
-        self._cache_bytes = int(budget * _CACHE)
-        is_kept = not is_one_off_command(crawler)
-        self._database = SharedStorage(crawler, config) if is_kept and config.store else None
-        self._folder = crawler.settings["JOBDIR"] if is_kept else None
-        self._codec = self._database.codec if self._database else RequestCodec(crawler.spider)
-        #: Where the crawl is kept, for people. It is empty if that is only in memory.
-        self.place = str(self._database.location if self._database else self._folder or "")
-        self.footprint = Footprint()
-        if self.place:
-            self.footprint = Footprint(
-                host_bytes=int(budget * _HOSTS),
-                records=int(budget * _RECORDS / _RECORD_BYTES),
-                records_per_queue=_MAX_WINDOW,
-                idle_hosts=int(budget * _HOSTS / HOST_BYTES / 4),
-            )
+#: Each kind of trouble with a request is logged once, up to this many kinds.
+_MAX_COMPLAINTS = 100
+STATE = "spider.state"
+COPY = "spider.state.previous"
 
-    def open(self) -> Store:
-        if self._database is not None:
-            post = thread_safe_caller()
-            store = self._database.open(self._cache_bytes, post)
-            store.on_error = lambda error: self._failed(error, post)
-            return store
-        return self._open_folder(Path(self._folder)) if self._folder else MemoryStore()
+
+class Storage:
+    def __init__(self, crawler: Crawler, spider: Spider, config: Config) -> None:
+        self._crawler = crawler
+        self._spider = spider
+        self._config = config
+        self._complaints: set[str] = set()
+        self._budget = budget = config.memory_mb * 2**20
+        self.robots_bytes = int(budget * _ROBOTS)
+        with _refusing():
+            is_kept = not is_one_off_command(crawler)
+            #: None if the crawl is only in memory.
+            self.backend = open_backend(crawler.settings, spider.name) if is_kept else None
+        self._is_shared = self.backend is not None and self.backend.is_shared
+        unpickles = config.allow_pickle or not self._is_shared
+        self.codec = RequestCodec(spider, on_pickle=None if unpickles else self._pickled)
+        #: Called when the store will answer no more.
+        self.failed: Hook[[]] = Hook()
+        self.footprint = Footprint()
+        if self.backend is not None:
+            hosts, records = int(budget * _HOSTS), int(budget * _RECORDS / _RECORD_BYTES)
+            self.footprint = Footprint(hosts, records, _MAX_WINDOW, hosts // HOST_BYTES // 4)
+
+    def open(self) -> tuple[Store, Inbox | None]:
+        if self.backend is None:
+            return MemoryStore(), None
+        config, post = self._config, thread_safe_caller()
+        spiders = [self._spider.name, *filter(None, [config.renamed_from])]
+        cache_bytes = int(self._budget * _CACHE)
+        with _refusing():
+            options = StoreOptions(post, cache_bytes, config.claim_time, config.patience, spiders)
+            store, inbox = self.backend.open(options)
+        store.failed.add(partial(self._stop_crawl, post, self.backend.name))
+        if isinstance(store, SharedStore):
+            logger.info(
+                "Worker %s has joined the crawl %s (run %d, %d requests scheduled)",
+                *(store.worker_name, self.backend.name, store.run, store.unfinished),
+            )
+            return store, inbox
+        guard_spider_state(Path(self.backend.name))
+        if store.run > 1:
+            crashed = (
+                ", which did not stop cleanly: a few pages may be fetched again" * store.crashed
+            )
+            logger.info("Resuming crawl (%d requests scheduled)%s", store.unfinished, crashed)
+        return store, inbox
 
     def pack(self, record: Record) -> bool:
         """Give the record the payload that its store can keep. Return whether it can be queued."""
-        if self._database is not None:
-            return self._database.pack(record)
-        if not self._folder:
+        if self.backend is None:
             return True
         try:
-            record.payload = self._codec.encode(record)
+            payload = self.codec.encode(record)
+            self.backend.check(record, payload)
+            record.payload = payload
         except Unstorable as error:
             self._crawler.stats.inc_value("scheduler/unserializable")
-            if not self._warned:
-                self._warned = True
+            others = "Others like it are counted in scheduler/unserializable."
+            if self._is_shared:  # It cannot stay in memory, since its host may be another worker's.
+                message = f"%s is dropped, because a shared crawl cannot store it: %s. {others}"
+                self._complain(message, record.url, str(error))
+                return False
+            if self._crawler.stats.get_value("scheduler/unserializable") == 1:
                 logger.warning(
                     "%s cannot be stored (%s). It stays in memory, and is lost if the crawl stops "
-                    "before its turn. Others like it are counted in scheduler/unserializable.",
-                    *(record.payload, error),
+                    "before its turn. %s",
+                    *(record.payload, error, others),
                 )
         return True
 
-    def unpack(self, record: Record) -> Request:
-        """Raise Unreadable if the request cannot be made again."""
+    def unpack(self, record: Record) -> Request | Fate:
+        """If the request cannot be made again, return the fate that keeps it for a later run."""
         payload: Request | bytes = record.payload
-        return self._codec.decode(record) if isinstance(payload, bytes) else payload
+        try:
+            return self.codec.decode(record) if isinstance(payload, bytes) else payload
+        except Unreadable as error:
+            return Fate(Ending.SET_ASIDE, printable(str(error), limit=200), Place.NEXT_RUN)
+
+    def note_set_aside(self, record: Record, fate: Fate) -> None:
+        self._crawler.stats.inc_value("visitstate/set_aside")
+        self._complain(
+            "The stored request for %s cannot be run: %s. It is set aside, with any others like "
+            "it, and is tried again each time the job is resumed.",
+            *(record.url, fate.detail),
+        )
 
     def peek(self, record: Record) -> Request | None:
-        try:
-            return self.unpack(record)
-        except Unreadable:
-            return None
+        return found if isinstance(found := self.unpack(record), Request) else None
 
     def user_agent(self, record: Record) -> bytes | None:
         if isinstance(record.payload, bytes) and not may_have_user_agent(record.payload):
@@ -109,117 +135,75 @@ class Storage:
         request = self.peek(record)
         return None if request is None else request.headers.get(b"User-Agent")
 
-    def _open_folder(self, folder: Path) -> Store:
-        try:
-            store = SQLiteStore(folder, self._cache_bytes)
-        except StoreRefused as error:
-            raise ConfigurationError(str(error)) from None
-        except (OSError, sqlite3.Error) as error:
-            raise ConfigurationError(f"JOBDIR {folder} cannot be used: {error}") from None
-        guard_spider_state(folder)
-        if store.run > 1:
-            logger.info(
-                "Resuming crawl (%d requests scheduled)%s",
-                store.unfinished,
-                ", which did not stop cleanly: a few pages may be fetched again" * store.crashed,
-            )
-        if store.lost:
-            logger.warning(
-                "%d requests that the last run could not store are lost. They will be accepted "
-                "if the spider yields them again.",
-                store.lost,
-            )
-        post = thread_safe_caller()
-        return BackgroundCommits(
-            store, post, self._answered, lambda error: self._failed(error, post)
-        )
-
-    def _answered(self) -> None:
-        self.on_answers()
-
-    def _failed(self, error: Exception, post: Callable[[Callable[[], None]], object]) -> None:
-        is_full = "disk is full" in str(error) or getattr(error, "errno", None) in (
-            errno.ENOSPC,
-            errno.EDQUOT,
-        )
-        logger.error(
-            "The crawl cannot be saved in %s: %s. It stops, to resume from its last commit%s.",
-            *(self.place, error, " once there is room" * is_full),
-        )
-        post(lambda: self._close("disk_full" if is_full else "store_error"))
-
-    def _close(self, reason: str) -> None:
-        self.on_failure()
-        engine = self._crawler.engine
-        if engine.spider is not None:
-            deferred_from_coro(engine.close_spider_async(reason=reason))
-
-
-#: Each kind of trouble with a request is logged once, up to this many kinds.
-_MAX_COMPLAINTS = 100
-
-
-class SharedStorage:
-    def __init__(self, crawler: Crawler, config: Config) -> None:
-        assert crawler.spider is not None
-        assert config.store is not None
-        self._stats = crawler.stats
-        self._config = config
-        self._complaints: set[str] = set()
-        self.codec = RequestCodec(crawler.spider, unpickles=config.allow_pickle)
-        self.codec.on_pickle = self._pickled
-        name = crawler.spider.name if config.crawl is None else config.crawl
-        try:
-            require_driver()
-            self.location = Location(config.store, name)
-        except StoreRefused as error:
-            raise ConfigurationError(str(error)) from None
-
-    def open(self, cache_bytes: int, post: Callable[[Callable[[], None]], object]) -> SharedStore:
-        from ...stores.postgres.store import PostgresStore
-
-        try:
-            store = PostgresStore(
-                self.location,
-                claim_time=self._config.claim_time,
-                patience=self._config.patience,
-                cache_bytes=cache_bytes,
-                post=post,
-            )
-        except StoreRefused as error:
-            raise ConfigurationError(str(error)) from None
-        except StoreFailed as error:
-            raise ConfigurationError(f"{self.location.database} cannot be used: {error}") from None
-        logger.info(
-            "Worker %s has joined the crawl %s (run %d, %d requests scheduled)",
-            *(store.worker_name, self.location, store.run, store.unfinished),
-        )
-        return store
-
-    def pack(self, record: Record) -> bool:
-        """A request cannot stay in memory instead, since its host may be another worker's."""
-        try:
-            payload = self.codec.encode(record)
-            columns.check(record, payload)
-        except Unstorable as error:
-            self._stats.inc_value("scheduler/unserializable")
-            self._complain(
-                "%s is dropped, because a shared crawl cannot store it: %s. Others like it are "
-                "counted in scheduler/unserializable.",
-                *(record.payload, str(error)),
-            )
-            return False
-        record.payload = payload
-        return True
-
     def _pickled(self, request: Request, part: str) -> None:
         self._complain(
             "%s is stored as a pickle, because JSON cannot hold its %s. It and all like it are set "
             "aside until a run with VISITSTATE_ALLOW_PICKLE = True.",
-            *(request, part),
+            *(request.url, part),
         )
 
-    def _complain(self, message: str, request: Request, cause: str) -> None:
+    def _complain(self, message: str, url: str, cause: str) -> None:
         if cause not in self._complaints and len(self._complaints) < _MAX_COMPLAINTS:
             self._complaints.add(cause)
-            logger.error(message, printable(request.url, 200), printable(cause, 200))
+            logger.error(message, printable(url, 200), printable(cause, 200))
+
+    def _stop_crawl(self, post: Post, place: str, error: Exception) -> None:
+        def close() -> None:
+            self.failed()
+            if (engine := self._crawler.engine).spider is not None:
+                in_background(engine.close_spider_async(reason=reason))
+
+        number = getattr(error, "errno", None)
+        is_full = "disk is full" in str(error) or number in (errno.ENOSPC, errno.EDQUOT)
+        reason = "disk_full" if is_full else "store_error"
+        logger.error(
+            "The crawl cannot be saved in %s: %s. It stops, to resume from its last commit%s.",
+            *(place, error, " once there is room" * is_full),
+        )
+        post(close)
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except StoreRefused as error:
+        raise ConfigurationError(str(error)) from None
+
+
+def guard_spider_state(folder: Path) -> None:
+    """Keep a copy of a whole state, or go back to the copy. Call it before Scrapy loads it.
+
+    Scrapy overwrites ``spider.state`` in place. If a kill or a full disk cuts that file short,
+    every later run starts with no ``state`` attribute at all.
+    """
+    try:
+        _guard(folder)
+    except OSError as error:
+        logger.warning("%s cannot be copied or restored: %s", folder / STATE, error)
+
+
+def _guard(folder: Path) -> None:
+    path, copy = folder / STATE, folder / COPY
+    if not path.exists():
+        copy.unlink(missing_ok=True)
+    elif _is_whole(state := path.read_bytes()):
+        draft = folder / f"{COPY}-new"
+        draft.touch(0o600)
+        draft.write_bytes(state)
+        draft.replace(copy)
+    else:
+        logger.warning("%s was cut short. The state is as it was before the last run.", path)
+        if copy.exists():
+            path.write_bytes(copy.read_bytes())
+        else:
+            path.unlink()
+
+
+def _is_whole(pickled: bytes) -> bool:
+    try:
+        for _ in pickletools.genops(pickled):  # Unlike loading, this runs none of the user's code.
+            pass
+    except ValueError:
+        return False
+    return True

@@ -1,8 +1,7 @@
 """Tells the user what the frontier does: log lines, stats and signals."""
 
-from __future__ import annotations
-
 import logging
+from dataclasses import InitVar, dataclass
 
 from scrapy import signals as scrapy_signals
 from scrapy.crawler import Crawler
@@ -13,11 +12,10 @@ from scrapy.utils.defer import deferred_from_coro
 
 from ... import signals
 from ...core import events
-from ...core.hosts.visit_state import Wait
 from ...core.records import Ending
-from ...core.states import QueueState
-from ...core.status.hints import SettingHints
-from ...core.status.summary import Constraint, CrawlSummary
+from ...core.states import QueueState, Wait
+from ...core.status.summary import Constraint, CrawlSummary, SettingHints
+from ...stores.backend import Backend
 from ..compat.internals import Internals
 from ..config.settings import Config
 from ..loop import EventLoopDriver
@@ -28,22 +26,19 @@ logger = logging.getLogger(__name__)
 SAMPLE = 5000
 
 
+@dataclass(eq=False, repr=False)
 class Reporter:
-    def __init__(
-        self,
-        crawler: Crawler,
-        config: Config,
-        driver: EventLoopDriver,
-        internals: Internals,
-        place: str,
-    ) -> None:
-        self.hints = _hints(crawler.settings, config)
-        self._crawler = crawler
-        self._place = place
+    _crawler: Crawler
+    _config: Config
+    driver: InitVar[EventLoopDriver]
+    _internals: Internals
+    _backend: Backend | None
+
+    def __post_init__(self, driver: EventLoopDriver) -> None:
+        self.hints = _hints(self._crawler.settings, self._config)
         self._frontier = driver.frontier
         self._fetched_before = driver.frontier.store.counters[Ending.FETCHED.value]
-        self._internals = internals
-        self._log = logging.LoggerAdapter(logger, {"spider": crawler.spider})
+        self._log = logging.LoggerAdapter(logger, {"spider": self._crawler.spider})
         driver.on(events.Broken, self._broken)
         driver.on(events.Mended, self._mended)
         driver.on(events.Purged, self._purged)
@@ -51,10 +46,10 @@ class Reporter:
         driver.on(events.OutageBegan, self._outage_began)
         driver.on(events.OutageEnded, self._outage_ended)
         driver.on(events.OutageTooLong, self._outage_too_long)
-        crawler.signals.connect(self._spider_idle, scrapy_signals.spider_idle)
+        self._crawler.signals.connect(self._spider_idle, scrapy_signals.spider_idle)
         self._log.info("The scrapy-visitstate frontier is on")
         self._ticker = create_looping_call(self._log_progress)
-        if interval := crawler.settings.getfloat("LOGSTATS_INTERVAL"):
+        if interval := self._crawler.settings.getfloat("LOGSTATS_INTERVAL"):
             self._ticker.start(interval, now=False)
 
     def close(self, reason: str) -> None:
@@ -63,7 +58,8 @@ class Reporter:
         self._log_what_is_left(reason)
         store = self._frontier.store
         if (
-            store.run > 1
+            self._backend is not None
+            and store.run > 1
             and reason == "finished"
             and not self._frontier.queued
             and store.counters[Ending.FETCHED.value] == self._fetched_before
@@ -72,13 +68,13 @@ class Reporter:
             self._log.warning(
                 "There was nothing to do: the job in %s has nothing due, and has had all these "
                 "start requests before. To crawl again from the start, use a new %s.",
-                *(self._place, "VISITSTATE_CRAWL" if store.is_shared else "JOBDIR"),
+                *(self._backend.name, self._backend.setting),
             )
 
-    def limit(self, survey: CrawlSummary) -> Constraint:
-        if self._frontier.guard.declared:
+    def limit(self, summary: CrawlSummary) -> Constraint:
+        if self._frontier.in_outage:
             return Constraint("a network outage")
-        if self._frontier.is_paused():
+        if self._frontier.is_paused:
             return Constraint("the database")
         if self._internals.free_download_places() <= 0:
             return Constraint("CONCURRENT_REQUESTS", "CONCURRENT_REQUESTS")
@@ -86,7 +82,7 @@ class Reporter:
         if engine.running and engine.needs_backout():
             return Constraint("callbacks and pipelines", "SCRAPER_SLOT_MAX_ACTIVE_SIZE")
         otherwise = "requests that wait on their own" if self._frontier.queued else "nothing"
-        return survey.commonest_wait(self.hints) or Constraint(otherwise)
+        return summary.commonest_wait(self.hints) or Constraint(otherwise)
 
     def _log_what_is_left(self, reason: str) -> None:
         store, left = self._frontier.store, self._frontier.queued
@@ -101,16 +97,18 @@ class Reporter:
             )
 
     def _log_progress(self) -> None:
-        survey = CrawlSummary(self._frontier, SAMPLE)
+        summary = self._frontier.summary(SAMPLE)
         by_state = ", ".join(
-            f"{survey.states[state]} {state.value}" for state in QueueState if survey.states[state]
+            f"{summary.states[state]} {state.value}"
+            for state in QueueState
+            if summary.states[state]
         )
         self._log.info(
             "Frontier: %d queued; hosts: %s%s; limited by %s",
             self._frontier.queued,
-            "about " if survey.is_estimate else "",
+            "about " if summary.is_estimate else "",
             by_state or "none",
-            self.limit(survey),
+            self.limit(summary),
         )
 
     def _announce(self, name: str, origin: str, reason: str) -> None:
@@ -131,7 +129,7 @@ class Reporter:
         self._announce("purged", event.origin, event.reason)
 
     def _robots_given_up(self, event: events.RobotsGivenUp) -> None:
-        if self._frontier.policy.allow_unreachable_robots:
+        if self._config.robots_unreachable == "allow":
             self._log.info("The robots.txt of %s is unreachable (%s); all is allowed", *event)
         else:
             self._log.warning(
@@ -158,7 +156,7 @@ class Reporter:
     def _spider_idle(self) -> None:
         counters = self._frontier.store.counters
         all_purged = counters["purged_visit_states"] == counters["visit_states"]
-        if all_purged and self._frontier.judge.purged_live_site:
+        if all_purged and self._frontier.has_purged_a_live_site:
             raise CloseSpider("hosts_purged")
 
 

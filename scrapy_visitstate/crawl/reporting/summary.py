@@ -1,9 +1,7 @@
 """Publishes a summary with the commits, so that a look from outside need not read every host."""
 
-from __future__ import annotations
-
 import time
-from dataclasses import asdict
+from dataclasses import InitVar, asdict, dataclass
 from typing import Any
 
 from scrapy.crawler import Crawler
@@ -13,8 +11,8 @@ from scrapy.utils.python import global_object_name
 from ...core.cluster.store import SharedStore, book_of
 from ...core.frontier import Frontier
 from ...core.records import Ending
-from ...core.status.summary import SUMMARY_TABLE, CrawlSummary, Point, ProgressHistory
-from ...core.tables import JsonTable
+from ...core.status.summary import Point, ProgressHistory
+from ...core.store import SUMMARY_TABLE, JsonTable
 from ..compat.internals import Internals
 from ..persistence.commits import Committer
 from .log import Reporter
@@ -26,20 +24,17 @@ SHARE = 0.005
 WORKER_INTERVAL = 1.0
 
 
+@dataclass(eq=False, repr=False)
 class SummaryPublisher:
-    def __init__(
-        self,
-        crawler: Crawler,
-        frontier: Frontier,
-        internals: Internals,
-        reporter: Reporter,
-        committer: Committer,
-    ) -> None:
+    crawler: InitVar[Crawler]
+    _frontier: Frontier
+    internals: InitVar[Internals]
+    _reporter: Reporter
+    _committer: Committer
+
+    def __post_init__(self, crawler: Crawler, internals: Internals) -> None:
         assert crawler.spider is not None
-        self._frontier = frontier
-        self._reporter = reporter
-        self._committer = committer
-        store = frontier.store
+        store = self._frontier.store
         self._book = self._summaries = JsonTable(store, SUMMARY_TABLE)
         self._least_interval = 0.0
         if isinstance(store, SharedStore):
@@ -55,13 +50,13 @@ class SummaryPublisher:
             {
                 "spider": crawler.spider.name,
                 "fingerprinter": global_object_name(fingerprinter),
-                "levers": asdict(reporter.hints),
+                "levers": asdict(self._reporter.hints),
             },
         )
         self._book.delete("summary")
-        internals.on_closing(self._on_closing)
-        committer.before_commit.append(self._publish)
-        committer.commit_again()
+        internals.closing.add(self._on_closing)
+        self._committer.before_commit.add(self._publish)
+        self._committer.commit_again()
 
     def close(self, reason: str) -> None:
         """Call before the last commit."""
@@ -79,21 +74,21 @@ class SummaryPublisher:
         began = time.thread_time()
         # What limits a crawl that is winding down says nothing of its next run.
         if not self._is_closing:
-            self._summary = self._survey()
+            self._summary = self._sum_up()
         pause = max(self._least_interval, (time.thread_time() - began) / SHARE)
         self._due = self._frontier.clock() + pause
         self._history.add(self._point())
         self._summaries.put("summary", {**self._summary, "history": self._history.points()})
 
-    def _survey(self) -> dict[str, Any]:
-        survey = CrawlSummary(self._frontier, SAMPLE)
+    def _sum_up(self) -> dict[str, Any]:
+        summary = self._frontier.summary(SAMPLE)
         return {
-            "states": {state.value: count for state, count in survey.states.items()},
-            "is_estimate": survey.is_estimate,
+            "states": {state.value: count for state, count in summary.states.items()},
+            "is_estimate": summary.is_estimate,
             "under_way": len(self._frontier.leases),
-            "limit": self._reporter.limit(survey),
-            "slow_hosts": survey.slow_hosts(),
-            "addresses": survey.crowded_addresses(),
+            "limit": self._reporter.limit(summary),
+            "slow_hosts": summary.slow_hosts(),
+            "addresses": summary.crowded_addresses(),
         }
 
     def _point(self) -> Point:

@@ -1,126 +1,133 @@
-"""Fetches robots.txt as RFC 9309 asks."""
-
-from __future__ import annotations
+"""Fetches robots.txt as RFC 9309 asks: for its rules, and to probe the network in an outage."""
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import InitVar, dataclass
+from functools import partial
+from typing import Any
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
-from scrapy.exceptions import IgnoreRequest
+from scrapy.exceptions import IgnoreRequest, StopDownload
 from scrapy.http import Response
+from scrapy.http.request import NO_CALLBACK
 from w3lib.url import safe_url_string
 
-from ...core.hosts.visit_state import VisitState
-from ...core.hosts.window import PROBE_CANDIDATES
+from ...core.events import SendProbe
 from ...core.lease import Lease, Purpose
 from ...core.origins import split_origin
 from ...core.records import Record
 from ...exceptions import RequestRefused
+from ..compat.internals import Internals
 from ..config.settings import Config
 from ..download.classify import describe
-from ..download.internal import InternalRequests, internal_request, says_nothing_of_rules
-from ..download.lifecycle import CrawlClosing, Downloads
-from ..download.observers import Download, Withdrawn
-from ..loop import EventLoopDriver, answer_of
+from ..download.lifecycle import DownloadLifecycle, Withdrawn
+from ..loop import EventLoopDriver, answer_of, in_background
+from ..robots.rules import MAX_BYTES
 from .rules import RobotsRules, pack
 
 logger = logging.getLogger(__name__)
 
 MAX_REDIRECTS = 5
+#: A file that says it is larger, or that unpacks to more, counts as a failure.
+MAX_DECLARED_BYTES = 64 * 1024 * 1024
+PROBE_TIMEOUT = 10.0
 
 
+@dataclass(eq=False, repr=False)
 class RobotsFetcher:
-    def __init__(
-        self,
-        crawler: Crawler,
-        config: Config,
-        driver: EventLoopDriver,
-        downloads: Downloads,
-        errands: InternalRequests,
-        rules: RobotsRules,
-        request_of: Callable[[Record], Request | None],
-    ) -> None:
-        self._crawler = crawler
-        self._config = config
-        self._driver = driver
-        self._frontier = driver.frontier
-        self._downloads = downloads
-        self._errands = errands
-        self._rules = rules
-        self._request_of = request_of
-        self._joiners: dict[VisitState, list[Callable[[None], None]]] = {}
+    _crawler: Crawler
+    _config: Config
+    _driver: EventLoopDriver
+    _downloads: DownloadLifecycle
+    internals: InitVar[Internals]
+    _rules: RobotsRules
+    _request_of: Callable[[Record], Request | None]
+
+    def __post_init__(self, internals: Internals) -> None:
+        self._frontier = self._driver.frontier
+        #: By origin, those who wait for a fetch that is under way.
+        self._joiners: dict[str, list[Callable[[None], None]]] = {}
+        self._received: dict[Request, int] = {}
+        self._is_probing = self._closing = False
+        #: How many downloads will take up a place as soon as the event loop turns.
+        self.starting = 0
+        self._crawler.signals.connect(self._bytes_received, signals.bytes_received)
+        self._crawler.signals.connect(self._keep_failure_from_cache, signals.response_downloaded)
+        self._driver.on(SendProbe, self._send_probe)
+        internals.closing.add(self._on_closing)
+        self._downloads.robots_fetchers.append(self._fetch_or_join)
 
     def start(self, lease: Lease) -> None:
-        self._errands.start(self._fetch(lease, expendable=True))
+        async def fetch() -> None:
+            self.starting -= 1
+            await self._fetch(lease, expendable=True)
 
-    async def fetch_or_join(self, visit: VisitState, record: Record) -> None:
-        """Return after one attempt to fetch the visit state's robots.txt."""
-        if visit.fetching_robots:
-            await answer_of(self._joiners.setdefault(visit, []).append)
+        self.starting += 1
+        in_background(fetch())
+
+    async def _fetch_or_join(self, direct: Lease) -> None:
+        if (lease := self._frontier.lease_robots(direct)) is None:
+            await answer_of(self._joiners.setdefault(direct.origin, []).append)
         else:
-            await self._fetch(self._frontier.begin_robots(visit, record), expendable=False)
+            await self._fetch(lease, expendable=False)
 
     async def _fetch(self, lease: Lease, *, expendable: bool) -> None:
-        url = f"{lease.visit.origin}/robots.txt"
-        cause = self._cause(lease) or Request(url)
-        ticket = self._downloads.expect(_robots_request(url, cause), lease)
-        ticket.expendable = expendable
+        cause = self._cause(lease) or Request(lease.origin)
         stats = self._crawler.stats
         stats.inc_value("robotstxt/request_count")
         try:
-            response = await self._follow_redirects(ticket, cause)
+            response = await self._follow_redirects(lease, cause, expendable=expendable)
             stats.inc_value("robotstxt/response_count")
             stats.inc_value(f"robotstxt/response_status_count/{response.status}")
-            if says_nothing_of_rules(response):
+            if _says_nothing_of_rules(response):
                 self._frontier.robots_failed(lease, f"HTTP {response.status}")
             else:
                 await self._adopt(lease, response.body if response.status < 300 else b"", cause)
-        except (CrawlClosing, Withdrawn):
+        except Withdrawn:
             pass
         except Exception as error:
-            self._failed(ticket, error)
+            self._failed(lease, error)
         finally:
             self._frontier.finish(lease)
             self._driver.sync()
-            for joiner in self._joiners.pop(lease.visit, ()):
+            for joiner in self._joiners.pop(lease.origin, ()):
                 joiner(None)
 
     def _cause(self, lease: Lease) -> Request | None:
         """The request whose proxy to take. Retries try each in turn, since one may be at fault."""
-        failures, lane = lease.visit.robots.failures, lease.visit.lanes.get(lease.record.queue)
-        if not (failures and lease.record.proxied and lane):
-            return self._request_of(lease.record)
+        failures, records = self._frontier.robots_routes(lease)
         by_proxy: dict[str | None, Request] = {}
-        for record in (lease.record, *lane.window()[:PROBE_CANDIDATES]):
-            if (request := self._request_of(record)) is not None:
-                by_proxy.setdefault(request.meta.get("proxy"), request)
+        for request in filter(None, map(self._request_of, records)):
+            by_proxy.setdefault(request.meta.get("proxy"), request)
         return list(by_proxy.values())[failures % len(by_proxy)] if by_proxy else None
 
-    async def _follow_redirects(self, first: Download, cause: Request) -> Response:
-        response = await self._errands.download(first)
+    async def _follow_redirects(
+        self, lease: Lease, cause: Request, *, expendable: bool
+    ) -> Response:
+        download = partial(self._download, expendable=expendable)
+        response = await download(_robots_request(f"{lease.origin}/robots.txt", cause), lease)
         for _ in range(MAX_REDIRECTS):
             if (url := _redirect_target(response)) is None:
                 break
             request = _robots_request(url, cause)
             hop = await self._downloads.lease_direct(request, Purpose.ROBOTS_REDIRECT)
-            ticket = self._downloads.expect(request, hop)
-            ticket.expendable = first.expendable
             try:
-                response = await self._errands.download(ticket)
+                response = await download(request, hop)
             finally:
                 self._frontier.finish(hop)
         return response
 
-    def _failed(self, ticket: Download, error: Exception) -> None:
+    def _failed(self, lease: Lease, error: Exception) -> None:
         if not isinstance(error, IgnoreRequest):
             self._crawler.stats.inc_value(f"robotstxt/exception_count/{type(error)}")
         elif not isinstance(error, RequestRefused):
             # A middleware does not want it fetched. As in Scrapy, that allows everything.
-            self._frontier.robots_fetched(ticket.lease, b"", 0.0)
+            self._frontier.robots_fetched(lease, b"", 0.0)
             return
-        if ticket.lease.refusal is None and not (ticket.decision and ticket.decision.serious):
-            self._frontier.robots_failed(ticket.lease, describe(error))
+        if not (lease.decision and lease.decision.serious):
+            self._frontier.robots_failed(lease, describe(error))
 
     async def _adopt(self, lease: Lease, body: bytes, cause: Request) -> None:
         rules = pack(body)
@@ -129,25 +136,64 @@ class RobotsFetcher:
                 signals.robots_parsed, robotparser=self._rules.parser(rules), request=cause
             )
         delay = self._rules.crawl_delay(rules, lease.record) if self._config.obey_crawl_delay else 0
-        if delay != lease.visit.robots.crawl_delay:
-            self._log_crawl_delay(lease, delay)
-        self._frontier.robots_fetched(lease, rules, delay)
-
-    def _log_crawl_delay(self, lease: Lease, delay: float) -> None:
-        origin, limiter, cap = lease.visit.origin, lease.limiters[0], self._config.max_rest
-        if delay > cap:
+        if not self._frontier.robots_fetched(lease, rules, delay):
+            return
+        if delay > self._config.max_rest:
             logger.warning(
                 "%s asks for a Crawl-delay of %g s; it gets VISITSTATE_MAX_REST, which is %g s",
-                *(origin, delay, cap),
+                *(lease.origin, delay, self._config.max_rest),
             )
-        elif delay > max(limiter.delay, limiter.limits.rest):
-            logger.info("%s is slowed by its Crawl-delay of %g s", origin, delay)
+        else:
+            logger.info("%s is slowed by its Crawl-delay of %g s", lease.origin, delay)
+
+    async def _download(self, request: Request, lease: Lease, *, expendable: bool) -> Response:
+        """Download no more than the start of the body."""
+        if self._closing and expendable:
+            raise Withdrawn("The crawl is closing")
+        self._downloads.expect(request, lease, expendable=expendable)
+        self._received[request] = 0
+        try:
+            return await self._crawler.engine.download_async(request)
+        finally:
+            del self._received[request]
+
+    def _bytes_received(self, data: bytes, request: Request) -> None:
+        if request in self._received:
+            self._received[request] += len(data)
+            if self._received[request] > MAX_BYTES:
+                raise StopDownload(fail=False)
+
+    def _keep_failure_from_cache(self, response: Response, request: Request) -> None:
+        """Or the HTTP cache would answer each retry with it, in this crawl and in later ones."""
+        has_stale_copy = "cached_response" in request.meta  # The cache may serve that instead.
+        if request in self._received and _says_nothing_of_rules(response) and not has_stale_copy:
+            request.meta["dont_cache"] = True
+
+    def _send_probe(self, probe: SendProbe) -> None:
+        if not self._is_probing:
+            self._is_probing = True
+            in_background(self._probe(probe))
+
+    async def _probe(self, probe: SendProbe) -> None:
+        proxy, authorization = probe.route or (None, None)
+        timeout = min(PROBE_TIMEOUT, self._crawler.settings.getfloat("DOWNLOAD_TIMEOUT"))
+        meta = {"proxy": proxy, "dont_cache": True, "download_timeout": timeout}
+        request = _internal_request(f"{probe.queue.origin}/robots.txt", meta, authorization)
+        lease = await self._downloads.lease_direct(request, Purpose.NETWORK_PROBE)
+        with suppress(Exception):  # The outage guard has seen the outcome.
+            await self._download(request, lease, expendable=True)
+        self._frontier.finish(lease)
+        self._is_probing = False
+        self._driver.sync()
+
+    def _on_closing(self) -> None:
+        self._closing = True
 
 
 def _robots_request(url: str, cause: Request) -> Request:
     """It takes the same proxy as the request that needs it."""
     meta = {"proxy": cause.meta["proxy"]} if "proxy" in cause.meta else {}
-    return internal_request(url, meta, cause.headers.get(b"Proxy-Authorization"))
+    return _internal_request(url, meta, cause.headers.get(b"Proxy-Authorization"))
 
 
 def _redirect_target(response: Response) -> str | None:
@@ -160,3 +206,26 @@ def _redirect_target(response: Response) -> str | None:
     except ValueError:
         return None
     return url if origin.startswith(("http://", "https://")) else None
+
+
+def _internal_request(url: str, meta: dict[str, Any], proxy_authorization: bytes | None) -> Request:
+    return Request(
+        url,
+        callback=NO_CALLBACK,
+        priority=1000,
+        headers={b"Proxy-Authorization": proxy_authorization} if proxy_authorization else None,
+        meta={
+            "dont_obey_robotstxt": True,
+            "dont_redirect": True,
+            "dont_retry": True,
+            "allow_offsite": True,
+            "download_maxsize": MAX_DECLARED_BYTES,
+            "download_warnsize": 0,
+            **meta,
+        },
+    )
+
+
+def _says_nothing_of_rules(response: Response) -> bool:
+    """Whether a response to a robots.txt request is a failure. A 407 is the proxy's own."""
+    return response.status in (407, 429) or response.status >= 500

@@ -1,10 +1,8 @@
 """Reads robots.txt files, and keeps a bounded number of them parsed."""
 
-from __future__ import annotations
-
-import codecs
 import logging
 import math
+import re
 import zlib
 from collections import OrderedDict
 from collections.abc import Callable
@@ -14,6 +12,7 @@ from scrapy.crawler import Crawler
 from scrapy.robotstxt import RobotParser
 from scrapy.utils.misc import build_from_crawler, load_object
 from scrapy.utils.python import to_unicode
+from w3lib.encoding import html_to_unicode
 
 from ...core.records import Record
 
@@ -83,23 +82,9 @@ class RobotsRules:
 
 def pack(body: bytes) -> bytes:
     """Turn a file, as servers send them, into rules."""
-    text = _decode(body[:MAX_BYTES]).replace("\r\n", "\n").replace("\r", "\n")
+    _, text = html_to_unicode("charset=utf-8", body[:MAX_BYTES])
+    # As in Scrapy, bytes that are not text are left out, so that they hide no rule.
+    text = re.sub("\r\n?", "\n", re.sub("[\0\ufffd]", "", text))
     if len(body) > MAX_BYTES:
         text = text.rpartition("\n")[0]  # Half a rule would say something else.
     return zlib.compress(text.encode()) if text.strip() else b""
-
-
-def _decode(body: bytes) -> str:
-    if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return body.decode("utf-16", errors="replace")
-    if b"\0" in body[:2]:
-        return body.decode("utf-16-le" if body[0] else "utf-16-be", errors="replace")
-    lines = body.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
-    return "".join(map(_decode_line, lines))
-
-
-def _decode_line(line: bytes) -> str:
-    try:
-        return line.decode()
-    except UnicodeDecodeError:
-        return line.decode("latin-1")

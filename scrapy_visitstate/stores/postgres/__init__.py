@@ -5,6 +5,6 @@ Each commit of a worker is one transaction, and these rules keep the workers apa
 - A transaction first locks its worker's row. If that is gone, so are its claims. (``workers``)
 - A claimed host is written only by its owner. Any other host, and its entry, is written only
   under the lock on the entry's row, which nobody waits for. (``claims``)
-- All else that one worker has to tell another is mail, sent in the transaction that it tells
-  of. (``mail``)
+- All else that one worker has to tell another is a notification, sent in the transaction that it
+  tells of. (``notifications``)
 """

@@ -1,14 +1,12 @@
-"""Gives each workbench entry, and with it its hosts, to one worker at a time."""
-
-from __future__ import annotations
+"""Gives each workbench entry with its hosts, and each named lock, to one worker at a time."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from ...core.cluster.ownership import FIRST_REFUSAL, quota
+from ...core.commands import Claim, ClaimedHost, SavedHost
 from ...core.containers import NEVER, PAST
-from ...core.store import Claim, ClaimedHost, SavedHost
 from .notifications import Notification, Notifications
 from .queries import PostgresQueries
 from .session import NOW, Session
@@ -93,14 +91,15 @@ class Claims:
     """Lives for one transaction."""
 
     def __init__(
-        self, session: Session, worker: int, mail: Notifications, workload: int | None
+        self, session: Session, worker: int, notifications: Notifications, workload: int | None
     ) -> None:
         self._db = session
         self._me = worker
-        self._mail = mail
+        self._notifications = notifications
         self.workload = workload
 
     def claim_due(self, now: float, limit: int) -> tuple[list[ClaimedHost], float]:
+        self._notifications.deliver()
         db = self._db
         values = {"me": self._me, "now": float(now), "limit": limit}
         most = min(limit, self._line(now).quota(self.workload))
@@ -118,15 +117,15 @@ class Claims:
         return claimed, self._line(now).next_claim(self.workload)
 
     def claim(self, name: str, now: float) -> ClaimedHost:
-        self._mail.register([name])
+        self._notifications.register([name])
         for entry, quiet_since in self._db.run(_LOCK_ONE, name=name, me=self._me):
             if self._db.run(_TAKE_ONE, name=name, entry=entry, me=self._me):
                 self._db.run_on("key text", [(entry,)], _OWN, me=self._me)
                 host = PostgresQueries(self._db).censuses([name])[name].host
                 return host._replace(since=now, claim=Claim(entry, quiet_since or PAST))
-        return self.guest(name, now)
+        return self.foreign(name, now)
 
-    def guest(self, name: str, now: float) -> ClaimedHost:
+    def foreign(self, name: str, now: float) -> ClaimedHost:
         return ClaimedHost(PostgresQueries(self._db).censuses([name])[name].host.saved, {}, now)
 
     def save(self, hosts: Sequence[SavedHost]) -> None:
@@ -175,13 +174,40 @@ class Claims:
         left = db.run_on("name text, entry text", moves.items(), move, me=self._me)
         if names := [name for name, entry in left if entry == name != moves[name]]:
             db.run("DELETE FROM entries WHERE key = ANY(%(keys)s)", keys=names)
-        self._mail.send([Notification(None, entry) for name, entry in left if entry != name])
+        self._notifications.send(
+            [Notification(None, entry) for name, entry in left if entry != name]
+        )
         return owned
 
     def release(self, dues: Mapping[str, float]) -> None:
         release = f"UPDATE hosts SET worker = 0 FROM given WHERE {_IS_MINE}"
         self._db.run_on("name text", [(name,) for name in dues], release, me=self._me)
-        self._mail.put_in_line(dues.items())
+        self._notifications.put_in_line(dues.items())
 
     def _line(self, now: float) -> DueHosts:
         return DueHosts(*self._db.run(LINE, me=self._me, now=float(now))[0])
+
+
+def hold(
+    db: Session, worker: int, wanted: Collection[str], released: Collection[str]
+) -> dict[str, bool]:
+    """Return the worker's locks, and whether another waits for each."""
+    if wanted or released:
+        lock = "SELECT FROM holds WHERE name = ANY(%(names)s) ORDER BY name FOR UPDATE"
+        db.run(lock, names=[*wanted, *released])
+    release = """
+        WITH passed_on AS (
+            UPDATE holds SET worker = next, next = 0 FROM given
+            WHERE holds.name = given.name AND worker + 0 = %(me)s AND next <> 0
+        )
+        DELETE FROM holds USING given
+        WHERE holds.name = given.name AND worker + 0 = %(me)s AND next = 0
+    """
+    db.run_on("name text", [(name,) for name in released], release, me=worker)
+    ask = """
+        INSERT INTO holds SELECT name, %(me)s FROM given ORDER BY name
+        ON CONFLICT (name) DO UPDATE SET next = %(me)s
+        WHERE holds.next = 0 AND holds.worker <> %(me)s
+    """
+    db.run_on("name text", [(name,) for name in wanted], ask, me=worker)
+    return dict(db.run("SELECT name, next <> 0 FROM holds WHERE worker = %(me)s", me=worker))

@@ -1,7 +1,5 @@
 """Fits queues, records and keys to what PostgreSQL's columns and indexes can hold."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from functools import lru_cache

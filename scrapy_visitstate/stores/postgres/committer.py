@@ -1,18 +1,19 @@
 """Takes each batch to the database, and sees that it is committed exactly once."""
 
-from __future__ import annotations
-
+from concurrent.futures import Future
+from functools import partial
 from typing import NamedTuple
 
 from ...core.containers import PAST
 from ..clock import steady
 from . import workers
-from .calls import Batch, Receipt
-from .session import Reconnector, ServerClock, Session
-from .transaction import Transaction
+from .session import Connection, ServerClock, Session
+from .transaction import Batch, Receipt, Transaction
 
 #: The seconds between two looks for workers whose claims have run out.
 UPKEEP_INTERVAL = 0.5
+#: Ids are taken this many at a time, which is more than can be used while the server is away.
+ID_BLOCK = 2**22
 
 
 class Delivered(NamedTuple):
@@ -21,45 +22,51 @@ class Delivered(NamedTuple):
     renewed_after: float
     #: Whether the worker's earlier claims had been taken.
     was_stale: bool
+    ids: range | None
 
 
 class BatchCommitter:
-    """It blocks, so a crawl calls it from a thread."""
-
-    def __init__(self, link: Reconnector, who: workers.Identity, clock: ServerClock) -> None:
-        self._link = link
+    def __init__(self, connection: Connection, who: workers.Identity, clock: ServerClock) -> None:
+        self._connection = connection
         self._who = who
         self._clock = clock
-        self._worker, self.run, self.run_began = workers.begin(link.session, who)
+        self._worker, self.run, self.run_began = workers.begin(connection.session, who)
         self._number = 0
         self._next_upkeep = PAST
-        #: The attempt whose commit may have gone through, though its connection broke.
+        #: The last attempt, whose commit may have gone through though its connection broke.
         self._last_try: tuple[int, Delivered] | None = None
 
-    def deliver(self, batch: Batch) -> Delivered:
+    def deliver(self, batch: Batch) -> Future[Delivered]:
+        """The batch before it must have been delivered."""
         self._number += 1
-        self._last_try = None
-        self._worker, delivered = self._link.persist(lambda db: self._attempt(db, batch))
-        return delivered
+        if self._last_try is not None:
+            self._worker, self._last_try = self._last_try[0], None
+        return self._connection.submit(partial(self._attempt, batch))
 
-    def _attempt(self, db: Session, batch: Batch) -> tuple[int, Delivered]:
-        who, worker, began = self._who, self._worker, steady()
+    def _attempt(self, batch: Batch, db: Session) -> Delivered:
+        who, worker, began, ids = self._who, self._worker, steady(), None
         # After an outage, the others get time to come back.
-        if began >= max(self._next_upkeep, self._link.reconnected_at + who.claim_time / 2):
+        if began >= max(self._next_upkeep, self._connection.reconnected_at + who.claim_time / 2):
             workers.clear_away(db)
             self._next_upkeep = began + UPKEEP_INTERVAL
+        if batch.wants_ids:
+            last = db.one(f"UPDATE ids SET last = last + {ID_BLOCK} RETURNING last")
+            ids = range(last - ID_BLOCK + 1, last + 1)
+        if batch.rejoins:
+            with db.transaction():
+                workers.dismiss(db, [worker], died=True)
         with db.transaction():
             asked = steady()
             renewal = workers.renew(db, worker, self._number, who.claim_time)
             if was_stale := renewal is None:
                 if self._last_try and workers.has_committed(db, self._last_try[0], self._number):
-                    return self._last_try
-                for call in batch.calls:
-                    call.void_if_stale()
+                    return self._last_try[1]
+                for each in batch.submissions:
+                    each.void_if_stale()
                 worker = workers.join(db, who, self._number - 1)
                 renewal = workers.renew(db, worker, self._number, who.claim_time)
             assert renewal is not None
             self._clock.correct(asked, renewal.now, steady())
             receipt = Transaction(db, worker, renewal, batch).run(who)
-            self._last_try = worker, Delivered(receipt, asked, was_stale)
-        return self._last_try
+            self._last_try = worker, Delivered(receipt, asked, was_stale, ids)
+        return self._last_try[1]

@@ -1,17 +1,18 @@
 """Orders and URLs on their way to a worker. One that dies with any leaves them to the others."""
 
-from __future__ import annotations
-
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
-from ...core.cluster.store import Delivery
-from ...core.orders.catalog import Order, OrderResult
+from ...core.cluster.store import Delivery, FinishOrder, FinishUrls, SharedStore, TakeInbox
+from ..backend import Inbox
 from .columns import as_text
 from .session import Session
 
 #: A result is kept for this many later orders, so that its sender has time to read it.
 _RESULTS_KEPT = 10_000
+#: The added URLs that are taken with one commit.
+_BATCH = 500
 #: Takes ``me``. An order is for the owner of its host's entry, or if there is none, for anyone.
 ORDERS_FOR_ME = """
     SELECT id FROM orders WHERE worker = 0 AND result IS NULL AND coalesce((
@@ -24,17 +25,16 @@ class InboxTables:
     def __init__(self, session: Session) -> None:
         self._db = session
 
-    def post_order(self, order: Order) -> int:
+    def post_order(self, host: str | None, text: str) -> int:
         """Return the order's number."""
-        host = order.scope.host if order.scope else None
         insert = "INSERT INTO orders (host, text) VALUES (%(host)s, %(text)s) RETURNING id"
-        return int(self._db.one(insert, host=host, text=json.dumps(order)))
+        return int(self._db.one(insert, host=host, text=text))
 
     def post_urls(self, urls: Iterable[str]) -> None:
         rows = [(as_text(url),) for url in urls]
         self._db.run_on("text text", rows, "INSERT INTO urls (text) SELECT * FROM given")
 
-    def result(self, number: int) -> OrderResult | None:
+    def result(self, number: int) -> dict[str, Any] | None:
         text = self._db.one("SELECT result FROM orders WHERE id = %(id)s", id=number)
         return None if text is None else dict(json.loads(text))
 
@@ -56,11 +56,10 @@ class InboxTables:
             """
             return sorted(self._db.run(statement, me=worker))
 
-        orders = [(n, Order(*json.loads(text))) for n, text in take("orders", ORDERS_FOR_ME)]
         first_urls = f"SELECT id FROM urls WHERE worker = 0 ORDER BY id LIMIT {urls:d}"
-        return Delivery(orders, take("urls", first_urls))
+        return Delivery(take("orders", ORDERS_FOR_ME), take("urls", first_urls))
 
-    def order_done(self, number: int, result: OrderResult) -> None:
+    def order_done(self, number: int, result: dict[str, Any]) -> None:
         done = "UPDATE orders SET result = %(result)s WHERE id = %(id)s"
         self._db.run(done, id=number, result=json.dumps(result))
         old = "DELETE FROM orders WHERE id = %(id)s AND result IS NOT NULL"
@@ -68,3 +67,32 @@ class InboxTables:
 
     def urls_done(self, numbers: Sequence[int]) -> None:
         self._db.run("DELETE FROM urls WHERE id = ANY(%(ids)s::bigint[])", ids=list(numbers))
+
+
+class SharedInbox(Inbox):
+    """Its orders run side by side, since one may wait for a worker that waits for this one."""
+
+    def __init__(self, store: SharedStore) -> None:
+        self._store = store
+        #: The numbers of the orders that are still this worker's.
+        self._owned: set[int] = set()
+        store.lost_claims.add(self._owned.clear)
+
+    def take(self, then: Callable[[Delivery], None], *, urls: bool) -> None:
+        def taken(delivery: Delivery) -> None:
+            self._owned.update(number for number, _ in delivery.orders)
+            then(delivery)
+
+        store = self._store
+        if store.news is not None and store.news.has_inbox:
+            store.submit(TakeInbox(_BATCH if urls and not store.is_congested else 0), taken)
+        else:
+            then(Delivery([], []))
+
+    def order_done(self, number: int, result: dict[str, Any]) -> None:
+        if number in self._owned:
+            self._owned.remove(number)
+            self._store.submit(FinishOrder(number, result))
+
+    def urls_done(self, numbers: Sequence[int]) -> None:
+        self._store.submit(FinishUrls(numbers))

@@ -1,9 +1,6 @@
 """Where a shared crawl is. This module needs no driver, and never shows a password."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from urllib.parse import unquote
 
 from ...core.text import printable
@@ -66,11 +63,3 @@ class Location:
 
     def __str__(self) -> str:
         return f"{self.crawl} at {self.database}"
-
-
-def require_driver() -> None:
-    if find_spec("psycopg") is None:
-        raise StoreRefused(
-            "VISITSTATE_STORE needs psycopg 3. Install scrapy-visitstate with its extra, "
-            "[postgres], or run: pip install 'psycopg[binary]'"
-        )

@@ -1,102 +1,116 @@
-"""What a worker must know at once, and cannot wait a commit for."""
+"""Writes notes, and reads them without holding up the event loop."""
 
-from __future__ import annotations
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Future, wait
+from functools import partial
 
-from collections.abc import Callable, Mapping
-from typing import TypeVar
-
+from ...core.commands import DOMAIN_PAGES, SpendPage
+from ...core.containers import Overlay
+from ...core.store import NoteKey
+from ..backend import Post
 from ..errors import StoreFailed
+from ..rows import FREE
 from .columns import note_key
 from .queries import PostgresQueries
-from .session import Reconnector, Session
+from .session import Connection, Session
 
-T = TypeVar("T")
-
-#: Ids are taken this many at a time.
-ID_BLOCK = 10_000
-_BYTES_PER_KEY = 120
+#: The most seconds that the event loop waits for a note that was not loaded ahead.
+MAX_WAIT = 2.0
+_Texts = dict[NoteKey, str | None]
 
 
-class KnownKeys:
-    """Some of the seen set: the keys that this worker has met lately."""
+class NoteCache:
+    """Reads through a connection of its own, since a note cannot wait for the next commit."""
 
-    def __init__(self, memory_bytes: int) -> None:
-        self._generation_size = memory_bytes // _BYTES_PER_KEY // 2
-        self._recent: set[bytes] = set()
-        self._older: set[bytes] = set()
+    def __init__(
+        self, connection: Connection, post: Post | None, fail: Callable[[Exception], None]
+    ) -> None:
+        self._connection = connection
+        self._post = post
+        self._fail = fail
+        self._written: Overlay[NoteKey, str | None] = Overlay()
+        #: Writes that another worker's may make void. A loaded note does not show them.
+        self._tentative: Overlay[NoteKey, str | None] = Overlay()
+        #: What is loaded, and all else that has been read since the last commit.
+        self._read: _Texts = {}
+        self._users: Counter[NoteKey] = Counter()
+        self._loading: dict[Future[_Texts], Callable[[None], object]] = {}
+        self._overdue: Future[_Texts] | None = None
+        self._is_abandoned = False
 
-    def __contains__(self, key: bytes) -> bool:
-        if key in self._older:
-            self.add(key)
-        return key in self._recent
+    def __contains__(self, key: NoteKey) -> bool:
+        return key in self._read or key in self._written or self._is_abandoned
 
-    def add(self, key: bytes) -> None:
-        if len(self._recent) >= self._generation_size:
-            self._recent, self._older = set(), self._recent
-        self._recent.add(key)
+    def read(self, key: NoteKey) -> str | None:
+        """Raise TimeoutError if the server does not answer in time."""
+        for overlay in () if key in self._users else (self._written, self._tentative):
+            if key in overlay:
+                return overlay[key]
+        if key not in self:
+            if self._overdue is None or self._overdue.done():
+                self._overdue = self._ask([key])
+                if wait([self._overdue], MAX_WAIT if self._post else None).done:
+                    self._read |= self._answer(self._overdue)
+                    return self._read.get(key)
+            raise TimeoutError
+        return self._read.get(key)
 
-    def discard(self, key: bytes) -> None:
-        self._recent.discard(key)
-        self._older.discard(key)
+    def write(self, key: NoteKey, text: str | None, *, tentative: bool) -> None:
+        (self._tentative if tentative else self._written)[key] = text
+        if key in self._users and not tentative:
+            self._read[key] = text
 
-    def clear(self) -> None:
-        self._recent, self._older = set(), set()
-
-
-class Recall:
-    """Notes and ids, through a connection of their own. The caller waits for the server."""
-
-    def __init__(self, link: Reconnector, on_error: Callable[[Exception], None]) -> None:
-        self._link = link
-        self._on_error = on_error
-        #: The notes that have been read, sent off and written, since the last commit's answer.
-        self._read: dict[tuple[str, str], str | None] = {}
-        self._sent: dict[tuple[str, str], str | None] = {}
-        self._written: dict[tuple[str, str], str | None] = {}
-        self._last_id = _take_ids(link.session)
-        self._next_id = self._last_id - ID_BLOCK
-
-    def new_id(self) -> int:
-        if self._next_id == self._last_id:
-            self._last_id = self._ask(_take_ids, self._last_id + ID_BLOCK)
-            self._next_id = self._last_id - ID_BLOCK
-        self._next_id += 1
-        return self._next_id
-
-    def read_note(self, book: str, key: str) -> str | None:
-        for known in (self._written, self._sent, self._read):
-            if (book, key) in known:
-                return known[book, key]
-        text = self._read[book, key] = self._ask(
-            lambda db: PostgresQueries(db).read_note(book, key), None
+    def load(self, keys: Collection[NoteKey], then: Callable[[None], object]) -> None:
+        """With no keys, it only waits for the server."""
+        self._users.update(keys)
+        self._read |= {key: self._written[key] for key in keys if key in self._written}
+        missing, post = [key for key in keys if key not in self._read], self._post
+        if post is None or self._is_abandoned or (keys and not missing):
+            then(None)
+            return
+        future = self._ask(missing or [("", "")])
+        self._loading[future] = then
+        future.add_done_callback(
+            lambda _: self._is_abandoned or post(partial(self._loaded, future))
         )
-        return text
 
-    def take_one(self, book: str, key: str, limit: int) -> bool:
-        self._read.pop((book, key), None)
-        return self._ask(lambda db: take_one(db, book, key, limit), False)
+    def unload(self, keys: Collection[NoteKey]) -> None:
+        for key in keys:
+            self._users[key] -= 1
+            if not self._users[key]:
+                del self._users[key]
 
-    def note_written(self, book: str, key: str, text: str | None) -> None:
-        self._written[book, key] = text
+    def begin_commit(self) -> None:
+        self._written.begin_commit()
+        self._tentative.begin_commit()
 
-    def note_sent(self) -> None:
-        self._sent, self._written = self._written, {}
+    def end_commit(self) -> None:
+        self._written.end_commit()
+        self._tentative.end_commit()
+        self._read = {key: self._read[key] for key in self._users if key in self._read}
 
-    def note_committed(self) -> None:
-        self._sent, self._read = {}, {}
+    def abandon(self) -> None:
+        """Nothing more will be committed, so any answer will do."""
+        self._is_abandoned = True
+        for future in list(self._loading):
+            self._loading.pop(future)(None)
 
-    def _ask(self, question: Callable[[Session], T], otherwise: T) -> T:
-        """After a failure nothing more is committed, so any answer will do."""
+    def _ask(self, keys: list[NoteKey]) -> Future[_Texts]:
+        return self._connection.submit(lambda db: PostgresQueries(db).read_notes(keys))
+
+    def _answer(self, future: Future[_Texts]) -> _Texts:
         try:
-            return self._link.persist(question)
+            return future.result()
         except StoreFailed as error:
-            self._link.patience = 0
-            self._on_error(error)
-            return otherwise
+            self._fail(error)
+            return {}
 
-
-def _take_ids(db: Session) -> int:
-    return int(db.one(f"UPDATE ids SET last = last + {ID_BLOCK} RETURNING last"))
+    def _loaded(self, future: Future[_Texts]) -> None:
+        if (then := self._loading.pop(future, None)) is not None:
+            for key, text in self._answer(future).items():
+                self._read.setdefault(key, text)  # A write that came meanwhile is newer.
+            then(None)
 
 
 def write_notes(db: Session, notes: Mapping[tuple[str, str], str | None]) -> None:
@@ -116,13 +130,22 @@ def write_notes(db: Session, notes: Mapping[tuple[str, str], str | None]) -> Non
     )
 
 
-def take_one(db: Session, book: str, key: str, limit: int) -> bool:
-    """Call it outside a transaction, so that no worker waits for another's commit."""
-    take = """
-        INSERT INTO notes (book, key, long_key, text) VALUES (%(book)s, %(key)s, %(whole)s, '1')
-        ON CONFLICT (book, key) DO UPDATE SET text = (notes.text::bigint + 1)::text
-        WHERE notes.text::bigint < %(limit)s
-        RETURNING set_config('synchronous_commit', 'off', true)
+def spend_pages(db: Session, spends: Sequence[SpendPage]) -> list[int]:
+    """Return the answer to each."""
+    lock = """
+        INSERT INTO notes (book, key, text) SELECT %(book)s, key, '0' FROM given ORDER BY key
+        ON CONFLICT (book, key) DO UPDATE SET text = notes.text RETURNING key, text
     """
-    short, whole = note_key(key)
-    return limit > 0 and bool(db.run(take, book=book, key=short, whole=whole, limit=limit))
+    domains = {(spend.domain.encode(),) for spend in spends if spend.limit}
+    found = db.run_on("key bytea", domains, lock, book=DOMAIN_PAGES)
+    pages = Counter({key.decode(): int(text) for key, text in found})
+    answers, counted = [], []
+    for spend in spends:
+        answers.append(pages[spend.domain] if spend.limit else 0)
+        if not spend.limit or answers[-1] < spend.limit:
+            counted.append((spend.record.id,))
+            pages[spend.domain] += bool(spend.limit)
+    write_notes(db, {(DOMAIN_PAGES, domain): str(n) for domain, n in pages.items() if n})
+    mark = f"UPDATE requests SET flags = flags | {FREE} FROM given WHERE requests.id = given.id"
+    db.run_on("id bigint", counted, mark)
+    return answers

@@ -1,10 +1,8 @@
 """Tells a host's owner of changes to its queues, or puts the host in line if it has none.
 
-A letter is committed together with its cause, and deleted together with its effect. So however
-a claim or a release crosses with another worker's links, no queued request is overlooked.
+A notification is a row of ``mail``. It is committed together with its cause, and deleted together
+with its effect. So no queued request is overlooked, however claims and links cross.
 """
-
-from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -15,8 +13,8 @@ from ...core.records import QueueKey
 from .columns import queue_of, queue_text
 from .session import NOBODY, NOW, Session
 
-#: The most letters that one transaction takes at a time.
-BAG = 10_000
+#: The most notifications that one transaction takes at a time.
+BATCH = 10_000
 _COLUMNS = (
     "host text, entry text, queue text, added integer, priority bigint, has_removals boolean, "
     "due float8"
@@ -28,7 +26,7 @@ _SEND = """
 _TAKE = f"""
     WITH taken AS (
         DELETE FROM mail WHERE ctid = ANY(ARRAY(
-            SELECT ctid FROM mail WHERE worker IN (0, %(me)s) LIMIT {BAG} FOR UPDATE SKIP LOCKED
+            SELECT ctid FROM mail WHERE worker IN (0, %(me)s) LIMIT {BATCH} FOR UPDATE SKIP LOCKED
         )) RETURNING *
     )
     SELECT hosts.worker, coalesce(taken.entry, hosts.entry, host),
@@ -90,15 +88,15 @@ class Notifications:
 
     def tell_of_arrivals(self, arrivals: Iterable[tuple[QueueKey, int, float]]) -> None:
         """Each has a record's queue, its priority, and when it came."""
-        letters: dict[QueueKey, Notification] = {}
+        notifications: dict[QueueKey, Notification] = {}
         for queue, priority, now in arrivals:
-            old = letters.get(queue) or Notification(
+            old = notifications.get(queue) or Notification(
                 queue.host, None, queue_text(queue), 0, priority
             )
-            letters[queue] = old._replace(
+            notifications[queue] = old._replace(
                 added=old.added + 1, priority=max(old.priority, priority), due=float(now)
             )
-        self.send(list(letters.values()))
+        self.send(list(notifications.values()))
 
     def tell_of_removals(self, queues: Iterable[QueueKey]) -> None:
         self.send(
@@ -110,52 +108,56 @@ class Notifications:
             [Notification(name, due=None if due == NEVER else float(due)) for name, due in hosts]
         )
 
-    def send(self, letters: Sequence[Notification]) -> None:
+    def send(self, notifications: Sequence[Notification]) -> None:
         """Those for this worker's own hosts are dropped: it knows what it has done."""
-        self._db.run_on(_COLUMNS, letters, _SEND, me=self._me)
+        self._db.run_on(_COLUMNS, notifications, _SEND, me=self._me)
 
     def register(self, names: Iterable[str]) -> None:
         """A new host is its own entry, until it has an address."""
         self._db.run_on("name text", [(name,) for name in names], _REGISTER)
 
-    def sort(self) -> bool:
-        """Take this worker's letters and the unaddressed ones. Return whether more may be left."""
+    def deliver(self) -> bool:
+        """Take those for this worker or for nobody. Return whether more may be left."""
         taken = self._db.run(_TAKE, me=self._me)
         forwarded, unowned, new = [], [], set()
         for owner, entry, *fields in taken:
-            letter = Notification(*fields)
+            notification = Notification(*fields)
             if owner == self._me:
-                self._read(letter)
+                self._read(notification)
             elif owner not in (None, NOBODY):
-                forwarded.append(letter)
+                forwarded.append(notification)
             else:
-                unowned.append((entry, letter))
-                if owner is None and letter.host is not None:
-                    new.add(letter.host)
+                unowned.append((entry, notification))
+                if owner is None and notification.host is not None:
+                    new.add(notification.host)
         self.register(new)
         returned = self._line_up(unowned) if unowned else []
         self.send(forwarded + returned)
-        return len(taken) == BAG and not returned
+        return len(taken) == BATCH and not returned
 
-    def _read(self, letter: Notification) -> None:
-        if letter.host is not None and letter.queue is not None:
-            queue = queue_of(letter.host, letter.queue)
-            self.notices.append(Notice(queue, letter.added, letter.priority, letter.has_removals))
+    def _read(self, notification: Notification) -> None:
+        if notification.host is not None and notification.queue is not None:
+            queue = queue_of(notification.host, notification.queue)
+            self.notices.append(
+                Notice(queue, notification.added, notification.priority, notification.has_removals)
+            )
 
-    def _line_up(self, letters: list[tuple[str, Notification]]) -> list[Notification]:
-        """Return the letters that must wait, because another worker is busy with their entry."""
+    def _line_up(self, notifications: list[tuple[str, Notification]]) -> list[Notification]:
+        """Return those that must wait, because another worker is busy with their entry."""
         lock = "SELECT key FROM entries WHERE key = ANY(%(keys)s) FOR UPDATE SKIP LOCKED"
-        locked = {key for (key,) in self._db.run(lock, keys=list({key for key, _ in letters}))}
+        locked = {
+            key for (key,) in self._db.run(lock, keys=list({key for key, _ in notifications}))
+        }
         dues: dict[str, tuple[str, str, float | None]] = {}
-        for entry, letter in letters:
-            if entry in locked and (name := letter.host) is not None:
-                times = (letter.due, dues[name][2] if name in dues else None)
+        for entry, notification in notifications:
+            if entry in locked and (name := notification.host) is not None:
+                times = (notification.due, dues[name][2] if name in dues else None)
                 dues[name] = name, entry, min((t for t in times if t is not None), default=None)
         columns = "name text, entry text, due float8"
         done = {name for (name,) in self._db.run_on(columns, dues.values(), _LINE_UP)}
         self._db.run(_REVIEW, keys=list(locked))
         return [
-            letter
-            for entry, letter in letters
-            if not (entry in locked if letter.host is None else letter.host in done)
+            notification
+            for entry, notification in notifications
+            if not (entry in locked if notification.host is None else notification.host in done)
         ]

@@ -1,13 +1,12 @@
 """Reads from a crawl's schema, for its workers and for those who look at it from outside."""
 
-from __future__ import annotations
-
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
+from ...core.commands import Census, ClaimedHost, Found, QueryHandler, SavedHost
 from ...core.containers import PAST
 from ...core.records import Place, QueueKey, Record
-from ...core.store import Archive, Census, ClaimedHost, Found, SavedHost
+from ...core.store import NoteKey
 from .. import rows
 from .columns import REQUEST, note_key, queue_of, queue_text, record_of
 from .session import NOW, Session
@@ -31,13 +30,13 @@ _CENSUS = f"""
 """
 
 
-class PostgresQueries(Archive):
+class PostgresQueries(QueryHandler):
     """Answers at once."""
 
     def __init__(self, session: Session) -> None:
         self._db = session
 
-    def find(self, key: bytes, then: Callable[[Found | None], None]) -> None:
+    def find(self, key: bytes) -> Found | None:
         columns = ", ".join(f"requests.{name}" for name in REQUEST.split(", "))
         found = self._db.run(
             f"""
@@ -47,23 +46,21 @@ class PostgresQueries(Archive):
             key=key,
         )
         if not found:
-            then(None)
-            return
+            return None
         text, place, *row = found[0]
         fate = None if text is None else rows.parse_fate(text)
         if place is None:
-            then(Found(fate))
-            return
+            return Found(fate)
         record, place, ahead = record_of(row), Place(place), 0
         if place is Place.QUEUE:
             query = f"SELECT count(*) {_IN_PLACE} AND (-priority, sequence) < (%(a)s, %(b)s)"
             urgency, sequence = record.rank
             ahead = self._db.one(query, **_where(record.queue, place), a=urgency, b=sequence)
-        is_shelved = place not in (Place.QUEUE, Place.CALENDAR)
-        then(Found(fate if is_shelved else None, record, place, ahead))
+        is_kept = place not in (Place.QUEUE, Place.CALENDAR)
+        return Found(fate if is_kept else None, record, place, ahead)
 
-    def census(self, host: str, then: Callable[[Census], None]) -> None:
-        then(self.censuses([host])[host])
+    def census(self, host: str) -> Census:
+        return self.censuses([host])[host]
 
     def censuses(self, names: Sequence[str]) -> dict[str, Census]:
         found = {}
@@ -82,46 +79,45 @@ class PostgresQueries(Archive):
             found[name] = Census(host, counts, is_claimed)
         return found
 
-    def list_hosts(self, start: str, limit: int, then: Callable[[list[str]], None]) -> None:
+    def list_hosts(self, start: str, limit: int) -> list[str]:
         sign = ">" if start.endswith("\0") else ">="
         query = f"""
             (SELECT name FROM hosts WHERE name {sign} %(start)s ORDER BY name LIMIT %(limit)s)
             UNION SELECT host FROM mail WHERE worker = 0 AND host {sign} %(start)s
             ORDER BY 1 LIMIT %(limit)s
         """
-        then([name for (name,) in self._db.run(query, start=start.rstrip("\0"), limit=limit)])
+        return [name for (name,) in self._db.run(query, start=start.rstrip("\0"), limit=limit)]
 
     def browse(
-        self,
-        queue: QueueKey,
-        place: Place,
-        after: Record | None,
-        limit: int,
-        then: Callable[[list[Record]], None],
-    ) -> None:
+        self, queue: QueueKey, place: Place, after: Record | None, limit: int
+    ) -> list[Record]:
         if place is Place.QUEUE:
             order, (a, b) = "-priority, sequence", after.rank if after else (-(2**63) + 1, 0)
             bound = "(-priority, sequence) > (%(a)s, %(b)s)"
         else:
             order, a, b, bound = "id", after.id if after else 0, 0, "id > %(a)s"
         query = f"SELECT {REQUEST} {_IN_PLACE} AND {bound} ORDER BY {order} LIMIT %(limit)s"
-        then([*map(record_of, self._db.run(query, **_where(queue, place), a=a, b=b, limit=limit))])
+        return [*map(record_of, self._db.run(query, **_where(queue, place), a=a, b=b, limit=limit))]
 
     def read_note(self, book: str, key: str) -> str | None:
-        query = "SELECT text FROM notes WHERE book = %(book)s AND key = %(key)s"
-        text: str | None = self._db.one(query, book=book, key=note_key(key)[0])
-        return text
+        return self.read_notes([(book, key)])[book, key]
 
-    def list_notes(
-        self, book: str, start: str, limit: int, then: Callable[[list[tuple[str, str]]], None]
-    ) -> None:
+    def read_notes(self, keys: Sequence[NoteKey]) -> dict[NoteKey, str | None]:
+        query = "SELECT number, text FROM given JOIN notes USING (book, key)"
+        given = [(number, book, note_key(key)[0]) for number, (book, key) in enumerate(keys)]
+        found: dict[int, str] = dict(
+            self._db.run_on("number integer, book text, key bytea", given, query)
+        )
+        return {key: found.get(number) for number, key in enumerate(keys)}
+
+    def list_notes(self, book: str, start: str, limit: int) -> list[tuple[str, str]]:
         key, sign = (start[:-1], ">") if start.endswith("\0") else (start, ">=")
         query = f"""
             SELECT coalesce(long_key, key), text FROM notes
             WHERE book = %(book)s AND key {sign} %(key)s ORDER BY key LIMIT %(limit)s
         """
         found = self._db.run(query, book=book, key=note_key(key)[0], limit=limit)
-        then([(key.decode(errors="surrogatepass"), text) for key, text in found])
+        return [(key.decode(errors="surrogatepass"), text) for key, text in found]
 
 
 def _where(queue: QueueKey, place: Place) -> dict[str, str]:

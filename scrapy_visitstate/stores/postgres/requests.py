@@ -1,18 +1,32 @@
-"""Moves the rows of requests between the queues, the calendar and the shelves."""
-
-from __future__ import annotations
+"""Moves the rows of requests between their places, and keeps the seen set."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
+from ...core.commands import Add, MarkSeen
 from ...core.containers import NEVER
 from ...core.records import Ending, Fate, Place, QueueKey, Record
 from .. import rows
-from .columns import RECURS, REQUEST, queue_of, queue_text, record_of
+from .columns import RECURS, REQUEST, fate_text, queue_of, queue_text, record_of
 from .notifications import Notification, Notifications
-from .seen import Seen
 from .session import Session
 
+_IS_LOST = f"starts_with(seen.fate, '{Ending.LOST.value}')"
+# The first test spares most duplicates a wait for a worker that is changing their rows.
+_INSERT_NEW = f"""
+    INSERT INTO seen (key, request, fate) SELECT * FROM given
+    WHERE NOT EXISTS (SELECT FROM seen WHERE key = given.key AND {_IS_LOST} IS NOT TRUE)
+    ORDER BY key
+    ON CONFLICT (key) DO UPDATE SET request = excluded.request, fate = excluded.fate
+    WHERE {_IS_LOST}
+    RETURNING key
+"""
+_OVERWRITE = """
+    INSERT INTO seen (key, request, fate) SELECT * FROM given ORDER BY key
+    ON CONFLICT (key) DO UPDATE SET request = excluded.request, fate = excluded.fate
+"""
+_COLUMNS = "key bytea, request bigint, fate text"
+_Row = tuple[bytes, int | None, str | None]
 _UNFINISHED = (Place.QUEUE, Place.CALENDAR)
 _NEW_ROWS = (
     "host text, queue text, due float8, id bigint, priority bigint, sequence bigint, key bytea, "
@@ -26,11 +40,70 @@ _LOAD = f"""
     ) AS first
 """
 _DELETE = "DELETE FROM requests USING given WHERE requests.id = given.id RETURNING given.id, place"
-_SHELVE = """
-    UPDATE requests SET place = old.shelf, due = NULL FROM (
-        SELECT id, place, shelf FROM requests JOIN given USING (id) FOR UPDATE OF requests
+_KEEP = """
+    UPDATE requests SET place = old.kept_in, due = NULL FROM (
+        SELECT id, place, kept_in FROM requests JOIN given USING (id) FOR UPDATE OF requests
     ) AS old WHERE requests.id = old.id RETURNING old.id, old.place
 """
+
+
+class Seen:
+    """Lives for one transaction. It locks rows in the order of their keys, to avoid deadlocks."""
+
+    def __init__(self, session: Session) -> None:
+        self._db = session
+        #: Keys that were found new as conditions, and that no record has taken yet.
+        self._reserved: set[bytes] = set()
+
+    def reserve(self, keys: Collection[bytes]) -> set[bytes]:
+        """Return those that were new."""
+        self._reserved = self._insert_new([(key, None, None) for key in keys])
+        return set(self._reserved)
+
+    def admit(self, commands: Sequence[Add | MarkSeen], ending: Collection[bytes]) -> list[Add]:
+        """Return the additions that are not duplicates.
+
+        ``ending`` has the keys whose fates are about to be noted.
+        """
+        tested: dict[bytes, tuple[int, _Row]] = {}
+        forced: dict[bytes, _Row] = {}
+        accepted = set()
+        row: _Row
+        for number, command in enumerate(commands):
+            if isinstance(command, Add):
+                record = command.record
+                key, is_unique, row = record.key, record.unique, (record.key, record.id, None)
+            else:
+                key, is_unique = command.key, True
+                row = key, None, fate_text(command.fate)
+            if not is_unique or key in self._reserved:
+                self._reserved.discard(key)
+                forced[key] = row
+                accepted.add(number)
+            elif key not in forced:
+                tested.setdefault(key, (number, row))
+        accepted |= {tested[key][0] for key in self._insert_new([r for _, r in tested.values()])}
+        if forced and ending:
+            lock = "SELECT FROM seen WHERE key = ANY(%(keys)s) ORDER BY key FOR UPDATE"
+            self._db.run(lock, keys=[*forced, *ending])
+        self._db.run_on(_COLUMNS, forced.values(), _OVERWRITE)
+        return [each for n, each in enumerate(commands) if n in accepted and isinstance(each, Add)]
+
+    def note_fates(self, endings: Sequence[tuple[Record, Fate]]) -> None:
+        self._db.run_on(
+            _COLUMNS,
+            sorted((record.key, record.id, fate_text(fate)) for record, fate in endings),
+            """
+            UPDATE seen SET fate = given.fate FROM given
+            WHERE seen.key = given.key AND seen.request = given.request
+            """,
+        )
+
+    def forget(self, key: bytes) -> None:
+        self._db.run("DELETE FROM seen WHERE key = %(key)s", key=key)
+
+    def _insert_new(self, rows: Sequence[_Row]) -> set[bytes]:
+        return {key for (key,) in self._db.run_on(_COLUMNS, rows, _INSERT_NEW)}
 
 
 def next_due(recurring: bool) -> str:
@@ -41,11 +114,11 @@ class PostgresRequests:
     """Lives for one transaction. It counts rows as they move, since others move them too."""
 
     def __init__(
-        self, session: Session, seen: Seen, mail: Notifications, counters: Counter[str]
+        self, session: Session, seen: Seen, notifications: Notifications, counters: Counter[str]
     ) -> None:
         self._db = session
         self._seen = seen
-        self._mail = mail
+        self._notifications = notifications
         self._counters = counters
 
     def insert(self, additions: Sequence[tuple[Record, float]]) -> None:
@@ -65,11 +138,13 @@ class PostgresRequests:
         new = {number for (number,) in self._db.run_on(_NEW_ROWS, new_rows, insert)}
         for record, _ in additions:
             self._count(record, places[record.id], record.id in new)
-        self._mail.tell_of_arrivals(
+        self._notifications.tell_of_arrivals(
             (r.queue, r.priority, now) for r, now in additions if not r.not_before
         )
         # This only makes the host known.
-        self._mail.send(list({Notification(r.queue.host) for r, _ in additions if r.not_before}))
+        self._notifications.send(
+            list({Notification(r.queue.host) for r, _ in additions if r.not_before})
+        )
 
     def load(self, wishes: Sequence[tuple[QueueKey, int, Collection[int]]]) -> list[list[Record]]:
         """Each wish has a queue, a limit, and the ids to skip."""
@@ -86,11 +161,11 @@ class PostgresRequests:
     def finish(self, endings: Sequence[tuple[Record, Fate]]) -> list[Record]:
         """Return the records that were still in some place."""
         self._seen.note_fates(endings)
-        ended = [(record.id,) for record, fate in endings if fate.shelf is None]
+        ended = [(record.id,) for record, fate in endings if fate.kept_in is None]
         deleted = self._db.run_on("id bigint", ended, _DELETE)
-        shelves = [(record.id, fate.shelf.value) for record, fate in endings if fate.shelf]
-        shelved = self._db.run_on("id bigint, shelf text", shelves, _SHELVE)
-        left = {number: Place(place) for number, place in deleted + shelved}
+        keeping = [(record.id, fate.kept_in.value) for record, fate in endings if fate.kept_in]
+        kept = self._db.run_on("id bigint, kept_in text", keeping, _KEEP)
+        left = {number: Place(place) for number, place in deleted + kept}
         present = [record for record, _ in endings if record.id in left]
         for record in present:
             self._count(record, left[record.id], -1)
@@ -98,7 +173,7 @@ class PostgresRequests:
 
     def remove(self, records: Sequence[Record], fate: Fate) -> list[Record]:
         present = self.finish([(record, fate) for record in records])
-        self._mail.tell_of_removals(record.queue for record in present)
+        self._notifications.tell_of_removals(record.queue for record in present)
         return present
 
     def restore(self, records: Sequence[Record], now: float) -> list[Record]:
@@ -109,20 +184,24 @@ class PostgresRequests:
         found = {number for (number,) in self._db.run(restore, ids=[r.id for r in records])}
         restored = [record for record in records if record.id in found]
         self._counters["unfinished"] += len(restored)
-        self._mail.tell_of_arrivals((record.queue, record.priority, now) for record in restored)
+        self._notifications.tell_of_arrivals(
+            (record.queue, record.priority, now) for record in restored
+        )
         return restored
 
-    def empty_shelf(self, shelf: Place, now: float) -> None:
-        """Queue all its requests again."""
+    def queue_again(self, kept_in: Place, now: float) -> None:
+        """Queue all the requests that are kept in that place."""
         restore = """
             WITH restored AS (
-                UPDATE requests SET place = 'queue' WHERE place = %(shelf)s RETURNING host, queue
+                UPDATE requests SET place = 'queue' WHERE place = %(kept_in)s RETURNING host, queue
             )
             SELECT host, queue, count(*) FROM restored GROUP BY host, queue
         """
-        found = self._db.run(restore, shelf=shelf.value)
+        found = self._db.run(restore, kept_in=kept_in.value)
         self._counters["unfinished"] += sum(count for *_, count in found)
-        self._mail.send([Notification(host, None, queue, n, due=now) for host, queue, n in found])
+        self._notifications.send(
+            [Notification(host, None, queue, n, due=now) for host, queue, n in found]
+        )
 
     def promote(self, until: float, limit: int, recurring: bool) -> tuple[list[Record], float]:
         promote = f"""
@@ -134,7 +213,9 @@ class PostgresRequests:
         """
         due = [*map(record_of, self._db.run(promote, until=float(until), limit=limit))]
         self._counters["dormant"] -= recurring * len(due)
-        self._mail.tell_of_arrivals((record.queue, record.priority, until) for record in due)
+        self._notifications.tell_of_arrivals(
+            (record.queue, record.priority, until) for record in due
+        )
         following = self._db.one(next_due(recurring))
         return due, NEVER if following is None else following
 

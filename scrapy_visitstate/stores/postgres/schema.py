@@ -4,8 +4,6 @@ A released migration never changes: a change of format is a new one at the end. 
 since the epoch, by the server's clock. In a ``worker`` column, 0 is nobody.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from ..errors import StoreRefused

@@ -1,13 +1,15 @@
-"""One connection, set to one crawl's schema."""
+"""The connection to a crawl's schema, the thread that uses it, and the server's clock."""
 
-from __future__ import annotations
-
+import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import psycopg
+from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
 
 from ...core.containers import PAST
@@ -35,6 +37,8 @@ _TIMEOUTS = {
 }
 #: Queue tables grow and shrink faster than their statistics, so all goes by index.
 _PLANS_OFF = ("enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin", "jit")
+T = TypeVar("T")
+FIRST_WAIT, LONGEST_WAIT = 0.02, 1.0
 
 
 class Session:
@@ -108,21 +112,14 @@ class Session:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with _translated():
-            self._db.execute("BEGIN")
-            try:
-                yield
-            except BaseException:
-                try:
-                    self._db.execute("ROLLBACK")
-                except psycopg.Error:
-                    self.close()
-                raise
-            self._db.execute("COMMIT")
+        with _translated(), self._db.transaction():
+            yield
+        if self.is_broken:  # Then psycopg has skipped the commit, with no error.
+            raise StoreFailed("the connection is closed", may_pass=True)
 
 
 def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+    return sql.Identifier(name).as_string()
 
 
 @contextmanager
@@ -136,46 +133,6 @@ def _translated() -> Iterator[None]:
         )
         message = " ".join((error.diag.message_primary or str(error)).split())
         raise StoreFailed(printable(message, limit=400), may_pass=may_pass) from None
-
-
-T = TypeVar("T")
-
-FIRST_WAIT, LONGEST_WAIT = 0.02, 1.0
-
-
-class Reconnector:
-    """One thread at a time may use it."""
-
-    def __init__(self, connect: Callable[[], Session], patience: float) -> None:
-        self._connect = connect
-        self.session = connect()
-        #: For how long to keep trying. Any thread may lower it.
-        self.patience = patience
-        #: On the steady clock.
-        self.reconnected_at = PAST
-        self.on_trouble: Callable[[StoreFailed], None] = lambda error: None
-
-    def persist(self, attempt: Callable[[Session], T]) -> T:
-        """Raise StoreFailed if the error is of a lasting kind, or patience runs out."""
-        wait, first_failure = FIRST_WAIT, None
-        while True:
-            try:
-                if self.session.is_broken:
-                    self.session = self._connect()
-                    self.reconnected_at = steady()
-                return attempt(self.session)
-            except StoreFailed as error:
-                first_failure = first_failure or steady()
-                if not error.may_pass or steady() - first_failure >= self.patience:
-                    raise
-                # Alone, a deadlock or a wait for a lock is no more than a reason to try again.
-                if self.session.is_broken or wait >= LONGEST_WAIT / 4:
-                    self.on_trouble(error)
-            time.sleep(wait)
-            wait = min(2 * wait, LONGEST_WAIT)
-
-    def close(self) -> None:
-        self.session.close()
 
 
 #: The most seconds by which one reading corrects it, so that no wait is cut short at a stroke.
@@ -196,3 +153,60 @@ class ServerClock:
         """Take a reading that the server made between two readings of ``steady``."""
         plausible = min(max(self._offset, server_time - answered), server_time - asked)
         self._offset += min(max(plausible - self._offset, -MAX_STEP), MAX_STEP)
+
+
+class Connection:
+    """Unlike a pool's, its thread is a daemon, so a silent server cannot keep the process alive."""
+
+    def __init__(
+        self,
+        connect: Callable[[], Session],
+        patience: float,
+        on_trouble: Callable[[StoreFailed], None],
+    ) -> None:
+        self._connect = connect
+        self._on_trouble = on_trouble
+        #: Others may use it only before the first ``submit``.
+        self.session = connect()
+        #: For how long to keep trying. Any thread may lower it.
+        self.patience = patience
+        #: On the steady clock.
+        self.reconnected_at = PAST
+        self._jobs: SimpleQueue[tuple[Callable[[Session], Any], Future[Any]] | None] = SimpleQueue()
+        threading.Thread(target=self._work, name="visitstate-database", daemon=True).start()
+
+    def submit(self, attempt: Callable[[Session], T]) -> Future[T]:
+        """It ends in StoreFailed if the error is of a lasting kind, or if patience runs out."""
+        future: Future[T] = Future()
+        self._jobs.put((attempt, future))
+        return future
+
+    def close(self) -> None:
+        self.patience = 0
+        self._jobs.put(None)
+
+    def _work(self) -> None:
+        for attempt, future in iter(self._jobs.get, None):
+            try:
+                future.set_result(self._persist(attempt))
+            except Exception as error:
+                future.set_exception(error)
+        self.session.close()
+
+    def _persist(self, attempt: Callable[[Session], T]) -> T:
+        wait, first_failure = FIRST_WAIT, None
+        while True:
+            try:
+                if self.session.is_broken:
+                    self.session = self._connect()
+                    self.reconnected_at = steady()
+                return attempt(self.session)
+            except StoreFailed as error:
+                first_failure = first_failure or steady()
+                if not error.may_pass or steady() - first_failure >= self.patience:
+                    raise
+                # Alone, a deadlock or a wait for a lock is no more than a reason to try again.
+                if self.session.is_broken or wait >= LONGEST_WAIT / 4:
+                    self._on_trouble(error)
+            time.sleep(wait)
+            wait = min(2 * wait, LONGEST_WAIT)

@@ -1,43 +1,46 @@
 """The store contract, fulfilled one commit later, in a thread."""
 
-from __future__ import annotations
-
 import os
 import secrets
 import socket
-import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import Future, wait
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
-from ...core.cluster.store import Delivery, SharedStore
-from ...core.containers import PAST
-from ...core.orders.catalog import Order, OrderResult
-from ...core.records import Ending, Fate, Record
-from ...core.store import Claim, ClaimedHost, SavedHost
+from ...core import commands
+from ...core.cluster.store import Count, SharedHandler, SharedStore
+from ...core.commands import StoreCommand, Then
+from ...core.containers import PAST, RecentCache
+from ...core.records import Ending
+from ...core.store import NoteKey
+from ..backend import Post
 from ..clock import steady
 from ..errors import StoreFailed
-from ..relay import Deferring
 from . import schema
-from .calls import Batch, Call
 from .columns import as_text
-from .committer import BatchCommitter, Delivered
+from .committer import ID_BLOCK, BatchCommitter, Delivered
 from .location import Location
-from .notes import KnownKeys, Recall
-from .session import Reconnector, ServerClock, Session
+from .notes import NoteCache
+from .queries import PostgresQueries
+from .session import Connection, ServerClock, Session
+from .transaction import Batch, Submission
 from .workers import Identity
 
+T = TypeVar("T")
 #: A worker fetches for this share of its claim's time, which leaves the rest to stop in.
 SAFE_SHARE = 0.8
-#: With more calls than this waiting for a commit, no more work begins.
+#: With more commands than this waiting for a commit, no more work begins.
 MAX_WAITING = 5000
+#: A worker takes new ids after using so many, which keeps all workers' ids roughly in order.
+_IDS_USED = 10_000
+_BYTES_PER_KEY = 120
 
 
-class PostgresStore(Deferring, SharedStore):
-    """One commit is under way at a time. Without ``post``, ``commit`` waits for it."""
+class PostgresStore(SharedStore):
+    """One commit is under way at a time. Without ``post``, each call waits for the server."""
 
     def __init__(
         self,
@@ -47,41 +50,47 @@ class PostgresStore(Deferring, SharedStore):
         patience: float = 600.0,
         cache_bytes: int = 8 * 2**20,
         is_editor: bool = False,
-        post: Callable[[Callable[[], None]], object] | None = None,
+        post: Post | None = None,
+        check: Callable[[PostgresQueries], None] | None = None,
     ) -> None:
-        """``post`` has the event loop call a function, and may be called from any thread."""
+        """``check`` may refuse the crawl before this worker has joined it."""
         super().__init__()
         self.worker_name = as_text(f"{socket.gethostname()}:{os.getpid()}")
-        who = Identity(
-            self.worker_name, f"visitstate {secrets.token_hex(8)}", claim_time, is_editor
-        )
-        connect = partial(Session, location.database, location.schema, who.session, claim_time / 3)
+        self._claim_time = claim_time
+        self._post: Post | None = None  # The first commit is waited for.
+        #: Some of the seen set: the keys that this worker has met lately.
+        self._known = RecentCache[bytes, bool](cache_bytes // _BYTES_PER_KEY // 2)
+        self._waiting: list[Submission] = []
+        self._commit: tuple[Batch, Future[Delivered]] | None = None
+        self._condition: bytes | None = None
+        #: The counters as they were when their changes last became a command.
+        self._counted: Counter[str] = Counter()
+        #: The additions less the endings that no commit has answered.
+        self._growth = 0
+        self._ids = range(0)
+        self._fetch_until = PAST
+        #: For how long the commit has gone unanswered, and when that was last worked out.
+        self._silence, self._checked_at = 0.0, steady()
+        self._is_away = self._has_failed = self._is_closing = self._must_rejoin = False
+        name = f"visitstate {secrets.token_hex(8)}"
+        connect = partial(Session, location.database, location.schema, name, claim_time / 3)
         with ExitStack() as stack:
-            self._links = [
-                stack.enter_context(closing(Reconnector(connect, patience))) for _ in range(2)
+            self._connections = [
+                stack.enter_context(closing(Connection(connect, patience, self._note_trouble)))
+                for _ in range(2)
             ]
-            session = self._links[0].session
+            session = self._connections[0].session
             schema.prepare(session, location)
+            if check is not None:
+                check(PostgresQueries(session))
             self.clock = clock = ServerClock(session)
-            self._recall = Recall(self._links[1], self.fail)
-            self._courier = BatchCommitter(self._links[0], who, clock)
-            self.run, self.run_began = self._courier.run, self._courier.run_began
-            self._claim_time = claim_time
-            self._post = post
-            self._known = KnownKeys(cache_bytes)
-            self._waiting: list[Call] = []
-            self._commit: tuple[Batch, Future[Delivered]] | None = None
-            self._condition: bytes | None = None
-            #: The counters as they were when their changes last became a call.
-            self._counted: Counter[str] = Counter()
-            #: The additions less the endings that no commit has answered.
-            self._growth = 0
-            self._fetch_until = PAST
-            self._is_away = self._has_failed = self._is_closed = False
-            self._settle(Batch([], 0, False), self._courier.deliver(Batch([], 0, False)))
+            self._notes = NoteCache(self._connections[1], post, self.fail)
+            who = Identity(self.worker_name, name, claim_time, is_editor)
+            self._committer = BatchCommitter(self._connections[0], who, clock)
+            self.run, self.run_began = self._committer.run, self._committer.run_began
+            self.commit(clock())
             stack.pop_all()
-        self._links[0].on_trouble = lambda error: self._call_soon(partial(self._lose_touch, error))
-        self._links[1].on_trouble = self._lose_touch
+        self._post = post
 
     @property
     def unfinished(self) -> int:
@@ -100,34 +109,62 @@ class PostgresStore(Deferring, SharedStore):
         return self._commit is not None
 
     def new_id(self) -> int:
-        return self._recall.new_id()
+        number, self._ids = self._ids.start, range(self._ids.start + 1, self._ids.stop)
+        if not self._ids:
+            self.fail(StoreFailed("too many requests have come since it answered", may_pass=True))
+        return number
 
     def has_seen(self, key: bytes) -> bool:
-        return key in self._known
+        return bool(self._known.get(key))
 
-    def add(self, record: Record, now: float, then: Callable[[bool], None]) -> None:
-        if record.unique:
-            self._known.add(record.key)
-        super().add(record, now, then)
-
-    def mark(self, key: bytes, fate: Fate | None) -> None:
-        if fate is None:
-            self._known.discard(key)
-            self._relay("forget", key)
+    def submit(self, command: StoreCommand[SharedHandler, T], then: Then[T] = None) -> None:
+        match command:
+            case commands.Add() if command.record.unique:
+                self._known.put(command.record.key, True)
+            case commands.MarkSeen() if command.fate.ending is not Ending.LOST:
+                self._known.put(command.key, True)
+            case commands.MarkUnseen():
+                self._known.discard(command.key)
+            case commands.WriteNote():
+                is_tentative = self._condition is not None
+                self._notes.write((command.book, command.key), command.text, tentative=is_tentative)
+        submission = Submission(command, then, self._condition)
+        if self._has_failed:
+            self._drop(submission)
             return
-        if fate.ending is not Ending.LOST:
-            self._known.add(key)
-        super().mark(key, fate)
+        if self.is_stale:
+            submission.void_if_stale()
+        self._waiting.append(submission)
+        self._growth += _growth(command)
+        if then is not None:
+            self.has_questions = True
+            self.asked()
 
     def read_note(self, book: str, key: str) -> str | None:
-        return self._recall.read_note(book, key)
+        """Raise StoreFailed if the note is not loaded and the server is slow to answer."""
+        try:
+            return self._notes.read((book, key))
+        except TimeoutError:
+            # The caller is cut short, so what has not been committed must be done again.
+            self._must_rejoin = True
+            self._become_stale()
+            raise StoreFailed("it does not answer", may_pass=True) from None
 
-    def write_note(self, book: str, key: str, text: str | None) -> None:
-        self._recall.note_written(book, key, text)
-        self._relay("write_note", book, key, text)
+    def load_notes(self, keys: Collection[NoteKey], then: Callable[[None], object]) -> None:
+        def loaded(_: None) -> None:
+            then(None)
+            self._call_soon(self.answered)
 
-    def take_one(self, book: str, key: str, limit: int) -> bool:
-        return self._recall.take_one(book, key, limit)
+        self._notes.load(keys, loaded)
+
+    def unload_notes(self, keys: Collection[NoteKey]) -> None:
+        self._notes.unload(keys)
+
+    def is_loaded(self, key: NoteKey) -> bool:
+        return key in self._notes
+
+    def ping(self, then: Callable[[None], object]) -> None:
+        self._notes.load((), then)
 
     @contextmanager
     def provided_new(self, key: bytes) -> Iterator[None]:
@@ -141,169 +178,147 @@ class PostgresStore(Deferring, SharedStore):
 
     def start_afresh(self) -> None:
         self._count()
-        self.is_stale = False
-
-    def move(self, name: str, entry: str, then: Callable[[Claim | None], None]) -> None:
-        self._relay("move", name, entry, then)
-
-    def hold(
-        self,
-        wanted: Collection[str],
-        released: Collection[str],
-        then: Callable[[Mapping[str, bool]], None],
-    ) -> None:
-        self._relay("hold", wanted, released, then)
-
-    def post_order(self, order: Order, then: Callable[[int], None]) -> None:
-        self._relay("post_order", order, then)
-
-    def order_result(self, number: int, then: Callable[[OrderResult | None], None]) -> None:
-        self._relay("order_result", number, then)
-
-    def take_inbox(self, urls: int, then: Callable[[Delivery], None]) -> None:
-        self._relay("take_inbox", urls, then)
-
-    def order_done(self, number: int, result: OrderResult) -> None:
-        self._relay("order_done", number, result)
-
-    def urls_done(self, numbers: Sequence[int]) -> None:
-        self._relay("urls_done", numbers)
+        self.is_stale = self._must_rejoin
 
     def lose_patience(self) -> None:
-        for link in self._links:
-            link.patience = min(link.patience, self._claim_time)
+        for connection in self._connections:
+            connection.patience = min(connection.patience, self._claim_time)
+
+    def check_silence(self) -> None:
+        # A longer gap means that this process was stopped, which is not the server's fault.
+        self._silence += min(steady() - self._checked_at, 2.0) if self._commit else 0.0
+        self._checked_at = steady()
+        error = StoreFailed("it does not answer", may_pass=True)
+        if self._silence > max(self._connections[0].patience, self._claim_time):
+            self.fail(error)
+        elif self._silence > SAFE_SHARE * self._claim_time / 2:
+            self._lose_touch(error)
 
     def commit(self, now: float) -> None:
-        if self._commit is not None or self._has_failed or self._is_closed:
-            return
-        self._send(is_last=False)
-        if self._post is None:
-            self._receive()
+        if self._commit is None and not (self._has_failed or self._is_closing):
+            self._send()
 
     def close(self, now: float) -> None:
-        if self._is_closed:
-            return
-        self._is_closed = True
-        self.lose_patience()
-        self._receive()
-        if not self._has_failed:
-            self._send(is_last=True)
-            self._receive()
-        if self._commit is None:
-            self._links[0].close()
-        self._links[1].close()
+        """With ``post``, it has ended only when ``is_committing`` is false."""
+        if not self._is_closing:
+            self._is_closing = True
+            self.lose_patience()
+            if self._commit is None and not self._has_failed:
+                self._send()
 
     def fail(self, error: Exception) -> None:
-        if not self._has_failed:
-            self._has_failed = True
-            self.on_error(error)
-            for call in (*(self._commit[0].calls if self._commit else ()), *self._waiting):
-                self._drop(call)
-            self._waiting = []
-
-    def _relay(self, name: str, *arguments: Any) -> None:
-        call = Call(name, arguments, self._condition)
         if self._has_failed:
-            self._drop(call)
             return
-        if self.is_stale:
-            call.void_if_stale()
-        self._waiting.append(call)
-        self._growth += _GROWTH.get(name, 0)
-        if callable(arguments[-1]):
-            self.has_questions = True
-            self.on_question()
+        self._has_failed = True
+        dropped = [*(self._commit[0].submissions if self._commit else ()), *self._waiting]
+        self._commit, self._waiting = None, []
+        self._disconnect()
+        self.failed(error)
+        for submission in dropped:
+            self._drop(submission)
+        if self._post is None:
+            raise error
 
     def _count(self) -> None:
         if self.counters != self._counted:
             changes = self.counters.copy()
             changes.subtract(self._counted)
             self._counted = self.counters.copy()
-            self._relay("count", {name: change for name, change in changes.items() if change})
+            self.submit(Count({name: change for name, change in changes.items() if change}))
 
-    def _send(self, *, is_last: bool) -> None:
-        def deliver() -> None:
-            try:
-                future.set_result(self._courier.deliver(batch))
-            except Exception as error:
-                future.set_exception(error)
-            if self._post is not None and not self._is_closed:
-                self._post(partial(self._receive, future))
-
+    def _send(self) -> None:
         self._count()
-        batch = Batch(self._waiting, self.workload, self.is_idle, is_last)
-        future: Future[Delivered] = Future()
-        self._waiting, self._commit = [], (batch, future)
-        self._recall.note_sent()
-        self.has_questions = False
-        # A daemon, so that a server that has fallen silent cannot keep the process from ending.
-        threading.Thread(target=deliver, name="visitstate-commit", daemon=True).start()
+        wants_ids = len(self._ids) < ID_BLOCK - _IDS_USED
+        state = self.workload, self.is_idle, self._is_closing, self._must_rejoin
+        batch = Batch(self._waiting, *state, wants_ids)
+        self._waiting, self.has_questions = [], False
+        self._silence, self._checked_at = 0.0, steady()
+        self._notes.begin_commit()
+        future = self._committer.deliver(batch)
+        self._commit = batch, future
+        if self._post is None:
+            self._receive()
+        else:
+            future.add_done_callback(lambda _: self._call_soon(self._receive))
 
-    def _receive(self, expected: Future[Delivered] | None = None) -> None:
-        if self._commit is None or self._has_failed or expected not in (None, self._commit[1]):
+    def _receive(self) -> None:
+        if self._commit is None:
             return
         batch, future = self._commit
-        wait([future], 2 * self._claim_time + 10 if self._is_closed else None)
-        if not future.done():
-            self.fail(StoreFailed("it does not answer", may_pass=True))
-        elif isinstance(error := future.exception(), Exception):
+        if isinstance(error := future.exception(), Exception):
             self.fail(error)
-            self._commit = None
-        else:
-            self._commit = None
-            try:
-                self._settle(batch, future.result())
-            except Exception as error:  # With answers lost, it would hold its claims for ever.
-                self.fail(error)
-                raise
+            return
+        self._commit = None
+        try:
+            self._settle(batch, future.result())
+        except Exception as error:  # With answers lost, it would hold its claims for ever.
+            self.fail(error)
+            raise
 
     def _settle(self, batch: Batch, delivered: Delivered) -> None:
-        answers, totals, news = delivered.receipt
-        self._recall.note_committed()
+        answers, totals, self.news = delivered.receipt
+        self._notes.end_commit()
+        self._ids = delivered.ids or self._ids
         self._fetch_until = delivered.renewed_after + SAFE_SHARE * self._claim_time
-        self._growth -= sum(_GROWTH.get(call.name, 0) for call in batch.calls)
+        self._growth -= sum(_growth(each.command) for each in batch.submissions)
         if self._is_away:
             self._is_away = False
-            self.on_return()
+            self.reconnected()
         if delivered.was_stale:
-            self.is_stale = True
-            for call in self._waiting:
-                call.void_if_stale()
-        if self._is_closed:
+            self._must_rejoin = False
+            self._become_stale()
+        if self._is_closing:
+            (self._disconnect if batch.is_last else self._send)()
             return
         if delivered.was_stale:
-            self.on_stale()
-        self._adopt(totals, forgotten_here=sum(call.name == "forget" for call in batch.calls))
-        for call in batch.calls:
-            if call in answers:
-                call.arguments[-1](*answers[call])
-        self.on_news(news)
+            self.lost_claims()
+        self._adopt(
+            totals, sum(isinstance(s.command, commands.MarkUnseen) for s in batch.submissions)
+        )
+        for each in batch.submissions:
+            if each.then is not None:
+                each.then(answers[each])
+        self.committed(delivered.receipt.news)
+
+    def _become_stale(self) -> None:
+        self.is_stale = True
+        for submission in self._waiting:
+            submission.void_if_stale()
 
     def _adopt(self, totals: Counter[str], forgotten_here: int) -> None:
         self._count()
         if totals["forgotten"] != self.counters["forgotten"] + forgotten_here:
             self._known.clear()
-            self.on_forgetting()
-        for call in self._waiting:
-            if call.name == "count" and not call.is_void:
-                totals.update(call.arguments[0])
+            self.key_forgotten()
+        for each in self._waiting:
+            if isinstance(each.command, Count) and not each.is_void:
+                totals.update(each.command.changes)
         self.counters.clear()
         self.counters.update(totals)
         self._counted = totals
 
+    def _note_trouble(self, error: StoreFailed) -> None:
+        self._call_soon(partial(self._lose_touch, error))
+
     def _lose_touch(self, error: StoreFailed) -> None:
-        if not self._is_away:
+        if not (self._is_away or self._has_failed):
             self._is_away = True
-            self.on_absence(error)
+            self.disconnected(error)
 
-    def _drop(self, call: Call) -> None:
-        if call.name == "claim":  # A download waits for this, and the closing crawl for that.
-            name, now, then = call.arguments
-            self._call_soon(partial(then, ClaimedHost(SavedHost(name, {}, {}), {}, now)))
+    def _disconnect(self) -> None:
+        self._notes.abandon()
+        for connection in self._connections:
+            connection.close()
 
-    def _call_soon(self, function: Callable[[], None]) -> None:
-        if self._post is not None and not self._is_closed:
-            self._post(function)
+    def _drop(self, submission: Submission) -> None:
+        if isinstance(submission.command, commands.ClaimHost) and submission.then is not None:
+            self._call_soon(partial(submission.then, submission.command.void_answer()))
+
+    def _call_soon(self, function: Callable[[], object]) -> None:
+        if self._post is not None:
+            with suppress(RuntimeError):  # The event loop has closed.
+                self._post(function)
 
 
-_GROWTH = {"add": 1, "finish": -1}
+def _growth(command: object) -> int:
+    return isinstance(command, commands.Add) - isinstance(command, commands.Finish)

@@ -1,37 +1,38 @@
-"""Carries out one batch of calls, with a few statements for each kind."""
-
-from __future__ import annotations
+"""Carries out one batch of commands, with a few statements for each kind."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
 
-from ...core.cluster.store import Delivery, News
+from ...core.cluster.store import Delivery, News, SharedHandler
+from ...core.commands import (
+    Add,
+    Answer,
+    Census,
+    Claim,
+    ClaimedHost,
+    ClaimHost,
+    Found,
+    Load,
+    MarkSeen,
+    SavedHost,
+    SpendPage,
+    StoreCommand,
+)
 from ...core.containers import NEVER
+from ...core.records import Fate, Place, QueueKey, Record
+from ...core.store import NoteKey
 from . import workers
-from .calls import Batch, Call, Receipt
-from .claims import LINE, Claims, DueHosts
+from .claims import LINE, Claims, DueHosts, hold
 from .inbox import ORDERS_FOR_ME, InboxTables
-from .locks import hold
-from .notes import write_notes
+from .notes import spend_pages, write_notes
 from .notifications import Notifications
 from .queries import PostgresQueries
-from .requests import PostgresRequests, next_due
-from .seen import Seen
+from .requests import PostgresRequests, Seen, next_due
 from .session import Session
 
-#: These see the effects of the calls before them, and of none after.
-_BARRIERS = {"census", "remove", "restore", "forget"}
-_READS = ("find", "list_hosts", "browse", "list_notes")
-#: These bring no work to a worker that is idle.
-_IDLE_CALLS = {*_READS, "census", "save", "release", "write_note", "count", "hold"}
-_VOID_ANSWERS: dict[str, tuple[Any, ...]] = {
-    "add": (False,),
-    "load": ([],),
-    "move": (None,),
-    "claim_due": ([], NEVER),
-    "take_inbox": (Delivery([], []),),
-}
 _NEWS = f"""
     SELECT {workers.COUNTERS}, ({next_due(True)}), ({next_due(False)}),
         EXISTS ({ORDERS_FOR_ME}) OR EXISTS (SELECT FROM urls WHERE worker = 0),
@@ -47,8 +48,64 @@ _NEWS = f"""
 """
 
 
-class Transaction:
-    """Between two barriers, calls are grouped by kind. No answer shows that they were."""
+@dataclass(slots=True, eq=False)
+class Submission:
+    command: StoreCommand[SharedHandler, Any]
+    then: Callable[[Any], object] | None
+    #: It has no effect unless this worker is the first to put this key in the seen set.
+    condition: bytes | None = None
+    is_void: bool = False
+
+    def void_if_stale(self) -> None:
+        """New work is kept, since nothing says that another worker will come upon it."""
+        if self.condition is None:
+            command = self.command
+            self.is_void = command.is_follow_up if isinstance(command, Add) else command.needs_claim
+
+
+class Batch(NamedTuple):
+    """All that goes into one transaction."""
+
+    submissions: list[Submission]
+    workload: int | None = 0
+    is_idle: bool = False
+    is_last: bool = False
+    #: Whether the worker first gives up its claims, as if they had run out.
+    rejoins: bool = False
+    wants_ids: bool = False
+
+
+class Receipt(NamedTuple):
+    answers: dict[Submission, Any]
+    #: The sums over all workers.
+    counters: Counter[str]
+    news: News
+
+
+@dataclass
+class _Gathered:
+    """Commands that are carried out together. No answer shows that they were."""
+
+    keyed: list[Add | MarkSeen] = field(default_factory=list)
+    spends: list[SpendPage] = field(default_factory=list)
+    endings: list[tuple[Record, Fate]] = field(default_factory=list)
+    hosts: list[SavedHost] = field(default_factory=list)
+    moves: dict[str, str] = field(default_factory=dict)
+    releases: dict[str, float] = field(default_factory=dict)
+    rescheduled: list[tuple[bytes, float | None]] = field(default_factory=list)
+    hastened: set[tuple[str, str]] = field(default_factory=set)
+    notes: dict[NoteKey, str | None] = field(default_factory=dict)
+    #: What runs after those, one by one.
+    answers: list[tuple[Submission, Callable[[], Any]]] = field(default_factory=list)
+    #: Each load, with the list for its answer, and with None, the records that join a queue.
+    loads: list[tuple[Load | None, list[Record]]] = field(default_factory=list)
+
+
+class Transaction(SharedHandler):
+    """A method gathers its command, or returns a function to run after the gathered ones.
+
+    One that must see all the commands before it, and none after, calls ``_flush`` first.
+    """
 
     def __init__(self, db: Session, worker: int, renewal: workers.Renewal, batch: Batch) -> None:
         self._db = db
@@ -56,124 +113,192 @@ class Transaction:
         self._now = renewal.now
         self._batch = batch
         self._counters: Counter[str] = renewal.counters
-        self._answers: dict[Call, tuple[Any, ...]] = {}
         self._seen = Seen(db)
-        self._mail = Notifications(db, worker)
-        self._places = PostgresRequests(db, self._seen, self._mail, self._counters)
-        self._claims = Claims(db, worker, self._mail, batch.workload)
+        self._notifications = Notifications(db, worker)
+        self._requests = PostgresRequests(db, self._seen, self._notifications, self._counters)
+        self._claims = Claims(db, worker, self._notifications, batch.workload)
         self._queries = PostgresQueries(db)
         self._inbox = InboxTables(db)
+        self._gathered = _Gathered()
+        self._answers: dict[Submission, Any] = {}
+        self._lock_changes: list[Callable[[], None]] = []
+        # What the last flush has found.
+        self._added: set[int] = set()
+        self._spent: list[int] = []
+        self._moved: dict[str, Claim] = {}
 
     def run(self, who: workers.Identity) -> Receipt:
-        batch, calls = self._batch, self._effective_calls()
-        for stretch, barrier in _stretches(calls):
-            kinds: defaultdict[str, list[Call]] = defaultdict(list)
-            for call in stretch:
-                kinds[call.name].append(call)
-            self._write(stretch, kinds)
-            self._hand_out(stretch, kinds)
-            self._read(kinds)
-            if barrier is not None:
-                self._run_alone(barrier)
-        self._mail.sort()
-        for call in calls:  # Last, so that a lock is passed on after all that was done under it.
-            if call.name == "hold":
-                self._answers[call] = (hold(self._db, self._me, *call.arguments[:2]),)
-        is_quiet = not self._mail.notices and all(c.name in _IDLE_CALLS for c in batch.calls)
-        workload, is_busy = self._claims.workload, not (batch.is_idle and is_quiet)
+        submissions = self._batch.submissions
+        met = {
+            None,
+            *self._seen.reserve({each.condition for each in submissions if each.condition}),
+        }
+        for each in submissions:
+            command = each.command
+            if each.condition in met and not each.is_void:
+                answer = command.run(self)
+            elif isinstance(command, ClaimHost):
+                answer = self._claims.foreign(command.name, command.now)
+            else:
+                answer = command.void_answer()
+            if callable(answer):
+                self._gathered.answers.append((each, answer))
+            else:
+                self._answers[each] = answer
+        self._flush()
+        self._notifications.deliver()
+        for change in self._lock_changes:  # Last, so that all that was done under a lock is in.
+            change()
+        has_work = self._notifications.notices or any(s.command.brings_work for s in submissions)
+        is_busy = bool(has_work) or not self._batch.is_idle
+        workload = self._claims.workload
         workers.report(self._db, self._me, self._counters, workload=workload, is_busy=is_busy)
-        if batch.is_last:
+        if self._batch.is_last:
             workers.leave(self._db, self._me, who)
-            while self._mail.sort():
+            while self._notifications.deliver():
                 pass
         return self._receipt()
 
-    def _effective_calls(self) -> list[Call]:
-        """Answer the others."""
-        calls = self._batch.calls
-        met = {None, *self._seen.reserve({call.condition for call in calls if call.condition})}
-        effective = []
-        for call in calls:
-            if call.condition in met and not call.is_void:
-                effective.append(call)
-            elif call.name == "claim":
-                self._answers[call] = (self._claims.guest(*call.arguments[:2]),)
-            elif call.name in _VOID_ANSWERS:
-                self._answers[call] = _VOID_ANSWERS[call.name]
-        return effective
+    def find(self, key: bytes) -> Answer[Found | None]:
+        return partial(self._queries.find, key)
 
-    def _write(self, stretch: Sequence[Call], kinds: dict[str, list[Call]]) -> None:
-        def arguments(name: str) -> list[Any]:
-            return [call.arguments for call in kinds[name]]
+    def census(self, host: str) -> Census:
+        self._flush()
+        return self._queries.census(host)
 
-        answers, claims, places = self._answers, self._claims, self._places
-        keyed = [call for call in stretch if call.name in ("add", "mark")]
-        added = self._seen.admit(keyed, [record.key for record, _ in arguments("finish")])
-        answers.update(dict.fromkeys(kinds["add"], (False,)) | dict.fromkeys(added, (True,)))
-        places.finish(arguments("finish"))
-        claims.save([host for (hosts,) in arguments("save") for host in hosts])
-        owned = claims.move({name: entry for name, entry, _ in arguments("move")})
-        answers.update({call: (owned.get(call.arguments[1]),) for call in kinds["move"]})
-        # Before the additions, which must send mail for a host that is released.
-        claims.release(dict(arguments("release")))
-        places.insert([call.arguments[:2] for call in added])
-        for key, due in arguments("reschedule"):
-            places.reschedule(key, due)
-        places.hasten(set(arguments("hasten")))
-        write_notes(self._db, {(book, key): text for book, key, text in arguments("write_note")})
-        for (changes,) in arguments("count"):
-            self._counters.update(changes)
-        for number, result in arguments("order_done"):
-            self._inbox.order_done(number, result)
-        for (numbers,) in arguments("urls_done"):
-            self._inbox.urls_done(numbers)
-        for call in kinds["post_order"]:
-            answers[call] = (self._inbox.post_order(call.arguments[0]),)
+    def list_hosts(self, start: str, limit: int) -> Answer[list[str]]:
+        return partial(self._queries.list_hosts, start, limit)
 
-    def _hand_out(self, stretch: Sequence[Call], kinds: dict[str, list[Call]]) -> None:
-        answers = self._answers
-        for call in kinds["promote"]:
-            answers[call] = self._places.promote(*call.arguments[:3])
-        for call in kinds["claim"]:
-            answers[call] = (self._claims.claim(*call.arguments[:2]),)
-        for call in kinds["claim_due"]:
-            self._mail.sort()
-            answers[call] = self._claims.claim_due(*call.arguments[:2])
-        for call in kinds["take_inbox"]:
-            answers[call] = (self._inbox.take(self._me, call.arguments[0]),)
-        # A record that is announced after a load's answer must not be in that answer too.
-        later: defaultdict[object, list[int]] = defaultdict(list)
-        wishes = {}
-        for call in reversed(stretch if kinds["load"] else ()):
-            if call.name == "load":
-                queue, limit, skip, _ = call.arguments
-                wishes[call] = queue, limit, [*skip, *later[queue]]
-            elif call.name in ("add", "promote"):
-                for record in call.arguments[:1] if call.name == "add" else answers[call][0]:
-                    later[record.queue].append(record.id)
-        for call, records in zip(wishes, self._places.load([*wishes.values()]), strict=True):
-            answers[call] = (records,)
+    def browse(
+        self, queue: QueueKey, place: Place, after: Record | None, limit: int
+    ) -> Answer[list[Record]]:
+        return partial(self._queries.browse, queue, place, after, limit)
 
-    def _read(self, kinds: dict[str, list[Call]]) -> None:
-        for call in (call for name in _READS for call in kinds[name]):
-            self._query(call)
-        for call in kinds["order_result"]:
-            self._answers[call] = (self._inbox.result(call.arguments[0]),)
+    def list_notes(self, book: str, start: str, limit: int) -> Answer[list[tuple[str, str]]]:
+        return partial(self._queries.list_notes, book, start, limit)
 
-    def _run_alone(self, call: Call) -> None:
-        if call.name == "census":
-            self._query(call)
-        elif call.name == "forget":
-            self._seen.forget(*call.arguments)
-            self._counters["forgotten"] += 1
-        else:
-            self._answers[call] = (getattr(self._places, call.name)(*call.arguments[:2]),)
+    def add(self, record: Record, now: float) -> Answer[bool]:
+        self._gathered.keyed.append(Add(record, now))
+        self._gathered.loads.append((None, [record]))
+        return lambda: record.id in self._added
 
-    def _query(self, call: Call) -> None:
-        def keep(*answer: Any) -> None:
-            self._answers[call] = answer
+    def load(self, queue: QueueKey, limit: int, skip: Collection[int]) -> list[Record]:
+        self._gathered.loads.append((Load(queue, limit, skip), []))
+        return self._gathered.loads[-1][1]
 
-        getattr(self._queries, call.name)(*call.arguments[:-1], keep)
+    def spend_page(self, record: Record, domain: str, limit: int) -> Answer[int]:
+        number = len(self._gathered.spends)
+        self._gathered.spends.append(SpendPage(record, domain, limit))
+        return lambda: self._spent[number]
+
+    def finish(self, record: Record, fate: Fate) -> None:
+        self._gathered.endings.append((record, fate))
+
+    def remove(self, records: Sequence[Record], fate: Fate) -> list[Record]:
+        self._flush()
+        return self._requests.remove(records, fate)
+
+    def restore(self, records: Sequence[Record], now: float) -> list[Record]:
+        self._flush()
+        return self._requests.restore(records, now)
+
+    def mark_seen(self, key: bytes, fate: Fate) -> None:
+        self._gathered.keyed.append(MarkSeen(key, fate))
+
+    def mark_unseen(self, key: bytes) -> None:
+        self._flush()
+        self._seen.forget(key)
+        self._counters["forgotten"] += 1
+
+    def promote(
+        self, until: float, limit: int, recurring: bool
+    ) -> Answer[tuple[list[Record], float]]:
+        def promote() -> tuple[list[Record], float]:
+            due[:], next_due = self._requests.promote(until, limit, recurring)
+            return due, next_due
+
+        due: list[Record] = []
+        self._gathered.loads.append((None, due))
+        return promote
+
+    def reschedule(self, key: bytes, due: float | None) -> None:
+        self._gathered.rescheduled.append((key, due))
+
+    def hasten(self, host: str, origin: str) -> None:
+        self._gathered.hastened.add((host, origin))
+
+    def claim_due(self, now: float, limit: int) -> Answer[tuple[list[ClaimedHost], float]]:
+        return partial(self._claims.claim_due, now, limit)
+
+    def claim(self, name: str, now: float) -> Answer[ClaimedHost]:
+        return partial(self._claims.claim, name, now)
+
+    def save(self, hosts: Sequence[SavedHost]) -> None:
+        self._gathered.hosts += hosts
+
+    def release(self, name: str, due: float) -> None:
+        self._gathered.releases[name] = due
+
+    def write_note(self, book: str, key: str, text: str | None) -> None:
+        self._gathered.notes[book, key] = text
+
+    def move(self, name: str, entry: str) -> Answer[Claim | None]:
+        self._gathered.moves[name] = entry
+        return lambda: self._moved.get(entry)
+
+    def change_locks(self, wanted: Collection[str], released: Collection[str]) -> dict[str, bool]:
+        held: dict[str, bool] = {}
+        self._lock_changes.append(lambda: held.update(hold(self._db, self._me, wanted, released)))
+        return held
+
+    def post_order(self, host: str | None, text: str) -> int:
+        return self._inbox.post_order(host, text)
+
+    def read_result(self, number: int) -> dict[str, Any] | None:
+        return self._inbox.result(number)
+
+    def take_inbox(self, urls: int) -> Answer[Delivery]:
+        return partial(self._inbox.take, self._me, urls)
+
+    def finish_order(self, number: int, result: dict[str, Any]) -> None:
+        self._inbox.order_done(number, result)
+
+    def finish_urls(self, numbers: Sequence[int]) -> None:
+        self._inbox.urls_done(numbers)
+
+    def count(self, changes: Mapping[str, int]) -> None:
+        self._counters.update(changes)
+
+    def _flush(self) -> None:
+        gathered, self._gathered = self._gathered, _Gathered()
+        added = self._seen.admit(gathered.keyed, [record.key for record, _ in gathered.endings])
+        self._added = {each.record.id for each in added}
+        self._spent = spend_pages(self._db, gathered.spends)
+        self._requests.finish(gathered.endings)
+        self._claims.save(gathered.hosts)
+        self._moved = self._claims.move(gathered.moves)
+        # Before the additions, which must send a notification for a host that is released.
+        self._claims.release(gathered.releases)
+        self._requests.insert([(each.record, each.now) for each in added])
+        for key, due in gathered.rescheduled:
+            self._requests.reschedule(key, due)
+        self._requests.hasten(gathered.hastened)
+        write_notes(self._db, gathered.notes)
+        self._answers |= {each: answer() for each, answer in gathered.answers}
+        self._load(gathered.loads)
+
+    def _load(self, loads: list[tuple[Load | None, list[Record]]]) -> None:
+        """A record that is announced after a load's answer must not be in that answer too."""
+        later: defaultdict[QueueKey, list[int]] = defaultdict(list)
+        wishes, answers = [], []
+        for load, records in reversed(loads):
+            if load is not None:
+                wishes.append((load.queue, load.limit, [*load.skip, *later[load.queue]]))
+                answers.append(records)
+            for record in records:
+                later[record.queue].append(record.id)
+        for answer, found in zip(answers, self._requests.load(wishes), strict=True):
+            answer.extend(found)
 
     def _receipt(self) -> Receipt:
         """One statement, so that no work can slip from one of its parts to another unseen."""
@@ -181,7 +306,7 @@ class Transaction:
         counters, revisit, other, has_inbox, is_drained = row[:5]
         line = DueHosts(*row[5:])
         news = News(
-            self._mail.notices,
+            self._notifications.notices,
             line.next_claim(self._claims.workload),
             (NEVER if revisit is None else revisit, NEVER if other is None else other),
             line.workloads,
@@ -190,14 +315,3 @@ class Transaction:
             is_drained,
         )
         return Receipt(self._answers, workers.add_up(counters), news)
-
-
-def _stretches(calls: Sequence[Call]) -> Iterator[tuple[list[Call], Call | None]]:
-    stretch: list[Call] = []
-    for call in calls:
-        if call.name in _BARRIERS:
-            yield stretch, call
-            stretch = []
-        else:
-            stretch.append(call)
-    yield stretch, None

@@ -1,7 +1,5 @@
 """Who is working on a crawl. A worker's row is its lease on all that it has claimed."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,8 +8,7 @@ from typing import NamedTuple
 from ...core.cluster.store import book_of
 from ...core.records import Place
 from .notifications import Notifications
-from .requests import PostgresRequests
-from .seen import Seen
+from .requests import PostgresRequests, Seen
 from .session import NOW, Session
 
 #: Gives the counters of the workers that have gone, and of each that has not.
@@ -82,7 +79,7 @@ def begin(db: Session, who: Identity) -> tuple[int, int, float | None]:
             for table in ("entries", "hosts"):  # This run's settings may shorten their waits.
                 db.run(f"UPDATE {table} SET due = %(now)s WHERE due > %(now)s", now=began)
             counters: Counter[str] = Counter()
-            PostgresRequests(db, Seen(db), Notifications(db, worker), counters).empty_shelf(
+            PostgresRequests(db, Seen(db), Notifications(db, worker), counters).queue_again(
                 Place.NEXT_RUN, began
             )
             report(db, worker, counters, workload=0, is_busy=True)
@@ -126,7 +123,7 @@ def report(
 
 
 def leave(db: Session, worker: int, who: Identity) -> None:
-    _dismiss(db, [worker], died=False)
+    dismiss(db, [worker], died=False)
     if not who.is_editor:
         is_last = "NOT EXISTS (SELECT FROM workers WHERE NOT is_editor)"
         db.run(f"UPDATE crawl SET changed = {NOW}, has_stopped = {is_last}")
@@ -140,11 +137,11 @@ def clear_away(db: Session) -> None:
     if expired or gone:
         with db.transaction():
             lock = f"SELECT id FROM workers WHERE expires < {NOW} FOR UPDATE SKIP LOCKED"
-            _dismiss(db, [worker for (worker,) in db.run(lock)], died=True)
+            dismiss(db, [worker for (worker,) in db.run(lock)], died=True)
             _readdress(db, gone)
 
 
-def _dismiss(db: Session, ids: list[int], *, died: bool) -> None:
+def dismiss(db: Session, ids: list[int], *, died: bool) -> None:
     if not ids:
         return
     earlier = db.one("SELECT counters FROM crawl FOR UPDATE")

@@ -1,26 +1,63 @@
-"""The store of a stopped crawl, opened to carry out orders."""
+"""A crawl in a JOBDIR, and the view of it from outside."""
 
-from __future__ import annotations
-
+import logging
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any, Literal, TypeVar
 
-from ...core.hosts.record import keep_pace
-from ...core.store import Census, SavedHost
-from ..backend import HostOutline, Inspector
+from ...core.commands import Census, QueryHandler, StoreCommand, Then
+from ...core.store import SUMMARY_TABLE, Store
+from .. import clock
+from ..backend import Backend, HostOutline, Inbox, Inspector, StoreOptions
+from ..errors import NoSuchCrawl, StoreRefused
+from . import files, locks
+from .background import BackgroundCommits
+from .inbox import INBOX, FolderInbox, InboxFile
 from .queries import CLAIMED, SQLiteQueries
 from .store import SQLiteStore
 
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
 
-class EditedSQLiteStore(SQLiteStore):
+
+class FolderBackend(Backend):
+    setting = "JOBDIR"
+    is_shared = False
+
     def __init__(self, folder: Path) -> None:
-        super().__init__(folder, new_run=False)
+        if folder.exists() and not folder.is_dir():
+            raise StoreRefused(f"JOBDIR {folder} cannot be used: it is not a folder.")
+        self._folder = folder
+        self.name = str(folder)
 
-    def save(self, hosts: Sequence[SavedHost]) -> None:
-        for name, state, _ in hosts:
-            keep_pace(state, self.queries.host(name, 0.0).saved.state)
-        super().save(hosts)
+    def open(self, options: StoreOptions) -> tuple[Store, Inbox]:
+        def check(queries: SQLiteQueries) -> None:
+            self.check_spider(queries.read_note(SUMMARY_TABLE, "setup"), options.spiders)
+
+        try:
+            inner = SQLiteStore(self._folder, options.cache_bytes, check=check)
+        except (OSError, sqlite3.Error) as error:
+            raise StoreRefused(f"JOBDIR {self._folder} cannot be used: {error}") from None
+        if inner.lost:
+            logger.warning(
+                "%d requests that the last run could not store are lost. They will be accepted "
+                "if the spider yields them again.",
+                inner.lost,
+            )
+        store = BackgroundCommits(inner, options.post)
+        return store, FolderInbox(self._folder, store, timeout=0.05)
+
+    def inspect(self) -> Inspector:
+        return SQLiteInspector(self._folder)
+
+    @contextmanager
+    def url_sender(self) -> Iterator[Callable[[list[str]], None]]:
+        files.check_folder(self._folder)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with closing(InboxFile.make(self._folder)) as inbox:
+            yield inbox.post_urls
 
 
 _PAGE = 5000
@@ -28,16 +65,70 @@ _QUEUED = "size + (SELECT count(*) FROM calendar WHERE queue = queues.id)"
 
 
 class SQLiteInspector(SQLiteQueries, Inspector):
-    def __init__(self, db: sqlite3.Connection) -> None:
-        super().__init__(db)
-        #: A crawl leaves its claims behind when it stops, and they then mean nothing.
-        self.is_running = False
+    def __init__(self, folder: Path) -> None:
+        files.check_folder(folder)
+        if not (folder / files.DATABASE).exists():
+            raise _no_crawl(folder)
+        self._folder = folder
+        with ExitStack() as stack:
+            super().__init__(stack.enter_context(closing(files.connect_reader(folder))))
+            if "clock" not in (meta := self.meta()):
+                raise _no_crawl(folder)
+            self.clock = clock.resume(clock.Reading(*meta["clock"]))
+            self.is_running = self._has_crawl()
+            stack.pop_all()
 
-    def census(self, host: str, then: Callable[[Census], None]) -> None:
-        def answer(census: Census) -> None:
-            then(census._replace(is_claimed=census.is_claimed and self.is_running))
+    def close(self) -> None:
+        self._db.close()
 
-        super().census(host, answer)
+    def submit(self, command: StoreCommand[QueryHandler, T], then: Then[T] = None) -> None:
+        # One short transaction each: a long one would keep the crawl's log from being merged.
+        self._db.execute("BEGIN")
+        try:
+            super().submit(command, then)
+        finally:
+            self._db.rollback()
+
+    def post_order(self, host: str | None, text: str) -> int:
+        with closing(InboxFile.make(self._folder)) as inbox:
+            return inbox.post_order(text)
+
+    def read_result(self, number: int) -> dict[str, Any] | None:
+        with closing(InboxFile.make(self._folder)) as inbox:
+            return inbox.result(self, number)
+
+    def inbox_size(self, kind: Literal["orders", "urls"]) -> int:
+        if (inbox := InboxFile.find(self._folder)) is None:
+            return 0
+        with closing(inbox):
+            return inbox.waiting(kind, self)
+
+    def tidy_inbox(self) -> None:
+        with closing(InboxFile.make(self._folder)) as inbox:
+            inbox.tidy(self)
+
+    @contextmanager
+    def editing(self) -> Iterator[tuple[Store, Inbox] | None]:
+        """All is committed at the end, or nothing is."""
+        with ExitStack() as stack:
+            store = None
+            if not self._has_crawl():
+                stack.enter_context(locks.editing(self._folder))
+                with suppress(locks.FolderInUse):
+                    if not locks.is_held(self._folder / locks.LOCK):
+                        store = SQLiteStore(self._folder, new_run=False)
+            if store is None:
+                yield None
+                return
+            inbox = stack.enter_context(closing(FolderInbox(self._folder, store, timeout=5.0)))
+            stack.callback(store.abandon)
+            yield store, inbox
+            store.close(store.clock())
+
+    def census(self, host: str) -> Census:
+        """A crawl leaves its claims behind when it stops, and they then mean nothing."""
+        census = super().census(host)
+        return census._replace(is_claimed=census.is_claimed and self.is_running)
 
     def has_host(self, name: str) -> bool:
         return (
@@ -74,6 +165,7 @@ class SQLiteInspector(SQLiteQueries, Inspector):
         start = ""
         query = f"""
             SELECT host, sum({_QUEUED}), min(due) IS {CLAIMED},
+                   (SELECT trouble FROM hosts WHERE name = host),
                    (SELECT state FROM hosts WHERE name = host)
             FROM queues WHERE host >= ? GROUP BY host ORDER BY host LIMIT {_PAGE}
         """
@@ -82,7 +174,7 @@ class SQLiteInspector(SQLiteQueries, Inspector):
             yield from map(HostOutline._make, page)
         [last] = self._db.execute("SELECT max(rowid) FROM hosts").fetchone()
         query = """
-            SELECT name, 0, 0, state FROM hosts WHERE rowid > ? AND rowid <= ?
+            SELECT name, 0, 0, trouble, state FROM hosts WHERE rowid > ? AND rowid <= ?
             AND NOT EXISTS (SELECT 1 FROM queues WHERE host = name)
         """
         for after in range(0, last or 0, _PAGE):
@@ -92,7 +184,7 @@ class SQLiteInspector(SQLiteQueries, Inspector):
     def troubled_outlines(self) -> Iterator[HostOutline]:
         query = f"""
             SELECT rowid, name, coalesce((SELECT sum({_QUEUED}) FROM queues WHERE host = name), 0),
-                   1, state
+                   1, trouble, state
             FROM hosts WHERE trouble = ? AND rowid > ? ORDER BY rowid LIMIT {_PAGE}
         """
         for trouble in ("broken", "frozen", "purged"):
@@ -100,3 +192,19 @@ class SQLiteInspector(SQLiteQueries, Inspector):
             while page := self._db.execute(query, (trouble, after)).fetchall():
                 after = page[-1][0]
                 yield from (HostOutline._make(row[1:]) for row in page)
+
+    def _has_crawl(self) -> bool:
+        """A crawl that crashed is still marked as running, but has let go of its lock."""
+        return (
+            bool(self.meta().get("running"))
+            and locks.is_held(self._folder / locks.LOCK)
+            # A command may hold this one for a moment while a crawl runs, but no longer.
+            and not locks.is_held(self._folder / locks.EDIT_LOCK, timeout=0.25)
+        )
+
+
+def _no_crawl(folder: Path) -> NoSuchCrawl:
+    if not folder.exists():
+        return NoSuchCrawl(f"There is no folder {folder}.")
+    waiting = " What has been added waits for the first." * (folder / INBOX).exists()
+    return NoSuchCrawl(f"No crawl with scrapy-visitstate has run in {folder}.{waiting}")

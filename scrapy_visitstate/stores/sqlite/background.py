@@ -1,29 +1,30 @@
 """Keeps the waits for the disk off the event loop."""
 
-from __future__ import annotations
-
 import sqlite3
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from ...core.records import Fate, Record
-from ...core.store import ClaimedHost, SavedHost
-from ..relay import Relay
+from ...core import commands
+from ...core.commands import CommandHandler, StoreCommand, Then
+from ...core.containers import Overlay
+from ...core.store import NoteKey, Store
+from ..backend import Post
 from . import files
 from .queries import SQLiteQueries
 from .store import SQLiteStore
 
-#: Calls that are replayed in one turn of the event loop.
+T = TypeVar("T")
+#: Commands that are caught up on in one turn of the event loop.
 REPLAY_BATCH = 300
-#: With more calls waiting than this, the caller waits for the disk.
+#: With more commands waiting than this, the caller waits for the disk.
 MAX_WAITING = 30_000
 
 
-class BackgroundCommits(Relay):
-    """Commits in a thread. Calls made meanwhile wait their turn, and are answered late.
+class BackgroundCommits(Store):
+    """Commits in a thread. Commands that come meanwhile wait their turn, and are answered late.
 
     Only the seen test and the reading of notes cannot wait: they find the last commit through a
     second connection, and what has been written since in memory.
@@ -31,111 +32,102 @@ class BackgroundCommits(Relay):
     After an error nothing more is written, so the database stays as it was last committed.
     """
 
-    def __init__(
-        self,
-        store: SQLiteStore,
-        post: Callable[[Callable[[], None]], object],
-        on_answers: Callable[[], None],
-        on_error: Callable[[Exception], None],
-    ) -> None:
-        """``post`` has the event loop call a function, and may be called from any thread."""
-        super().__init__(store)
+    durable = True
+
+    def __init__(self, store: SQLiteStore, post: Post) -> None:
+        super().__init__()
+        self.clock, self.run, self.counters = store.clock, store.run, store.counters
+        self.quiet_since, self.crashed = store.quiet_since, store.crashed
         self._store = store
         self._post = post
-        self._on_answers = on_answers
-        self._on_error = on_error
         self._reader = files.connect_reader(store.folder)
         self._committed = SQLiteQueries(self._reader)
         self._thread = ThreadPoolExecutor(1, "visitstate-commit")
         self._commit: Future[None] | None = None
-        self._waiting: deque[tuple[str, tuple[Any, ...]]] = deque()
-        #: The keys and notes written since each commit that may not be complete, newest first.
-        self._recent: deque[dict[bytes | tuple[str, str], Any]] = deque([{}])
-        self._failed = self._closed = False
+        self._waiting: deque[Callable[[], None]] = deque()
+        #: Has whether a key has been seen, and the text of a note.
+        self._recent: Overlay[bytes | NoteKey, Any] = Overlay()
+        self._has_failed = self._is_closed = False
 
-    def add(self, record: Record, now: float, then: Callable[[bool], None]) -> None:
-        if self._commit or self._waiting:
-            self._catch_up()
-        self._recent[0][record.key] = True
-        super().add(record, now, then)
+    @property
+    def unfinished(self) -> int:
+        return self._store.unfinished
+
+    def new_id(self) -> int:
+        return self._store.new_id()
+
+    def submit(self, command: StoreCommand[CommandHandler, T], then: Then[T] = None) -> None:
+        match command:
+            case commands.Add():
+                if self._commit or self._waiting:
+                    self._catch_up()
+                self._recent[command.record.key] = True
+            case commands.WriteNote():
+                self._recent[command.book, command.key] = command.text
+            case commands.MarkSeen() | commands.MarkUnseen():
+                self._recent[command.key] = isinstance(command, commands.MarkSeen)
+        if (self._commit or self._waiting) and not self._has_failed:
+            self._waiting.append(partial(self._run, command, then))
+        else:
+            self._run(command, then)
 
     def has_seen(self, key: bytes) -> bool:
-        if self._failed:
-            return False
-        for written in self._recent:
-            if key in written:
-                return bool(written[key])
-        try:
-            return (self._committed if self._commit else self._store).has_seen(key)
-        except sqlite3.Error as error:
-            self.fail(error)
-            return False
-
-    def mark(self, key: bytes, fate: Fate | None) -> None:
-        self._recent[0][key] = fate is not None
-        super().mark(key, fate)
+        return not self._has_failed and bool(self._read(key, lambda db: db.has_seen(key)))
 
     def read_note(self, book: str, key: str) -> str | None:
-        for written in self._recent:
-            if (book, key) in written:
-                text: str | None = written[book, key]
-                return text
-        try:
-            return (self._committed if self._commit else self._store).read_note(book, key)
-        except sqlite3.Error as error:
-            self.fail(error)
-            return None
-
-    def write_note(self, book: str, key: str, text: str | None) -> None:
-        self._recent[0][book, key] = text
-        self._relay("write_note", book, key, text)
+        return self._read((book, key), lambda db: db.read_note(book, key))
 
     def commit(self, now: float) -> None:
-        self._recent.appendleft({})
-        self._relay("commit", now)
+        self._recent.begin_commit()
+        if self._commit or self._waiting:
+            self._waiting.append(partial(self._start_commit, now))
+        else:
+            self._start_commit(now)
 
     def close(self, now: float) -> None:
-        self._closed = True
-        while (self._commit or self._waiting) and not self._failed:
+        self._is_closed = True
+        while (self._commit or self._waiting) and not self._has_failed:
             self._wait_for_disk()
             self._replay(len(self._waiting))
         self._thread.shutdown()
         self._reader.close()
-        if not self._failed:
-            self._run("close", (now,))
+        self._attempt(self._store.close, now)
         self._store.abandon()
 
     def fail(self, error: Exception) -> None:
-        if not self._failed:
-            self._failed = True
-            self._on_error(error)
+        if not self._has_failed:
+            self._has_failed = True
+            self.failed(error)
             self._post(self._resume)
 
-    def _relay(self, name: str, *arguments: Any) -> None:
-        if (self._commit or self._waiting) and not self._failed:
-            self._waiting.append((name, arguments))
-        else:
-            self._run(name, arguments)
-
-    def _run(self, name: str, arguments: tuple[Any, ...]) -> None:
+    def _read(self, key: bytes | NoteKey, query: Callable[[SQLiteQueries], T]) -> T | None:
         try:
-            if self._failed:
-                pass
-            elif name == "commit":
-                self._store.prepare_commit(*arguments)
-                self._commit = self._thread.submit(self._store.complete_commit)
-                self._commit.add_done_callback(lambda _: self._post(self._resume))
-            else:
-                getattr(self._store, name)(*arguments)
+            db = self._committed if self._commit else self._store
+            return cast("T", self._recent[key]) if key in self._recent else query(db)
         except sqlite3.Error as error:
             self.fail(error)
-        if self._failed and name == "claim":
-            # A download waits for this answer, and the closing crawl for the download.
-            host, now, then = arguments
-            self._post(partial(then, ClaimedHost(SavedHost(host, {}, {}), {}, now)))
+            return None
+
+    def _run(self, command: StoreCommand[CommandHandler, T], then: Then[T]) -> None:
+        self._attempt(self._store.submit, command, then)
+        if self._has_failed and isinstance(command, commands.ClaimHost) and then is not None:
+            self._post(partial(then, cast("T", command.void_answer())))
+
+    def _start_commit(self, now: float) -> None:
+        self._attempt(self._store.prepare_commit, now)
+        if not self._has_failed:
+            self._commit = self._thread.submit(self._store.complete_commit)
+            self._commit.add_done_callback(lambda _: self._post(self._resume))
+
+    def _attempt(self, function: Callable[..., None], *arguments: Any) -> None:
+        try:
+            if not self._has_failed:
+                function(*arguments)
+        except sqlite3.Error as error:
+            self.fail(error)
 
     def _catch_up(self) -> None:
-        """A caller that never lets the event loop turn must not make the calls pile up."""
+        """A caller that never lets the event loop turn must not make the commands pile up."""
         if len(self._waiting) > MAX_WAITING:
             self._wait_for_disk()
         self._replay(3)
@@ -147,18 +139,18 @@ class BackgroundCommits(Relay):
     def _replay(self, count: int) -> None:
         if self._commit is not None and self._commit.done():
             commit, self._commit = self._commit, None
-            self._recent.pop()
+            self._recent.end_commit()
             if isinstance(error := commit.exception(), Exception):
                 self.fail(error)
         for _ in range(count):
-            if not self._waiting or (self._commit and not self._failed):
+            if not self._waiting or (self._commit and not self._has_failed):
                 break
-            self._run(*self._waiting.popleft())
+            self._waiting.popleft()()
 
     def _resume(self) -> None:
-        if self._closed:
+        if self._is_closed:
             return
         self._replay(REPLAY_BATCH)
-        if self._waiting and (self._failed or not self._commit):
+        if self._waiting and (self._has_failed or not self._commit):
             self._post(self._resume)
-        self._on_answers()
+        self.answered()

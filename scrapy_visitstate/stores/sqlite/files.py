@@ -1,14 +1,13 @@
 """Opens the database in a job's folder, or says why it will not."""
 
-from __future__ import annotations
-
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from ..errors import StoreRefused
+from .queries import SQLiteQueries
 from .schema import APPLICATION_ID, MIGRATIONS
 
 DATABASE = "visitstate.sqlite3"
@@ -49,7 +48,10 @@ def check_version(path: Path, version: int, newest: int = len(MIGRATIONS)) -> No
 
 
 def connect(
-    folder: Path, cache_bytes: int, migrations: Sequence[str] = MIGRATIONS
+    folder: Path,
+    cache_bytes: int,
+    migrations: Sequence[str] = MIGRATIONS,
+    check: Callable[[SQLiteQueries], None] | None = None,
 ) -> sqlite3.Connection:
     """Open the database for the holder of the lock, made or migrated as need be."""
     path = folder / DATABASE
@@ -58,6 +60,9 @@ def connect(
     # Closing a connection that can write would merge a crashed run's log into a refused file.
     with closing(connect_reader(folder) if _has_log(path) else sqlite3.connect(path)) as db:
         version = _examine(db, path, len(migrations))
+        if check is not None:
+            with refusing_damage(path):
+                check(SQLiteQueries(db))
     db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
     try:
         if version < len(migrations):

@@ -9,19 +9,22 @@ from __future__ import annotations
 import json
 import secrets
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-from ...core.orders.catalog import Order, OrderResult
-from ...core.store import Archive, Store
-from ...core.tables import JsonTable, ReadOnlyTable
+from ...core.cluster.store import Delivery
+from ...core.store import Archive, JsonTable, Store
+from ..backend import Inbox
 from . import files, locks
 from .queries import SQLiteQueries
 
 INBOX = "visitstate-inbox.sqlite3"
 _BOOK = "inbox"
 _VERSION = 1
+#: The URLs that are queued in one turn of the event loop.
+_BATCH = 100
 #: A result is kept for this many later orders, so that its sender has time to read it.
 _RESULTS_KEPT = 1000
 _TABLES = (
@@ -32,10 +35,13 @@ _TABLES = (
 )
 
 
+Notes = Archive | SQLiteQueries
+
+
 class InboxFile:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
-        [self._name] = db.execute("SELECT name FROM identity").fetchone()
+        [self.name] = db.execute("SELECT name FROM identity").fetchone()
 
     @classmethod
     def find(cls, folder: Path, timeout: float = 5.0) -> InboxFile | None:
@@ -71,67 +77,96 @@ class InboxFile:
     def close(self) -> None:
         self._db.close()
 
-    def post_order(self, order: Order) -> int:
+    def post_order(self, text: str) -> int:
         """Return the order's number."""
-        insert = "INSERT INTO orders (text) VALUES (?)"
-        return self._db.execute(insert, (json.dumps(order),)).lastrowid or 0
+        return self._db.execute("INSERT INTO orders (text) VALUES (?)", (text,)).lastrowid or 0
 
     def post_urls(self, urls: Iterable[str]) -> None:
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
             self._db.executemany("INSERT INTO urls (text) VALUES (?)", zip(urls))
 
-    def next_order(self, archive: Archive) -> tuple[int, Order] | None:
-        for number, text in self._next("orders", archive, 1):
-            return number, Order(*json.loads(text))
-        return None
+    def result(self, job: Notes, number: int) -> dict[str, Any] | None:
+        text = job.read_note(_BOOK, f"{self.name}/result/{number}")
+        return None if text is None else dict(json.loads(text))
 
-    def next_urls(self, archive: Archive, limit: int) -> list[tuple[int, str]]:
-        return self._next("urls", archive, limit)
-
-    def order_done(self, store: Store, number: int, result: OrderResult) -> None:
-        book = JsonTable(store, _BOOK)
-        book.put(f"{self._name}/orders", number)
-        book.put(f"{self._name}/result/{number}", result)
-        book.delete(f"{self._name}/result/{number - _RESULTS_KEPT}")
-
-    def url_done(self, store: Store, number: int) -> None:
-        JsonTable(store, _BOOK).put(f"{self._name}/urls", number)
-
-    def result(self, archive: Archive, number: int) -> OrderResult | None:
-        result: OrderResult | None = ReadOnlyTable(archive, _BOOK).get(
-            f"{self._name}/result/{number}"
-        )
-        return result
-
-    def waiting(self, table: str, archive: Archive | None) -> int:
+    def waiting(self, table: str, job: Notes) -> int:
         """How many of the "orders" or "urls" have yet to be taken."""
         query = f"""
             SELECT (SELECT max(id) FROM {table}) - (SELECT min(id) FROM {table} WHERE id > ?) + 1
         """
-        done = self._done(table, archive) if archive else 0
+        done = self._done(table, job)
         return self._db.execute(query, (done,)).fetchone()[0] or 0
 
-    def tidy(self, committed: Archive) -> None:
+    def tidy(self, committed: Notes) -> None:
         """Drop what has been taken, in steps that keep no other sender waiting for long."""
         for table in ("orders", "urls"):
             taken = f"SELECT id FROM {table} WHERE id <= {self._done(table, committed)} LIMIT 50000"
             while self._db.execute(f"DELETE FROM {table} WHERE id IN ({taken})").rowcount:
                 pass
 
-    def _next(self, table: str, archive: Archive, limit: int) -> list[tuple[int, str]]:
+    def next(self, table: str, job: Notes, limit: int) -> list[tuple[int, str]]:
         query = f"SELECT id, text FROM {table} WHERE id > ? ORDER BY id LIMIT ?"
-        return self._db.execute(query, (self._done(table, archive), limit)).fetchall()
+        return self._db.execute(query, (self._done(table, job), limit)).fetchall()
 
-    def _done(self, table: str, archive: Archive) -> int:
-        return int(ReadOnlyTable(archive, _BOOK).get(f"{self._name}/{table}", 0))
+    def _done(self, table: str, job: Notes) -> int:
+        return int(job.read_note(_BOOK, f"{self.name}/{table}") or 0)
 
 
-def tidy_after_run(inbox: InboxFile, folder: Path) -> None:
-    """It only saves space, so it is left for another time if it cannot be done now."""
-    # A connection that could write takes SQLite's log away with it when it closes.
-    with suppress(sqlite3.Error), closing(sqlite3.connect(folder / files.DATABASE)) as db:
-        inbox.tidy(SQLiteQueries(db))
+class FolderInbox(Inbox):
+    """Only the number of the last one done is stored, so it gives out one order at a time."""
+
+    def __init__(self, folder: Path, store: Store, timeout: float) -> None:
+        self._timeout = timeout
+        self._folder = folder
+        self._store = store
+        self._progress = JsonTable(store, _BOOK)
+        self._file: InboxFile | None = None
+        self._inode: int | None = None
+        #: For "orders" and "urls", the name of the file whose rows are out.
+        self._out: dict[str, str] = {}
+
+    def take(self, then: Callable[[Delivery], None], *, urls: bool) -> None:
+        found: dict[str, list[tuple[int, str]]] = {"orders": [], "urls": []}
+        try:
+            self._reopen()
+            for table, limit in (("orders", 1), ("urls", _BATCH * urls)):
+                if self._file is not None and table not in self._out:
+                    found[table] = self._file.next(table, self._store, limit)
+                    self._out |= {table: self._file.name} if found[table] else {}
+        except sqlite3.OperationalError as error:
+            if "locked" not in str(error):  # If it is, the next look will do.
+                raise
+        then(Delivery(**found))
+
+    def order_done(self, number: int, result: dict[str, Any]) -> None:
+        name = self._out.pop("orders")
+        self._progress.put(f"{name}/orders", number)
+        self._progress.put(f"{name}/result/{number}", result)
+        self._progress.delete(f"{name}/result/{number - _RESULTS_KEPT}")
+
+    def urls_done(self, numbers: Sequence[int]) -> None:
+        self._progress.put(f"{self._out.pop('urls')}/urls", numbers[-1])
+
+    def close(self) -> None:
+        if self._file is not None:
+            # Tidying only saves space, so it can be left for another time. A connection that
+            # could write takes SQLite's log away with it when it closes.
+            database = self._folder / files.DATABASE
+            with suppress(sqlite3.Error), closing(sqlite3.connect(database)) as db:
+                self._file.tidy(SQLiteQueries(db))
+            self._file.close()
+
+    def _reopen(self) -> None:
+        try:
+            inode: int | None = (self._folder / INBOX).stat().st_ino
+        except FileNotFoundError:
+            inode = None
+        if self._file is not None and inode != self._inode:
+            self._file.close()
+            self._file = None
+        if self._file is None and inode is not None:
+            self._file, self._inode = InboxFile.find(self._folder, self._timeout), inode
 
 
 @contextmanager

@@ -1,7 +1,5 @@
 """Who has a job's folder: a crawl, a command that edits it, or nobody."""
 
-from __future__ import annotations
-
 import logging
 import os
 import sqlite3

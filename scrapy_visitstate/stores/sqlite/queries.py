@@ -1,14 +1,11 @@
 """Reads from the database, for the crawl and for those who look at it from outside."""
 
-from __future__ import annotations
-
 import json
 import sqlite3
-from collections.abc import Callable
 from typing import Any
 
+from ...core.commands import Census, ClaimedHost, Found, QueryHandler, SavedHost
 from ...core.records import Ending, Place, QueueKey, Record
-from ...core.store import Archive, Census, ClaimedHost, Found, SavedHost
 from .. import rows
 
 #: In ``queues.due``, the mark of a claimed host.
@@ -16,7 +13,7 @@ CLAIMED = -1
 QUEUE_COLUMNS = "host, site, slot, exempt, grp"
 QUEUE_IS = "host = ? AND site = ? AND slot = ? AND exempt = ? AND grp = ?"
 REQUEST_COLUMNS = ", ".join(f"requests.{name}" for name in rows.COLUMNS.split(", "))
-_SHELVES = tuple(place for place in Place if place not in (Place.QUEUE, Place.CALENDAR))
+_KEPT = tuple(place for place in Place if place not in (Place.QUEUE, Place.CALENDAR))
 _BEFORE_ALL = (-(2**63), 0)
 
 _SEEN = """
@@ -37,7 +34,7 @@ _AHEAD = """
 """
 
 
-class SQLiteQueries(Archive):
+class SQLiteQueries(QueryHandler):
     """Answers at once. A record's payload is bytes, or None if it could not be stored."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
@@ -55,22 +52,20 @@ class SQLiteQueries(Archive):
         row = self._db.execute(_SEEN, (key,)).fetchone()
         return None if row is None else row[0]
 
-    def find(self, key: bytes, then: Callable[[Found | None], None]) -> None:
+    def find(self, key: bytes) -> Found | None:
         seen = self._db.execute(_SEEN, (key,)).fetchone()
         if seen is None:
-            then(None)
-            return
+            return None
         fate = None if seen[1] is None else rows.parse_fate(seen[1])
         if (place := self.place_of(seen[0])) is None:
-            then(Found(fate))
-            return
+            return Found(fate)
         [record], ahead = self.records("requests.id = ?", seen[0]), 0
         if place is Place.QUEUE:
             queue = self.queue_id(record.queue)
             [ahead] = self._db.execute(_AHEAD, (queue, *record.rank)).fetchone()
-        then(Found(fate if place in _SHELVES else None, record, place, ahead))
+        return Found(fate if place in _KEPT else None, record, place, ahead)
 
-    def census(self, host: str, then: Callable[[Census], None]) -> None:
+    def census(self, host: str) -> Census:
         db, counts, is_claimed = self._db, {}, False
         query = f"SELECT id, size, due, {QUEUE_COLUMNS} FROM queues WHERE host = ?"
         for queue, size, due, *columns in db.execute(query, (host,)).fetchall():
@@ -79,46 +74,35 @@ class SQLiteQueries(Archive):
             counts[key, Place.QUEUE] = size
             waiting = "SELECT count(*) FROM calendar WHERE queue = ?"
             [counts[key, Place.CALENDAR]] = db.execute(waiting, (queue,)).fetchone()
-            for shelf in _SHELVES:
-                shelved = "SELECT count(*) FROM shelf WHERE name = ? AND queue = ?"
-                [counts[key, shelf]] = db.execute(shelved, (shelf.value, queue)).fetchone()
+            for place in _KEPT:
+                kept = "SELECT count(*) FROM shelf WHERE name = ? AND queue = ?"
+                [counts[key, place]] = db.execute(kept, (place.value, queue)).fetchone()
         counts = {where: count for where, count in counts.items() if count}
-        then(Census(self.host(host, 0.0), counts, is_claimed))
+        return Census(self.host(host, 0.0), counts, is_claimed)
 
-    def list_hosts(self, start: str, limit: int, then: Callable[[list[str]], None]) -> None:
+    def list_hosts(self, start: str, limit: int) -> list[str]:
         query = "SELECT DISTINCT host FROM queues WHERE host >= ? ORDER BY host LIMIT ?"
-        then([name for (name,) in self._db.execute(query, (start, limit))])
+        return [name for (name,) in self._db.execute(query, (start, limit))]
 
     def browse(
-        self,
-        queue: QueueKey,
-        place: Place,
-        after: Record | None,
-        limit: int,
-        then: Callable[[list[Record]], None],
-    ) -> None:
+        self, queue: QueueKey, place: Place, after: Record | None, limit: int
+    ) -> list[Record]:
         if place is Place.QUEUE:
-            then(self.next_in_queue(queue, limit, after))
-            return
-        source = (
-            "calendar WHERE"
-            if place is Place.CALENDAR
-            else f"shelf WHERE name = '{place.value}' AND"
-        )
+            return self.next_in_queue(queue, limit, after)
+        kept = f"shelf WHERE name = '{place.value}' AND"
+        source = "calendar WHERE" if place is Place.CALENDAR else kept
         ids = f"SELECT request FROM {source} queue = ? AND request > ? ORDER BY request LIMIT ?"
         bounds = self.queue_id(queue), after.id if after else 0, limit
-        then(self.records(f"requests.id IN ({ids}) ORDER BY requests.id", *bounds))
+        return self.records(f"requests.id IN ({ids}) ORDER BY requests.id", *bounds)
 
     def read_note(self, book: str, key: str) -> str | None:
         query = "SELECT text FROM notes WHERE book = ? AND key = ?"
         row = self._db.execute(query, (book, key)).fetchone()
         return None if row is None else str(row[0])
 
-    def list_notes(
-        self, book: str, start: str, limit: int, then: Callable[[list[tuple[str, str]]], None]
-    ) -> None:
+    def list_notes(self, book: str, start: str, limit: int) -> list[tuple[str, str]]:
         query = "SELECT key, text FROM notes WHERE book = ? AND key >= ? ORDER BY key LIMIT ?"
-        then(self._db.execute(query, (book, start, limit)).fetchall())
+        return self._db.execute(query, (book, start, limit)).fetchall()
 
     def place_of(self, record_id: int | None) -> Place | None:
         row = self._db.execute(

@@ -1,6 +1,4 @@
-"""Moves the rows of requests between the queues, the calendar and the shelves."""
-
-from __future__ import annotations
+"""Moves the rows of requests between the queues, the calendar and the table of kept ones."""
 
 import sqlite3
 from collections import Counter
@@ -52,8 +50,8 @@ class SQLiteRequests:
         row = record.id, self.queue_id(record.queue), record.recurs, record.not_before
         self._db.execute("INSERT INTO calendar VALUES (?, ?, ?, ?)", row)
 
-    def shelve(self, record: Record, shelf: Place) -> None:
-        row = record.id, self.queue_id(record.queue), shelf.value
+    def keep(self, record: Record, place: Place) -> None:
+        row = record.id, self.queue_id(record.queue), place.value
         self._db.execute("INSERT INTO shelf VALUES (?, ?, ?)", row)
 
     def withdraw(self, record: Record) -> None:
@@ -71,21 +69,21 @@ class SQLiteRequests:
         else:
             db.execute("DELETE FROM shelf WHERE request = ?", (record.id,))
 
-    def empty_shelf(self, shelf: Place) -> None:
-        """Queue all its requests again."""
-        db, shelved, name = self._db, "FROM shelf WHERE name = ?", (shelf.value,)
+    def queue_again(self, place: Place) -> None:
+        """Queue all the requests that are kept in that place."""
+        db, kept, name = self._db, "FROM shelf WHERE name = ?", (place.value,)
         self.unfinished += db.execute(
             f"""
             INSERT INTO ranks_new SELECT queue, -priority, sequence, id FROM requests
-            WHERE id IN (SELECT request {shelved})
+            WHERE id IN (SELECT request {kept})
             """,
             name,
         ).rowcount
         db.executemany(
             "UPDATE queues SET size = size + ?, due = coalesce(due, 0) WHERE id = ?",
-            db.execute(f"SELECT count(*), queue {shelved} GROUP BY queue", name).fetchall(),
+            db.execute(f"SELECT count(*), queue {kept} GROUP BY queue", name).fetchall(),
         )
-        db.execute(f"DELETE {shelved}", name)
+        db.execute(f"DELETE {kept}", name)
 
 
 def place_in_line(time: float) -> int | None:

@@ -3,8 +3,6 @@
 A released migration never changes: a change of format is a new one at the end.
 """
 
-from __future__ import annotations
-
 APPLICATION_ID = int.from_bytes(b"VSta", "big")
 
 MIGRATIONS = (

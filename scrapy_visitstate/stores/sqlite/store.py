@@ -1,16 +1,23 @@
 """The store contract, fulfilled at once, in one transaction from commit to commit."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from ...core.commands import (
+    DOMAIN_PAGES,
+    ClaimedHost,
+    CommandHandler,
+    Found,
+    SavedHost,
+    StoreCommand,
+    Then,
+)
 from ...core.containers import NEVER
 from ...core.records import Ending, Fate, Place, QueueKey, Record
-from ...core.store import Census, ClaimedHost, Found, SavedHost, Store
+from ...core.store import Store
 from .. import clock, rows
 from . import files
 from .locks import lock
@@ -24,22 +31,36 @@ CRASH_MARGIN = 3.0
 _CACHE_BYTES_PER_ROW = 200
 
 
-class SQLiteStore(Store):
+T = TypeVar("T")
+
+
+class SQLiteStore(SQLiteQueries, Store, CommandHandler):
     """A payload that is not bytes stays in memory, and is lost when the run ends."""
 
     durable = True
 
-    def __init__(self, folder: Path, cache_bytes: int = 8 * 2**20, *, new_run: bool = True) -> None:
-        """Without ``new_run``, a stopped crawl is only edited, and resumes as it would have."""
-        super().__init__()
+    def __init__(
+        self,
+        folder: Path,
+        cache_bytes: int = 8 * 2**20,
+        *,
+        new_run: bool = True,
+        check: Callable[[SQLiteQueries], None] | None = None,
+    ) -> None:
+        """Without ``new_run``, a stopped crawl is only edited, and resumes as it would have.
+
+        ``check`` may refuse the job before anything in it has changed.
+        """
+        Store.__init__(self)
         self._new_run = new_run
         self.folder = folder
         files.check_folder(folder)
         folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as resources:
             resources.enter_context(closing(lock(folder)))
-            db = self._db = resources.enter_context(closing(files.connect(folder, cache_bytes)))
-            self.queries = SQLiteQueries(db)
+            db = self._db = resources.enter_context(
+                closing(files.connect(folder, cache_bytes, check=check))
+            )
             new_rows = cache_bytes // _CACHE_BYTES_PER_ROW
             self._tiers = (
                 Tiers(db, "seen", "key", new_rows),
@@ -47,14 +68,14 @@ class SQLiteStore(Store):
             )
             self._writes = 0
             self._last_unseen: bytes | None = None
-            self._places = SQLiteRequests(db, self.queries, self.counters)
+            self._requests = SQLiteRequests(db, self, self.counters)
             self._unstored: dict[int, Any] = {}
             self._begin_run()
             self._resources = resources.pop_all()
 
     @property
     def unfinished(self) -> int:
-        return self._places.unfinished
+        return self._requests.unfinished
 
     def new_id(self) -> int:
         self._last_id += 1
@@ -63,15 +84,17 @@ class SQLiteStore(Store):
     def has_seen(self, key: bytes) -> bool:
         if key == self._last_unseen:  # A caller often asks just before it adds.
             return False
-        seen = self.queries.has_seen(key)
+        seen = super().has_seen(key)
         self._last_unseen = None if seen else key
         return seen
 
-    def add(self, record: Record, now: float, then: Callable[[bool], None]) -> None:
+    def submit(self, command: StoreCommand[CommandHandler, T], then: Then[T] = None) -> None:
+        command.run_now(self, then)
+
+    def add(self, record: Record, now: float) -> bool:
         if record.unique and self.has_seen(record.key):
-            then(False)
-            return
-        db, queue = self._db, self._places.queue_id(record.queue)
+            return False
+        db, queue = self._db, self._requests.queue_id(record.queue)
         payload = record.payload if isinstance(record.payload, bytes) else None
         if payload is None:
             self._unstored[record.id] = record.payload
@@ -81,69 +104,67 @@ class SQLiteStore(Store):
         )
         db.execute("REPLACE INTO seen_new VALUES (?, ?, NULL)", (record.key, record.id))
         if record.not_before:
-            self._places.schedule(record)
+            self._requests.schedule(record)
         else:
-            self._places.enqueue(record, now)
+            self._requests.enqueue(record, now)
         self._wrote()
-        then(True)
+        return True
 
-    def load(
-        self,
-        queue: QueueKey,
-        limit: int,
-        skip: Collection[int],
-        then: Callable[[list[Record]], None],
-    ) -> None:
-        first = self.queries.next_in_queue(queue, limit + len(skip))
-        then([self._whole(record) for record in first if record.id not in skip][:limit])
+    def load(self, queue: QueueKey, limit: int, skip: Collection[int]) -> list[Record]:
+        first = self.next_in_queue(queue, limit + len(skip))
+        return [self._whole(record) for record in first if record.id not in skip][:limit]
+
+    def spend_page(self, record: Record, domain: str, limit: int) -> int:
+        pages = int(self.read_note(DOMAIN_PAGES, domain) or 0) if limit else 0
+        if pages < limit:
+            self.write_note(DOMAIN_PAGES, domain, str(pages + 1))
+        if not limit or pages < limit:
+            self._db.execute(
+                "UPDATE requests SET flags = flags | ? WHERE id = ?", (rows.FREE, record.id)
+            )
+        return pages
 
     def finish(self, record: Record, fate: Fate) -> None:
-        self._places.withdraw(record)
-        if fate.shelf is Place.ASIDE or (fate.shelf and record.id not in self._unstored):
-            self._places.shelve(record, fate.shelf)
+        self._requests.withdraw(record)
+        if fate.kept_in is Place.ASIDE or (fate.kept_in and record.id not in self._unstored):
+            self._requests.keep(record, fate.kept_in)
         else:
             self._unstored.pop(record.id, None)
             self._db.execute("DELETE FROM requests WHERE id = ?", (record.id,))
-        if self.queries.latest_id(record.key) == record.id:
+        if self.latest_id(record.key) == record.id:
             row = record.key, record.id, rows.fate_text(fate)
             self._db.execute("REPLACE INTO seen_new VALUES (?, ?, ?)", row)
         self._wrote()
 
-    def remove(
-        self, records: Sequence[Record], fate: Fate, then: Callable[[list[Record]], None]
-    ) -> None:
-        present = [record for record in records if self.queries.place_of(record.id)]
+    def remove(self, records: Sequence[Record], fate: Fate) -> list[Record]:
+        present = [record for record in records if self.place_of(record.id)]
         for record in present:
             self.finish(record, fate)
-        then(present)
+        return present
 
-    def restore(
-        self, records: Sequence[Record], now: float, then: Callable[[list[Record]], None]
-    ) -> None:
-        unshelved = (None, Place.QUEUE, Place.CALENDAR)
-        then(self._queue([r for r in records if self.queries.place_of(r.id) not in unshelved], now))
+    def restore(self, records: Sequence[Record], now: float) -> list[Record]:
+        not_kept = (None, Place.QUEUE, Place.CALENDAR)
+        return self._queue([r for r in records if self.place_of(r.id) not in not_kept], now)
 
-    def mark(self, key: bytes, fate: Fate | None) -> None:
-        if fate is None:
-            for table in ("seen_new", "seen_old"):
-                self._db.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
-        elif not self.has_seen(key):
+    def mark_seen(self, key: bytes, fate: Fate) -> None:
+        if not self.has_seen(key):
             row = key, rows.fate_text(fate)
             self._db.execute("REPLACE INTO seen_new VALUES (?, NULL, ?)", row)
         self._wrote()
 
-    def promote(
-        self, until: float, limit: int, recurring: bool, then: Callable[[list[Record], float], None]
-    ) -> None:
+    def mark_unseen(self, key: bytes) -> None:
+        for table in ("seen_new", "seen_old"):
+            self._db.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
+        self._wrote()
+
+    def promote(self, until: float, limit: int, recurring: bool) -> tuple[list[Record], float]:
         sort = f"FROM calendar WHERE recurring = {recurring:d}"
         first = f"SELECT request {sort} AND due <= ? ORDER BY due LIMIT ?"
-        due = self._queue(self.queries.records(f"requests.id IN ({first})", until, limit), until)
-        then(due, self._earliest(f"SELECT min(due) {sort}"))
+        due = self._queue(self.records(f"requests.id IN ({first})", until, limit), until)
+        return due, self._earliest(f"SELECT min(due) {sort}")
 
     def reschedule(self, key: bytes, due: float | None) -> None:
-        for record in self.queries.records(
-            "requests.id = ? AND recurring", self.queries.latest_id(key)
-        ):
+        for record in self.records("requests.id = ? AND recurring", self.latest_id(key)):
             if due is None:
                 self.finish(record, Fate(Ending.DELETED))
             else:
@@ -159,18 +180,18 @@ class SQLiteStore(Store):
             rows.queue_columns(QueueKey(host, origin))[:2],
         )
 
-    def claim_due(
-        self, now: float, limit: int, then: Callable[[list[ClaimedHost], float], None]
-    ) -> None:
+    def claim_due(self, now: float, limit: int) -> tuple[list[ClaimedHost], float]:
         line = self._db.execute(
             "SELECT host, due FROM queues WHERE due BETWEEN 0 AND ? ORDER BY due LIMIT ?",
             (now, limit),
         ).fetchall()
-        claimed = [self._claim(name, due) for name, due in line if name not in self._places.claimed]
-        then(claimed, self._earliest("SELECT min(due) FROM queues WHERE due >= 0"))
+        claimed = [
+            self._claim(name, due) for name, due in line if name not in self._requests.claimed
+        ]
+        return claimed, self._earliest("SELECT min(due) FROM queues WHERE due >= 0")
 
-    def claim(self, name: str, now: float, then: Callable[[ClaimedHost], None]) -> None:
-        then(self._claim(name, now))
+    def claim(self, name: str, now: float) -> ClaimedHost:
+        return self._claim(name, now)
 
     def save(self, hosts: Sequence[SavedHost]) -> None:
         for name, state, robots in hosts:
@@ -185,51 +206,28 @@ class SQLiteStore(Store):
                 self._db.execute("REPLACE INTO robots VALUES (?, ?, ?)", (name, origin, rules))
 
     def release(self, name: str, due: float) -> None:
-        self._places.claimed.remove(name)
+        self._requests.claimed.remove(name)
         self._db.execute(
             "UPDATE queues SET due = CASE WHEN size > 0 THEN ? END WHERE host = ?",
             (place_in_line(due), name),
         )
 
-    def find(self, key: bytes, then: Callable[[Found | None], None]) -> None:
-        def answer(found: Found | None) -> None:
-            if found is not None and found.record is not None:
-                self._whole(found.record)
-            then(found)
-
-        self.queries.find(key, answer)
-
-    def census(self, host: str, then: Callable[[Census], None]) -> None:
-        self.queries.census(host, then)
-
-    def list_hosts(self, start: str, limit: int, then: Callable[[list[str]], None]) -> None:
-        self.queries.list_hosts(start, limit, then)
+    def find(self, key: bytes) -> Found | None:
+        found = super().find(key)
+        if found is not None and found.record is not None:
+            self._whole(found.record)
+        return found
 
     def browse(
-        self,
-        queue: QueueKey,
-        place: Place,
-        after: Record | None,
-        limit: int,
-        then: Callable[[list[Record]], None],
-    ) -> None:
-        self.queries.browse(
-            queue, place, after, limit, lambda found: then([*map(self._whole, found)])
-        )
-
-    def read_note(self, book: str, key: str) -> str | None:
-        return self.queries.read_note(book, key)
+        self, queue: QueueKey, place: Place, after: Record | None, limit: int
+    ) -> list[Record]:
+        return [*map(self._whole, super().browse(queue, place, after, limit))]
 
     def write_note(self, book: str, key: str, text: str | None) -> None:
         if text is None:
             self._db.execute("DELETE FROM notes WHERE book = ? AND key = ?", (book, key))
         else:
             self._db.execute("REPLACE INTO notes VALUES (?, ?, ?)", (book, key, text))
-
-    def list_notes(
-        self, book: str, start: str, limit: int, then: Callable[[list[tuple[str, str]]], None]
-    ) -> None:
-        self.queries.list_notes(book, start, limit, then)
 
     def commit(self, now: float) -> None:
         self.prepare_commit(now)
@@ -258,12 +256,12 @@ class SQLiteStore(Store):
         self._resources.close()
 
     def _begin_run(self) -> None:
-        meta = self.queries.meta()
+        meta = self.meta()
         last = clock.Reading(*meta["clock"]) if meta else None
         self.clock = clock.resume(last)
         self.run = meta.get("run", 0) + self._new_run
         self.crashed = meta.get("running", False)
-        self._places.unfinished = meta.get("unfinished", 0)
+        self._requests.unfinished = meta.get("unfinished", 0)
         self.counters.update(meta.get("counters", {}))
         self._last_id: int = meta.get("last_id", 0)
         if last is not None:
@@ -272,8 +270,8 @@ class SQLiteStore(Store):
         self._db.execute("UPDATE queues SET due = CASE WHEN size > 0 THEN 0 END WHERE due < 0")
         if not self._new_run:
             return
-        self._places.empty_shelf(Place.NEXT_RUN)
-        lost = self.queries.records("payload IS NULL")
+        self._requests.queue_again(Place.NEXT_RUN)
+        lost = self.records("payload IS NULL")
         for record in lost:
             self.finish(record, Fate(Ending.LOST, "it could not be stored"))
         #: How many requests the previous run held only in memory.
@@ -282,14 +280,14 @@ class SQLiteStore(Store):
         self.commit(self.clock())
 
     def _claim(self, name: str, since: float) -> ClaimedHost:
-        self._places.claimed.add(name)
+        self._requests.claimed.add(name)
         self._db.execute("UPDATE queues SET due = ? WHERE host = ?", (CLAIMED, name))
-        return self.queries.host(name, since)
+        return self.host(name, since)
 
     def _queue(self, records: list[Record], now: float) -> list[Record]:
         for record in records:
-            self._places.withdraw(record)
-            self._places.enqueue(self._whole(record), now)
+            self._requests.withdraw(record)
+            self._requests.enqueue(self._whole(record), now)
             self._wrote()
         return records
 

@@ -6,8 +6,6 @@ neighbouring keys to the large table, where they share pages. This is the rollin
 Cheng, Gawlick and O'Neil's log-structured merge-tree (1996), to the same end as BUbiNG's sieve.
 """
 
-from __future__ import annotations
-
 import sqlite3
 from typing import Any
 

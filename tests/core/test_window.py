@@ -1,8 +1,6 @@
-"""A lane's window, while the store is slow to answer."""
+"""A queue's window, while the store is slow to answer."""
 
-from scrapy_visitstate.core.hosts.limiters import HostLimiter
-from scrapy_visitstate.core.hosts.visit_state import Host
-from scrapy_visitstate.core.hosts.window import HostQueue
+from scrapy_visitstate.core.hosts.visit_state import Host, HostLimiter, HostQueue
 from scrapy_visitstate.core.policy import Limits
 from scrapy_visitstate.stores.memory import MemoryStore
 from tests.core.simulation import make_record
@@ -13,12 +11,12 @@ def test_record_that_arrives_during_a_load_that_brings_it_is_held_once():
     first, second, third = (make_record(store, f"http://a/{number}") for number in range(3))
     urgent = make_record(store, "http://a/urgent", priority=1)
     limiter = HostLimiter("a", Limits())
-    lane = HostQueue(
+    queue = HostQueue(
         first.queue, Host("a", limiter, 0.0).new_visit("http://a", 1), limiter, stored=3
     )
-    lane.begin_load()
-    lane.end_load([first], asked=1, capacity=4)
-    lane.begin_load()
-    lane.arrive(urgent, capacity=4)
-    lane.end_load([urgent, second, third], asked=3, capacity=4)
-    assert (lane.window(), len(lane)) == ([urgent, first, second, third], 4)
+    queue.begin_load()
+    queue.end_load([first], asked=1, capacity=4)
+    queue.begin_load()
+    queue.arrive(urgent, capacity=4)
+    queue.end_load([urgent, second, third], asked=3, capacity=4)
+    assert (queue.window(), len(queue)) == ([urgent, first, second, third], 4)

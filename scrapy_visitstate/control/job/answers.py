@@ -1,0 +1,99 @@
+"""The answers that the command and the dashboard both give, as JSON data."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from itertools import chain, islice
+from typing import Any
+
+from scrapy import Request, Spider
+from scrapy.crawler import Crawler
+from scrapy.settings import BaseSettings
+from scrapy.utils.misc import build_from_crawler, load_object
+from scrapy.utils.python import global_object_name
+
+from ...core.origins import Target, target_of_url
+from ...core.records import Record
+from ...core.status.queries import Explanation
+from ...core.status.tasks import TaskProgress, list_tasks
+from ...seeds.urls import seed_url
+from ..errors import CommandError, Misuse
+from .editor import at_once, complete, each
+from .job import Job
+
+_SETTING = "REQUEST_FINGERPRINTER_CLASS"
+
+
+class Fingerprints:
+    """Tells a URL's fingerprint as the job's crawl does."""
+
+    def __init__(self, settings: BaseSettings) -> None:
+        self._settings = settings
+
+    def of(self, job: Job, text: str) -> tuple[str, bytes]:
+        """Return the URL as a GET request has it, and that request's fingerprint."""
+        try:
+            request = Request(text.strip() if "://" in text else seed_url(text))
+        except ValueError as error:
+            raise Misuse(f"{text!r} cannot be requested: {error}.") from None
+        try:
+            fingerprinter = load_object(self._settings[_SETTING])
+            self._check(job, global_object_name(fingerprinter))
+            crawler = Crawler(Spider, self._settings.copy_to_dict())
+            return request.url, build_from_crawler(fingerprinter, crawler).fingerprint(request)
+        except CommandError:
+            raise
+        except Exception as error:  # The class is the project's own.
+            raise CommandError(f"{_SETTING} gives no fingerprint for {text!r}: {error}") from error
+
+    def explain(self, job: Job, text: str) -> Explanation:
+        url, fingerprint = self.of(job, text)
+        return complete(job.queries.why(url, target_of_url(url), fingerprint))
+
+    def _check(self, job: Job, ours: str) -> None:
+        # The job's class is not simply imported: reading a job runs no code that the job names.
+        theirs = job.setup.get("fingerprinter", ours)
+        if theirs != ours:
+            raise CommandError(
+                f"The job tells URLs apart with {theirs}, but {_SETTING} is {ours} here. "
+                f"Run this in the job's project, or add -s {_SETTING}={theirs}."
+            )
+
+
+def host_detail(job: Job, target: Target, limit: int) -> dict[str, Any]:
+    queues = job.known_queues(target)
+    under_way = {url for snapshot in queues for url in snapshot.in_process}
+    waiting = (r for r in chain.from_iterable(job.batches(target)) if r.url not in under_way)
+    first = list(islice(waiting, limit + 1 if limit else None))
+    now = job.archive.clock()
+    return {
+        "queues": queues,
+        "requests": [request_facts(record, now) for record in first[: limit or None]],
+        "has_more": 0 < limit < len(first),
+    }
+
+
+def request_facts(record: Record, now: float) -> dict[str, Any]:
+    return {
+        "url": record.url,
+        "priority": record.priority,
+        "due_in": round(max(0.0, record.not_before - now), 1) if record.not_before else None,
+        "failures": list(record.failures),
+    }
+
+
+def explained(explanation: Explanation) -> dict[str, Any]:
+    return {**asdict(explanation), "text": str(explanation)}
+
+
+def tasks_in(job: Job, state: str | None) -> Iterator[TaskProgress]:
+    return (task for task in each(list_tasks(job.archive, at_once)) if state in (None, task.state))
+
+
+def task_facts(task: TaskProgress) -> dict[str, Any]:
+    return {**asdict(task), "open": task.open}
+
+
+def to_json(data: Any) -> str:
+    """In ASCII, so that it has no control characters."""
+    return json.dumps(data, default=asdict)

@@ -1,0 +1,189 @@
+"""A crawl in a PostgreSQL schema, and the view of it from outside. This needs the driver."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any, Literal
+
+from ...core.records import Record
+from ...core.store import SUMMARY_TABLE, Store
+from ..backend import Backend, HostOutline, Inbox, Inspector, StoreOptions, WorkerRow
+from ..errors import CrawlNotNamed, NoSuchCrawl, StoreFailed, StoreRefused
+from . import columns, schema
+from .inbox import InboxTables, SharedInbox
+from .location import Database, Location
+from .queries import PostgresQueries
+from .session import NOW, ServerClock, Session
+from .store import PostgresStore
+from .workers import COUNTERS, add_up, is_running
+
+#: The seconds that an editor waits for a server that has gone away.
+_EDITOR_PATIENCE = 10.0
+_PAGE = 1000
+#: The longest queues are judged by about this many of the table's pages.
+_SAMPLED_PAGES = 500
+_IS_CLAIMED = f"EXISTS (SELECT FROM workers WHERE workers.id = worker AND expires > {NOW})"
+_OUTLINE = f"""
+    SELECT name, (SELECT count(*) FROM requests WHERE host = name), {_IS_CLAIMED}, trouble, state
+    FROM hosts
+"""
+
+
+class PostgresBackend(Backend):
+    setting = "VISITSTATE_CRAWL"
+    is_shared = True
+
+    def __init__(self, database: Database, crawl: str | None) -> None:
+        """With no name, the database must have just one crawl."""
+        self._location = Location(database, _only_crawl(database) if crawl is None else crawl)
+        self.name = str(self._location)
+
+    def open(self, options: StoreOptions) -> tuple[Store, Inbox]:
+        def check(queries: PostgresQueries) -> None:
+            self.check_spider(queries.read_note(SUMMARY_TABLE, "setup"), options.spiders)
+
+        try:
+            store = PostgresStore(
+                self._location,
+                claim_time=options.claim_time,
+                patience=options.patience,
+                cache_bytes=options.cache_bytes,
+                post=options.post,
+                check=check,
+            )
+        except StoreFailed as error:
+            raise StoreRefused(f"{self._location.database} cannot be used: {error}") from None
+        return store, SharedInbox(store)
+
+    def inspect(self) -> Inspector:
+        return PostgresInspector(self._location)
+
+    @contextmanager
+    def url_sender(self) -> Iterator[Callable[[list[str]], None]]:
+        with closing(Session(self._location.database, self._location.schema)) as db:
+            schema.prepare(db, self._location)
+            yield InboxTables(db).post_urls
+
+    def check(self, record: Record, payload: bytes) -> None:
+        columns.check(record, payload)
+
+
+class PostgresInspector(PostgresQueries, Inspector):
+    """A host stands for all its queues."""
+
+    def __init__(self, location: Location) -> None:
+        self._location = location
+        with ExitStack() as stack:
+            db = stack.enter_context(closing(Session(location.database, location.schema)))
+            super().__init__(db)
+            if not schema.version_of(db, location):
+                others = ", ".join(schema.list_crawls(db))
+                hint = f" The database has {others}." if others else ""
+                raise NoSuchCrawl(f"There is no crawl {location}.{hint}")
+            schema.prepare(db, location)
+            if not self.meta()["run"]:
+                raise NoSuchCrawl(
+                    f"No worker has run the crawl {location}. What has been added waits for one."
+                )
+            self.clock = ServerClock(db, readings=2)
+            self.is_running = is_running(db)
+            self._inbox = InboxTables(db)
+            stack.pop_all()
+
+    def close(self) -> None:
+        self._db.close()
+
+    def post_order(self, host: str | None, text: str) -> int:
+        return self._inbox.post_order(host, text)
+
+    def read_result(self, number: int) -> dict[str, Any] | None:
+        return self._inbox.result(number)
+
+    def inbox_size(self, kind: Literal["orders", "urls"]) -> int:
+        return self._inbox.waiting(kind)
+
+    @contextmanager
+    def editing(self) -> Iterator[tuple[Store, Inbox] | None]:
+        """The editor is a worker that takes no work, so others may join while it edits."""
+        if is_running(self._db) or not self._inbox.become_editor():
+            yield None
+            return
+        store = PostgresStore(self._location, patience=_EDITOR_PATIENCE, is_editor=True)
+        try:
+            yield store, SharedInbox(store)
+        finally:
+            store.close(store.clock())
+
+    def workers(self) -> list[WorkerRow]:
+        query = """
+            SELECT name, joined, renewed, expires, is_busy, (
+                SELECT count(DISTINCT entry) FROM hosts WHERE worker <> 0 AND worker = workers.id
+            ), counters FROM workers WHERE NOT is_editor ORDER BY id
+        """
+        return [WorkerRow._make([*row, add_up([text])]) for *row, text in self._db.run(query)]
+
+    def meta(self) -> dict[str, Any]:
+        query = f"""
+            SELECT run, has_stopped, {COUNTERS},
+                greatest(changed, (SELECT max(renewed) FROM workers WHERE NOT is_editor))
+            FROM crawl
+        """
+        [(run, has_stopped, texts, changed)] = self._db.run(query)
+        counters = add_up(texts)
+        return {
+            "run": run,
+            "running": not has_stopped,
+            "unfinished": counters["unfinished"],
+            "counters": counters,
+            "clock": [changed],
+        }
+
+    def has_host(self, name: str) -> bool:
+        return bool(self._db.one("SELECT true FROM hosts WHERE name = %(name)s", name=name))
+
+    def count_queues(self) -> int:
+        return int(self._db.one("SELECT coalesce(max(id), 0) FROM hosts"))
+
+    def hosts_of_queues(self, ids: list[int]) -> list[tuple[str, float, bool]]:
+        query = f"SELECT name, {_IS_CLAIMED} FROM hosts WHERE id = ANY(%(ids)s::bigint[])"
+        return [(name, 1.0, is_claimed) for name, is_claimed in self._db.run(query, ids=ids)]
+
+    def longest_queues(self, limit: int) -> list[str]:
+        """No queue's length is stored, since all workers would contend for it."""
+        pages = self._db.one("SELECT pg_relation_size('requests') / 8192")
+        query = """
+            SELECT host FROM requests TABLESAMPLE SYSTEM (%(percent)s) REPEATABLE (0)
+            WHERE place = 'queue' GROUP BY host ORDER BY count(*) DESC LIMIT %(limit)s
+        """
+        percent = 100 * _SAMPLED_PAGES / max(pages, _SAMPLED_PAGES)
+        return [name for (name,) in self._db.run(query, percent=percent, limit=limit)]
+
+    def count_troubled(self, trouble: str) -> int:
+        return int(self._db.one("SELECT count(*) FROM hosts WHERE trouble = %(t)s", t=trouble))
+
+    def newest_troubled(self, trouble: str, limit: int) -> list[str]:
+        query = "SELECT name FROM hosts WHERE trouble = %(t)s ORDER BY id DESC LIMIT %(limit)s"
+        return [name for (name,) in self._db.run(query, t=trouble, limit=limit)]
+
+    def outlines(self) -> Iterator[HostOutline]:
+        return self._outlines("true")
+
+    def troubled_outlines(self) -> Iterator[HostOutline]:
+        return self._outlines("trouble IS NOT NULL")
+
+    def _outlines(self, condition: str) -> Iterator[HostOutline]:
+        sign, start = ">=", ""
+        while page := self._db.run(
+            f"{_OUTLINE} WHERE {condition} AND name {sign} %(start)s ORDER BY name LIMIT {_PAGE}",
+            start=start,
+        ):
+            sign, start = ">", page[-1][0]
+            yield from map(HostOutline._make, page)
+
+
+def _only_crawl(database: Database) -> str:
+    with closing(Session(database)) as db:
+        names = schema.list_crawls(db)
+    if len(names) != 1:
+        found = f"has the crawls {', '.join(names)}" if names else "has no crawl yet"
+        raise CrawlNotNamed(f"{str(database).partition('://')[2]} {found}.")
+    return names[0]

@@ -1,0 +1,63 @@
+"""What is stored of one URL of a task, and what the user is shown of that."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+
+class PageOutcome(str, Enum):
+    """The values are stored."""
+
+    OPEN = "open"
+    DOWNLOADED = "downloaded"
+    CACHE_HIT = "cache_hit"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    #: Not a page: it only stands for the URL that it led to.
+    REDIRECTED = "redirected"
+
+
+#: Of the links to one page, the one that ranks lowest is its way in: depth, then parent.
+Rank = tuple[int, str]
+
+
+@dataclass
+class TaskPage:
+    """One URL of a task."""
+
+    #: The key of its request in the seen set, in hexadecimal.
+    key: str
+    url: str
+    depth: int = 0
+    parent: str = ""
+    #: The text, tag and nofollow flag of the link that is its way in.
+    anchor: tuple[str, str, bool] | None = None
+    link_attributes: dict[str, Any] = field(default_factory=dict)
+    page_attributes: dict[str, Any] = field(default_factory=dict)
+    outcome: PageOutcome = PageOutcome.OPEN
+    status: int | None = None
+    error: str | None = None
+    #: The key that it redirected to, unless that was filtered.
+    target: str | None = None
+    #: Whether its links are stored, and whether they have been counted.
+    has_links: bool = False
+    is_expanded: bool = False
+
+    @property
+    def rank(self) -> Rank:
+        return self.depth, self.parent
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    #: After any redirects.
+    url: str
+    depth: int
+    parent: str | None
+    #: The HTTP status, if there was a response.
+    status: int | None
+    attributes: dict[str, Any]
+    #: "open", "downloaded", "cache_hit", "failed" or "cancelled".
+    outcome: str
+    #: Why it failed, or None.
+    error: str | None
