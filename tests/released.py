@@ -1,0 +1,268 @@
+"""The public interface of version 0.1.0. Add to it with each release, and take nothing away.
+
+Names are separated by spaces. In a signature, a default of ``...`` is any default.
+"""
+
+MODULES = {
+    "": (
+        "Addon DownloaderMiddleware Scheduler Scope Task TaskSpider get_frontier "
+        "exceptions revisits seeds signals spam"
+    ),
+    ".revisits": "AdaptiveInterval FixedInterval History",
+    ".seeds": "BadLine Seed SeedFileError read_seeds seed_url",
+    ".signals": "visit_state_broken visit_state_mended visit_state_purged task_finished",
+    ".spam": "WeightedTerms",
+}
+
+#: The classes in ``exceptions``, by their bases.
+EXCEPTIONS = {
+    "builtins.ValueError": "ConfigurationError",
+    "builtins.RuntimeError": "FrontierClosed",
+    "scrapy.exceptions.IgnoreRequest": "RequestRefused",
+    "scrapy_visitstate.exceptions.RequestRefused": (
+        "HostPurged HostFrozen HostBlocked BudgetExhausted ForbiddenByRobots RobotsUnreachable "
+        "MalformedURL"
+    ),
+}
+
+SIGNATURES = {
+    "Addon.update_settings": "def(self, settings)",
+    "DownloaderMiddleware.from_crawler": "def(crawler)",
+    "Scheduler.from_crawler": "def(crawler)",
+    "Scheduler.open": "def(self, spider)",
+    "Scheduler.close": "def(self, reason)",
+    "Scheduler.__len__": "def(self)",
+    "Scheduler.has_pending_requests": "def(self)",
+    "Scheduler.enqueue_request": "def(self, request)",
+    "Scheduler.next_request": "def(self)",
+    "Task": (
+        "def(url, *, id='', depth=None, scope='internal', max_pages=None, expires_after=None, "
+        "max_page_size=None, max_download_time=None, head_only=False, obey_robots=None, "
+        "skip_extensions=..., content_seen=False, use_cache=False, refetch_before=None, "
+        "keep_source=None, meta=..., link_classifiers=..., link_filters=..., "
+        "page_classifiers=..., page_filters=...)"
+    ),
+    "Task.stop": "def(self, reason='stopped')",
+    "TaskSpider.tasks": "def(self)",
+    "TaskSpider.parse_page": "def(self, response, task)",
+    "TaskSpider.page_failed": "def(self, failure, task)",
+    "TaskSpider.task_finished": "def(self, report)",
+    "TaskSpider.add_task": "def(self, task)",
+    "TaskSpider.get_task": "def(self, task_id)",
+    "exceptions.RequestRefused": "def(origin, reason='')",
+    "get_frontier": "def(crawler)",
+    "revisits.AdaptiveInterval": "def()",
+    "revisits.AdaptiveInterval.next_interval": "def(self, history)",
+    "revisits.FixedInterval": "def()",
+    "revisits.FixedInterval.next_interval": "def(self, history)",
+    "revisits.History": "def(url, interval, revisits)",
+    "seeds.BadLine": "def(line, cause, text)",
+    "seeds.Seed": "def(line, url)",
+    "seeds.read_seeds": "def(path, *, column=None)",
+    "seeds.seed_url": "def(text)",
+    "spam.WeightedTerms": "def(weights)",
+    "spam.WeightedTerms.from_crawler": "def(crawler)",
+    "spam.WeightedTerms.score": "def(self, host, terms, total)",
+}
+
+#: The methods of what ``get_frontier`` returns.
+HANDLE = {
+    "freeze unfreeze wake activate deactivate purge revive queues peek": "async def(host)",
+    "snooze set_delay": "async def(host, seconds)",
+    "set_concurrency": "async def(host, concurrency)",
+    "set_total_concurrency": "async def(concurrency)",
+    "count": "async def(host=None, *, in_memory=False)",
+    "in_process": "async def(host=None)",
+    "iterate": "async for(host, *, in_memory=False)",
+    "delete set_aside": "async def(predicate, host=None)",
+    "restore": "async def(predicate=None, host=None)",
+    "forget why revisit": "async def(url)",
+    "revisit_within": "async def(url, seconds=0)",
+    "wait_for_room": "async def(queued=1000)",
+    "follow": "def(response, urls=None, callback=None, *, css=None, xpath=None, **arguments)",
+}
+
+QUEUE = (
+    "origin host state waits_for due_in reason broken queued in_memory set_aside revisits "
+    "in_process last_queued last_dequeued responses failures address delay concurrency pages rate"
+)
+EXPLANATION = "url status detail position waits_for due_in failures queue revisit"
+REVISIT = "interval due_in since_visit since_change visits changes fetches_per_day"
+COUNTERS = "checked filtered queued met_before downloaded cache_hits failed cancelled"
+RESULT = "url depth parent status attributes outcome error"
+LINK = "task url depth parent text tag nofollow attributes"
+PAGE = "task url depth parent response attributes"
+WORKER = "name state age silence addresses under_way fetched"
+ATTRIBUTES = {
+    "Task": (
+        f"{COUNTERS} arrived_at started_at ended_at finished stopped stop_reason open_urls results"
+    ),
+    # Stored requests name these.
+    "revisits.History": "url interval revisits changed",
+    "seeds.BadLine": "line cause text",
+    "seeds.Seed": "line url",
+}
+
+STATES = "inactive ready busy snoozed empty frozen discarded purged"
+ENDINGS = (
+    "fetched replaced given_up ignored forbidden robots_unreachable purged malformed blocked "
+    "over_budget frozen deleted set_aside lost"
+)
+SCOPES = {name.upper(): name for name in ("internal", "subdirectories", "external", "all")}
+PICKLED_SCOPES = (
+    b"\x80\x04\x95r\x00\x00\x00\x00\x00\x00\x00]\x94(\x8c\x1dscrapy_visitstate.tasks.scope\x94"
+    b"\x8c\x05Scope\x94\x93\x94\x8c\x08internal\x94\x85\x94R\x94h\x03\x8c\x0esubdirectories\x94"
+    b"\x85\x94R\x94h\x03\x8c\x08external\x94\x85\x94R\x94h\x03\x8c\x03all\x94\x85\x94R\x94e."
+)
+
+#: Without ``VISITSTATE_``.
+SETTINGS = {
+    "HOST_REST": 0,
+    "REST_FACTOR": 0,
+    "OBEY_CRAWL_DELAY": True,
+    "MAX_REST": 60,
+    "IP_CONCURRENCY": None,
+    "IP_REST": 0,
+    "IP_ENABLED": True,
+    "DNS_TTL": 3600,
+    "HOSTS": {},
+    "IPS": {},
+    "FAILURES": {},
+    "MAX_RETRY_WAIT": 300,
+    "PATIENCE": 600,
+    "ROBOTS_TTL": 86400,
+    "ROBOTS_UNREACHABLE": "refuse",
+    "MEMORY_MB": 128,
+    "KEEPALIVE_TIME": 0,
+    "MAX_IDLE_CONNECTIONS": None,
+    "MAX_ACTIVE_HOSTS": 0,
+    "ACTIVE_SHARE": 100,
+    "MAX_PAGES_PER_HOST": 0,
+    "MAX_PAGES_PER_DOMAIN": 0,
+    "BLOCKED_HOSTS": [],
+    "BLOCKED_IPS": [],
+    "COOKIES_PERSIST": False,
+    "COOKIES_MAX_BYTES": 0,
+    "SPAM_DETECTOR": None,
+    "SPAM_TERMS": None,
+    "SPAM_PAGES": 20,
+    "SPAM_THRESHOLD": 0.05,
+    "REVISIT_PATTERNS": {},
+    "REVISIT_INTERVAL": 86400,
+    "REVISIT_MIN": 3600,
+    "REVISIT_MAX": 2419200,
+    "REVISIT_POLICY": None,
+    "REVISIT_BUDGET": 0,
+    "REVISIT_FOREVER": False,
+    "REVISIT_SELECTOR": None,
+    "REVISIT_CONTENT": None,
+    "STORE": None,
+    "CRAWL": None,
+    "CLAIM_TIME": 30,
+    "ALLOW_PICKLE": False,
+}
+KINDS = "dns connect tls timeout dropped unavailable throttled server proxy local robots"
+#: Values that use every key and word that a setting takes.
+OPTIONS = {
+    "HOSTS": {
+        "*.a.test": {"delay": 1, "rest": 1, "concurrency": 1, "max_pages": 1, "max_domain_pages": 1}
+    },
+    "IPS": {"127.0.0.0/24": {"rest": 1, "concurrency": 1}},
+    "FAILURES": {kind: {"wait": 1, "retries": 1, "purge": False} for kind in KINDS.split()},
+    "ROBOTS_UNREACHABLE": "allow",
+    "BLOCKED_IPS": ["private"],
+}
+
+#: Words that only a crawl shows.
+WORDS = {
+    "meta keys": (
+        "visitstate_delay visitstate_bypass visitstate_every_run visitstate_revisit "
+        "visitstate_revisit_selector visitstate_revisit_unchanged visitstate_changed"
+    ),
+    "close reasons": "hosts_purged network_outage disk_full store_error",
+    "outcomes": "open downloaded cache_hit failed cancelled",
+    "statuses": "never_seen queued under_way",
+    "flags": "truncated no_source",
+}
+#: As the reference lists them, without ``visitstate/``.
+STATS = (
+    "failures/ broken mended purged refused/ lookups lookups/failed outages frozen_requests "
+    "spam/scored spam/frozen revisits/ revisits/added revisits/ended tasks/added tasks/finished "
+    "tasks/chain_errors set_aside handovers claims_lost withdrawn database_outages"
+)
+
+COMMON_FLAGS = "-h --help --jobdir --crawl --json -s --set"
+FLAGS = {
+    "status": "",
+    "hosts": "--state --match --address --sort --limit",
+    "queue": "--limit",
+    "why": "",
+    "tasks": "--state --limit",
+    "freeze": "--timeout",
+    "unfreeze": "--timeout",
+    "snooze": "--timeout",
+    "wake": "--timeout",
+    "purge": "--timeout --dry-run",
+    "revive": "--timeout",
+    "delete": "--timeout --dry-run --regex --host",
+    "forget": "--timeout --dry-run",
+    "add": "--dry-run --column",
+    "export": "--format -o --output --overwrite --host",
+    "dashboard": "--port",
+}
+#: By sub-command and flag. An empty flag is the positional argument.
+CHOICES = {
+    ("hosts", "--state"): f"{STATES} broken",
+    ("hosts", "--sort"): "queued time pages failures name",
+    ("tasks", "--state"): "waiting running finished",
+    ("export", "--format"): "csv jsonl urls",
+    ("export", ""): "requests hosts",
+}
+
+# The shape of JSON is the names of its fields. In a dict, each has the shape of its value.
+REQUEST = "url priority due_in failures"
+BOUND = "kind name queued rate seconds cause setting advice"
+TOTALS = "waiting running finished stopped"
+TASK = f"id url state stop_reason arrived_at started_at ended_at open {COUNTERS}"
+STATUS = {
+    "jobdir spider state finish_reason run age queued under_way frozen pages_per_second": "",
+    "hosts_are_estimated broken_hosts finish_in dormant revisit_pages revisit_per_day": "",
+    "urls_in_inbox orders_in_inbox workers": "",
+    "endings": ENDINGS,
+    "hosts": STATES,
+    "bottleneck": BOUND,
+    "bounds": [BOUND],
+    "tasks": TOTALS,
+}
+HOST = {"queues": [QUEUE], "requests": [REQUEST], "has_more": ""}
+WHY = {f"{EXPLANATION} text": "", "queue": QUEUE, "revisit": REVISIT}
+ADDED = {"added skipped": "", "bad_lines": ["line cause text"]}
+JSON = {
+    "status": STATUS,
+    "hosts": [QUEUE],
+    "queue a.test": HOST,
+    "why http://a.test/done": WHY,
+    "tasks": {"totals": TOTALS, "tasks": [TASK]},
+    "freeze a.test": {"queues": [QUEUE]},
+    "unfreeze task.test": {"queues": [QUEUE]},
+    "snooze a.test 10m": {"queues": [QUEUE]},
+    "wake a.test": {"queues": [QUEUE]},
+    "purge a.test": {"queues": [QUEUE]},
+    "purge a.test --dry-run": {"dry_run refused": "", "queues": [QUEUE]},
+    "revive purged.test": {"queues": [QUEUE]},
+    "delete *": "deleted",
+    "delete * --dry-run": "dry_run deleted examples",
+    "forget http://a.test/done": "forgotten",
+    "forget http://a.test/done --dry-run": {"dry_run forgotten": "", "why": WHY},
+    "add seeds.txt": ADDED,
+    "add seeds.txt --dry-run": {"dry_run": "", **ADDED},
+    "export -o left.csv": "exported",
+}
+#: In their order.
+COLUMNS = {"requests": REQUEST, "hosts": QUEUE}
+ROUTES = {
+    "api/overview": {"status": STATUS, "history": "", "troubled": [QUEUE], "tasks": [TASK]},
+    "api/host?q=a.test": HOST,
+    "api/why?q=http://a.test/done": WHY,
+    "api/why": "error",
+}
