@@ -3,7 +3,10 @@ VENV := .venv
 
 BENCH ?= throughput
 
-.PHONY: test demo bench clean
+.PHONY: check test demo bench clean
+
+check: $(VENV)/.has-tox
+	$(VENV)/bin/python -m tox -e lint,types,imports,quick
 
 test: $(VENV)/.has-tox
 	$(VENV)/bin/python -m tox

@@ -1,4 +1,6 @@
+import multiprocessing.process
 import os
+import subprocess
 from time import monotonic
 
 import pytest
@@ -19,6 +21,22 @@ def web(tmp_path):
     yield web
     print(web.describe(since=created))  # pytest shows this only if the test fails.
     web.close()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-processes", action="store_true", help="skip tests that start a process")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_processes(request):
+    def skip(*_, **__):
+        pytest.skip("It starts a process")
+
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("--no-processes"):
+            patch.setattr(subprocess, "Popen", skip)
+            patch.setattr(multiprocessing.process.BaseProcess, "start", skip)
+        yield
 
 
 def pytest_terminal_summary(terminalreporter):
