@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from dataclasses import fields
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from scrapy_visitstate.crawl.config.settings import PREFIX, Config
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
+PACKAGE = ROOT / "scrapy_visitstate"
 PAGES = [ROOT / "README.md", ROOT / "sample_project/README.md", *sorted(DOCS.glob("*.md"))]
 SETTINGS = {PREFIX + option.name.upper(): option.default_factory() for option in fields(Config)}
 
@@ -116,7 +118,15 @@ def test_every_meta_key_is_listed():
 
 def test_every_stat_is_listed():
     listed = {stat.partition("<")[0] for stat in rows("reference.md", "Stats")}
-    assert strings_in_source(r"visitstate/[\w/]+") - listed == set()
+    written = strings_in_source(r"visitstate/[\w/]*")
+    if "visitstate/" in written:  # The counts of a visit state's signals are named after them.
+        written.remove("visitstate/")
+        written |= {
+            name.replace("visit_state_", "visitstate/")
+            for name in vars(signals)
+            if name.startswith("visit_state_")
+        }
+    assert listed == written
 
 
 @pytest.mark.parametrize("name", ["settings.md", "failures.md", "life-of-a-request.md"])
@@ -146,3 +156,19 @@ def test_links_resolve(page):
 
 def test_the_readme_links_to_every_page():
     assert set(PAGES[1:]) - {path for path, _ in links(ROOT / "README.md")} == set()
+
+
+def test_the_architecture_page_names_real_modules():
+    paths = re.findall(r"`([\w/]+(?:\.py|/))`", read(DOCS / "architecture.md"))
+    missing = [p for p in paths if not ((ROOT / p).exists() or (PACKAGE / p).exists())]
+    assert (len(paths) > 50, missing) == (True, [])
+
+
+def test_no_class_name_is_used_twice():
+    names = Counter(
+        node.name.lstrip("_")
+        for path in PACKAGE.rglob("*.py")
+        for node in ast.walk(ast.parse(read(path)))
+        if isinstance(node, ast.ClassDef)
+    )
+    assert [name for name, count in names.items() if count > 1] == []
