@@ -10,6 +10,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing
 from ipaddress import ip_address
+from pathlib import Path
 from typing import Any
 
 from twisted.internet import defer, threads
@@ -107,3 +108,8 @@ def crawl_settings(addresses: int) -> dict[str, Any]:
 def raise_file_limit() -> None:
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def process_status(pid: int, name: str) -> int:
+    """A figure such as VmRSS, in kB."""
+    return int(re.search(rf"{name}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])

@@ -56,6 +56,9 @@ class Server:
         room = workload.concurrency + workload.is_dead(host)
         self.breaches += now < due - LAG or self.under_way[host] > room
 
+    def latency(self, host: int) -> float:
+        return self.workload.latency
+
     def page(self, host: int, path: bytes) -> bytes:
         self.answered += 1
         self.pages[host, path] += 1
@@ -90,7 +93,9 @@ class _Connection(asyncio.Protocol):
             self._host = int(ip_address(name.decode())) - int(FIRST_ADDRESS)
         self._server.arrive(self._host)
         if not workload.is_dead(self._host):
-            asyncio.get_running_loop().call_later(workload.latency, self._answer, path)
+            asyncio.get_running_loop().call_later(
+                self._server.latency(self._host), self._answer, path
+            )
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._server.transports.discard(self._transport)
@@ -98,7 +103,10 @@ class _Connection(asyncio.Protocol):
 
     def _answer(self, path: bytes) -> None:
         if self._host is not None:
-            self._transport.write(self._server.page(self._host, path))
+            if response := self._server.page(self._host, path):
+                self._transport.write(response)
+            else:
+                self._transport.close()
             self._end()
 
     def _end(self) -> None:

@@ -13,7 +13,6 @@ from __future__ import annotations
 import argparse
 import asyncio
 import json
-import re
 import shutil
 import statistics
 import subprocess
@@ -23,9 +22,9 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
+from benchmarks.loopback import process_status
 from benchmarks.server import Server
 from benchmarks.workloads import WORKLOADS
 
@@ -93,11 +92,10 @@ async def measure_rate(side: str, workload: str, job: argparse.Namespace) -> dic
             pages, seconds = server.answered - before, time.monotonic() - began
             if process.poll() is not None:
                 raise SystemExit(f"{side} ended early on {workload}")
-            status = Path(f"/proc/{process.pid}/status").read_text()
             return {
                 "pages": pages,
                 "pages_per_s": pages / seconds,
-                "peak_rss_mb": int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024,
+                "peak_rss_mb": process_status(process.pid, "VmHWM") / 1024,
                 "hosts_reached": len(server.under_way),
                 "breaches": server.breaches,
             }

@@ -101,3 +101,14 @@ def test_command(tmp_path, capsys):
     command = Command(tmp_path, capsys)
     assert command.json("status")["queued"] == LONGEST_QUEUE + 9
     assert command.json("why", ASKED)["status"] == "queued"
+
+
+def test_crowded():
+    figures = json.loads(run("crowded", "--hosts=100", "--seconds=0.1", "--rounds=1"))
+    assert all(side["site_pages_per_s"][1] > 0 for side in figures.values())
+    assert figures["behind the crowd"]["first_page_s"][1] > 0
+
+
+def test_endurance():
+    tenths = json.loads(run("endurance", "--pages=300"))
+    assert (len(tenths), tenths[-1]["pages"] >= 300) == (10, True)

@@ -314,13 +314,14 @@ class Hasten(Change[None]):
 
 @dataclass
 class ClaimDue(ClaimedChange[tuple[list[ClaimedHost], float]]):
-    """Claim the first due hosts in line. Answer them, and when the next is due."""
+    """Claim the first due hosts in line, or the last. Answer them, and when the next is due."""
 
     now: float
     limit: int
+    newest: bool = False
 
     def run(self, store: CommandHandler) -> Answer[tuple[list[ClaimedHost], float]]:
-        return store.claim_due(self.now, self.limit)
+        return store.claim_due(self.now, self.limit, self.newest)
 
     def void_answer(self) -> tuple[list[ClaimedHost], float]:
         return [], NEVER
@@ -402,7 +403,9 @@ class CommandHandler(QueryHandler, Protocol):
     ) -> Answer[tuple[list[Record], float]]: ...
     def reschedule(self, key: bytes, due: float | None) -> None: ...
     def hasten(self, host: str, origin: str) -> None: ...
-    def claim_due(self, now: float, limit: int) -> Answer[tuple[list[ClaimedHost], float]]: ...
+    def claim_due(
+        self, now: float, limit: int, newest: bool
+    ) -> Answer[tuple[list[ClaimedHost], float]]: ...
     def claim(self, name: str, now: float) -> Answer[ClaimedHost]: ...
     def save(self, hosts: Sequence[SavedHost]) -> None: ...
     def release(self, name: str, due: float) -> None: ...

@@ -4,7 +4,7 @@ import heapq
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, ParamSpec, TypeVar
 
 PAST = -math.inf
@@ -52,6 +52,10 @@ class KeyedHeap(Generic[T]):
 
     def first(self) -> T:
         return self._top()[2]
+
+    def latest(self) -> Iterator[T]:
+        """The items in the reverse of the order in which they were first put in."""
+        return reversed(self._current)
 
     def first_time(self) -> float:
         """The smallest key of a heap whose keys are times."""

@@ -254,8 +254,12 @@ class Frontier:
         self._cache.unpin(visit.host)
         self._selector.active_hosts.review(visit.host, now)
 
+    def wants_lookup(self, name: str) -> bool:
+        """A host that has left memory no longer needs the look-up that it asked for."""
+        return name in self._addresses.lookups
+
     def resolved(self, name: str, addresses: Sequence[str]) -> None:
-        self._addresses.lookups.remove(name)
+        self._addresses.lookups.discard(name)
         if (host := self._cache.hosts.get(name)) is not None:
             self._addresses.resolved(host, addresses, self.clock())
             self._selector.host_changed(host)

@@ -134,9 +134,11 @@ class MemoryStore(Store, CommandHandler):
                     if not record.recurs:
                         self._calendars[False].put(record, 0.0)
 
-    def claim_due(self, now: float, limit: int) -> tuple[list[ClaimedHost], float]:
-        claimed: list[ClaimedHost] = []
-        while len(claimed) < limit and (since := self._line.first_time()) <= now:
+    def claim_due(self, now: float, limit: int, newest: bool) -> tuple[list[ClaimedHost], float]:
+        latest = (name for name in self._line.latest() if self._line.key(name) <= now)
+        names = list(itertools.islice(latest, limit * newest))
+        claimed = [self._claim(name, self._line.key(name)) for name in names]
+        while not newest and len(claimed) < limit and (since := self._line.first_time()) <= now:
             claimed.append(self._claim(self._line.first(), since))
         return claimed, self._line.first_time()
 

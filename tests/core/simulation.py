@@ -124,12 +124,15 @@ class Simulation:
             event = self.frontier.events.popleft()
             self.events.append(event)
             if isinstance(event, events.LookUp):
-                self.frontier.resolved(event.name, self.dns(event.name, self.time))
+                self._look_up(event.name)
             elif isinstance(event, events.GateOpened):
                 self._download(event.lease)
             elif isinstance(event, events.SendProbe):
                 record = make_record(self.store, f"{event.queue.origin}/probe")
                 self.frontier.lease_direct(record, self._try_start, Purpose.NETWORK_PROBE)
+
+    def _look_up(self, name):
+        self.frontier.resolved(name, self.dns(name, self.time))
 
     def _try_start(self, lease):
         if lease.refusal or self.frontier.try_start(lease):

@@ -280,3 +280,10 @@ def test_counted_page_is_not_counted_again_when_it_is_loaded_again(client):
     client.ask(SpendPage(refused, "a", 1))
     client.ask(SpendPage(host_only, "", 0))
     assert [record.spends for record in client.ask(Load(QUEUE, 9, ()))] == [False, True, False]
+
+
+def test_newest_hosts_in_line_can_be_claimed_first(client):
+    for number, name in enumerate("abcd"):
+        client.ask(Add(make_record(client.store, f"http://{name}/"), 10.0 + number))
+    claimed, next_due = client.ask(ClaimDue(20.0, 2, newest=True))
+    assert ({host.saved.name for host in claimed}, next_due) == ({"c", "d"}, 10.0)

@@ -102,7 +102,7 @@ class SharedFrontier(Frontier):
             self._balance(now)
         self._move_hosts(now)
         self._hand_over(now)
-        is_full = self._cache.is_full(now) or self._selector.active_hosts.has_waiting_hosts
+        is_full = self._cache.line.is_full(now) or self._selector.active_hosts.has_waiting_hosts
         store.workload = self._claims.workload if self._takes_work and not is_full else None
         super().save()
 
@@ -183,7 +183,7 @@ class SharedFrontier(Frontier):
 
     def _apply_news(self, news: News) -> None:
         self._news = news
-        self._cache.line_due = news.line_due
+        self._cache.line.line_due = news.line_due
         self._loader.calendar_changed(*news.calendar_due)
         notices, self._postponed = [*self._postponed, *news.notices], []
         for notice in notices:

@@ -11,16 +11,16 @@ from ..records import QueueKey
 from ..store import Store
 from .addresses import Addresses
 from .limiters import LimiterPool
+from .line import BACK_BATCH, CLAIM_BATCH, SOON, ClaimSchedule
 from .pace import Adjustment
 from .record import HostRecord, LiveQueue
 from .visit_state import Host, HostLimiter, HostQueue, VisitState
 
-#: Hosts are claimed from the store this many at a time, and no more while as many await a look-up.
-CLAIM_BATCH = 64
 #: When memory is full, a host that has fetched nothing for this long gives way to one in line.
 STALE_AFTER = 30.0
 #: A host whose foreign copy is still in use goes back in line for this long.
 FOREIGN_WAIT = 0.5
+_FAR_AHEAD = 1e15
 _NEW_HOST = HostRecord()
 
 
@@ -48,10 +48,7 @@ class HostCache:
         self._wanted: dict[str, list[Callable[[Host], None]]] = {}
         self._weights: dict[Host, int] = {}
         self._bytes = 0
-        #: When the first of the hosts in line is due.
-        self.line_due = PAST
-        self._last_claim = PAST
-        self._full_until = PAST
+        self.line = ClaimSchedule()
         self._claiming = False
         self.queue_count = 0
         self.claimed: Hook[[Host, ClaimedHost]] = Hook()
@@ -59,15 +56,11 @@ class HostCache:
 
     @property
     def has_hosts_in_line(self) -> bool:
-        return self.line_due < NEVER or self._claiming or bool(self._wanted)
+        return self.line.line_due < NEVER or self._claiming or bool(self._wanted)
 
     def is_claiming(self, now: float) -> bool:
         """Whether hosts are on their way into memory, or are due to be."""
-        return self._claiming or self.line_due <= now
-
-    def is_full(self, now: float) -> bool:
-        """Whether a host in line has lately found no room."""
-        return now < self._full_until + 1.0
+        return self._claiming or self.line.line_due <= now
 
     @property
     def has_changes(self) -> bool:
@@ -87,26 +80,29 @@ class HostCache:
             self._store.counters.update(changes)
 
     def note_in_line(self, due: float) -> None:
-        self.line_due = min(self.line_due, due)
+        self.line.line_due = min(self.line.line_due, due)
 
-    def next_claim(self) -> float:
+    def next_claim(self, now: float) -> float:
         """When the hosts in line are due, to be compared with the hosts in memory."""
-        if self._claiming or self._wanted or len(self._addresses.lookups) >= CLAIM_BATCH:
+        if self._claiming or self._wanted or self.line.line_due == NEVER:
             return NEVER
-        if self._policy.footprint.host_bytes is None:
-            return self.line_due
-        # With memory to save, the line gets one turn for each round of the hosts in memory.
-        return max(self.line_due, self._last_claim, self._full_until)
+        is_bounded = self._policy.footprint.host_bytes is not None
+        backed_up, ahead = self._is_backed_up(), self._claims_ahead()
+        return self.line.next_claim(now, bounded=is_bounded, backed_up=backed_up, ahead=ahead)
 
     def claim_due(self, now: float) -> None:
-        self._last_claim = now
-        room = self._make_room(now)
+        line, backed_up = self.line, self._is_backed_up()
+        back = line.takes_the_back(now, backed_up=backed_up)
+        until = _FAR_AHEAD if self._claims_ahead() else now
+        if back:  # Hosts that have fallen due since the last arrival are no newcomers.
+            until = min(now, line.last_arrival or now)
+        room, unused = self._make_room(BACK_BATCH if back else CLAIM_BATCH, now)
+        line.note_claim(now, back=back, backed_up=backed_up, room=room, unused=unused)
+        if self._store.is_shared:  # Other workers do not tell of their arrivals.
+            line.last_arrival = NEVER
         if room:
-            self._claiming = True
-            self.line_due = NEVER
-            self._store.submit(ClaimDue(now, room), self._claimed_due)
-        else:
-            self._full_until = now + 1.0
+            self._claiming, line.line_due = True, NEVER
+            self._store.submit(ClaimDue(until, room, back), self._claimed_due)
 
     def with_host(self, name: str, then: Callable[[Host], None]) -> None:
         """Pass the host to ``then``, once it is in memory."""
@@ -155,6 +151,7 @@ class HostCache:
 
     def pin(self, host: Host, now: float) -> None:
         """Keep the host in memory for a lease."""
+        self.line.leases_since_claim += 1
         host.leases += 1
         host.used_at = now
         self.hosts.move_to_end(host.name)
@@ -182,20 +179,21 @@ class HostCache:
         while len(self._idle) > self._policy.footprint.idle_hosts:
             self.unload(next(iter(self._idle)), now)
 
-    def unload(self, host: Host, now: float) -> None:
+    def unload(self, host: Host, now: float, not_before: float = PAST) -> None:
         was_foreign = host.is_foreign
         if not was_foreign:
-            self.release(host, now)
+            self.release(host, now, not_before)
         del self.hosts[host.name]
         self._idle.pop(host, None)
         self._bytes -= self._weights.pop(host)
         self._addresses.leave(host, now)
+        self._addresses.lookups.discard(host.name)
         self.limiters.release(host.limiter, now, saved=not was_foreign)
 
-    def release(self, host: Host, now: float) -> None:
+    def release(self, host: Host, now: float, not_before: float = PAST) -> None:
         """Give the host back to the store. For what still refers to it, it is foreign."""
         queues = host.all_queues()
-        due = max(now, min(map(self._earliest_start, queues), default=now))
+        due = max(now, not_before, self._first_start(host))
         self._store.submit(SaveHosts([_saved(host, now, {})]))
         self._store.submit(Release(host.name, due))
         for queue in queues:
@@ -211,23 +209,45 @@ class HostCache:
         if not host.queue_count and not host.leases:
             self._idle[host] = None
 
-    def _make_room(self, now: float) -> int:
-        """Return how many hosts may be claimed."""
-        budget = self._policy.footprint.host_bytes
+    def _is_backed_up(self) -> bool:
+        return len(self._addresses.lookups) >= CLAIM_BATCH
+
+    def _claims_ahead(self) -> bool:
+        """A crowded address may speed up, so spare memory takes hosts back before their time."""
+        budget = self._policy.footprint.host_bytes or 0
+        return 2 * self._bytes < budget and self._store.counters["crowded_out"] > 0
+
+    def _make_room(self, wanted: int, now: float) -> tuple[int, int]:
+        """Return how many hosts may be claimed, and how many have left without a fetch."""
+        budget, unused = self._policy.footprint.host_bytes, 0
         if budget is None:
-            return CLAIM_BATCH
-        wanted = max(1, min(CLAIM_BATCH, budget // HOST_BYTES // 4))
-        for _ in range(2 * CLAIM_BATCH):
-            if self._bytes + wanted * HOST_BYTES <= budget or not self.hosts:
+            return wanted, 0
+        wanted = max(1, min(wanted, budget // HOST_BYTES // 4))
+        for _ in range(min(2 * CLAIM_BATCH, len(self.hosts))):
+            if self._bytes + wanted * HOST_BYTES <= budget:
                 break
             host = next(iter(self._idle or self.hosts.values()))
-            if host not in self._idle and now - host.used_at < STALE_AFTER:
-                break
-            if can_unload(host):
-                self.unload(host, now)
+            if can_unload(host) and (returns := self._return_time(host, now)) is not None:
+                unused += bool(host.queue_count) and not any(v.proven for v in host.visits.values())
+                self.unload(host, now, returns)
             else:
                 self.hosts.move_to_end(host.name)
-        return max(0 if self.hosts else 1, min(wanted, (budget - self._bytes) // HOST_BYTES))
+        room = min(wanted, (budget - self._bytes) // HOST_BYTES)
+        return max(0 if self.hosts else 1, room), unused
+
+    def _return_time(self, host: Host, now: float) -> float | None:
+        """When the host should be claimed again at the earliest, or None if it should stay."""
+        if (entry := host.limiter.parked_at) is not None and entry.backlog > SOON:
+            self.line.crowded_at = now
+            self._store.counters["crowded_out"] += 1
+            return entry.book_return(now + SOON)
+        if host.name in self._addresses.lookups and now - host.used_at > SOON:
+            return now + SOON
+        is_stale = host in self._idle or now - host.used_at >= STALE_AFTER
+        return PAST if is_stale or self._first_start(host) > now + SOON else None
+
+    def _first_start(self, host: Host) -> float:
+        return min(map(self._earliest_start, host.all_queues()), default=PAST)
 
     def _claimed_due(self, answer: tuple[list[ClaimedHost], float]) -> None:
         claimed, next_due = answer

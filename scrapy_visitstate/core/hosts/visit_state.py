@@ -53,15 +53,34 @@ class HostLimiter(Limiter):
 class WorkbenchEntry(Limiter):
     """An IP address, and the hosts that wait for nothing else."""
 
-    __slots__ = ("parked",)
+    __slots__ = ("fetch_time", "last_return", "parked")
 
     def __init__(self, key: str, limits: Limits) -> None:
         super().__init__(key, limits)
         self.parked: KeyedHeap[HostLimiter] = KeyedHeap()
+        #: The moving average of its fetches' durations.
+        self.fetch_time = 1.0
+        self.last_return = PAST
+
+    @property
+    def backlog(self) -> float:
+        """About how long it takes to give each parked host a turn."""
+        return len(self.parked) * self._interval()
+
+    def book_return(self, not_before: float) -> float:
+        """A time for a host that leaves memory. They come back faster than they are served."""
+        self.last_return = max(self.last_return, not_before) + self._interval() / 4
+        return self.last_return
+
+    def note_fetch(self, duration: float) -> None:
+        self.fetch_time += (duration - self.fetch_time) * SMOOTHING
 
     def make_room_for(self, concurrency: int) -> None:
         if self.limits.concurrency is None:
             self.concurrency = max(self.concurrency, concurrency)
+
+    def _interval(self) -> float:
+        return max(self.delay, (self.fetch_time + self.limits.rest) / self.concurrency)
 
     def _capacity(self) -> int:
         # The default never slows a lone host, however many download slots it has.

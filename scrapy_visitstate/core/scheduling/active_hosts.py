@@ -91,7 +91,7 @@ class ActiveHosts:
         visit.active = True
         self._shares[host] -= 1
         if self._shares[host] <= 0:
-            if self._waiting or self._cache.line_due <= now:
+            if self._waiting or self._cache.line.line_due <= now:
                 for visit in host.visits.values():
                     self._visit_changed(visit)
             else:
@@ -105,7 +105,7 @@ class ActiveHosts:
             return
         del self._shares[host]
         # Left in memory, it would pass the hosts that are in line in the store.
-        has_rivals = self._saves_memory and self._cache.line_due <= now
+        has_rivals = self._saves_memory and self._cache.line.line_due <= now
         if has_rivals and host.queue_count and can_unload(host):
             self._cache.unload(host, now)
         else:

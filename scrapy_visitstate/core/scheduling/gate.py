@@ -146,6 +146,8 @@ class FetchGate:
         visit.fetching -= 1
         visit.host.fetching -= 1
         visit.host.note_end_of_fetch(now)
+        if lease.entry is not None:
+            lease.entry.note_fetch(now - lease.started)
         earned = min(policy.rest_factor * (now - lease.started), policy.max_rest)
         lease.rests = rests = {}
         for limiter in _limiters(lease):

@@ -102,6 +102,7 @@ class QueueLoader:
     def _arrive(self, record: Record, now: float) -> None:
         if (host := self._cache.owned(record.queue.host)) is None:
             self._cache.note_in_line(now)
+            self._cache.line.last_arrival = now
             return
         queue = self._cache.queue(host, record.queue)
         queue.visit.last_queued = record.url

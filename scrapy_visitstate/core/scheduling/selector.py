@@ -41,7 +41,7 @@ class QueueSelector:
             self.active_hosts.has_turn, eligibility, self._addresses, self._ownership
         )
         self.bursts = Bursts(self._policy.keepalive_time, eligibility, self.waits)
-        self._workbench = Workbench(eligibility, self.waits, self._prepare)
+        self._workbench = Workbench(eligibility, self.waits, self._prepare, self._cache.line)
         #: Queues that have records and are expected to fetch them.
         self._working: set[HostQueue] = set()
         #: Queues that will fetch theirs when no others are left.
@@ -54,7 +54,7 @@ class QueueSelector:
         """A queue whose first record is to be fetched or refused now."""
         claims = 0
         while True:
-            due, claim = self._workbench.next_due(), self._next_claim()
+            due, claim = self._workbench.next_due(), self._next_claim(now)
             if self._can_activate(now, leases_open=leases_open):
                 self._activate(now)
             elif self.bursts.next_due() <= now:
@@ -72,7 +72,7 @@ class QueueSelector:
     def next_due(self, now: float, *, leases_open: bool) -> float:
         if self._can_activate(now, leases_open=leases_open):
             return PAST
-        return min(self._workbench.next_due(), self.bursts.next_due(), self._next_claim())
+        return min(self._workbench.next_due(), self.bursts.next_due(), self._next_claim(now))
 
     def settle(self, now: float) -> None:
         """Refill the queues that have changed, and put each where it now belongs."""
@@ -136,12 +136,12 @@ class QueueSelector:
         self.bursts.place(queue, now)
         self.active_hosts.review(visit.host, now)
 
-    def _next_claim(self) -> float:
+    def _next_claim(self, now: float) -> float:
         # Hosts that would only wait for their turn are better left in the store.
         saves_memory = self._policy.footprint.host_bytes is not None
         if saves_memory and self.active_hosts.has_waiting_hosts and not self.active_hosts.has_room:
             return NEVER
-        return self._cache.next_claim()
+        return self._cache.next_claim(now)
 
     def _claim(self, now: float) -> None:
         self._cache.claim_due(now)
@@ -160,7 +160,7 @@ class QueueSelector:
             or self._expects_work()
             or self._loader.unanswered
             # If they fill the memory, the line may be more of them, and would never be empty.
-            or (self._cache.is_claiming(now) and not self._cache.is_full(now))
+            or (self._cache.is_claiming(now) and not self._cache.line.is_full(now))
         )
 
     def _activate(self, now: float) -> None:

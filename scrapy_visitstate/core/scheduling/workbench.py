@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from ..containers import NEVER, PAST, KeyedHeap
 from ..hosts.limiters import Waiver
+from ..hosts.line import SOON, ClaimSchedule
 from ..hosts.visit_state import HostLimiter, HostQueue, WorkbenchEntry
 from ..lease import Lease
 from ..records import REPORTS
@@ -26,12 +27,17 @@ class Workbench:
     """
 
     def __init__(
-        self, eligibility: Eligibility, waits: Waits, prepare: Callable[[HostQueue, float], float]
+        self,
+        eligibility: Eligibility,
+        waits: Waits,
+        prepare: Callable[[HostQueue, float], float],
+        line: ClaimSchedule,
     ) -> None:
         """``prepare`` starts what a queue needs, and returns when its own waits end."""
         self._eligibility = eligibility
         self._waits = waits
         self._prepare = prepare
+        self._line = line
         self._timeline: KeyedHeap[HostQueue | HostLimiter | WorkbenchEntry] = KeyedHeap()
 
     def next_due(self) -> float:
@@ -131,6 +137,8 @@ class Workbench:
             if entry.parked or entry.opens_at(planning=True) > now:
                 entry.parked.put(limiter, self._timeline.key(limiter))
                 limiter.parked_at = entry
+                if entry.backlog > SOON:
+                    self._line.crowded_at = now
                 self._timeline.discard(limiter)
                 self.place_entry(entry)
                 return None

@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -28,13 +28,17 @@ class Lookups:
         self._timeout = settings.getfloat("DNS_TIMEOUT")
         # More than the threads could take would spend their DNS_TIMEOUT waiting for one.
         self._free = max(1, settings.getint("REACTOR_THREADPOOL_MAXSIZE") - 1)
-        self._waiting: deque[str] = deque()
+        self._waiting: OrderedDict[str, None] = OrderedDict()
+        self._takes_newest = False
         self._timeouts: dict[str, Any] = {}
 
     def _request(self, lookup: LookUp) -> None:
         if lookup.again:
             forget_cached_address(lookup.name)
-        self._waiting.append(lookup.name)
+        if lookup.name not in self._timeouts:
+            self._waiting[lookup.name] = None
+        while self._waiting and not self._driver.frontier.wants_lookup(next(iter(self._waiting))):
+            self._waiting.popitem(last=False)
         self._start_more()
 
     def close(self) -> None:
@@ -45,8 +49,12 @@ class Lookups:
 
     def _start_more(self) -> None:
         while self._waiting and self._free:
-            self._free -= 1
-            self._start(self._waiting.popleft())
+            # Every other one is the newest, so that a newcomer does not wait for a slow backlog.
+            self._takes_newest = not self._takes_newest
+            name, _ = self._waiting.popitem(last=self._takes_newest)
+            if self._driver.frontier.wants_lookup(name):
+                self._free -= 1
+                self._start(name)
 
     def _start(self, name: str) -> None:
         def answer(addresses: list[str]) -> None:

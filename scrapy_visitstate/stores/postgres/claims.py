@@ -30,10 +30,10 @@ LINE = f"""
 _LOCK_DUE = """
     WITH own AS (
         SELECT key, quiet_since FROM entries WHERE worker = %(me)s AND due <= %(now)s
-        ORDER BY due LIMIT %(limit)s FOR UPDATE SKIP LOCKED
+        ORDER BY due {order} LIMIT %(limit)s FOR UPDATE SKIP LOCKED
     ), free AS (
         SELECT key, quiet_since FROM entries WHERE worker = 0 AND due <= %(now)s
-        ORDER BY due LIMIT %(quota)s FOR UPDATE SKIP LOCKED
+        ORDER BY due {order} LIMIT %(quota)s FOR UPDATE SKIP LOCKED
     )
     SELECT * FROM own UNION ALL SELECT * FROM free
 """
@@ -41,8 +41,8 @@ _TAKE_DUE = """
     UPDATE hosts SET worker = %(me)s, due = NULL FROM (
         SELECT first.* FROM given, LATERAL (
             SELECT name, due FROM hosts WHERE entry = given.key AND due <= %(now)s
-            ORDER BY due LIMIT %(limit)s
-        ) AS first ORDER BY due LIMIT %(limit)s
+            ORDER BY due {order} LIMIT %(limit)s
+        ) AS first ORDER BY due {order} LIMIT %(limit)s
     ) AS line WHERE hosts.name = line.name RETURNING line.due, line.name, entry
 """
 _LOCK_ONE = """
@@ -98,13 +98,14 @@ class Claims:
         self._notifications = notifications
         self.workload = workload
 
-    def claim_due(self, now: float, limit: int) -> tuple[list[ClaimedHost], float]:
+    def claim_due(self, now: float, limit: int, newest: bool) -> tuple[list[ClaimedHost], float]:
         self._notifications.deliver()
         db = self._db
         values = {"me": self._me, "now": float(now), "limit": limit}
+        lock, take = (sql.format(order="DESC" * newest) for sql in (_LOCK_DUE, _TAKE_DUE))
         most = min(limit, self._line(now).quota(self.workload))
-        entries = {key: time or PAST for key, time in db.run(_LOCK_DUE, **values, quota=most)}
-        taken = sorted(db.run_on("key text", [(key,) for key in entries], _TAKE_DUE, **values))
+        entries = {key: time or PAST for key, time in db.run(lock, **values, quota=most)}
+        taken = sorted(db.run_on("key text", [(key,) for key in entries], take, **values))
         keys = {entry for *_, entry in taken}
         db.run_on("key text", [(key,) for key in keys], _OWN, me=self._me)
         if self.workload is not None:

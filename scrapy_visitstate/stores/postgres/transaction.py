@@ -227,8 +227,10 @@ class Transaction(SharedHandler):
     def hasten(self, host: str, origin: str) -> None:
         self._gathered.hastened.add((host, origin))
 
-    def claim_due(self, now: float, limit: int) -> Answer[tuple[list[ClaimedHost], float]]:
-        return partial(self._claims.claim_due, now, limit)
+    def claim_due(
+        self, now: float, limit: int, newest: bool
+    ) -> Answer[tuple[list[ClaimedHost], float]]:
+        return partial(self._claims.claim_due, now, limit, newest)
 
     def claim(self, name: str, now: float) -> Answer[ClaimedHost]:
         return partial(self._claims.claim, name, now)

@@ -180,11 +180,10 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
             rows.queue_columns(QueueKey(host, origin))[:2],
         )
 
-    def claim_due(self, now: float, limit: int) -> tuple[list[ClaimedHost], float]:
-        line = self._db.execute(
-            "SELECT host, due FROM queues WHERE due BETWEEN 0 AND ? ORDER BY due LIMIT ?",
-            (now, limit),
-        ).fetchall()
+    def claim_due(self, now: float, limit: int, newest: bool) -> tuple[list[ClaimedHost], float]:
+        order = "due DESC, id DESC" if newest else "due"
+        query = f"SELECT host, due FROM queues WHERE due BETWEEN 0 AND ? ORDER BY {order} LIMIT ?"
+        line = self._db.execute(query, (now, limit)).fetchall()
         claimed = [
             self._claim(name, due) for name, due in line if name not in self._requests.claimed
         ]
