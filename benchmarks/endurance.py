@@ -2,7 +2,7 @@
 
 python -m benchmarks.endurance --pages 1000000
 
-Each host has 20 pages, and its last page links to a new host, so 200 are alive at a time. One host
+Each host has 50 pages, and its last page links to a new host, so 40 are alive at a time. One host
 in 50 refuses connections, one page in 50 answers 500 once, one in 200 has its connection dropped
 once, and each host's first page is revisited each minute, until it has been gone three times.
 """
@@ -30,7 +30,7 @@ from benchmarks.sides import SETTINGS, Links
 from benchmarks.throughput import running
 from benchmarks.workloads import Workload
 
-ALIVE, PAGES, ADDRESSES = 200, 20, 250
+ALIVE, PAGES, ADDRESSES = 40, 50, 250
 CLOSED_PORT = 1
 
 
@@ -59,6 +59,7 @@ class Endless(Links):
 
 class FlakyServer(Server):
     def page(self, host: int, path: bytes) -> bytes:
+        path = path if path.isdigit() else b"0"  # An outage probe asks for robots.txt.
         response, number = super().page(host, path), host * PAGES + int(path)
         is_first = self.pages[host, path] == 1
         if path == b"0" and not is_first:
@@ -117,9 +118,14 @@ def main() -> None:
         return
     own: dict[str, Any] = {
         "JOBDIR": job.folder,
+        "CONCURRENT_REQUESTS_PER_DOMAIN": 1,
+        "COOKIES_ENABLED": False,
+        "DOWNLOADER_STATS": False,
         "LOG_LEVEL": "CRITICAL",
-        "VISITSTATE_MEMORY_MB": 32,
-        "VISITSTATE_MAX_IDLE_CONNECTIONS": 500,
+        "METAREFRESH_ENABLED": False,
+        "REFERER_ENABLED": False,
+        "VISITSTATE_MEMORY_MB": 16,
+        "VISITSTATE_MAX_IDLE_CONNECTIONS": 200,
         "VISITSTATE_REVISIT_FOREVER": True,
         "VISITSTATE_REVISIT_INTERVAL": 60,
         "VISITSTATE_REVISIT_MIN": 60,

@@ -67,3 +67,9 @@ class MalformedURL(RequestRefused):
     """The URL names no host and port that could be reached."""
 
     _summary = "Malformed URL"
+
+
+class RequestUnstorable(RequestRefused):
+    """The request cannot be queued, because some part of it cannot be stored."""
+
+    _summary = "The request cannot be queued"

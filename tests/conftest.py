@@ -47,7 +47,7 @@ def pytest_terminal_summary(terminalreporter):
 @pytest.fixture(scope="session")
 def postgres_programs():
     if not postgres_server.is_installed():
-        (pytest.fail if os.environ.get("REQUIRE_POSTGRES") else pytest.skip)("No PostgreSQL")
+        (pytest.fail if os.environ.get("REQUIRE_SERVERS") else pytest.skip)("No PostgreSQL")
 
 
 @pytest.fixture(scope="session")

@@ -71,6 +71,12 @@ class Found(NamedTuple):
     ahead: int = 0
 
 
+class Rejection(NamedTuple):
+    """A store's answer to a record that its database will not take."""
+
+    reason: str
+
+
 class StoreCommand(Generic[Handler_contra, T]):
     """Each has a line in a handler below, so mypy finds a store that lacks its method."""
 
@@ -164,7 +170,7 @@ class ListNotes(Query[list[tuple[str, str]]]):
 
 
 @dataclass
-class Add(Change[bool]):
+class Add(Change[bool | Rejection]):
     """Keep the record unless it is unique and its key has been seen. Answer whether it was kept.
 
     A record with a ``not_before`` time goes in the calendar, and any other in its queue.
@@ -173,7 +179,7 @@ class Add(Change[bool]):
     record: Record
     now: float
 
-    def run(self, store: CommandHandler) -> Answer[bool]:
+    def run(self, store: CommandHandler) -> Answer[bool | Rejection]:
         return store.add(self.record, self.now)
 
     @property
@@ -390,7 +396,7 @@ class QueryHandler(Protocol):
 
 
 class CommandHandler(QueryHandler, Protocol):
-    def add(self, record: Record, now: float) -> Answer[bool]: ...
+    def add(self, record: Record, now: float) -> Answer[bool | Rejection]: ...
     def load(self, queue: QueueKey, limit: int, skip: Collection[int]) -> Answer[list[Record]]: ...
     def spend_page(self, record: Record, domain: str, limit: int) -> Answer[int]: ...
     def finish(self, record: Record, fate: Fate) -> None: ...

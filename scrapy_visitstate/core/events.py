@@ -24,6 +24,13 @@ class Duplicate(NamedTuple):
     record: Record
 
 
+class Rejected(NamedTuple):
+    """The store has refused the record."""
+
+    record: Record
+    reason: str
+
+
 class Broken(NamedTuple):
     origin: str
     reason: str

@@ -1,6 +1,7 @@
 """Finds the visit state that a URL belongs to."""
 
 import ipaddress
+import json
 import re
 from functools import lru_cache
 from typing import NamedTuple
@@ -8,8 +9,13 @@ from urllib.parse import urlsplit
 
 from w3lib.url import safe_url_string
 
+from .text import digest_of, printable
+
 _DEFAULT_PORTS = {"http": 80, "https": 443, "ftp": 21}
 _LOCAL_SCHEMES = ("data", "file", "about")
+
+#: A longer download slot is known by its digest.
+MAX_SLOT_BYTES = 300
 _SCHEME_AND_AUTHORITY = re.compile(r"[^:/?#]*:(?://[^/?#]*)?")
 #: Most URLs begin with an origin that needs no change, and this is much quicker than parsing it.
 _PLAIN_ORIGIN = re.compile(
@@ -73,6 +79,8 @@ def split_origin(url: str) -> tuple[str, str]:
 def _split(prefix: str) -> tuple[str, str]:
     parts = urlsplit(prefix if prefix.isascii() else safe_url_string(prefix))
     scheme = parts.scheme
+    if len(scheme) > 64:
+        raise ValueError("its scheme is too long")
     if scheme in _LOCAL_SCHEMES or (not parts.netloc and scheme not in _DEFAULT_PORTS):
         return "", f"{scheme}:"
     host, port = normalize_host(parts.hostname or ""), parts.port
@@ -85,6 +93,8 @@ def _split(prefix: str) -> tuple[str, str]:
 def normalize_host(name: str) -> str:
     """As ``Request`` spells it, in lower case, with no final dot. It may raise ValueError."""
     if ":" in name:
+        if not re.fullmatch(r"[^%]*(%[\w.~-]{1,32})?", name, re.ASCII):
+            raise ValueError("its address has a zone that cannot be an interface's name")
         return str(ipaddress.IPv6Address(name))
     if not name.isascii():  # First, since other scripts have dots of their own.
         name = urlsplit(safe_url_string(f"http://{name}")).netloc
@@ -109,3 +119,11 @@ def normalize_pattern(pattern: str) -> str:
     if any("*" in label and not label.isascii() for label in labels):
         raise ValueError("an international part of a name cannot have a * in it")
     return normalize_host(".".join(s if s.isascii() else normalize_host(s) for s in labels))
+
+
+def slot_key(slot: object) -> str:
+    """A name for a download slot that every store can keep."""
+    name = str(slot)
+    if name.isprintable() and len(json.dumps(name)) <= MAX_SLOT_BYTES:
+        return name
+    return f"{printable(name, 20)} {digest_of(name)}"

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from hashlib import blake2b
 
 
 def printable(text: str, limit: int) -> str:
@@ -26,3 +27,8 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"
     return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"
+
+
+def digest_of(content: str | bytes) -> str:
+    data = content if isinstance(content, bytes) else content.encode(errors="surrogatepass")
+    return blake2b(data, digest_size=12).hexdigest()

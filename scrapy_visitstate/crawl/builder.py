@@ -11,17 +11,19 @@ from scrapy.utils.misc import build_from_crawler
 
 from ..core.cluster.frontier import SharedFrontier, frontier_for
 from ..core.orders.executor import OrderExecutor
-from ..exceptions import FrontierClosed
+from ..exceptions import ConfigurationError, FrontierClosed
 from .compat.internals import Internals
 from .config.policy import build_policy
 from .config.settings import Config
 from .download.classify import Classifier
 from .download.lifecycle import DownloadLifecycle
 from .download.lookups import Lookups
+from .exit_status import ExitStatus
 from .features.cookies import Cookies
 from .features.links import KnownLinks
 from .features.revisits import RevisitTracker
 from .features.spam import SpamScorer
+from .feeds.feeds import Feeds
 from .intake.backpressure import StartBackpressure
 from .intake.inbox import InboxReader
 from .intake.requests import Intake
@@ -88,16 +90,25 @@ def build(crawler: Crawler, spider: Spider) -> Runtime:
         return backpressure.expects_work()
 
     store, inbox = storage.open()
+    status = ExitStatus(crawler)
+    try:
+        feeds = Feeds(crawler, spider, store, status)
+    except ConfigurationError:
+        store.close(store.clock())
+        raise
     frontier = frontier_for(
         policy, store, rules.allows, filters=[refuse_malformed], expects_work=expects_work
     )
     driver = EventLoopDriver(frontier, internals.wake_engine)
-    storage.failed.add(driver.abandon_answers)
+    storage.failed.add(lambda _: driver.abandon_answers())
+    storage.failed.add(status.fail)
     executor = frontier.executor(driver.wait)
-    committer = Committer(crawler, frontier)
+    committer = Committer(frontier)
+    committer.before_commit.add(feeds.flush)
+    feeds.written.add(committer.commit_again)
     backpressure = StartBackpressure(frontier, internals, has_work)
     maker = RecordMaker(crawler, obey_robots=obey_robots)
-    intake = Intake(crawler, spider, driver, maker, storage)
+    intake = Intake(crawler, spider, driver, internals, maker, storage)
     downloads = DownloadLifecycle(crawler, config, driver, internals, maker, classifier)
     robots = RobotsFetcher(crawler, config, driver, downloads, internals, rules, storage.peek)
     lookups = Lookups(crawler, driver)
@@ -133,6 +144,7 @@ def build(crawler: Crawler, spider: Spider) -> Runtime:
         if publisher is not None:
             publisher.close(reason)
         committer.close()
+        feeds.close()
         if inbox is not None:
             inbox.close()
 

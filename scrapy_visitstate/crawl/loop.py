@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from scrapy.utils.asyncio import CallLaterResult, call_later, is_asyncio_available
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
+from twisted.internet.threads import deferToThread
 
 from ..core.containers import NEVER, PAST
 from ..core.frontier import Frontier
@@ -176,3 +177,9 @@ def in_background(work: Awaitable[None]) -> None:
             logger.exception("Error in the frontier's own work")
 
     deferred_from_coro(run())
+
+
+async def in_thread(function: Callable[[], T]) -> T:
+    if is_asyncio_available():
+        return await asyncio.to_thread(function)
+    return await maybe_deferred_to_future(deferToThread(function))

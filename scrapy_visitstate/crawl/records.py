@@ -1,6 +1,7 @@
 """Turns Scrapy's requests into the core's records."""
 
 import re
+import sys
 from collections.abc import Callable
 from functools import lru_cache
 from hashlib import sha1
@@ -11,7 +12,7 @@ from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.httpproxy import HttpProxyMiddleware
 from scrapy.utils.request import RequestFingerprinter, RequestFingerprinterProtocol
 
-from ..core.origins import split_origin
+from ..core.origins import slot_key, split_origin
 from ..core.records import Ending, Fate, QueueKey, Record
 from ..core.text import printable
 from .config import values
@@ -54,10 +55,10 @@ class RecordMaker:
         return Record(
             record_id,
             queue,
-            request.url,
+            # The request keeps its own, if that has a control character or half a character.
+            request.url if request.url.isprintable() else printable(request.url, sys.maxsize),
             key,
             request,
-            priority=request.priority,
             obeys_robots=obeys and not meta.get("dont_obey_robotstxt"),
             proxied=proxied,
         )
@@ -66,7 +67,7 @@ class RecordMaker:
         try:
             return self._fingerprint(request)
         except ValueError:
-            if _queue_of(request) is not MALFORMED:
+            if request.url.isprintable() and _queue_of(request) is not MALFORMED:
                 raise
             return request.url.encode(errors="replace")
 
@@ -85,7 +86,7 @@ def _queue_of(request: Request) -> QueueKey:
     if not host or request.meta.get(BYPASS):
         return _queue_key(host, origin, "", True)
     slot = request.meta.get("download_slot")
-    return _queue_key(host, origin, "" if slot in (None, host) else str(slot), False)
+    return _queue_key(host, origin, "" if slot in (None, host) else slot_key(slot), False)
 
 
 _CANONICAL = re.compile(

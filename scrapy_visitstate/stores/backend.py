@@ -11,7 +11,6 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
 from ..core.cluster.store import Delivery
 from ..core.commands import QueryHandler, StoreCommand, Then
-from ..core.records import Record
 from ..core.store import Archive, Store
 from .errors import StoreRefused
 
@@ -47,8 +46,8 @@ class Backend(ABC):
     def url_sender(self) -> AbstractContextManager[Callable[[list[str]], None]]:
         """What puts URLs in the inbox. The crawl need not have run yet."""
 
-    def check(self, record: Record, payload: bytes) -> None:
-        """Raise Unstorable if the database would reject the request."""
+    def check(self, payload: bytes, url: str) -> None:
+        """Raise Unstorable if the request is too large for the database."""
         return
 
     def check_spider(self, setup: str | None, spiders: Sequence[str]) -> None:

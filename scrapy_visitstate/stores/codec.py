@@ -27,8 +27,8 @@ _DONT_FILTER, _START_REQUEST = 1, 2
 _FIELDS = 6
 _DEFAULTS = {"method": "GET", "encoding": "utf-8"}
 _WRITTEN_APART = {"url", "callback", "errback", "dont_filter", "headers", "meta", "priority"}
-#: JSON would join two of these into one character.
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
+#: JSON would join these into one character.
+_SURROGATES = re.compile(r"[\ud800-\udbff][\udc00-\udfff]")
 _encode_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -127,7 +127,7 @@ class RequestCodec:
             rest["body"] = base64.b64decode(rest["body"])
         rest.setdefault("priority", record.priority)
         request: Request = cls(
-            url=record.url,
+            url=rest.pop("url", record.url),
             callback=self._method(callback),
             errback=self._method(errback),
             dont_filter=bool(flags & _DONT_FILTER),
@@ -191,7 +191,9 @@ def _rest_of(
             name.decode("latin-1"): [value.decode("latin-1") for value in values]
             for name, values in headers.items()
         }
-    if request.priority != record.priority:
+    if request.url != record.url:
+        rest["url"] = request.url
+    if isinstance(request.priority, int) and request.priority != record.priority:
         rest["priority"] = request.priority
     return rest
 
@@ -234,4 +236,4 @@ def _first_not_json(rest: dict[str, Any]) -> str:
 
 
 def _is_text(value: object) -> bool:
-    return type(value) is str and (value.isascii() or not _SURROGATE.search(value))
+    return type(value) is str and (value.isascii() or not _SURROGATES.search(value))

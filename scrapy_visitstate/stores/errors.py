@@ -35,6 +35,10 @@ class StoreFailed(Exception):
         self.may_pass = may_pass
 
 
+class DataRejected(StoreFailed):
+    """The server has refused a value."""
+
+
 #: All that using a store may raise, whichever database it has.
 STORE_ERRORS = (StoreRefused, StoreFailed, OSError, sqlite3.Error)
 

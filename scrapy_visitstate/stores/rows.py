@@ -62,9 +62,13 @@ def queue_key(host: str, site: str, slot: str, exempt: int, group: str) -> Queue
 
 
 def fate_text(fate: Fate) -> str:
-    return f"{fate.ending.value} {fate.detail}".rstrip()
+    return as_text(f"{fate.ending.value} {fate.detail}".rstrip())
 
 
 def parse_fate(text: str) -> Fate:
     ending, _, detail = text.partition(" ")
     return Fate(Ending(ending), detail)
+
+
+def as_text(text: str) -> str:
+    return text.replace("\0", "\ufffd").encode(errors="replace").decode()

@@ -10,9 +10,9 @@ from scrapy.utils.asyncio import call_later
 
 from ..core.containers import Hook
 from ..core.records import REPORTS
+from ..core.text import digest_of
 from ..crawl.compat.internals import Internals, MiddlewareChain, Transfer
 from ..crawl.download.lifecycle import DownloadLifecycle
-from ..crawl.features.content import digest_of
 from ..crawl.loop import EventLoopDriver
 from ..crawl.worker import Worker
 from ..exceptions import FrontierClosed

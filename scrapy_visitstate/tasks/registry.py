@@ -16,7 +16,7 @@ from scrapy import Spider
 from ..core.records import TASK_IDS, seen_key
 from ..core.status.tasks import COUNTER, TASKS, TaskState
 from ..core.store import JsonTable
-from ..crawl.features.content import digest_of
+from ..core.text import digest_of
 from ..crawl.loop import EventLoopDriver
 from ..exceptions import ConfigurationError, FrontierClosed
 from . import chains, options

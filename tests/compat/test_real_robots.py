@@ -46,6 +46,7 @@ WITHOUT_RULES = {
     "html-refresh": respond('<meta http-equiv="refresh" content="0; url=/home">', headers=HTML),
     "binary": respond(bytes(range(256)) * 4),
     "not-found-with-rules": respond(RULES, status=404),
+    "not-found-and-not-gzip": respond("Not found", status=404, headers=GZIP),
     "redirect-loop": redirect("/robots.txt"),
     "redirect-to-nowhere": status(302),
     "redirect-to-nonsense": redirect("http://[/"),
@@ -122,3 +123,12 @@ def test_retry_after_of_every_kind(web, crawl, code, kind_if_garbled):
     assert all(len(site.visits) == 1 for site in distant)
     expected = Counter(throttled=len(past + distant)) + Counter({kind_if_garbled: len(garbled)})
     assert result.stats_under("visitstate/failures/") == expected
+
+
+def test_file_that_unpacks_past_the_limit_is_unreachable(web, crawl):
+    bomb = gzip.compress(RULES.encode() + b"#" * 65 * 2**20, compresslevel=1)
+    site = web.site(routes={"/robots.txt": respond(bomb, headers=GZIP)})
+    result = crawl(
+        [site.url("/private")], ROBOTSTXT_OBEY=True, VISITSTATE_FAILURES={"robots": {"retries": 0}}
+    )
+    assert result.failed == {site.url("/private"): "RobotsUnreachable"}

@@ -8,6 +8,7 @@ import time
 
 import pytest
 from scrapy import signals
+from scrapy.exporters import BaseItemExporter
 
 from tests.disk.job import LIGHT, ONE_AT_A_TIME, QuickCommits, die, plant_tree, wait_for_commit
 from tests.support.behaviours import hang, page, redirect, sequence
@@ -117,23 +118,31 @@ def test_half_written_line_harms_no_other_item(web, job, tmp_path):
     result = job(FEEDS=feeds)
     assert job.delivered == ["earlier", *site.urls(2)]
     assert len([json.loads(line) for line in whole.read_text().splitlines()]) == 3
-    assert sorted(table.read_text().split()) == ["ht", *site.urls(2), "url", "url"]
+    assert sorted(table.read_text().split()) == ["ht", *site.urls(2), "url"]
     assert json.loads(batch.read_text())["url"] in site.urls(2)
     assert not result.logged(level="WARNING")
 
 
+class OwnExporter(BaseItemExporter):
+    def __init__(self, file, **options):
+        super().__init__(**options)
+
+    def export_item(self, item):
+        pass
+
+
 def test_what_a_crash_or_a_resume_would_harm_gets_a_warning(web, job, tmp_path):
-    gzip = ["scrapy.extensions.postprocessing.GzipPlugin"]
     result = job(
         [web.site().url()],
         FEEDS={
             str(job.feed): {"format": "jsonlines", "overwrite": True},
-            str(tmp_path / "items.gz"): {"format": "csv", "postprocessing": gzip},
+            str(tmp_path / "items.txt"): {"format": "own"},
         },
+        FEED_EXPORTERS={"own": OwnExporter},
         DUPEFILTER_CLASS="scrapy.dupefilters.BaseDupeFilter",
     )
     assert len(result.logged(f"overwrites {job.feed}", level="WARNING")) == 1
-    assert len(result.logged("csv feed is uploaded or post-processed", level="WARNING")) == 1
+    assert len(result.logged("loses items of the feed", "items.txt", level="WARNING")) == 1
     assert len(result.logged("BaseDupeFilter keeps its own seen set", level="WARNING")) == 1
 
 

@@ -96,9 +96,10 @@ def test_a_pickle_waits_for_a_run_that_allows_it(web, cluster, tmp_path):
 def test_a_request_that_cannot_be_stored_is_dropped_with_its_cause(web, cluster):
     site = web.site()
     [worker] = cluster([site.url()], spider=Unstorable)
-    assert paths(site.visits) == ["/odd"]
-    assert worker.stats["scheduler/unserializable"] == len(worker.signals("request_dropped")) == 3
-    for cause in ("lambda", "over 16 MB", "over 1,000 bytes"):
+    assert sorted(paths(site.visits)) == ["/odd", "/slot"]
+    assert worker.stats["scheduler/unserializable"] == len(worker.signals("request_dropped")) == 2
+    assert worker.failed == {site.url(path): "RequestUnstorable" for path in ("/lambda", "/large")}
+    for cause in ("lambda", "over 16 MB"):
         assert worker.logged("is dropped", cause, level="ERROR")
 
 

@@ -1,5 +1,7 @@
 """What every store must do."""
 
+from dataclasses import replace
+
 import pytest
 
 from scrapy_visitstate.core.commands import (
@@ -17,6 +19,7 @@ from scrapy_visitstate.core.commands import (
     MarkSeen,
     MarkUnseen,
     Promote,
+    Rejection,
     Release,
     Remove,
     Reschedule,
@@ -287,3 +290,14 @@ def test_newest_hosts_in_line_can_be_claimed_first(client):
         client.ask(Add(make_record(client.store, f"http://{name}/"), 10.0 + number))
     claimed, next_due = client.ask(ClaimDue(20.0, 2, newest=True))
     assert ({host.saved.name for host in claimed}, next_due) == ({"c", "d"}, 10.0)
+
+
+def test_row_that_the_database_rejects_costs_only_itself(client):
+    if not client.store.durable:
+        pytest.skip("Memory takes anything")
+    urls, answers = ["http://a/0", "http://a/\ud800", "http://a/1"], []
+    for url in urls:
+        record = make_record(client.store, url.replace("\ud800", "x"))
+        client.tell(Add(replace(record, url=url), 10.0), answers.append)
+    assert client.queued() == urls[::2]
+    assert [type(answer) for answer in answers] == [bool, Rejection, bool]

@@ -125,3 +125,9 @@ def test_folder_name_may_look_like_a_uri(tmp_path):
     SQLiteStore(folder).close(0.0)
     with closing(files.connect_reader(folder)) as db:
         assert db.execute("PRAGMA user_version").fetchone() == (len(MIGRATIONS),)
+
+
+def test_sqlite_that_is_too_old_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 23, 1))
+    with pytest.raises(StoreRefused, match=r"needs SQLite 3\.24 or later"):
+        SQLiteStore(tmp_path)

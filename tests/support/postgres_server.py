@@ -42,11 +42,11 @@ class Server:
         self._log = folder / "log"
         self._settings = settings
         self._names = (f"crawl{number}" for number in itertools.count())
-        self._as_user = {"cwd": folder}
+        self.as_user = {"cwd": folder}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
             nobody = pwd.getpwnam("nobody")
             os.chown(folder, nobody.pw_uid, nobody.pw_gid)
-            self._as_user |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            self.as_user |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
         (folder / "password").write_text(PASSWORD)
         (folder / "password").chmod(0o644)
         options = ["-U", "crawler", "--pwfile", "password", "-A", "scram-sha-256", "-E", "UTF8"]
@@ -54,7 +54,7 @@ class Server:
             [programs / "initdb", self._data, *options, "--no-locale", "--no-sync"],
             check=True,
             capture_output=True,
-            **self._as_user,
+            **self.as_user,
         )
         # On an address of its own, nothing takes the port while the server is down.
         with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -80,7 +80,7 @@ class Server:
             self.process = subprocess.Popen(
                 [self.programs / "postgres", "-D", self._data, "-k", "", *options],
                 stderr=log,
-                **self._as_user,
+                **self.as_user,
             )
         deadline = time.monotonic() + START_TIMEOUT
         while True:

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 
 @cache
-def server_context():
+def key_and_certificate():
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name.from_rfc4514_string("CN=loopback.test")
     now = datetime.now(timezone.utc)
@@ -27,12 +27,16 @@ def server_context():
         .add_extension(x509.SubjectAlternativeName([x509.DNSName("loopback.test")]), critical=False)
         .sign(key, hashes.SHA256())
     )
-    pem = certificate.public_bytes(serialization.Encoding.PEM) + key.private_bytes(
+    return certificate.public_bytes(serialization.Encoding.PEM) + key.private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
+
+
+@cache
+def server_context():
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     with TemporaryDirectory() as directory:
         path = Path(directory, "server.pem")
-        path.write_bytes(pem)
+        path.write_bytes(key_and_certificate())
         context.load_cert_chain(path)
     return context

@@ -1,7 +1,5 @@
 """Decides when hosts are claimed from the line in the store, and from which of its ends."""
 
-from __future__ import annotations
-
 from ..containers import NEVER, PAST
 
 #: Hosts are claimed this many at a time, and more slowly while as many await a look-up.

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import InitVar, dataclass
 from functools import partial
 
-from ..commands import Add, Hasten, Load, Promote, Reschedule
+from ..commands import Add, Hasten, Load, Promote, Rejection, Reschedule
 from ..containers import NEVER, PAST
-from ..events import Duplicate, Event
+from ..events import Duplicate, Event, Rejected
 from ..hosts.cache import HostCache
 from ..hosts.pace import Pace
 from ..hosts.visit_state import HostQueue
@@ -83,9 +83,11 @@ class QueueLoader:
                 Load(queue.key, limit, queue.begin_load()), partial(self._loaded, queue, limit)
             )
 
-    def _added(self, record: Record, now: float, is_new: bool) -> None:
+    def _added(self, record: Record, now: float, is_new: bool | Rejection) -> None:
         self.unanswered -= 1
-        if not is_new:
+        if isinstance(is_new, Rejection):
+            self._emit(Rejected(record, is_new.reason))
+        elif not is_new:
             self._emit(Duplicate(record))
         elif record.not_before:
             self._due[record.recurs] = min(self._due[record.recurs], record.not_before)

@@ -21,6 +21,9 @@ class IdleConnections:
         for pool in self._internals.connection_pools():
             if hasattr(pool, "_timeouts") and hasattr(pool, "_removeConnection"):
                 pools.append((pool._timeouts, partial(_close_twisted_connection, pool)))
+            elif type(pool).__name__ == "H2ConnectionPool" and len(pool._connections) > self._limit:
+                idle = {each: None for each in pool._connections.values() if _is_idle(each)}
+                pools.append((idle, partial(_close_http2_connection, idle)))
             elif (by_origin := getattr(pool, "_conns", None)) is not None:
                 pools.append((by_origin, partial(_close_aiohttp_connections, by_origin)))
         for _ in range(sum(len(idle) for idle, _ in pools) - self._limit):
@@ -40,6 +43,17 @@ def _close_twisted_connection(pool: Any, connection: object) -> None:
 def _close_aiohttp_connections(by_origin: dict[Any, Any], origin: object) -> None:
     for protocol, _ in by_origin.pop(origin):
         protocol.close()
+
+
+def _is_idle(connection: Any) -> bool:
+    return bool(connection.h2_connected) and not (
+        connection.streams or connection.transport.disconnecting
+    )
+
+
+def _close_http2_connection(idle: dict[Any, None], connection: Any) -> None:
+    del idle[connection]
+    connection.transport.abortConnection()
 
 
 def _default_limit() -> int:

@@ -10,6 +10,7 @@ import scrapy
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
+from twisted.python.failure import Failure
 from twisted.web.client import URI, HTTPConnectionPool
 
 from ...core.containers import Hook
@@ -21,6 +22,7 @@ Transfer = Callable[[Request], Awaitable[Response]]
 #: Paths from the engine. Of those joined by "|", one must exist.
 _REQUIRED = (
     "_start",
+    "scraper.enqueue_scrape",
     "_slot.nextcall.schedule",
     "_slot.inprogress",
     "_slot.close",
@@ -62,14 +64,14 @@ class Internals:
         self._crawler = crawler
         engine: Any = crawler.engine
         for paths in _REQUIRED:
-            _require(engine, paths, "ExecutionEngine")
+            require(engine, paths, "ExecutionEngine")
         self._engine_slot = engine._slot
         self._downloader = engine.downloader
         self._manager = engine.downloader.middleware
         key, slot = self._downloader._get_slot(Request("data:,", meta={"download_slot": __name__}))
         del self._downloader.slots[key]
         for name in _REQUIRED_OF_SLOT:
-            _require(slot, name, "Slot")
+            require(slot, name, "Slot")
 
         #: Called when the output of a request's callback has been handled.
         self.request_done: Hook[[Request]] = Hook()
@@ -112,10 +114,16 @@ class Internals:
     def is_reading_start(self) -> bool:
         return getattr(self._crawler.engine, "_start", None) is not None
 
+    def call_errback(self, request: Request, error: Exception) -> None:
+        """For a request that never reaches the downloader."""
+        failure = Failure(error)  # type: ignore[no-untyped-call]
+        handled = self._crawler.engine.scraper.enqueue_scrape(failure, request)
+        handled.addBoth(lambda _: self.wake_engine())
+
     def before_start_output(self, wait: Callable[[], Awaitable[None]]) -> None:
         """Await this before each item or request that is taken from the spider's ``start()``."""
         engine: Any = self._crawler.engine
-        _require(engine, "_process_start_next", "ExecutionEngine")
+        require(engine, "_process_start_next", "ExecutionEngine")
         take_next = engine._process_start_next
 
         async def wait_and_take_next() -> None:
@@ -227,7 +235,7 @@ class Internals:
             slot.concurrency = _OurConcurrency(len(slot.active) + 1)
 
 
-def _require(root: object, paths: str, owner: str) -> None:
+def require(root: object, paths: str, owner: str) -> None:
     for path in paths.split("|"):
         try:
             reduce(getattr, path.split("."), root)

@@ -1,6 +1,5 @@
 """What the frontier needs of Scrapy's commands and extensions that has no public way in."""
 
-import io
 import logging
 import traceback
 from collections.abc import Iterator
@@ -11,7 +10,6 @@ from typing import Any
 import scrapy.resolver
 from scrapy.commands import ScrapyCommand
 from scrapy.crawler import Crawler
-from scrapy.extensions.feedexport import FeedExporter
 from scrapy.http.cookies import CookieJar
 from scrapy.resolver import dnscache
 from twisted.logger import globalLogBeginner
@@ -37,14 +35,19 @@ def clean_start_up_errors(crawler: Crawler) -> Iterator[None]:
 def refuse_to_start(error: ConfigurationError) -> None:
     """Log one line. Under ``scrapy crawl`` or ``runspider``, make it the last, and exit with 1."""
     logger.critical("The crawl cannot start. %s", error)
-    # Scrapy offers no way to the running command, and its older versions would exit with 0.
-    for frame, _ in traceback.walk_stack(None):
+    if type(fail_command()).__module__ in ("scrapy.commands.crawl", "scrapy.commands.runspider"):
+        logging.disable()  # All that would follow is the traceback, from both logs.
+        globalLogBeginner.beginLoggingTo([], redirectStandardIO=False)
+
+
+def fail_command() -> ScrapyCommand | None:
+    """Have the running Scrapy command, if there is one, exit with 1 when it ends."""
+    for frame, _ in traceback.walk_stack(None):  # Scrapy offers no way to it.
         command = frame.f_locals.get("self") if frame.f_code.co_name == "run" else None
         if isinstance(command, ScrapyCommand):
             command.exitcode = 1
-            if type(command).__module__ in ("scrapy.commands.crawl", "scrapy.commands.runspider"):
-                logging.disable()  # All that would follow is the traceback, from both logs.
-                globalLogBeginner.beginLoggingTo([], redirectStandardIO=False)
+            return command
+    return None
 
 
 def is_one_off_command(crawler: Crawler) -> bool:
@@ -54,14 +57,6 @@ def is_one_off_command(crawler: Crawler) -> bool:
     # The shell opens its spider without Crawler.crawl(), and keeps it open when it is idle.
     engine: Any = crawler.engine
     return replaced or not (crawler.crawling or engine._slot.close_if_idle)
-
-
-def flush_feeds(crawler: Crawler) -> None:
-    """Hand what the local feeds have buffered to the system. Raise OSError if that fails."""
-    exporter = crawler.get_extension(FeedExporter)
-    for slot in exporter.slots if exporter else ():
-        if isinstance(slot.file, io.BufferedWriter) and not slot.file.closed:
-            slot.file.flush()
 
 
 def cookies_by_domain(jar: CookieJar) -> dict[str, dict[str, dict[str, Cookie]]]:

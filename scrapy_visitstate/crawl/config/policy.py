@@ -12,6 +12,7 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.misc import build_from_crawler
 from tldextract import TLDExtract
 
+from ...core.origins import slot_key
 from ...core.policy import (
     DEFAULT_RULES,
     NO_BUDGET,
@@ -83,7 +84,7 @@ class _LimitsSource:
         self._hosts = HostTable(config.hosts)
         self._addresses = AddressTable(config.ips)
         self._slots = {
-            str(key): _slot_overrides(f"DOWNLOAD_SLOTS[{key!r}]", slot)
+            slot_key(key): _slot_overrides(f"DOWNLOAD_SLOTS[{key!r}]", slot)
             for key, slot in values.mapping(
                 "DOWNLOAD_SLOTS", settings["DOWNLOAD_SLOTS"] or {}
             ).items()

@@ -4,6 +4,7 @@ import errno
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from scrapy.exceptions import IgnoreRequest, StopDownload
 from scrapy.extensions.httpcache import rfc1123_to_epoch
@@ -111,10 +112,10 @@ def describe(exception: BaseException) -> str:
 
 def _causes(exception: BaseException, depth: int = 0) -> Iterator[BaseException]:
     yield exception
-    reasons = getattr(exception, "reasons", None)
-    inner = (
-        [getattr(reason, "value", None) for reason in reasons] if isinstance(reasons, list) else []
-    )
+    reasons: Any = getattr(exception, "reasons", None)
+    is_listed = isinstance(reasons, list | tuple)
+    # Twisted lists failures, and Scrapy's HTTP/2 client bare exceptions too.
+    inner = [getattr(each, "value", each) for each in reasons] if is_listed else []
     for cause in (exception.__cause__, *inner):
         if isinstance(cause, BaseException) and depth < 8:
             yield from _causes(cause, depth + 1)

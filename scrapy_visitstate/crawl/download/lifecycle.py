@@ -17,6 +17,7 @@ from twisted.internet.defer import Deferred
 
 from ...core.events import GateOpened, LimitsChanged, Purged
 from ...core.lease import Lease, Purpose, Stage
+from ...core.origins import slot_key
 from ...core.records import Ending, Fate, Record
 from ...core.store import NoteKey
 from ...stores.errors import StoreFailed
@@ -194,7 +195,7 @@ class DownloadLifecycle:
             lease.route = meta["proxy"], request.headers.get(b"Proxy-Authorization")
         if meta.get("download_slot") is None:
             meta["download_slot"] = lease.record.queue.host
-        slot = str(meta["download_slot"])
+        slot = slot_key(meta["download_slot"])
         if slot != lease.record.queue.slot:
             meta[SLOT_ON_THE_WAY] = meta["download_slot"]
         if slot == lease.slot:

@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Sequence
-from hashlib import blake2b
 
 from parsel import Selector
 from scrapy import Request
 from scrapy.http import HtmlResponse, Response, TextResponse
 
+from ...core.text import digest_of
 from ..config.settings import Config
 
 logger = logging.getLogger(__name__)
@@ -92,11 +92,6 @@ _LINKS = (
     " | descendant-or-self::*[self::frame or self::iframe]/@src"
 )
 _VALIDATORS = (b"ETag", b"Last-Modified", b"Content-Length")
-
-
-def digest_of(content: str | bytes) -> str:
-    data = content if isinstance(content, bytes) else content.encode(errors="surrogatepass")
-    return blake2b(data, digest_size=12).hexdigest()
 
 
 def page_digest(response: Response, selector: str | None = None) -> str:

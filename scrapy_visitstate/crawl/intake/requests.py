@@ -13,10 +13,14 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.misc import build_from_crawler, load_object
 
 from ...core.commands import MarkSeen
-from ...core.events import Duplicate
+from ...core.events import Duplicate, Rejected
+from ...core.origins import target_of_url
 from ...core.records import SEEDS, UNFILTERED, URGENT, Ending, Fate, Record, seen_key
-from ...exceptions import ConfigurationError
+from ...core.text import printable
+from ...exceptions import ConfigurationError, RequestUnstorable
+from ...stores.errors import StoreFailed, Unstorable
 from ...stores.tally import Tally
+from ..compat.internals import Internals
 from ..download.observers import DownloadReport
 from ..loop import EventLoopDriver
 from ..persistence.storage import Storage
@@ -53,6 +57,8 @@ DUPLICATE = Drop("it is a duplicate")
 #: Takes a request, the download that it replaces, and the terms so far, which it may amend.
 IntakeFilter = Callable[[Request, DownloadReport | None, Admission], Admission | Drop]
 _USUAL = Admission()
+#: It lets ``why`` tell of the request, which is accepted if it comes again.
+_LOST = Fate(Ending.LOST, "it could not be stored")
 
 
 @dataclass(eq=False, repr=False)
@@ -60,12 +66,14 @@ class Intake:
     crawler: InitVar[Crawler]
     _spider: Spider
     driver: InitVar[EventLoopDriver]
+    _internals: Internals
     _maker: RecordMaker
     _storage: Storage
 
     def __post_init__(self, crawler: Crawler, driver: EventLoopDriver) -> None:
         settings = crawler.settings
         self._signals = crawler.signals
+        self._stats = crawler.stats
         self._store = driver.frontier.store
         self._frontier = driver.frontier
         place = "DISK" if self._store.durable else "MEMORY"
@@ -91,9 +99,21 @@ class Intake:
         #: Each request passes through all of them, in order.
         self.filters: list[IntakeFilter] = []
         driver.on(Duplicate, self._found_late)
+        driver.on(Rejected, self._rejected)
 
     def take(self, request: Request, parent: DownloadReport | None) -> Record | None:
         """Queue the request unless it is dropped. ``parent`` is the download that it replaces."""
+        try:
+            return self._take(request, parent)
+        except StoreFailed:
+            return None  # The worker has given up its claims, so the request will come again.
+        except Unstorable as error:
+            self._refuse(request, str(error))
+        except Exception as error:  # As from a fingerprinter, or from an attribute of an odd type.
+            self._refuse(request, f"{type(error).__name__}: {error}")
+        return None
+
+    def _take(self, request: Request, parent: DownloadReport | None) -> Record | None:
         every_run = bool(request.meta.get(EVERY_RUN)) and is_seed(request)
         if every_run:
             request.dont_filter = True
@@ -118,17 +138,18 @@ class Intake:
             record.failures = parent.failures
         # A login, and its redirects and retries, go before all that a resumed crawl has queued.
         first = every_run or (parent is not None and parent.record.priority == URGENT)
-        record.priority = URGENT if first else max(-URGENT, min(request.priority, URGENT - 1))
+        record.priority = URGENT if first else max(-URGENT, min(int(request.priority), URGENT - 1))
         record.sequence = self._sequence(request, record.id)
         try:
             if delay := take_delay(request, parent.retry_wait if parent else 0.0):
                 record.not_before = self._frontier.clock() + delay
         except ConfigurationError as error:
             logger.error("%s %s is queued with no wait.", error, request)
-        if not self._storage.pack(record):
-            # So ``why`` can tell of it. It is accepted if it comes again.
-            self._store.submit(MarkSeen(key, Fate(Ending.LOST, "it could not be stored")))
-            return None
+        try:
+            self._storage.pack(record)
+        except Unstorable:
+            self._store.submit(MarkSeen(key, _LOST))
+            raise
         for effect in terms.on_queued:
             effect()
         self._frontier.add(record)
@@ -176,6 +197,17 @@ class Intake:
         if self._start_lifo is not None and request.meta.get("is_start_request"):
             return _START_REQUESTS + (-number if self._start_lifo else number)
         return -number if self._lifo else number
+
+    def _refuse(self, request: Request, cause: str) -> None:
+        message = "%s is dropped, because it cannot be stored: %s. Others like it are not logged."
+        self._storage.complain(message, request.url, cause)
+        self._stats.inc_value(f"visitstate/refused/{RequestUnstorable.__name__}")
+        error = RequestUnstorable(target_of_url(request.url).origin or "", printable(cause, 200))
+        self._internals.call_errback(request, error)
+
+    def _rejected(self, event: Rejected) -> None:
+        self._store.submit(MarkSeen(event.record.key, _LOST))
+        self._refuse(self._storage.peek(event.record) or Request(event.record.url), event.reason)
 
     def _found_late(self, event: Duplicate) -> None:
         """The engine took it for queued, and so has not sent the signal."""

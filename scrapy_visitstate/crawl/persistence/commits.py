@@ -1,14 +1,12 @@
-"""Commits the crawl every second, after its feeds."""
+"""Commits the crawl every second."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from scrapy.crawler import Crawler
 from scrapy.utils.asyncio import create_looping_call
 
 from ...core.containers import Hook
 from ...core.frontier import Frontier
-from .feeds import Feeds
 
 INTERVAL = 0.8
 
@@ -20,7 +18,7 @@ class Committer:
     store keeps that order. So no commit has a page as done without all that came from it.
     """
 
-    def __init__(self, crawler: Crawler, frontier: Frontier) -> None:
+    def __init__(self, frontier: Frontier) -> None:
         self._frontier = frontier
         self._due = frontier.clock() + INTERVAL
         self._active = False
@@ -28,7 +26,6 @@ class Committer:
         self.before_commit: Hook[[]] = Hook()
         self._timer = create_looping_call(self._tick)
         if frontier.store.durable:
-            self._feeds = Feeds(crawler, frontier.store.fail)
             self._timer.start(INTERVAL, now=False)
 
     def touch(self) -> None:
@@ -73,6 +70,5 @@ class Committer:
             frontier.store.commit(frontier.clock())
 
     def _prepare(self) -> None:
-        self._feeds.flush()
         self.before_commit()
         self._frontier.save()

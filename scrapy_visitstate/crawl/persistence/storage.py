@@ -56,8 +56,8 @@ class Storage:
         self._is_shared = self.backend is not None and self.backend.is_shared
         unpickles = config.allow_pickle or not self._is_shared
         self.codec = RequestCodec(spider, on_pickle=None if unpickles else self._pickled)
-        #: Called when the store will answer no more.
-        self.failed: Hook[[]] = Hook()
+        #: Called when the store will answer no more, with the reason to close for.
+        self.failed: Hook[[str]] = Hook()
         self.footprint = Footprint()
         if self.backend is not None:
             hosts, records = int(budget * _HOSTS), int(budget * _RECORDS / _RECORD_BYTES)
@@ -87,28 +87,24 @@ class Storage:
             logger.info("Resuming crawl (%d requests scheduled)%s", store.unfinished, crashed)
         return store, inbox
 
-    def pack(self, record: Record) -> bool:
-        """Give the record the payload that its store can keep. Return whether it can be queued."""
+    def pack(self, record: Record) -> None:
+        """Give the record the payload that its store can keep, or raise Unstorable."""
         if self.backend is None:
-            return True
+            return
         try:
             payload = self.codec.encode(record)
-            self.backend.check(record, payload)
+            self.backend.check(payload, record.url)
             record.payload = payload
         except Unstorable as error:
             self._crawler.stats.inc_value("scheduler/unserializable")
-            others = "Others like it are counted in scheduler/unserializable."
             if self._is_shared:  # It cannot stay in memory, since its host may be another worker's.
-                message = f"%s is dropped, because a shared crawl cannot store it: %s. {others}"
-                self._complain(message, record.url, str(error))
-                return False
+                raise
             if self._crawler.stats.get_value("scheduler/unserializable") == 1:
                 logger.warning(
                     "%s cannot be stored (%s). It stays in memory, and is lost if the crawl stops "
-                    "before its turn. %s",
-                    *(record.payload, error, others),
+                    "before its turn. Others like it are counted in scheduler/unserializable.",
+                    *(record.payload, error),
                 )
-        return True
 
     def unpack(self, record: Record) -> Request | Fate:
         """If the request cannot be made again, return the fate that keeps it for a later run."""
@@ -120,7 +116,7 @@ class Storage:
 
     def note_set_aside(self, record: Record, fate: Fate) -> None:
         self._crawler.stats.inc_value("visitstate/set_aside")
-        self._complain(
+        self.complain(
             "The stored request for %s cannot be run: %s. It is set aside, with any others like "
             "it, and is tried again each time the job is resumed.",
             *(record.url, fate.detail),
@@ -136,20 +132,20 @@ class Storage:
         return None if request is None else request.headers.get(b"User-Agent")
 
     def _pickled(self, request: Request, part: str) -> None:
-        self._complain(
+        self.complain(
             "%s is stored as a pickle, because JSON cannot hold its %s. It and all like it are set "
             "aside until a run with VISITSTATE_ALLOW_PICKLE = True.",
             *(request.url, part),
         )
 
-    def _complain(self, message: str, url: str, cause: str) -> None:
+    def complain(self, message: str, url: str, cause: str) -> None:
         if cause not in self._complaints and len(self._complaints) < _MAX_COMPLAINTS:
             self._complaints.add(cause)
             logger.error(message, printable(url, 200), printable(cause, 200))
 
     def _stop_crawl(self, post: Post, place: str, error: Exception) -> None:
         def close() -> None:
-            self.failed()
+            self.failed(reason)
             if (engine := self._crawler.engine).spider is not None:
                 in_background(engine.close_spider_async(reason=reason))
 

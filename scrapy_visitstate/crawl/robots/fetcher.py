@@ -54,7 +54,7 @@ class RobotsFetcher:
         #: How many downloads will take up a place as soon as the event loop turns.
         self.starting = 0
         self._crawler.signals.connect(self._bytes_received, signals.bytes_received)
-        self._crawler.signals.connect(self._keep_failure_from_cache, signals.response_downloaded)
+        self._crawler.signals.connect(self._downloaded, signals.response_downloaded)
         self._driver.on(SendProbe, self._send_probe)
         internals.closing.add(self._on_closing)
         self._downloads.robots_fetchers.append(self._fetch_or_join)
@@ -120,7 +120,9 @@ class RobotsFetcher:
         return response
 
     def _failed(self, lease: Lease, error: Exception) -> None:
-        if not isinstance(error, IgnoreRequest):
+        # Scrapy ignores a response that unpacks past the size limit, but that is a failure.
+        is_too_large = "MaxSize" in type(error.__cause__).__name__
+        if is_too_large or not isinstance(error, IgnoreRequest):
             self._crawler.stats.inc_value(f"robotstxt/exception_count/{type(error)}")
         elif not isinstance(error, RequestRefused):
             # A middleware does not want it fetched. As in Scrapy, that allows everything.
@@ -163,10 +165,13 @@ class RobotsFetcher:
             if self._received[request] > MAX_BYTES:
                 raise StopDownload(fail=False)
 
-    def _keep_failure_from_cache(self, response: Response, request: Request) -> None:
-        """Or the HTTP cache would answer each retry with it, in this crawl and in later ones."""
-        has_stale_copy = "cached_response" in request.meta  # The cache may serve that instead.
-        if request in self._received and _says_nothing_of_rules(response) and not has_stale_copy:
+    def _downloaded(self, response: Response, request: Request) -> None:
+        if request not in self._received:
+            return
+        if response.status >= 300:  # The status decides, whether or not the body can be unpacked.
+            response.headers.pop(b"Content-Encoding", None)
+        # The HTTP cache would answer each retry with the failure, unless it has an older copy.
+        if _says_nothing_of_rules(response) and "cached_response" not in request.meta:
             request.meta["dont_cache"] = True
 
     def _send_probe(self, probe: SendProbe) -> None:

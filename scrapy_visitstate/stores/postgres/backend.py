@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any, Literal
 
-from ...core.records import Record
 from ...core.store import SUMMARY_TABLE, Store
 from ..backend import Backend, HostOutline, Inbox, Inspector, StoreOptions, WorkerRow
-from ..errors import CrawlNotNamed, NoSuchCrawl, StoreFailed, StoreRefused
-from . import columns, schema
+from ..errors import CrawlNotNamed, NoSuchCrawl, StoreFailed, StoreRefused, Unstorable
+from . import schema
+from .columns import MAX_REQUEST_BYTES
 from .inbox import InboxTables, SharedInbox
 from .location import Database, Location
 from .queries import PostgresQueries
@@ -63,8 +63,9 @@ class PostgresBackend(Backend):
             schema.prepare(db, self._location)
             yield InboxTables(db).post_urls
 
-    def check(self, record: Record, payload: bytes) -> None:
-        columns.check(record, payload)
+    def check(self, payload: bytes, url: str) -> None:
+        if len(payload) + len(url) > MAX_REQUEST_BYTES:
+            raise Unstorable(f"it takes over {MAX_REQUEST_BYTES // 2**20} MB")
 
 
 class PostgresInspector(PostgresQueries, Inspector):

@@ -6,9 +6,8 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
-from ...core.records import Fate, QueueKey, Record
+from ...core.records import QueueKey, Record
 from .. import rows
-from ..errors import Unstorable
 
 REQUEST = f"host, queue, due, {rows.COLUMNS}"
 RECURS = "(revisit_key IS NOT DISTINCT FROM '')"
@@ -38,24 +37,6 @@ def record_of(row: Sequence[Any]) -> Record:
     record = rows.from_row(queue_of(row[0], row[1]), row[3:])
     record.not_before = row[2] or 0.0
     return record
-
-
-def check(record: Record, payload: bytes) -> None:
-    """One request that the server refused would fail the commit of all."""
-    if len(queue_text(record.queue)) > MAX_KEY_BYTES:
-        raise Unstorable(f"its download slot and origin take over {MAX_KEY_BYTES:,} bytes")
-    if len(payload) + len(record.url) > MAX_REQUEST_BYTES:
-        raise Unstorable(f"it takes over {MAX_REQUEST_BYTES // 2**20} MB")
-    if as_text(record.url) != record.url:
-        raise Unstorable("its URL has a null character, or half of one")
-
-
-def as_text(text: str) -> str:
-    return text.replace("\0", "\ufffd").encode(errors="replace").decode()
-
-
-def fate_text(fate: Fate) -> str:
-    return as_text(rows.fate_text(fate))
 
 
 def note_key(key: str) -> tuple[bytes, bytes | None]:

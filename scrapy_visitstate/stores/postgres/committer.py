@@ -1,12 +1,17 @@
 """Takes each batch to the database, and sees that it is committed exactly once."""
 
+from collections import Counter
 from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple
 
+from ...core.commands import Add, Rejection
 from ...core.containers import PAST
 from ..clock import steady
+from ..errors import DataRejected
 from . import workers
+from .notifications import Notifications
+from .requests import PostgresRequests, Seen
 from .session import Connection, ServerClock, Session
 from .transaction import Batch, Receipt, Transaction
 
@@ -44,6 +49,24 @@ class BatchCommitter:
         return self._connection.submit(partial(self._attempt, batch))
 
     def _attempt(self, batch: Batch, db: Session) -> Delivered:
+        try:
+            return self._commit(batch, db)
+        except DataRejected:
+            for each in batch.submissions:
+                if isinstance(each.command, Add):
+                    each.rejection = self._try_alone(each.command, db)
+            return self._commit(batch, db)
+
+    def _try_alone(self, add: Add, db: Session) -> Rejection | None:
+        requests = PostgresRequests(db, Seen(db), Notifications(db, self._worker), Counter())
+        try:
+            with db.transaction(is_trial=True):
+                requests.insert([(add.record, add.now)])
+        except DataRejected as error:
+            return Rejection(str(error))
+        return None
+
+    def _commit(self, batch: Batch, db: Session) -> Delivered:
         who, worker, began, ids = self._who, self._worker, steady(), None
         # After an outage, the others get time to come back.
         if began >= max(self._next_upkeep, self._connection.reconnected_at + who.claim_time / 2):

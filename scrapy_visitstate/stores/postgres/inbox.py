@@ -6,7 +6,7 @@ from typing import Any
 
 from ...core.cluster.store import Delivery, FinishOrder, FinishUrls, SharedStore, TakeInbox
 from ..backend import Inbox
-from .columns import as_text
+from ..rows import as_text
 from .session import Session
 
 #: A result is kept for this many later orders, so that its sender has time to read it.

@@ -7,7 +7,8 @@ from ...core.commands import Add, MarkSeen
 from ...core.containers import NEVER
 from ...core.records import Ending, Fate, Place, QueueKey, Record
 from .. import rows
-from .columns import RECURS, REQUEST, fate_text, queue_of, queue_text, record_of
+from ..rows import fate_text
+from .columns import RECURS, REQUEST, queue_of, queue_text, record_of
 from .notifications import Notification, Notifications
 from .session import Session
 

@@ -146,6 +146,12 @@ MIGRATIONS = (
     );
     CREATE INDEX urls_taken ON urls (worker, id);
     """,
+    """
+    -- These have no primary key, and could not be changed in a database that publishes all tables.
+    ALTER TABLE crawl REPLICA IDENTITY FULL;
+    ALTER TABLE ids REPLICA IDENTITY FULL;
+    ALTER TABLE mail REPLICA IDENTITY FULL;
+    """,
 )
 
 

@@ -15,7 +15,7 @@ from psycopg.conninfo import conninfo_to_dict
 from ...core.containers import PAST
 from ...core.text import printable
 from ..clock import steady
-from ..errors import StoreFailed, StoreRefused
+from ..errors import DataRejected, StoreFailed, StoreRefused
 from .location import Database
 
 #: The server's time, in seconds since the epoch.
@@ -27,6 +27,9 @@ Rows = list[tuple[Any, ...]]
 
 #: Classes of SQLSTATE: connection, transaction state, rollback, resources, locks, shutdown, I/O.
 _PASSING = ("08", "25", "40", "53", "55", "57", "58")
+#: Classes for a value that breaks a constraint or a limit, and the code for a read-only server.
+_BAD_DATA, _READ_ONLY = ("23", "54"), "25006"
+MIN_VERSION = 12
 #: The URL may override these. They bound the time that a silent network takes to notice.
 _TIMEOUTS = {
     "connect_timeout": 10,
@@ -57,7 +60,7 @@ class Session:
             ) from None
         if not all(port.isdigit() for port in str(chosen.get("port", 0)).split(",") if port):
             raise StoreRefused("The port in VISITSTATE_STORE is not a number.")
-        options: dict[str, Any] = {**_TIMEOUTS, **chosen}
+        options: dict[str, Any] = {**_TIMEOUTS, "target_session_attrs": "read-write", **chosen}
         options |= {"application_name": name, "client_encoding": "utf8"}
         with _translated():
             self._db = psycopg.connect(autocommit=True, prepare_threshold=None, **options)
@@ -70,6 +73,7 @@ class Session:
             **dict.fromkeys(_PLANS_OFF, "off"),
         }
         try:
+            self._check_server(database, options)
             self.run_on(
                 "name text, value text",
                 settings.items(),
@@ -87,7 +91,7 @@ class Session:
         return self._db.closed
 
     def run(self, statement: str, **values: Any) -> Rows:
-        with _translated():
+        with _translated(self._db):
             cursor = self._db.execute(statement.encode(), values or None)
             return cursor.fetchall() if cursor.rownumber is not None else []
 
@@ -111,11 +115,30 @@ class Session:
         return self.run(given + rest, **values)
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
-        with _translated(), self._db.transaction():
+    def transaction(self, *, is_trial: bool = False) -> Iterator[None]:
+        with _translated(), self._db.transaction(force_rollback=is_trial):
             yield
         if self.is_broken:  # Then psycopg has skipped the commit, with no error.
             raise StoreFailed("the connection is closed", may_pass=True)
+
+    def _check_server(self, database: Database, options: dict[str, Any]) -> None:
+        if (version := self._db.info.server_version // 10_000) < MIN_VERSION:
+            raise StoreRefused(
+                f"{database} is PostgreSQL {version}, but {MIN_VERSION} or later is needed."
+            )
+        query = "SELECT pg_backend_pid()"
+        if (own := self.one(query)) == self._db.info.backend_pid:
+            return  # There is no pooler.
+        with (
+            _translated(),
+            psycopg.connect(autocommit=True, prepare_threshold=None, **options) as other,
+        ):
+            for _ in range(5):
+                if other.execute(query).fetchone() == (own,) or self.one(query) != own:
+                    raise StoreRefused(
+                        f"{database} is behind a pooler in transaction mode, but a worker's "
+                        "connections carry settings. Connect directly, or use session mode."
+                    )
 
 
 def quoted(name: str) -> str:
@@ -123,16 +146,22 @@ def quoted(name: str) -> str:
 
 
 @contextmanager
-def _translated() -> Iterator[None]:
+def _translated(db: psycopg.Connection[Any] | None = None) -> Iterator[None]:
     try:
         yield
+    except UnicodeError as error:
+        raise DataRejected(printable(str(error), limit=400), may_pass=False) from None
     except psycopg.Error as error:
         state = error.sqlstate
+        if state == _READ_ONLY and db is not None:
+            db.close()  # It has become a standby, and the next connection looks for the primary.
         may_pass = (
             state.startswith(_PASSING) if state else isinstance(error, psycopg.OperationalError)
         )
         message = " ".join((error.diag.message_primary or str(error)).split())
-        raise StoreFailed(printable(message, limit=400), may_pass=may_pass) from None
+        is_about_data = isinstance(error, psycopg.DataError) or (state or "").startswith(_BAD_DATA)
+        failure = DataRejected if is_about_data else StoreFailed
+        raise failure(printable(message, limit=400), may_pass=may_pass) from None
 
 
 #: The most seconds by which one reading corrects it, so that no wait is cut short at a stroke.

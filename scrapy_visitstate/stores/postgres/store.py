@@ -19,8 +19,8 @@ from ...core.store import NoteKey
 from ..backend import Post
 from ..clock import steady
 from ..errors import StoreFailed
+from ..rows import as_text
 from . import schema
-from .columns import as_text
 from .committer import ID_BLOCK, BatchCommitter, Delivered
 from .location import Location
 from .notes import NoteCache

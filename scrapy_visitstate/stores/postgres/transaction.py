@@ -17,6 +17,7 @@ from ...core.commands import (
     Found,
     Load,
     MarkSeen,
+    Rejection,
     SavedHost,
     SpendPage,
     StoreCommand,
@@ -55,6 +56,7 @@ class Submission:
     #: It has no effect unless this worker is the first to put this key in the seen set.
     condition: bytes | None = None
     is_void: bool = False
+    rejection: Rejection | None = None
 
     def void_if_stale(self) -> None:
         """New work is kept, since nothing says that another worker will come upon it."""
@@ -135,7 +137,9 @@ class Transaction(SharedHandler):
         }
         for each in submissions:
             command = each.command
-            if each.condition in met and not each.is_void:
+            if each.rejection is not None:
+                answer: Any = each.rejection
+            elif each.condition in met and not each.is_void:
                 answer = command.run(self)
             elif isinstance(command, ClaimHost):
                 answer = self._claims.foreign(command.name, command.now)

@@ -19,6 +19,10 @@ _RESTORE = "Restore it from a copy, or set JOBDIR to a new folder."
 
 def check_folder(folder: Path) -> None:
     """Refuse what can be refused without touching anything."""
+    if sqlite3.sqlite_version_info < (3, 24):
+        raise StoreRefused(
+            f"A JOBDIR needs SQLite 3.24 or later, and this Python has {sqlite3.sqlite_version}."
+        )
     path = folder / DATABASE
     if not path.exists():
         if (folder / "requests.queue").exists() or (folder / "requests.seen").exists():

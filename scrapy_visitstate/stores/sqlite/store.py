@@ -1,6 +1,7 @@
 """The store contract, fulfilled at once, in one transaction from commit to commit."""
 
 import json
+import sqlite3
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -11,6 +12,7 @@ from ...core.commands import (
     ClaimedHost,
     CommandHandler,
     Found,
+    Rejection,
     SavedHost,
     StoreCommand,
     Then,
@@ -91,17 +93,19 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
     def submit(self, command: StoreCommand[CommandHandler, T], then: Then[T] = None) -> None:
         command.run_now(self, then)
 
-    def add(self, record: Record, now: float) -> bool:
+    def add(self, record: Record, now: float) -> bool | Rejection:
         if record.unique and self.has_seen(record.key):
             return False
-        db, queue = self._db, self._requests.queue_id(record.queue)
-        payload = record.payload if isinstance(record.payload, bytes) else None
+        db, payload = self._db, record.payload if isinstance(record.payload, bytes) else None
+        try:
+            row = *rows.to_row(record, payload), self._requests.queue_id(record.queue)
+            db.execute("INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+        except Exception as error:
+            if type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError):
+                raise  # The trouble is with the file, not with the row.
+            return Rejection(str(error))
         if payload is None:
             self._unstored[record.id] = record.payload
-        db.execute(
-            "INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (*rows.to_row(record, payload), queue),
-        )
         db.execute("REPLACE INTO seen_new VALUES (?, ?, NULL)", (record.key, record.id))
         if record.not_before:
             self._requests.schedule(record)
