@@ -5,8 +5,11 @@ from time import monotonic
 
 import pytest
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.control.command", "tests.disk.job")
 
+from tests.control.command import Command  # noqa: E402
+from tests.disk.job import Job  # noqa: E402
+from tests.support import nginx as nginx_server  # noqa: E402
 from tests.support import postgres_server  # noqa: E402
 from tests.support.runner import Runner, scrapy_has  # noqa: E402
 from tests.support.web import Web  # noqa: E402
@@ -58,6 +61,14 @@ def postgres(postgres_programs):
 
 
 @pytest.fixture
+def nginx():
+    """Call it for a context in which an nginx runs."""
+    if nginx_server.PROGRAM is None:
+        (pytest.fail if os.environ.get("REQUIRE_SERVERS") else pytest.skip)("No nginx")
+    return nginx_server.nginx
+
+
+@pytest.fixture
 def location(postgres):
     """A crawl that does not exist yet."""
     return postgres.new_crawl()
@@ -78,3 +89,13 @@ def crawl(web, tmp_path, reactor):
     for each in runner.crawls:
         each.kill()
         print(each.log_path, *each.log.splitlines()[-LOG_LINES_IN_REPORT:], sep="\n")
+
+
+@pytest.fixture
+def job(crawl, tmp_path):
+    return Job(crawl, tmp_path)
+
+
+@pytest.fixture
+def command(tmp_path, capsys):
+    return Command(tmp_path / "job", capsys)

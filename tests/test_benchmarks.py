@@ -112,3 +112,9 @@ def test_crowded():
 def test_endurance():
     tenths = json.loads(run("endurance", "--pages=300"))
     assert (len(tenths), tenths[-1]["pages"] >= 300) == (10, True)
+
+
+def test_pace(nginx):
+    [sides] = json.loads(run("pace", "10/s+slow:ours,stock", "--seconds=2")).values()
+    assert (sides["ours"]["pages"], sides["ours"]["lost"]) == (20, 0)
+    assert sides["stock"]["refused_percent"] > 0

@@ -47,6 +47,23 @@ class Purged(NamedTuple):
     queued: int
 
 
+class PaceLearned(NamedTuple):
+    """A host or an address has begun to be slowed."""
+
+    name: str
+    cause: str
+
+
+class QuotaSpent(NamedTuple):
+    name: str
+    wait: float
+
+
+class Banned(NamedTuple):
+    origin: str
+    cause: str
+
+
 class Removed(NamedTuple):
     """Records have been taken from the queues by order, without being handed out."""
 

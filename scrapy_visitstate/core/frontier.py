@@ -155,7 +155,9 @@ class Frontier:
         record.spends = False
 
         def lease_on(host: Host) -> None:
-            then(self._lease(record, self._cache.visit(host, record.queue.origin), purpose))
+            visit = self._cache.visit(host, record.queue.origin)
+            visit.is_checking_ban |= purpose is Purpose.BAN_CHECK
+            then(self._lease(record, visit, purpose))
 
         self._cache.with_host(record.queue.host, lease_on)
 
@@ -201,7 +203,10 @@ class Frontier:
     def fetched(
         self, lease: Lease, outcome: FetchResult, attempts: Attempts
     ) -> RetryDecision | None:
-        """End the download. If it failed, return what is to become of the request."""
+        """End the download. If it failed, return what is to become of the request.
+
+        Call it again if the response turns out to be a refusal.
+        """
         now, visit = self.clock(), lease.visit
         has_changed, was_purged = visit.health.broken, visit.purged
         self._gate.leave(lease, now)
@@ -238,6 +243,8 @@ class Frontier:
         """Close the lease. One from a queue needs the fate of its record."""
         self.refund(lease)
         now, visit = self.clock(), lease.visit
+        if lease.unjudged is not None:
+            self._failures.accepted(lease, lease.unjudged, now)
         if lease.queue is not None and fate is not None:
             del lease.queue.leased[lease.record.id]
             del self._leases[lease.record.id]
@@ -245,8 +252,9 @@ class Frontier:
             self.store.counters[fate.ending.value] += 1
             if not len(lease.queue):  # It may be dropped now.
                 self._cache.queue_changed(lease.queue)
-        if lease.purpose is Purpose.ROBOTS:
-            visit.fetching_robots = False
+        visit.fetching_robots &= lease.purpose is not Purpose.ROBOTS
+        visit.is_checking_ban &= lease.purpose is not Purpose.BAN_CHECK
+        if lease.purpose in (Purpose.ROBOTS, Purpose.BAN_CHECK) or lease.unjudged is not None:
             self._selector.visit_changed(visit)
         for limiter in lease.limiters:
             self._cache.limiters.release(limiter, now)

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from .hosts.learning import Start
 from .hosts.limiters import Limiter, Waiver
 from .hosts.visit_state import HostLimiter, HostQueue, VisitState, WorkbenchEntry
 from .policy import FailureRule
 from .records import Fate, Record
+
+_NOT_STARTED = Start(0.0, 0.0, 0.0, 1)
 
 
 class Purpose(Enum):
@@ -18,6 +21,8 @@ class Purpose(Enum):
     ROBOTS_REDIRECT = auto()
     #: A fetch that only tests the network during an outage.
     NETWORK_PROBE = auto()
+    #: A fetch of a page that has worked, to tell whether the site now refuses everything.
+    BAN_CHECK = auto()
 
 
 class Stage(Enum):
@@ -28,6 +33,13 @@ class Stage(Enum):
     RELEASED = auto()
 
 
+class Quota(NamedTuple):
+    """What a response's headers say is left, and in how many seconds there is more."""
+
+    remaining: int
+    reset_in: float
+
+
 class FetchResult(NamedTuple):
     #: Whether the server sent a response, of any status.
     responded: bool
@@ -36,6 +48,11 @@ class FetchResult(NamedTuple):
     detail: str = ""
     retry_after: float = 0.0
     connection_closed: bool = False
+    quota: Quota | None = None
+    #: Whether it is a page that could be asked for again to tell a ban.
+    is_good: bool = False
+    #: Whether it is a status such as 403, which may be about the page or about the crawler.
+    may_be_ban: bool = False
 
 
 class Attempts(NamedTuple):
@@ -84,6 +101,10 @@ class Lease:
     #: The caller's note of the proxy in use, or None.
     route: Any = None
     waiver: Waiver | None = None
+    host_start: Start = _NOT_STARTED
+    address_start: Start = _NOT_STARTED
+    #: An answer that would end a ban, unless its callback declares it a refusal.
+    unjudged: FetchResult | None = None
     #: Set if its fetch has failed.
     decision: RetryDecision | None = None
     #: Once it has fetched, until when each slot that it used rests.
@@ -100,7 +121,7 @@ class Lease:
     @property
     def is_direct(self) -> bool:
         """Whether it is for a download that bypasses the queues, such as a media pipeline's."""
-        return self.queue is None and self.purpose in (Purpose.PAGE, Purpose.NETWORK_PROBE)
+        return self.queue is None and self.purpose not in (Purpose.ROBOTS, Purpose.ROBOTS_REDIRECT)
 
     @property
     def origin(self) -> str:

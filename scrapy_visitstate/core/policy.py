@@ -74,6 +74,7 @@ DEFAULT_RULES: Mapping[str, FailureRule] = {
         FailureRule("dropped", Blame.SUSPECT, wait=2, retries=2),
         FailureRule("unavailable", Blame.SUSPECT, wait=2, retries=2),
         FailureRule("throttled", Blame.HOST, wait=5, retries=5),
+        FailureRule("banned", Blame.HOST, wait=10, retries=2),
         FailureRule("server", Blame.REQUEST, wait=2, retries=2),
         FailureRule("proxy", Blame.REQUEST, wait=2, retries=2),
         FailureRule("local", Blame.REQUEST, wait=5, retries=5),
@@ -109,6 +110,7 @@ class Policy:
     robots_ttl: float = 86400.0
     allow_unreachable_robots: bool = False
     keepalive_time: float = 0.0
+    learns_pace: bool = False
     #: 0 is no limit.
     max_active_hosts: int = 0
     #: How many fetches an active host gets before it gives way to one that waits.

@@ -32,6 +32,7 @@ class Wait(str, Enum):
     BACKOFF = "backoff"
     THROTTLED = "throttling"
     CRAWL_DELAY = "Crawl-delay"
+    LEARNED = "learned pace"
     HOST_DELAY = "host delay"
     HOST_REST = "host rest"
     HOST_CONCURRENCY = "host concurrency"

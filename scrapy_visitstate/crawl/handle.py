@@ -54,6 +54,10 @@ class FrontierHandle:
         known = OPEN[self._crawler].known_links if self._crawler in OPEN else None
         return requests_for(response, links, known, {"callback": callback, **arguments})
 
+    def refused(self, response: Response) -> bool:
+        """Declare, in its callback, that a response is a ban. Return whether it is queued again."""
+        return self._runtime.downloads.declare_refusal(response)
+
     async def freeze(self, host: str) -> Queues:
         """Fetch nothing more from it, and keep its requests."""
         return await self._steer(catalog.Freeze(parse_target(host)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable
 from typing import TYPE_CHECKING
 
 from scrapy import Request
@@ -11,6 +12,7 @@ from scrapy.http import Response
 from .compat.process import clean_start_up_errors
 from .config.settings import require_our_scheduler
 from .download.lifecycle import DownloadLifecycle
+from .download.outcomes import Sequel
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -31,9 +33,10 @@ class DownloaderMiddleware:
     async def process_request(self, request: Request) -> None:
         await self._downloads.pass_gate(request)
 
-    def process_response(self, request: Request, response: Response) -> Response:
-        self._downloads.fetched(request, response)
-        return response
+    def process_response(self, request: Request, response: Response) -> Sequel | Awaitable[Sequel]:
+        return self._downloads.fetched(request, response)
 
-    def process_exception(self, request: Request, exception: Exception) -> None:
-        self._downloads.fetched(request, exception)
+    def process_exception(
+        self, request: Request, exception: Exception
+    ) -> Sequel | Awaitable[Sequel]:
+        return self._downloads.fetched(request, exception)

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.nginx import nginx
 from tests.support.runner import scrapy_has
 from tests.support.settings import short_waits
 from tests.support.spiders import LinkSpider
@@ -13,7 +12,7 @@ HTTP2 = {"DOWNLOAD_HANDLERS": {"https": "scrapy.core.downloader.handlers.http2.H
 
 
 @pytest.fixture
-def urls(web):
+def urls(web, nginx):
     with nginx(listen="ssl http2") as server:
         [path] = server.plant(1)
         for number in range(30):

@@ -13,7 +13,6 @@ from tests.control.command import (
     plant_tasks_and_revisits,
     troubled,
 )
-from tests.disk.conftest import job  # noqa: F401
 from tests.plugins.test_playwright import QUIET
 from tests.support.settings import short_waits
 
@@ -44,7 +43,7 @@ def ask(page, question):
     page.get_by_role("button", name="Ask").click()
 
 
-def test_the_page_follows_a_crawl_to_its_end(web, job):  # noqa: F811
+def test_the_page_follows_a_crawl_to_its_end(web, job):
     site, dead = web.site("live.test"), web.site("dead.test", up=False)
     running = job.start(
         [*site.urls(900), dead.url()], DOWNLOAD_DELAY=0.2, VISITSTATE_FAILURES=short_waits()

@@ -3,6 +3,7 @@
 import signal
 from time import monotonic
 
+from tests.crawl.test_pace import at_most
 from tests.shared.cluster import (
     SHORT_CLAIM,
     grouped,
@@ -178,3 +179,18 @@ def test_work_is_rebalanced_as_workers_come_and_go(web, cluster):
     assert first.stats["visitstate/handovers"] == 4
     for visits in grouped(web.visits, "host").values():
         assert_paced(visits, 0.2)
+
+
+def test_the_next_worker_keeps_the_learned_pace_and_the_ordered_limits(web, cluster, command):
+    limited, ordered = web.site("a.test", default=at_most(4)), web.site("b.test")
+    first = cluster.add([*limited.urls(100), *ordered.urls(3000)], DOWNLOAD_DELAY=0.05)
+    first.wait_until(lambda: len(limited.visits) > 15)
+    command("limit", ordered.name, "--delay", 0.3)
+    first.stop()
+    limited.default = ordered.default
+    before = {site: len(site.visits) for site in (limited, ordered)}
+    second = cluster.add()
+    second.wait_until(lambda: all(len(site.visits) > count + 6 for site, count in before.items()))
+    second.stop()
+    for site, count in before.items():
+        assert_paced(site.visits[count:][:6], 0.15)

@@ -10,10 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
-import pytest
-
 from tests.support.tls import key_and_certificate
 
+PROGRAM = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")
 CONFIGURATION = """
 daemon off; master_process off; pid pid; error_log error.log;
 events {{ worker_connections 2048; }}
@@ -24,7 +23,7 @@ http {{
     default_type text/html;
     ssl_certificate server.pem; ssl_certificate_key server.pem;
     {http}
-    server {{ listen 127.0.0.1:{port} {listen}; root pages; {server} }}
+    server {{ listen {address}:{port} {listen}; root pages; {server} }}
 }}
 """
 
@@ -49,20 +48,18 @@ class Nginx:
 
 
 @contextmanager
-def nginx(*, http="", listen="", server=""):
-    if not (program := shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")):
-        (pytest.fail if os.environ.get("REQUIRE_SERVERS") else pytest.skip)("No nginx")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
+def nginx(*, http="", listen="", server="", address="127.0.0.1"):
+    with socket.create_server((address, 0)) as probe:
         port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         kinds = "client_body", "proxy", "fastcgi", "uwsgi", "scgi"
-        parts = {"http": http, "listen": listen, "server": server, "port": port}
+        parts = {"http": http, "listen": listen, "server": server, "address": address, "port": port}
         temporary = "".join(f"{kind}_temp_path temp;" for kind in kinds)
         (folder / "nginx.conf").write_text(CONFIGURATION.format(temporary=temporary, **parts))
         (folder / "server.pem").write_bytes(key_and_certificate())
         (folder / "pages").mkdir()
-        command = [program, "-p", folder, "-c", "nginx.conf", "-e", "error.log"]
+        command = [PROGRAM, "-p", folder, "-c", "nginx.conf", "-e", "error.log"]
         with subprocess.Popen(command) as process:
             try:
                 while not (folder / "pid").exists():

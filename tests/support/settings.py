@@ -13,6 +13,7 @@ KINDS = (
     "dropped",
     "unavailable",
     "throttled",
+    "banned",
     "server",
     "robots",
     "proxy",

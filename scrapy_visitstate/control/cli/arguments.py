@@ -24,6 +24,7 @@ _SUMMARIES = {
     "why": "say what a URL waits for, or what became of it",
     "tasks": "list the crawl tasks",
     **_ORDERS,
+    "limit": "set a host's delay or concurrency, for this run and later ones",
     "delete": "drop the queued requests whose URLs match",
     "forget": "make it as if a URL had never been seen",
     "add": "add the URLs of a seed file",
@@ -71,9 +72,12 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
             commands[name].add_argument(*flags, **details)  # type: ignore[arg-type]
 
     host_orders = " ".join(_ORDERS)
-    option(f"queue {host_orders}", "host", type=_target, help="a host name, or an origin")
+    option(f"queue limit {host_orders}", "host", type=_target, help="a host name, or an origin")
     option("why forget", "url")
     option("snooze", "seconds", metavar="TIME", type=_duration, help="such as 90, 10m, 2h or 1d")
+    option("limit", "--delay", metavar="TIME", type=_seconds, help="such as 0, 0.5, 10 or 2m")
+    option("limit", "--concurrency", metavar="N", type=_up_to(10_000, least=1))
+    option("limit", "--clear", action="store_true", help="go back to the settings")
     option("delete", "pattern", help="a whole URL, in which * stands for any text")
     option("delete", "--regex", action="store_true", help="search with a regular expression")
     option("add", "file", help="a list or a table of URLs or domains; - is standard input")
@@ -92,7 +96,7 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
     option("dashboard", "--port", type=_up_to(65535), default=DEFAULT_PORT, help="0 is any")
     option("purge delete forget add", "--dry-run", action="store_true", help="change nothing")
     option(
-        f"{host_orders} delete forget",
+        f"{host_orders} limit delete forget",
         "--timeout",
         metavar="TIME",
         type=_duration,
@@ -121,17 +125,23 @@ def _target(text: str) -> Target:
     return target
 
 
-def _duration(text: str) -> float:
-    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([a-z]*)", text.strip().lower())
-    if not found or found[2] not in _UNITS or not float(found[1]):
+def _seconds(text: str) -> float:
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?|\.\d+) ?([a-z]*)", text.strip().lower())
+    if not found or found[2] not in _UNITS:
         raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 90, 10m, 2h or 1d")
     return float(found[1]) * _UNITS[found[2]]
 
 
-def _up_to(most: float) -> Callable[[str], int]:
+def _duration(text: str) -> float:
+    if not (seconds := _seconds(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 90, 10m, 2h or 1d")
+    return seconds
+
+
+def _up_to(most: float, least: int = 0) -> Callable[[str], int]:
     def whole(text: str) -> int:
-        if not re.fullmatch(r"[0-9]{1,18}", text) or int(text) > most:
-            bounds = "0 or more" if most == math.inf else f"from 0 to {most}"
+        if not re.fullmatch(r"[0-9]{1,18}", text) or not least <= int(text) <= most:
+            bounds = f"{least} or more" if most == math.inf else f"from {least} to {most}"
             raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, {bounds}")
         return int(text)
 

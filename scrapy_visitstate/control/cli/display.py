@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ...core.states import Wait
 from ...core.status.queries import QueueSnapshot
 from ...core.status.summary import Constraint
 from ...core.text import duration
@@ -67,6 +68,9 @@ def show_queues(terminal: Terminal, queues: Sequence[QueueSnapshot]) -> None:
     if reasons := [(queue.origin, queue.reason) for queue in queues if queue.reason]:
         terminal.say()
         terminal.table(("Origin", "Reason"), reasons)
+    if learned := [(queue.origin, queue.learned) for queue in queues if queue.learned]:
+        terminal.say()
+        terminal.table(("Origin", "Learned pace"), learned)
 
 
 def show_queue(terminal: Terminal, queue: QueueSnapshot) -> None:
@@ -84,6 +88,7 @@ def show_queue(terminal: Terminal, queue: QueueSnapshot) -> None:
         ("Address", queue.address),
         ("Delay", f"{queue.delay:g} s" if queue.delay else None),
         ("Concurrency", queue.concurrency),
+        ("Learned pace", queue.learned),
         ("Pages/s", _rate(queue.rate)),
     ]
     terminal.facts(facts)
@@ -142,11 +147,13 @@ def _counts(counts: Mapping[str, int]) -> str:
 
 
 def _cause(bound: Bound) -> str:
+    if bound.cause == Wait.LEARNED.value and bound.learned:
+        return f"{bound.cause}: {bound.learned}"
     return str(Constraint(bound.cause, bound.setting))
 
 
 def _queue_state(queue: QueueSnapshot) -> str:
-    return str(queue.state) + (", broken" if queue.broken else "")
+    return str(queue.state) + (", banned" if queue.banned else ", broken" if queue.broken else "")
 
 
 def _wait(queue: QueueSnapshot) -> str:

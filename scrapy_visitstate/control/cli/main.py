@@ -23,6 +23,7 @@ _HANDLERS: dict[str, Callable[[Call], None]] = {
     "why": questions.why,
     "tasks": questions.tasks,
     **dict.fromkeys(STATE_ORDERS, orders.steer),
+    "limit": orders.limit,
     "delete": orders.delete,
     "forget": orders.forget,
     "add": adding.add,

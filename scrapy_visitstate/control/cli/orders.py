@@ -3,7 +3,7 @@
 import fnmatch
 import re
 
-from ...core.orders.catalog import STATE_ORDERS, Delete, Forget
+from ...core.orders.catalog import STATE_ORDERS, Delete, Forget, KeepLimits
 from ...core.orders.executor import Order, OrderResult
 from ...core.origins import Target, normalize_pattern
 from ...core.states import QueueState
@@ -32,6 +32,25 @@ def steer(call: Call) -> None:
     result = {"queues": queues}
     unknown = f"The job has had nothing for {target}. The order holds for what comes."
     call.answer(result, (lambda: display.show_queues(call.terminal, queues)) if queues else unknown)
+
+
+def limit(call: Call) -> None:
+    options, host = call.options, call.options.host.host
+    chosen = {"delay": options.delay, "concurrency": options.concurrency}
+    limits = {name: value for name, value in chosen.items() if value is not None}
+    if bool(limits) == options.clear:
+        raise Misuse("Give --delay, --concurrency or both, or else --clear.")
+    with open_job(call.backend) as job:
+        if options.clear and not job.archive.has_host(host):
+            job.known_queues(Target(host))
+        _give(call, job, KeepLimits(Target(host), limits))
+    with open_job(call.backend) as job:
+        kept, queues = job.host_record(host).kept_limits, job.queues(Target(host))
+    wording = {"delay": "a delay of {:g} s", "concurrency": "a concurrency of {}"}
+    words = " and ".join(text.format(kept[name]) for name, text in wording.items() if name in kept)
+    call.answer(
+        {"limits": kept, "queues": queues}, f"{host} has {words or 'the limits of the settings'}."
+    )
 
 
 def delete(call: Call) -> None:

@@ -27,6 +27,7 @@ _STYLES = {
     "running": "green",
     "frozen": "cyan",
     "broken": "yellow",
+    "banned": "red",
     "silent": "yellow",
     "purged": "red",
 }

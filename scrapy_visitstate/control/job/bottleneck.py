@@ -3,7 +3,7 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...core.hosts.pace import Pace
@@ -35,6 +35,7 @@ _ADVICE = {
     Wait.CRAWL_DELAY: "The site asks for this pace in its robots.txt; {} caps what is obeyed",
     Wait.BACKOFF: "The site is failing; {} sets the waits",
     Wait.THROTTLED: "The site has asked the crawl to wait",
+    Wait.LEARNED: "The site has refused a faster pace, and is tried again now and then",
     Wait.SNOOZE: "End the snooze with scrapy visitstate wake",
     Wait.FREEZE: "End the freeze with scrapy visitstate unfreeze",
 }
@@ -54,6 +55,8 @@ class Bound:
     cause: str
     setting: str | None
     advice: str | None
+    #: The pace that a host has learned, in words.
+    learned: str = ""
 
 
 class BottleneckFinder:
@@ -96,7 +99,8 @@ class BottleneckFinder:
         first, seconds = max(queues, key=lambda queue: queue.queued), _host_time_left(queues)
         limit = self._limit_of(first, seconds)
         queued = sum(queue.queued for queue in queues)
-        return Bound("host", first.host, queued, first.rate, seconds, *limit, _advice(limit))
+        bound = Bound("host", first.host, queued, first.rate, seconds, *limit, _advice(limit))
+        return replace(bound, learned=first.learned)
 
     def _limit_of(self, queue: QueueSnapshot, seconds: float) -> Constraint:
         """Judged by its limits, since what it waits for changes from one moment to the next."""
@@ -108,6 +112,8 @@ class BottleneckFinder:
             pass
         elif interval * (queue.rate or 0.0) >= _MOST_OF:
             wait = pace
+        elif queue.learned_concurrency or wait is Wait.LEARNED:
+            wait = Wait.LEARNED
         elif queue.address in crowded:
             wait = crowded[queue.address]
         elif self._limit is not None and self._limit.cause not in _WAITS and self._limit.setting:
@@ -117,6 +123,8 @@ class BottleneckFinder:
         overrides, option = saved.overrides, HOST_OPTIONS.get(wait)
         if option in overrides and overrides["run"] == self._job.meta["run"]:
             return Constraint(wait.value, f"set_{option}()")
+        if option in saved.kept_limits:
+            return Constraint(wait.value, "scrapy visitstate limit")
         return Constraint(wait.value, self._hints.setting(wait, queue.host, queue.address))
 
 

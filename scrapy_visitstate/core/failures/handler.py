@@ -4,13 +4,17 @@ from collections.abc import Callable
 from dataclasses import InitVar, dataclass
 
 from ..containers import PAST
-from ..events import Broken, Event, Mended, Purged, RobotsGivenUp
+from ..events import Banned, Broken, Event, Mended, Purged, RobotsGivenUp
 from ..hosts.cache import HostCache
 from ..hosts.record import Robots, StandingOrders
 from ..hosts.visit_state import VisitState
 from ..lease import Attempts, FetchResult, Lease, Purpose, RetryDecision
 from ..policy import Blame, FailureRule, Policy
 from .outage import OutageGuard
+from .pacing import REFUSALS, Blamed, PaceLearner, SiteRefusal
+
+#: A page that was refused for the pace waits this long, so that another goes next.
+PACED_WAIT = 1.0
 
 
 @dataclass(eq=False, repr=False)
@@ -25,6 +29,7 @@ class FailureHandler:
     def __post_init__(self, now: float) -> None:
         self._run_started = now
         self.purged_live_site = False
+        self._learner = PaceLearner(self._emit) if self._policy.learns_pace else None
 
     def fetched(
         self, lease: Lease, outcome: FetchResult, attempts: Attempts, now: float
@@ -35,7 +40,16 @@ class FailureHandler:
             self._guard.answered(lease, now)
         if visit.purged:
             return None if rule is None else _without_blame(rule, attempts)
-        if outcome.responded:
+        if self._learner is not None and outcome.responded:
+            self._learner.note_quota(lease, outcome.quota, now)
+        if self._shows_ban(lease, outcome):
+            return self._banned(lease, outcome, attempts, now)
+        if rule is None and outcome.responded:
+            if not visit.health.banned or lease.purpose is Purpose.BAN_CHECK:
+                self.accepted(lease, outcome, now)
+            elif lease.is_probe and lease.purpose is Purpose.PAGE:
+                lease.unjudged = outcome
+        elif outcome.responded:
             self._answered(visit, rule)
         if rule is None or lease.purpose is Purpose.NETWORK_PROBE:
             return None
@@ -47,6 +61,8 @@ class FailureHandler:
             return RetryDecision(rule.kind, retry=attempts.bound != 0, wait=rule.wait, free=True)
 
         visit.health.failures += 1
+        if decision := self._judge_pace(lease, rule, outcome, attempts, now):
+            return decision
         is_page = lease.purpose is Purpose.PAGE
         if rule.blame is Blame.HOST or rule.purge or (is_page and _is_to_blame(lease, rule)):
             self._break(lease, rule, outcome, now)
@@ -56,6 +72,15 @@ class FailureHandler:
         if is_page and not decision.retry:
             visit.health.streak = 0
         return decision
+
+    def accepted(self, lease: Lease, outcome: FetchResult, now: float) -> None:
+        visit, url = lease.visit, lease.record.url
+        self._answered(visit, None)
+        # A URL with a query is more likely to work only once, or only for a while.
+        if outcome.is_good and lease.is_queued and ("?" not in url or not visit.last_good):
+            visit.last_good = url
+        if self._learner is not None:
+            self._learner.answered(lease, now)
 
     def robots_failed(self, lease: Lease, detail: str, now: float) -> None:
         """Record that robots.txt could not be had from a server that may well be up."""
@@ -91,6 +116,49 @@ class FailureHandler:
         queued = sum(len(queue) for queue in visit.queues.values() if not queue.key.exempt)
         self._emit(Purged(visit.origin, reason, queued))
 
+    def _judge_pace(
+        self, lease: Lease, rule: FailureRule, outcome: FetchResult, attempts: Attempts, now: float
+    ) -> RetryDecision | None:
+        """Return a decision if the failure needs no backoff."""
+        visit, host = lease.visit, lease.visit.host
+        if self._learner is None or rule.kind not in REFUSALS or rule.purge:
+            return None
+        if outcome.retry_after > self._policy.patience:
+            return None
+        blamed = self._learner.refused(SiteRefusal(lease, rule, outcome.detail, now), outcome.quota)
+        if blamed is Blamed.PAGE and not outcome.retry_after:
+            return self._charge(rule, attempts)
+        if blamed is not Blamed.PACE or lease.purpose not in (Purpose.PAGE, Purpose.BAN_CHECK):
+            return None
+        host.throttled_until = max(host.throttled_until, now + outcome.retry_after)
+        if visit.health.kind == "unavailable" and not lease.is_probe:
+            self._mend(visit)  # The first refusals were taken for an outage.
+        wait = min(rule.wait, PACED_WAIT)
+        return _without_blame(rule, attempts)._replace(serious=False, wait=wait)
+
+    def _shows_ban(self, lease: Lease, outcome: FetchResult) -> bool:
+        kind = outcome.rule and outcome.rule.kind
+        if lease.purpose is not Purpose.BAN_CHECK or kind == "banned":
+            return kind == "banned"
+        return outcome.may_be_ban or (kind == "dropped" and not self._guard.suspected)
+
+    def _banned(
+        self, lease: Lease, outcome: FetchResult, attempts: Attempts, now: float
+    ) -> RetryDecision:
+        visit, health, rule = lease.visit, lease.visit.health, self._policy.rules["banned"]
+        health.failures += 1
+        lease.unjudged = None
+        if not health.banned:
+            if lease.is_queued and rule.kind in lease.record.failures:
+                return self._charge(rule, attempts)  # Others have been accepted in the meantime.
+            health.banned, health.not_before, lease.epoch = True, PAST, visit.epoch
+            self._emit(Banned(visit.origin, outcome.detail))
+            if self._learner is not None:
+                self._learner.banned(SiteRefusal(lease, rule, outcome.detail, now))
+        if now >= health.not_before:  # Or it is one of several that were refused together.
+            self._break(lease, rule, outcome, now)
+        return _without_blame(rule, attempts)
+
     def _answered(self, visit: VisitState, rule: FailureRule | None) -> None:
         health = visit.health
         visit.proven = True
@@ -100,9 +168,12 @@ class FailureHandler:
             # While robots.txt still fails, its error pages mend nothing.
             if rule is not None and visit.robots.failures and visit.fetching_robots:
                 return
-            if health.broken:
-                self._emit(Mended(visit.origin, health.reason))
-            health.mend()
+            self._mend(visit)
+
+    def _mend(self, visit: VisitState) -> None:
+        if visit.health.broken:
+            self._emit(Mended(visit.origin, visit.health.reason))
+        visit.health.mend()
 
     def _break(self, lease: Lease, rule: FailureRule, outcome: FetchResult, now: float) -> None:
         visit, policy = lease.visit, self._policy

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from ..containers import NEVER
 from ..policy import Policy
+from .learning import LearnedPace
 from .limiters import LimiterPool
 from .visit_state import Host, WorkbenchEntry
 
@@ -55,7 +56,11 @@ class Addresses:
             return False
         # Fetches under way keep the old entry, since that is where they are connected.
         self.leave(host, now)
-        host.entry = self.entries.acquire(host.address or host.name)
+        entry = host.entry = self.entries.acquire(host.address or host.name)
+        if host.address_lesson is not None and entry.learned is None:
+            entry.learned = LearnedPace.recall(host.address_lesson, now)
+            entry.answers += 1
+        host.address_lesson = None
         return True
 
     def resolved(self, host: Host, addresses: Sequence[str], now: float) -> None:

@@ -10,6 +10,7 @@ from ..policy import HOST_BYTES, Limits, Policy
 from ..records import QueueKey
 from ..store import Store
 from .addresses import Addresses
+from .learning import LearnedPace
 from .limiters import LimiterPool
 from .line import BACK_BATCH, CLAIM_BATCH, SOON, ClaimSchedule
 from .pace import Adjustment
@@ -70,6 +71,10 @@ class HostCache:
         """The host, if it is in memory and is not another worker's."""
         host = self.hosts.get(name)
         return None if host is None or host.is_foreign else host
+
+    def configured(self, name: str) -> Limits:
+        """The limits that the settings give a host. An editor does not know them."""
+        return Limits() if self._policy.is_editor else self._policy.host_limits(name)
 
     def queue_changed(self, queue: HostQueue) -> None:
         self.changed_queues[queue] = None
@@ -293,16 +298,17 @@ class HostCache:
         host = Host(name, self.limiters.acquire(name, resumed=False), now)
         if state:
             host.restore(record, rules)
+        limits = self.configured(name)
         if not policy.is_editor:
-            limits = policy.host_limits(name)
             host.obey_crawl_delays(policy.max_rest)
         elif (pace := record.display.pace) is not None:
             limits = Limits(pace.concurrency, pace.delay, rest=pace.rest)
-        else:
-            limits = Limits()
         host.limiter.configure(limits, record.ordered_limits(self._store.run))
         if record.delay is not None and (policy.adaptive_delay or policy.is_editor):
             host.limiter.adapt(Adjustment(record.delay))
+        if policy.learns_pace or policy.is_editor:
+            host.learned = LearnedPace.recall(record.lesson, now) if record.lesson else None
+            host.address_lesson = record.address_lesson
         if name:
             host.ban, host.budget = policy.host_ban(name), policy.budget(name)
         return host

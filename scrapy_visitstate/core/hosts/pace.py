@@ -41,6 +41,7 @@ class Pace(NamedTuple):
     concurrency: int
     rest: float
     crawl_delay: float = 0.0
+    learned_delay: float = 0.0
 
     @property
     def slowest(self) -> tuple[float, Wait]:
@@ -48,6 +49,7 @@ class Pace(NamedTuple):
         return max(
             (self.delay, Wait.HOST_DELAY),
             (self.crawl_delay, Wait.CRAWL_DELAY),  # It allows one fetch at a time.
+            (self.learned_delay, Wait.LEARNED),
             (self.rest / self.concurrency, Wait.HOST_REST),
             key=itemgetter(0),
         )

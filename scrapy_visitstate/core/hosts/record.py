@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ..containers import NEVER, PAST
 from ..states import QueueState, Wait
+from .learning import Lesson
 from .pace import Adjustment, Pace
 
 
@@ -33,6 +34,8 @@ class Health:
     reprieved: bool = False
     #: Whether it was purged by order, so that a later run does not try it again.
     purged_by_order: bool = False
+    #: Whether it has refused a page that used to work.
+    banned: bool = False
 
     @property
     def broken(self) -> bool:
@@ -43,7 +46,7 @@ class Health:
         self.broken_since = None
         self.streak = 0
         self.not_before = PAST
-        self.reprieved = self.purged_by_order = False
+        self.reprieved = self.purged_by_order = self.banned = False
 
 
 @dataclass(slots=True)
@@ -79,6 +82,7 @@ class VisitRecord:
     orders: StandingOrders
     last_queued: str = ""
     last_dequeued: str = ""
+    last_good: str = ""
 
 
 class LiveQueue(NamedTuple):
@@ -116,6 +120,10 @@ class HostRecord:
     interval: float = 0.0
     #: The "delay" and "concurrency" that were ordered, and the "run" that they hold for.
     overrides: dict[str, Any] = field(default_factory=dict)
+    #: Those that were ordered for all runs.
+    kept_limits: dict[str, Any] = field(default_factory=dict)
+    lesson: Lesson | None = None
+    address_lesson: Lesson | None = None
     orders: StandingOrders = field(default_factory=StandingOrders)
     visits: dict[str, VisitRecord] = field(default_factory=dict)
     display: HostDisplay = field(default_factory=HostDisplay)
@@ -136,9 +144,8 @@ class HostRecord:
         return "broken" if any(visit.health.broken for visit in visits) else ""
 
     def ordered_limits(self, run: int) -> Adjustment:
-        if self.overrides.get("run") != run:
-            return Adjustment()
-        return Adjustment(self.overrides.get("delay"), self.overrides.get("concurrency"))
+        limits = self.kept_limits | (self.overrides if self.overrides.get("run") == run else {})
+        return Adjustment(limits.get("delay"), limits.get("concurrency"))
 
     def to_json(self) -> dict[str, Any]:
         """Values that are the default are left out, to keep a million hosts small."""
@@ -152,20 +159,23 @@ class HostRecord:
     @classmethod
     def from_json(cls, state: dict[str, Any]) -> HostRecord:
         record = cls(**{name: state[name] for name in _PLAIN if name in state})
+        record.lesson, record.address_lesson = (
+            Lesson(*state[name]) if name in state else None for name in ("lesson", "address_lesson")
+        )
         record.orders = StandingOrders(**state.get("orders", {}))
         for origin, facts in state.get("visits", {}).items():
             record.visits[origin] = VisitRecord(
                 Health(**facts.get("health", {})),
                 Robots(**facts.get("robots", {})),
                 StandingOrders(**facts.get("orders", {})),
-                facts.get("last_queued", ""),
-                facts.get("last_dequeued", ""),
+                *(facts.get(name, "") for name in ("last_queued", "last_dequeued", "last_good")),
             )
         if "pace" in state:
             # The saved rest is the longer of the host's own and the Crawl-delay that it obeys.
             delay, concurrency, rest = state["pace"]
             asked = max((visit.robots.crawl_delay for visit in record.visits.values()), default=0)
-            record.display.pace = Pace(delay, concurrency, rest, min(asked, rest))
+            learned = record.lesson.delay if record.lesson else 0.0
+            record.display.pace = Pace(delay, concurrency, rest, min(asked, rest), learned)
         for origin, (queue_state, wait, *more) in state.get("live", {}).items():
             record.display.live[origin] = LiveQueue(QueueState(queue_state), Wait(wait), *more)
         return record
@@ -187,6 +197,7 @@ def _visit_json(visit: VisitRecord) -> dict[str, Any]:
             "orders": _changed(visit.orders),
             "last_queued": visit.last_queued,
             "last_dequeued": visit.last_dequeued,
+            "last_good": visit.last_good,
         }
     )
 

@@ -9,6 +9,7 @@ from typing import Any
 from ..containers import PAST, KeyedHeap
 from ..policy import NO_BUDGET, Budget, Limits
 from ..records import URGENT, Ending, Fate, Place, QueueKey, Record
+from .learning import LearnedPace, Lesson
 from .limiters import Limiter, Waiver
 from .pace import Adjustment, Pace, effective_limits
 from .record import Health, HostDisplay, HostRecord, Robots, StandingOrders, VisitRecord
@@ -20,7 +21,7 @@ _UNCHANGED = Adjustment()
 #: The attributes that a host and its record have in common.
 _SAVED = (
     *("address", "address_expires", "throttled_until", "last_end", "proxied"),
-    *("pages", "interval", "overrides", "orders"),
+    *("pages", "interval", "overrides", "kept_limits", "orders"),
 )
 
 
@@ -53,7 +54,7 @@ class HostLimiter(Limiter):
 class WorkbenchEntry(Limiter):
     """An IP address, and the hosts that wait for nothing else."""
 
-    __slots__ = ("fetch_time", "last_return", "parked")
+    __slots__ = ("answers", "fetch_time", "last_return", "learned", "parked", "recent")
 
     def __init__(self, key: str, limits: Limits) -> None:
         super().__init__(key, limits)
@@ -61,6 +62,19 @@ class WorkbenchEntry(Limiter):
         #: The moving average of its fetches' durations.
         self.fetch_time = 1.0
         self.last_return = PAST
+        self.learned: LearnedPace | None = None
+        self.answers = 0
+        #: Since its first refusal, the hosts of its latest fetches, and whether each was refused.
+        self.recent: list[tuple[str, bool]] = []
+
+    def opens_at(self, *, planning: bool, waiver: Waiver | None = None) -> float:
+        opens = super().opens_at(planning=planning, waiver=waiver)
+        if self.learned is None:
+            return opens
+        return max(opens, self.learned.opens_at(self.fetching, self.reserved * planning))
+
+    def note_outcome(self, name: str, *, refused: bool) -> None:
+        self.recent = [*self.recent[-15:], (name, refused)]
 
     @property
     def backlog(self) -> float:
@@ -80,7 +94,8 @@ class WorkbenchEntry(Limiter):
             self.concurrency = max(self.concurrency, concurrency)
 
     def _interval(self) -> float:
-        return max(self.delay, (self.fetch_time + self.limits.rest) / self.concurrency)
+        learned = self.learned.delay if self.learned else 0.0
+        return max(self.delay, learned, (self.fetch_time + self.limits.rest) / self.concurrency)
 
     def _capacity(self) -> int:
         # The default never slows a lone host, however many download slots it has.
@@ -143,6 +158,10 @@ class VisitState:
     waivers: list[Waiver] = field(default_factory=list)
     last_queued: str = ""
     last_dequeued: str = ""
+    #: A page that has worked, which can tell a ban from pages that are forbidden.
+    last_good: str = ""
+    #: Whether that page is being asked for again. Meanwhile the queues wait.
+    is_checking_ban: bool = False
 
     @property
     def purged(self) -> bool:
@@ -177,6 +196,16 @@ class Host:
     proxied: bool = False
     throttled_until: float = PAST
     crawl_delay: float = 0.0
+    learned: LearnedPace | None = None
+    #: What its address had learned when the host was saved, until it has its entry again.
+    address_lesson: Lesson | None = None
+    #: The URL of its last fetch, if that was refused.
+    last_refused: str = ""
+    #: How many requests it has accepted since it came into memory.
+    answers: int = 0
+    #: How many more requests its headers allow, and when the request that said so began.
+    quota_left: int | None = None
+    quota_asked: float = PAST
     last_end: float = PAST
     reserved: int = 0
     fetching: int = 0
@@ -190,6 +219,8 @@ class Host:
     orders: StandingOrders = field(default_factory=StandingOrders)
     #: The limits that were changed by order, and the run that they hold for.
     overrides: dict[str, Any] = field(default_factory=dict)
+    #: Those that hold until they are cleared.
+    kept_limits: dict[str, Any] = field(default_factory=dict)
     #: Why its name, or its address, is blocked.
     ban: str = ""
     address_ban: str = ""
@@ -210,7 +241,10 @@ class Host:
     @property
     def pace(self) -> Pace:
         limiter = self.limiter
-        return Pace(limiter.delay, limiter.concurrency, limiter.limits.rest, self.crawl_delay)
+        learned = self.learned.delay if self.learned else 0.0
+        return Pace(
+            limiter.delay, limiter.concurrency, limiter.limits.rest, self.crawl_delay, learned
+        )
 
     def all_queues(self) -> list[HostQueue]:
         return [queue for visit in self.visits.values() for queue in visit.queues.values()]
@@ -233,15 +267,19 @@ class Host:
         self.last_end = now
 
     def record(self, now: float) -> HostRecord:
-        limiter = self.limiter
+        limiter, shared = self.limiter, self.entry and self.entry.learned
         return HostRecord(
             **{name: getattr(self, name) for name in _SAVED},
             last_start=limiter.last_start,
             rests=[time for time in limiter.rests if time > now],
             stretch=limiter.stretch if limiter.delay else None,
             delay=limiter.adapted.delay,
+            lesson=self.learned.lesson if self.learned else None,
+            address_lesson=shared.lesson if shared else self.address_lesson,
             visits={
-                origin: VisitRecord(v.health, v.robots, v.orders, v.last_queued, v.last_dequeued)
+                origin: VisitRecord(
+                    v.health, v.robots, v.orders, v.last_queued, v.last_dequeued, v.last_good
+                )
                 for origin, v in self.visits.items()
             },
             display=HostDisplay(self.pace if limiter.limits.concurrency else None),
@@ -258,4 +296,4 @@ class Host:
             visit = self.visits[origin] = VisitState(origin, self)
             visit.health, visit.robots, visit.orders = saved.health, saved.robots, saved.orders
             visit.last_queued, visit.last_dequeued = saved.last_queued, saved.last_dequeued
-            visit.rules = rules.get(origin)
+            visit.rules, visit.last_good = rules.get(origin), saved.last_good

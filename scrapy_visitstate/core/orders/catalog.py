@@ -173,6 +173,16 @@ class SetLimits(HostOrder):
 
 
 @dataclass(frozen=True)
+class KeepLimits(SetLimits):
+    """It holds for all runs. With no limits, it clears those that were ordered."""
+
+    name = "limit"
+
+    def apply(self, host: Host, controls: HostControls) -> None:
+        controls.keep_limits(host, self.limits)
+
+
+@dataclass(frozen=True)
 class Delete(Order):
     name = "delete"
     #: A regular expression that is searched for in URLs.

@@ -17,6 +17,7 @@ from ..hosts.cache import HostCache
 from ..hosts.record import StandingOrders
 from ..hosts.visit_state import Host, VisitState
 from ..origins import Target
+from ..policy import Limits
 from ..records import NAMESPACES, RECURRING, Ending, Fate, Place, Record, seen_key
 from ..revisits.schedule import RevisitSchedule, RevisitSnapshot, loaded_revisit, revisit_note
 from ..scheduling.loader import QueueLoader
@@ -72,10 +73,24 @@ class HostControls:
         self._cache.count(visit.host, frozen_visit_states=bool(visit.orders.frozen) - was_frozen)
 
     def set_limits(self, host: Host, limits: Mapping[str, float]) -> None:
-        limiter, now, run = host.limiter, self._clock(), self._store.run
+        run = self._store.run
         earlier = host.overrides if host.overrides.get("run") == run else {}
         host.overrides = {**earlier, **limits, "run": run}
-        limiter.configure(limiter.limits, host.record(now).ordered_limits(run))
+        self._apply_limits(host, host.limiter.limits)
+
+    def keep_limits(self, host: Host, limits: Mapping[str, float]) -> None:
+        if limits:
+            host.kept_limits = {**host.kept_limits, **limits}
+            host.overrides = {key: old for key, old in host.overrides.items() if key not in limits}
+        else:
+            host.kept_limits, host.overrides = {}, {}
+        self._apply_limits(
+            host, host.limiter.limits if limits else self._cache.configured(host.name)
+        )
+
+    def _apply_limits(self, host: Host, configured: Limits) -> None:
+        limiter, now = host.limiter, self._clock()
+        limiter.configure(configured, host.record(now).ordered_limits(self._store.run))
         self._emit(LimitsChanged(host.name, limiter.delay, limiter.concurrency))
         if host.entry is not None:
             host.entry.make_room_for(limiter.concurrency)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ..containers import NEVER, PAST
 from ..events import Event, GateOpened
 from ..hosts.addresses import Addresses
+from ..hosts.learning import LearnedPace, Start
 from ..hosts.limiters import Limiter
 from ..lease import Lease, Purpose, Stage
 from ..policy import Policy
@@ -134,6 +135,11 @@ class FetchGate:
             visit.probes.append(now)
         visit.fetching += 1
         host.fetching += 1
+        lease.host_start = _note_start(host.learned, now, host.fetching)
+        if host.entry is not None:
+            lease.address_start = _note_start(host.entry.learned, now, host.entry.fetching + 1)
+        if host.quota_left is not None:
+            host.quota_left -= 1
         host.address_unused = False
         host.proxied = lease.route is not None
         for limiter in _limiters(lease):
@@ -157,6 +163,10 @@ class FetchGate:
             limiter.end(now, rest)
             if rest:
                 rests[limiter] = now + rest
+
+
+def _note_start(pace: LearnedPace | None, now: float, overlap: int) -> Start:
+    return Start(now, 0.0, 0.0, overlap) if pace is None else pace.start(now, overlap)
 
 
 def _line_key(lease: Lease) -> object:

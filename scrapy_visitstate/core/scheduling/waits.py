@@ -117,13 +117,19 @@ def earliest_start(queue: HostQueue) -> float:
 
 
 def _site_wait(visit: VisitState) -> Until:
-    if visit.proven and not (visit.health.broken or visit.host.crawl_delay):
-        return visit.host.throttled_until, Wait.THROTTLED
+    host = visit.host
+    is_plain = not (
+        visit.health.broken or host.crawl_delay or host.learned or visit.is_checking_ban
+    )
+    if visit.proven and is_plain and host.quota_left is None:
+        return host.throttled_until, Wait.THROTTLED
     return max(_health_wait(visit, planning=True), _host_wait(visit.host, planning=True))
 
 
 def _health_wait(visit: VisitState, *, planning: bool) -> Until:
     broken = visit.health.broken
+    if planning and visit.is_checking_ban:
+        return NEVER, Wait.PROBE
     if visit.proven and not broken:
         return _NO_WAIT
     if (planning and visit.reserved) or len(visit.probes) > (0 if broken else 1):
@@ -135,18 +141,27 @@ def _health_wait(visit: VisitState, *, planning: bool) -> Until:
 
 def _host_wait(host: Host, *, planning: bool) -> Until:
     """The site's own demands, which hold whatever the download slot."""
+    reserved = host.reserved if planning else 0
+    is_busy = host.fetching or reserved
+    waits = [(host.throttled_until, Wait.THROTTLED)]
     if host.crawl_delay:
-        if host.fetching or (planning and host.reserved):
-            return NEVER, Wait.CRAWL_DELAY
-        if host.last_end + host.crawl_delay > host.throttled_until:
-            return host.last_end + host.crawl_delay, Wait.CRAWL_DELAY
-    return host.throttled_until, Wait.THROTTLED
+        waits.append((NEVER if is_busy else host.last_end + host.crawl_delay, Wait.CRAWL_DELAY))
+    if host.learned is not None:
+        waits.append((host.learned.opens_at(host.fetching, reserved), Wait.LEARNED))
+    # With its quota spent, one fetch at a time finds out whether there is a new one.
+    if host.quota_left is not None and host.quota_left <= reserved and is_busy:
+        waits.append((NEVER, Wait.THROTTLED))
+    return max(waits)
 
 
 def _limiter_wait(limiter: Limiter, waiver: Waiver | None) -> Until:
     opens = limiter.opens_at(planning=True, waiver=waiver)
     is_full = opens == NEVER and limiter.fetching + limiter.reserved >= limiter.concurrency
     if isinstance(limiter, WorkbenchEntry):
+        if limiter.learned and opens == limiter.learned.opens_at(
+            limiter.fetching, limiter.reserved
+        ):
+            return opens, Wait.LEARNED
         return opens, Wait.ADDRESS_CONCURRENCY if is_full else Wait.ADDRESS_REST
     if is_full:
         return opens, Wait.HOST_CONCURRENCY

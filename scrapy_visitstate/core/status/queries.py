@@ -55,6 +55,11 @@ class QueueSnapshot:
     pages: int
     #: Fetches per second, as a moving average.
     rate: float | None
+    #: The pace that it or its address has learned from refusals, in words, and its two limits.
+    learned: str = ""
+    learned_delay: float | None = None
+    learned_concurrency: int | None = None
+    banned: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,8 +89,10 @@ class Explanation:
             parts.append(f"held back by {self.waits_for}")
         if self.due_in is not None:
             parts.append(f"due in about {duration(self.due_in)}")
-        recurs = f"; {self.revisit}" if self.revisit else ""
-        return f"{self.url} is {', '.join(parts)}{recurs}"
+        notes = [str(self.revisit)] if self.revisit else []
+        if self.status == "queued" and self.queue is not None and self.queue.learned:
+            notes.append(f"its host is slowed to {self.queue.learned}")
+        return "; ".join([f"{self.url} is {', '.join(parts)}", *notes])
 
 
 class CrawlQueries:
@@ -188,6 +195,8 @@ def _queue_snapshots(
     for (key, place), count in census.items():
         counts[key.origin, _DORMANT if is_dormant(key, place) else place] += count
     live, pace = record.display.live, record.display.pace
+    own, shared = (each and each.faded(now) for each in (record.lesson, record.address_lesson))
+    lesson = max(filter(None, (own, shared)), default=None)
     found = []
     for origin in sorted(filter(target.covers, {*host.visits, *(origin for origin, _ in counts)})):
         visit = host.visits.get(origin) or host.new_visit(origin, run=1)
@@ -218,6 +227,10 @@ def _queue_snapshots(
                 concurrency=pace.concurrency if pace else None,
                 pages=host.pages,
                 rate=record.rate,
+                learned=f"{lesson}{' for its address' * (lesson is not own)}" if lesson else "",
+                learned_delay=(lesson.delay or None) if lesson else None,
+                learned_concurrency=(lesson.concurrency or None) if lesson else None,
+                banned=visit.health.banned,
             )
         )
     return found

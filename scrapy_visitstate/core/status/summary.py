@@ -7,8 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import islice
+from operator import itemgetter
 from typing import NamedTuple
 
+from ..hosts.learning import Lesson
 from ..hosts.pace import Pace
 from ..hosts.visit_state import Host, WorkbenchEntry
 from ..states import QueueState, Wait
@@ -103,6 +105,7 @@ class CrawlSummary:
         self.states: Counter[QueueState] = Counter()
         self._waiting: defaultdict[Wait, list[Host]] = defaultdict(list)
         self._queued: Counter[Host] = Counter()
+        self._hosts = live.hosts
         for host in islice(live.hosts, 0, None, self._stride):
             for visit in host.visits.values():
                 state, wait, _ = live.status(visit, now)
@@ -128,8 +131,18 @@ class CrawlSummary:
 
         return [host.name for host in heapq.nlargest(SLOWEST, self._queued, key=time_left)]
 
+    def lessons(self) -> list[tuple[str, Lesson]]:
+        """The slowest of the paces that hosts and addresses have learned."""
+        paces = {host.name: host.learned for host in self._hosts if host.learned}
+        paces |= {e.key: e.learned for host in self._hosts if (e := host.entry) and e.learned}
+        found = [(name, lesson) for name, pace in paces.items() if (lesson := pace.lesson)]
+        return heapq.nlargest(SLOWEST, found, key=itemgetter(1))
+
     def crowded_addresses(self) -> list[CrowdedAddress]:
         waits = {host.entry: w for w in ADDRESS_OPTIONS for host in self._waiting.get(w, ())}
+        for host in self._waiting.get(Wait.LEARNED, ()):
+            if host.entry is not None and host.entry.learned and host.entry.learned.is_active:
+                waits[host.entry] = Wait.LEARNED
         by_entry: defaultdict[WorkbenchEntry, list[Host]] = defaultdict(list)
         for host in self._queued:
             if host.entry is not None and host.entry in waits:
@@ -142,13 +155,16 @@ class CrawlSummary:
     ) -> CrowdedAddress | None:
         scale = min(self._stride, entry.users / len(hosts))
         measured = scale * sum(1 / host.interval for host in hosts if host.interval)
-        least_interval = Pace(entry.delay, entry.concurrency, entry.limits.rest).interval
+        learned = entry.learned.delay if entry.learned else 0.0
+        least_interval = Pace(
+            entry.delay, entry.concurrency, entry.limits.rest, 0, learned
+        ).interval
         rates = [rate for rate in (measured, least_interval and 1 / least_interval) if rate]
         if not rates:
             return None
         queued = round(scale * sum(self._queued[host] for host in hosts))
         # While its slots are taken it shows as full, even if they spend most of their time at rest.
-        if least_interval * min(rates) > 0.5:
+        if least_interval * min(rates) > 0.5 and wait is not Wait.LEARNED:
             wait = Wait.ADDRESS_REST
         return CrowdedAddress(entry.key, round(scale * len(hosts)), queued, min(rates), wait)
 

@@ -60,6 +60,7 @@ def build_policy(
         robots_ttl=config.robots_ttl,
         allow_unreachable_robots=config.robots_unreachable == "allow",
         keepalive_time=config.keepalive_time,
+        learns_pace=config.learn_pace,
         max_active_hosts=config.max_active_hosts,
         active_share=config.active_share,
         budget=bounds.budget,

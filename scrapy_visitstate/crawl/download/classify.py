@@ -1,13 +1,11 @@
 """Tells the kind of a failure from a response or an exception."""
 
 import errno
-import re
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from scrapy import Request
 from scrapy.exceptions import IgnoreRequest, StopDownload
-from scrapy.extensions.httpcache import rfc1123_to_epoch
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
@@ -20,6 +18,7 @@ from ...core.text import printable
 from ..config import values
 from ..config.policy import override_rule
 from ..config.settings import Config
+from . import headers
 
 # Not any class named TimeoutError: Playwright's also means that a selector never appeared.
 _MODULES = "asyncio.exceptions", "builtins", "twisted.internet.defer", "twisted.internet.error"
@@ -35,6 +34,7 @@ _KINDS = (
     ("dropped", {"DownloadFailedError", "ResponseFailed", "ConnectionLost", "TunnelError"}),
 )
 _OUR_OWN_ERRORS = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
+_BAN_STATUSES = 403, 430
 
 
 class Classifier:
@@ -51,9 +51,11 @@ class Classifier:
         }
         self._retry_exceptions = tuple(map(load_object, settings.getlist("RETRY_EXCEPTIONS")))
 
-    def response(self, response: Response, *, proxied: bool) -> FetchResult:
+    def response(self, request: Request, response: Response, *, proxied: bool) -> FetchResult:
         status = response.status
-        retry_after = _retry_after(response) if status in (429, 503) else None
+        retry_after = headers.retry_after(response) if status in (429, 503) else None
+        is_challenge = b"Cf-Mitigated" in response.headers
+        may_be_ban = is_challenge or status in _BAN_STATUSES
         if status == 429 or retry_after is not None:
             kind = "throttled"
         elif status == 503:
@@ -61,11 +63,24 @@ class Classifier:
             kind = "server" if proxied else "unavailable"
         elif status == 407 and proxied:
             kind = "proxy"
-        elif status in self._retry_codes:
-            kind = "server"
         else:
-            return FetchResult(responded=True)
-        return FetchResult(True, self._rules[kind], f"HTTP {status}", retry_after or 0.0)
+            kind = "server" if status in self._retry_codes else ""
+        return FetchResult(
+            responded=True,
+            rule=self._rules.get(kind),
+            detail=f"HTTP {status}{' with a challenge' * is_challenge}",
+            retry_after=retry_after or 0.0,
+            quota=headers.quota(response),
+            is_good=200 <= status < 300 and request.method == "GET" and not may_be_ban,
+            may_be_ban=may_be_ban,
+        )
+
+    def as_ban(self, outcome: FetchResult) -> FetchResult:
+        return outcome._replace(rule=self._rules["banned"])
+
+    def declared_refusal(self, response: Response) -> FetchResult:
+        detail = f"HTTP {response.status}, declared a refusal"
+        return FetchResult(responded=True, rule=self._rules["banned"], detail=detail)
 
     def exception(self, exception: Exception, *, proxied: bool) -> FetchResult:
         if isinstance(exception, StopDownload):
@@ -134,19 +149,6 @@ def _is_cut_off(causes: list[BaseException]) -> bool:
     return any("unexpected eof" in str(cause).lower() for cause in causes)
 
 
-def _retry_after(response: Response) -> float | None:
-    """The seconds asked for, or None if the header is missing or garbled."""
-    text = (response.headers.get(b"Retry-After") or b"").decode("latin-1").strip()
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
-        return min(float(text), 1e12)
-    until = rfc1123_to_epoch(text)
-    if until is None:
-        return None
-    # The server's own clock, if it gives it, since ours may differ.
-    sent = rfc1123_to_epoch(response.headers.get(b"Date"))
-    return max(0.0, until - (time.time() if sent is None else sent))
-
-
 _EXCEPTIONS: dict[Ending, type[exceptions.RequestRefused]] = {
     Ending.PURGED: exceptions.HostPurged,
     Ending.FROZEN: exceptions.HostFrozen,
@@ -162,8 +164,10 @@ def exception_for(record: Record, refusal: Fate) -> exceptions.RequestRefused:
     return _EXCEPTIONS[refusal.ending](record.queue.origin, refusal.detail)
 
 
-def fate_of(last: Response | Exception, failures: Sequence[str]) -> Fate:
-    """For a request that has failed, and is not retried."""
+def fate_of(last: Request | Response | Exception, failures: Sequence[str]) -> Fate:
+    """For a request that has failed, or that another replaces."""
+    if isinstance(last, Request):
+        return Fate(Ending.REPLACED, last.url)
     detail = f"HTTP {last.status}" if isinstance(last, Response) else describe(last)
     if isinstance(last, IgnoreRequest):
         return Fate(Ending.IGNORED, detail)

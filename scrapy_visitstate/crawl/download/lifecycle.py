@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Collection
-from contextlib import nullcontext
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext, suppress
 from dataclasses import InitVar, dataclass
 from functools import partial
 from typing import Any
@@ -19,58 +19,24 @@ from ...core.events import GateOpened, LimitsChanged, Purged
 from ...core.lease import Lease, Purpose, Stage
 from ...core.origins import slot_key
 from ...core.records import Ending, Fate, Record
-from ...core.store import NoteKey
 from ...stores.errors import StoreFailed
 from ..compat.connections import IdleConnections
 from ..compat.internals import Internals, MiddlewareChain, Transfer
 from ..config.settings import Config
 from ..loop import EventLoopDriver, answer_of, sleep
 from ..records import SLOT_ON_THE_WAY, RecordMaker, take_delay
+from .bans import BanChecker
 from .classify import Classifier, exception_for, fate_of
 from .observers import DownloadObserver, DownloadReport
+from .outcomes import Outcomes, Sequel
 from .retries import Retries
+from .state import Download
 
 logger = logging.getLogger(__name__)
 
 
 class Withdrawn(IgnoreRequest):
     """A download is not made: the crawl closes, or it is another worker's. No errback sees this."""
-
-
-@dataclass(slots=True, eq=False)
-class _Download:
-    """Kept by the request's identity, never in its meta, which copies would inherit."""
-
-    request: Request
-    lease: Lease
-    #: Whether nothing waits for it, so that a closing crawl need not either.
-    expendable: bool = False
-    has_entered: bool = False
-    notes: Collection[NoteKey] = ()
-    #: Ends the transfer while it is in a download handler.
-    cancel: Callable[[], object] | None = None
-    fate: Fate = Fate(Ending.IGNORED)  # noqa: RUF009
-    successor: Request | None = None
-    retry_wait: float = 0.0
-    successor_queued: bool = False
-    is_withdrawn: bool = False
-
-    def report(self) -> DownloadReport:
-        lease = self.lease
-        failures = lease.record.failures
-        if lease.decision is not None:
-            failures = (*failures[-15:], lease.decision.kind)
-        sequel = self.successor, self.retry_wait, self.successor_queued, self.is_withdrawn
-        return DownloadReport(
-            self.request, lease.record, lease.is_queued, failures, self.fate, *sequel
-        )
-
-    @property
-    def needs_claim(self) -> bool:
-        """Downloads that bypass the queues need none: each worker limits its own."""
-        lease = self.lease
-        is_for_a_queue = lease.purpose is Purpose.ROBOTS and self.expendable
-        return is_for_a_queue or (lease.is_queued and not lease.exempt)
 
 
 @dataclass(eq=False, repr=False)
@@ -86,15 +52,17 @@ class DownloadLifecycle:
 
     def __post_init__(self, config: Config) -> None:
         self._frontier = self._driver.frontier
-        self._has_bursts = bool(config.keepalive_time)
         self._retries = Retries(self._crawler)
+        bans = BanChecker(self._crawler, self._driver, self._internals, self.fetch_own)
+        parts = self._frontier, self._internals, self._classifier, self._retries, bans
+        self._outcomes = Outcomes(self._crawler, config, *parts)
         self._connections = IdleConnections(self._internals, config.max_idle_connections)
         self._on_asyncio = is_asyncio_available()
-        self._expected: dict[Request, _Download] = {}
+        self._expected: dict[Request, Download] = {}
         #: Those that are in the downloader middlewares, or beyond them.
-        self._in_chain: dict[Request, _Download] = {}
-        self._by_successor: dict[Request, _Download] = {}
-        self._at_gate: dict[Lease, tuple[_Download, Callable[[bool], None]]] = {}
+        self._in_chain: dict[Request, Download] = {}
+        self._by_successor: dict[Request, Download] = {}
+        self._at_gate: dict[Lease, tuple[Download, Callable[[bool], None]]] = {}
         self.observers: list[DownloadObserver] = []
         #: Each is awaited when a download that bypasses the queues needs robots.txt.
         self.robots_fetchers: list[Callable[[Lease], Awaitable[None]]] = []
@@ -111,13 +79,22 @@ class DownloadLifecycle:
         """Return the request to give the engine for this lease."""
         if request in self._expected:  # The engine cannot have one object under way twice.
             request = request.copy()
-        self._expected[request] = _Download(request, lease, expendable)
+        self._expected[request] = Download(request, lease, expendable)
         return request
 
     async def lease_direct(self, request: Request, purpose: Purpose = Purpose.PAGE) -> Lease:
         """Get a lease for a request that does not come through the queues."""
         record = self._maker.record(request)
         return await answer_of(partial(self._frontier.lease_direct, record, purpose=purpose))
+
+    async def fetch_own(self, request: Request, purpose: Purpose) -> Lease:
+        """Make a download of which only the outcome matters. The lease has that."""
+        lease = await self.lease_direct(request, purpose)
+        with suppress(Exception):
+            await self._crawler.engine.download_async(self.expect(request, lease, expendable=True))
+        self._frontier.finish(lease)
+        self._driver.sync()
+        return lease
 
     def report_of(self, request: Request) -> DownloadReport | None:
         return self._expected[request].report() if request in self._expected else None
@@ -132,14 +109,14 @@ class DownloadLifecycle:
         if delay := take_delay(request, parent.retry_wait if parent else 0.0):
             with self._internals.stepping_aside(request):
                 await sleep(delay)
-        download = _Download(request, await self.lease_direct(request))
+        download = Download(request, await self.lease_direct(request))
         try:
             return await self._run_chain(chain, download)
         finally:
             self._frontier.store.unload_notes(download.notes)
             self._frontier.finish(download.lease)
 
-    async def _run_chain(self, chain: MiddlewareChain, download: _Download) -> Response | Request:
+    async def _run_chain(self, chain: MiddlewareChain, download: Download) -> Response | Request:
         request, lease, store = download.request, download.lease, self._frontier.store
         download.has_entered = True
         if store.is_shared:
@@ -151,7 +128,7 @@ class DownloadLifecycle:
         self._tell("sending", download)
         result: Response | Request | None = None
         try:
-            result = await chain(request)
+            result = self._outcomes.left_chain(download, await chain(request))
         except Exception as error:
             if download.is_withdrawn and lease.is_queued:
                 result = request.replace(dont_filter=True)
@@ -162,10 +139,7 @@ class DownloadLifecycle:
                 raise
         finally:
             self._leave_chain(download, result)
-        if isinstance(result, Request):
-            download.fate = Fate(Ending.REPLACED, result.url)
-            self._by_successor[result] = download
-        elif lease.decision is not None:
+        if isinstance(result, Request) or lease.decision is not None:
             download.fate = fate_of(result, download.report().failures)
         else:
             download.fate = Fate(Ending.FETCHED, str(result.status))
@@ -179,7 +153,7 @@ class DownloadLifecycle:
         is_direct = download.lease.is_direct and download.lease.purpose is Purpose.PAGE
         return self._check_direct(download) if is_direct else None
 
-    async def _check_direct(self, download: _Download) -> None:
+    async def _check_direct(self, download: Download) -> None:
         while not self._frontier.check_direct(download.lease):
             with self._internals.stepping_aside(download.request):
                 for fetch in self.robots_fetchers:
@@ -206,7 +180,7 @@ class DownloadLifecycle:
         self._raise_if_stopped(download)
         self._internals.open_slot(request, *lease.slot_limits)
 
-    async def _wait_at_gate(self, download: _Download) -> None:
+    async def _wait_at_gate(self, download: Download) -> None:
         def wait(then: Callable[[bool], None]) -> None:
             self._at_gate[download.lease] = download, then
             self._driver.sync()
@@ -238,29 +212,36 @@ class DownloadLifecycle:
         finally:
             download.cancel = None
 
-    def fetched(self, request: Request, result: Response | Exception) -> None:
-        """Takes the raw outcome, before any other middleware has seen it."""
+    def fetched(self, request: Request, result: Response | Exception) -> Sequel | Awaitable[Sequel]:
         download = self._in_chain.get(request)
-        if download is None or (lease := download.lease).stage is not Stage.FETCHING:
-            return  # It was never downloaded.
-        if isinstance(result, Response):
-            outcome = self._classifier.response(result, proxied=lease.route is not None)
-            if self._has_bursts and self._internals.has_closed_connection(request, result):
-                outcome = outcome._replace(connection_closed=True)
-        else:
-            outcome = self._classifier.exception(result, proxied=lease.route is not None)
-        self._frontier.adapt(lease, *self._internals.slot_limits(request.meta.get("download_slot")))
-        if decision := self._frontier.fetched(lease, outcome, self._retries.attempts(request)):
-            kind = decision.kind if lease.purpose is Purpose.PAGE or decision.serious else "robots"
-            self._crawler.stats.inc_value(f"visitstate/failures/{kind}")
-            self._retries.steer(request, decision)
+        if download is None or download.lease.stage is not Stage.FETCHING:
+            return result if isinstance(result, Response) else None  # It was never downloaded.
+        return self._outcomes.fetched(download, result)
 
-    def _leave_chain(self, download: _Download, result: Response | Request | None) -> None:
+    def declare_refusal(self, response: Response) -> bool:
+        """For a callback. Return whether the page is queued again."""
+        download = self._expected.get(response.request)  # type: ignore[arg-type]
+        if download is None or not download.lease.is_queued:
+            raise ValueError(f"Only the callback of {response} can declare it a refusal.")
+        if download.lease.decision is None and not download.lease.exempt:
+            self._follow_with(download, self._outcomes.refuse(download, response))
+            download.fate = fate_of(download.successor or response, download.report().failures)
+            if download.successor is not None:
+                self._crawler.engine.crawl(download.successor)
+            self._driver.sync()
+        return download.successor_queued
+
+    def _follow_with(self, download: Download, successor: Request | None) -> None:
+        download.successor = successor
+        if successor is not None:
+            self._by_successor[successor] = download
+        if (decision := download.lease.decision) is not None:
+            download.retry_wait = self._retries.settle(download.request, decision, successor)
+
+    def _leave_chain(self, download: Download, result: Response | Request | None) -> None:
         request, lease = download.request, download.lease
         self._in_chain.pop(request, None)
-        download.successor = result if isinstance(result, Request) else None
-        if lease.decision is not None:
-            download.retry_wait = self._retries.settle(request, lease.decision, download.successor)
+        self._follow_with(download, result if isinstance(result, Request) else None)
         self._connections.trim()
         self._tell("ended", download, result)
         self._frontier.refund(lease, answered=isinstance(result, Response))
@@ -316,7 +297,7 @@ class DownloadLifecycle:
                 self._frontier.refund(lease)
                 self._resume(lease, go=False)
 
-    def _raise_if_stopped(self, download: _Download) -> None:
+    def _raise_if_stopped(self, download: Download) -> None:
         stats, refusal = self._crawler.stats, download.lease.refusal
         if download.is_withdrawn:
             stats.inc_value("visitstate/withdrawn")
@@ -332,7 +313,7 @@ class DownloadLifecycle:
             )
             raise error
 
-    def _tell(self, event: str, download: _Download, *arguments: Any) -> list[Any]:
+    def _tell(self, event: str, download: Download, *arguments: Any) -> list[Any]:
         report, answers = download.report(), []
         for observer in self.observers:
             try:

@@ -41,10 +41,10 @@ class Retries:
             self._own_bounds[request] = request.meta.get(_BOUND)
             request.meta[_BOUND] = request.meta.get(_SPENT, 0) + decision.retry
 
-    def retry_anyway(self, request: Request, exception: Exception) -> Request | None:
-        """Retry on an exception that is not among RETRY_EXCEPTIONS."""
+    def retry_anyway(self, request: Request, reason: Exception | str) -> Request | None:
+        """Retry on what is not among RETRY_EXCEPTIONS or RETRY_HTTP_CODES."""
         assert self._crawler.spider is not None
-        return get_retry_request(request, spider=self._crawler.spider, reason=exception)
+        return get_retry_request(request, spider=self._crawler.spider, reason=reason)
 
     def settle(self, request: Request, decision: RetryDecision, successor: Request | None) -> float:
         """Undo ``steer``. Return how long the successor is to wait."""

@@ -1,7 +1,5 @@
 """Keeps the feeds in step with the commits, by standing in for each one's storage."""
 
-from __future__ import annotations
-
 import io
 import logging
 from collections.abc import Callable, Coroutine, Iterator

@@ -1,7 +1,5 @@
 """How a feed's format frames its items, and the file that an exporter writes them to."""
 
-from __future__ import annotations
-
 import codecs
 import csv
 import io

@@ -1,7 +1,5 @@
 """Appends to a local JSON Lines or CSV feed at each commit, and mends one that was cut short."""
 
-from __future__ import annotations
-
 import bz2
 import gzip
 import json

@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 
 #: The progress line looks at no more hosts than this, and estimates the rest.
 SAMPLE = 5000
+#: A wait of so many seconds is worth a line in the log.
+LONG_WAIT = 30.0
 
 
 @dataclass(eq=False, repr=False)
@@ -42,6 +44,9 @@ class Reporter:
         driver.on(events.Broken, self._broken)
         driver.on(events.Mended, self._mended)
         driver.on(events.Purged, self._purged)
+        driver.on(events.PaceLearned, self._pace_learned)
+        driver.on(events.QuotaSpent, self._quota_spent)
+        driver.on(events.Banned, self._banned)
         driver.on(events.RobotsGivenUp, self._robots_given_up)
         driver.on(events.OutageBegan, self._outage_began)
         driver.on(events.OutageEnded, self._outage_ended)
@@ -56,6 +61,8 @@ class Reporter:
         if self._ticker.running:
             self._ticker.stop()
         self._log_what_is_left(reason)
+        for name, lesson in self._frontier.summary(SAMPLE).lessons():
+            self._crawler.stats.set_value(f"visitstate/learned_pace/{name}", str(lesson))
         store = self._frontier.store
         if (
             self._backend is not None
@@ -127,6 +134,23 @@ class Reporter:
     def _purged(self, event: events.Purged) -> None:
         self._log.warning("Purged %s: %s. Queued requests refused: %d", *event)
         self._announce("purged", event.origin, event.reason)
+
+    def _pace_learned(self, event: events.PaceLearned) -> None:
+        self._log.info("%s refuses this pace (%s), so it is slowed to one that it accepts", *event)
+        self._crawler.stats.inc_value(f"visitstate/slowed/{event.cause}")
+
+    def _quota_spent(self, event: events.QuotaSpent) -> None:
+        level = logging.INFO if event.wait >= LONG_WAIT else logging.DEBUG
+        self._log.log(level, "%s has had its quota, and waits %.0f s for the next", *event)
+        self._crawler.stats.inc_value("visitstate/quotas_spent")
+
+    def _banned(self, event: events.Banned) -> None:
+        self._log.warning(
+            "%s seems to have banned this crawler (%s). It is left alone until it answers again, "
+            "and then the refused pages are fetched again.",
+            *event,
+        )
+        self._crawler.stats.inc_value("visitstate/bans")
 
     def _robots_given_up(self, event: events.RobotsGivenUp) -> None:
         if self._config.robots_unreachable == "allow":

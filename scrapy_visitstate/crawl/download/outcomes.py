@@ -1,0 +1,112 @@
+"""Tells the frontier how a download went, and has the request retried as the frontier decides."""
+
+import logging
+from collections.abc import Awaitable
+from dataclasses import dataclass
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+
+from ...core.frontier import Frontier
+from ...core.lease import FetchResult, Purpose
+from ..compat.internals import Internals
+from ..config.settings import Config
+from .bans import BanChecker
+from .classify import Classifier
+from .retries import Retries
+from .state import Download
+
+logger = logging.getLogger(__name__)
+
+#: What the middleware passes on. None lets an exception go its way.
+Sequel = Response | Request | None
+
+
+@dataclass(eq=False, repr=False)
+class Outcomes:
+    _crawler: Crawler
+    _config: Config
+    _frontier: Frontier
+    _internals: Internals
+    _classifier: Classifier
+    _retries: Retries
+    _bans: BanChecker
+
+    def fetched(
+        self, download: Download, result: Response | Exception
+    ) -> Sequel | Awaitable[Sequel]:
+        """Takes the raw outcome, before any other middleware has seen it."""
+        request, lease, internals = download.request, download.lease, self._internals
+        if isinstance(result, Response):
+            response: Response | None = result
+            outcome = self._classifier.response(request, result, proxied=lease.route is not None)
+            if self._config.keepalive_time and internals.has_closed_connection(request, result):
+                outcome = outcome._replace(connection_closed=True)
+        else:
+            response = None
+            outcome = self._classifier.exception(result, proxied=lease.route is not None)
+        self._frontier.adapt(lease, *internals.slot_limits(request.meta.get("download_slot")))
+        if self._config.detect_bans and self._bans.suspects(lease, outcome):
+            return self._judge_later(download, outcome, response)
+        self._judge(download, outcome)
+        if outcome.is_good:
+            self._bans.accepted(lease)
+        if response is not None and _is_redirect(response):  # Before it is followed.
+            return self._unless_refusal(download, response)
+        return response
+
+    def left_chain(self, download: Download, result: Response | Request) -> Response | Request:
+        """Only now has a response's body been unpacked."""
+        if isinstance(result, Response) and not _is_redirect(result):
+            return self._unless_refusal(download, result)
+        return result
+
+    def refuse(self, download: Download, response: Response) -> Request | None:
+        """The user has declared the response a refusal. Return its retry, if it gets one."""
+        if retry := self._judge(download, self._classifier.declared_refusal(response)):
+            retry.meta["dont_cache"] = True  # The HTTP cache may have kept the refusal.
+        return retry
+
+    def _judge(self, download: Download, outcome: FetchResult) -> Request | None:
+        """Return a retry for a page that a ban has refused, as RetryMiddleware makes none."""
+        request, lease = download.request, download.lease
+        decision = self._frontier.fetched(lease, outcome, self._retries.attempts(request))
+        if decision is None:
+            return None
+        if lease.purpose is not Purpose.BAN_CHECK:
+            kind = decision.kind if lease.purpose is Purpose.PAGE or decision.serious else "robots"
+            self._crawler.stats.inc_value(f"visitstate/failures/{kind}")
+        self._retries.steer(request, decision)
+        if decision.kind == "banned" and decision.retry:
+            return self._retries.retry_anyway(request, decision.kind)
+        return None
+
+    async def _judge_later(
+        self, download: Download, outcome: FetchResult, response: Response | None
+    ) -> Sequel:
+        self._frontier.refund(download.lease)
+        with self._internals.stepping_aside(download.request):
+            is_ban = await self._bans.is_ban(download.request, download.lease)
+        if is_ban is None and self._frontier.store.durable:  # The next run will find out.
+            download.is_withdrawn = True
+            return download.request.replace(dont_filter=True)
+        outcome = self._classifier.as_ban(outcome) if is_ban else outcome
+        return self._judge(download, outcome) or response
+
+    def _unless_refusal(self, download: Download, response: Response) -> Response | Request:
+        lease, is_refusal = download.lease, self._config.is_refusal
+        is_page = lease.purpose in (Purpose.PAGE, Purpose.BAN_CHECK) and not lease.exempt
+        if is_refusal is None or lease.decision is not None or not is_page:
+            return response
+        try:
+            response.request = response.request or download.request
+            is_declared = is_refusal(response)
+        except Exception:
+            logger.exception("VISITSTATE_IS_REFUSAL failed on %s, which goes on", response)
+            return response
+        return (self.refuse(download, response) if is_declared else None) or response
+
+
+def _is_redirect(response: Response) -> bool:
+    return 300 <= response.status < 400

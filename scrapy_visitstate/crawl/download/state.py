@@ -1,0 +1,47 @@
+"""What is known of one request while it is under way."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from scrapy import Request
+
+from ...core.lease import Lease, Purpose
+from ...core.records import Ending, Fate
+from ...core.store import NoteKey
+from .observers import DownloadReport
+
+
+@dataclass(slots=True, eq=False)
+class Download:
+    """Kept by the request's identity, never in its meta, which copies would inherit."""
+
+    request: Request
+    lease: Lease
+    #: Whether nothing waits for it, so that a closing crawl need not either.
+    expendable: bool = False
+    has_entered: bool = False
+    notes: Collection[NoteKey] = ()
+    #: Ends the transfer while it is in a download handler.
+    cancel: Callable[[], object] | None = None
+    fate: Fate = Fate(Ending.IGNORED)  # noqa: RUF009
+    successor: Request | None = None
+    retry_wait: float = 0.0
+    successor_queued: bool = False
+    is_withdrawn: bool = False
+
+    def report(self) -> DownloadReport:
+        lease = self.lease
+        failures = lease.record.failures
+        if lease.decision is not None:
+            failures = (*failures[-15:], lease.decision.kind)
+        sequel = self.successor, self.retry_wait, self.successor_queued, self.is_withdrawn
+        return DownloadReport(
+            self.request, lease.record, lease.is_queued, failures, self.fate, *sequel
+        )
+
+    @property
+    def needs_claim(self) -> bool:
+        """Downloads that bypass the queues need none: each worker limits its own."""
+        lease = self.lease
+        is_for_a_queue = lease.purpose is Purpose.ROBOTS and self.expendable
+        return is_for_a_queue or (lease.is_queued and not lease.exempt)
