@@ -51,7 +51,7 @@ class FetchResult(NamedTuple):
     quota: Quota | None = None
     #: Whether it is a page that could be asked for again to tell a ban.
     is_good: bool = False
-    #: Whether it is a status such as 403, which may be about the page or about the crawler.
+    #: Whether it is a 403, a lost connection or the like, which may be meant for the crawler.
     may_be_ban: bool = False
 
 

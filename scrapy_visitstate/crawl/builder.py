@@ -84,7 +84,7 @@ def build(crawler: Crawler, spider: Spider) -> Runtime:
     detector = config.spam_detector and build_from_crawler(config.spam_detector, crawler)
 
     def has_work() -> bool:
-        return not worker.is_finished if worker else frontier.has_work()
+        return not worker.is_finished if worker else frontier.has_work() or downloads.has_work()
 
     def expects_work() -> bool:
         return backpressure.expects_work()

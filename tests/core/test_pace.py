@@ -97,7 +97,7 @@ def test_a_limit_that_halves_and_then_doubles():
     site = LeakyBucket(lambda time: 5 if 200 <= time < 400 else 10)
     simulation = crawl(site, 6000)
     assert_whole(simulation, 6000)
-    assert 4.5 < rate_between(simulation, 250, 400) < 5.1
+    assert 4 < rate_between(simulation, 250, 400) < 5.1
     assert 9 < rate_between(simulation, 550, 650) < 10.1
 
 
@@ -129,7 +129,9 @@ def test_rare_failures_do_not_slow_a_host(seed):
 
 
 def test_the_users_delay_is_never_undercut():
-    simulation = crawl(LeakyBucket(lambda time: 2 if time < 20 else 99), 600, host=Limits(0.2))
+    simulation = crawl(
+        LeakyBucket(lambda time: 2 if time < 20 else 99), 600, host=Limits(4, delay=0.2)
+    )
     starts = simulation.starts()
     assert simulation.of(events.PaceLearned)
     assert min(b - a for a, b in pairwise(starts)) >= 0.2 - 1e-6

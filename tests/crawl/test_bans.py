@@ -103,6 +103,12 @@ def test_forbidden_pages_reach_the_spider(web, crawl):
     assert "visitstate/bans" not in result.stats
 
 
+def test_a_forbidden_last_page_reaches_the_spider(web, crawl):
+    site = web.site(routes={"/3": status(403)})
+    result = crawl(site.urls(4), CONCURRENT_REQUESTS_PER_DOMAIN=1)
+    assert (result.failed, len(site.visits)) == ({site.url("/3"): "HttpError"}, 5)
+
+
 def test_a_site_that_never_let_us_in_is_not_a_ban(web, crawl):
     site = web.site(default=status(403))
     assert crawl(site.urls(8)).failed == dict.fromkeys(site.urls(8), "HttpError")

@@ -57,8 +57,9 @@ class Server:
             **self.as_user,
         )
         # On an address of its own, nothing takes the port while the server is down.
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        # The address follows from the port, which this socket keeps from other servers.
+        self.reservation = socket.create_server(("127.0.0.1", 0))
+        self.port = self.reservation.getsockname()[1]
         self.address = "127.0.{}.{}".format(*divmod(self.port, 256))
         self.url = f"postgresql://crawler:{PASSWORD}@{self.address}:{self.port}/postgres"
         self.process = None
@@ -127,3 +128,4 @@ def throwaway(**settings):
             yield server
         finally:
             server.crash()
+            server.reservation.close()

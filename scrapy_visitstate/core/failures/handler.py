@@ -140,7 +140,7 @@ class FailureHandler:
         kind = outcome.rule and outcome.rule.kind
         if lease.purpose is not Purpose.BAN_CHECK or kind == "banned":
             return kind == "banned"
-        return outcome.may_be_ban or (kind == "dropped" and not self._guard.suspected)
+        return outcome.may_be_ban and (outcome.responded or not self._guard.suspected)
 
     def _banned(
         self, lease: Lease, outcome: FetchResult, attempts: Attempts, now: float

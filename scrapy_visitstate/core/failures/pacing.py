@@ -50,10 +50,10 @@ class PaceLearner:
             host.quota_left = host.quota_left if (host.quota_left or 0) > 0 else None
         elif lease.started >= host.quota_asked:  # A slow answer tells of an earlier state.
             host.quota_left, host.quota_asked = quota.remaining - host.fetching, lease.started
-            if host.quota_left <= 0:
-                if host.throttled_until <= now:
-                    self._emit(QuotaSpent(host.name, quota.reset_in))
-                host.throttled_until = max(host.throttled_until, now + quota.reset_in)
+        if quota is not None and not quota.remaining:
+            if host.throttled_until <= now:
+                self._emit(QuotaSpent(host.name, quota.reset_in))
+            host.throttled_until = max(host.throttled_until, now + quota.reset_in)
 
     def answered(self, lease: Lease, now: float) -> None:
         host, entry = lease.visit.host, lease.entry

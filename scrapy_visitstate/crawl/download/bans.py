@@ -51,9 +51,8 @@ class BanChecker:
         internals.closing.add(self._on_closing)
 
     def suspects(self, lease: Lease, outcome: FetchResult) -> bool:
-        visit, rule = lease.visit, outcome.rule
-        keeps_dropping = rule is not None and rule.kind == "dropped" and visit.health.broken
-        if not (outcome.may_be_ban or keeps_dropping):
+        visit = lease.visit
+        if not (outcome.may_be_ban and (outcome.responded or visit.health.broken)):
             return False
         # Through a proxy, it would be the proxy that is banned.
         return lease.is_queued and lease.route is None and bool(visit.last_good)

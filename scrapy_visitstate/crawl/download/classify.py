@@ -23,10 +23,11 @@ from . import headers
 # Not any class named TimeoutError: Playwright's also means that a selector never appeared.
 _MODULES = "asyncio.exceptions", "builtins", "twisted.internet.defer", "twisted.internet.error"
 _TIMEOUTS = {"DownloadTimeoutError", *(f"{module}.TimeoutError" for module in _MODULES)}
+_CUT_SHORT = {"ResponseDataLossError", "_DataLoss", "ClientPayloadError"}
 # Class names, because the classes differ by Scrapy version and download handler, and some of
 # their packages may not be installed. The first kind that matches anywhere in the causes wins.
 _KINDS = (
-    ("dropped", {"ResponseDataLossError", "_DataLoss", "ClientPayloadError"}),
+    ("dropped", _CUT_SHORT),
     ("tls", {"SSLError", "OpenSSL.SSL.Error", "VerificationError", "CertificateError"}),
     ("dns", {"CannotResolveHostError", "DNSLookupError", "gaierror"}),
     ("timeout", _TIMEOUTS),
@@ -95,7 +96,8 @@ class Classifier:
             if any(isinstance(cause, cls) for cause in causes):
                 rule = override_rule(rule or self._rules["dropped"], chosen)
                 break
-        return FetchResult(False, rule, describe(exception))
+        may_be_ban = kind == "dropped" and _CUT_SHORT.isdisjoint(_class_names(causes))
+        return FetchResult(False, rule, describe(exception), may_be_ban=may_be_ban)
 
     def is_named(self, exception: Exception) -> bool:
         """Whether VISITSTATE_FAILURES has a rule for this very exception."""
@@ -105,12 +107,7 @@ class Classifier:
     def _kind(self, causes: list[BaseException]) -> str | None:
         if any(_error_number(cause) in _OUR_OWN_ERRORS for cause in causes):
             return "local"
-        names = {
-            name
-            for cause in causes
-            for cls in type(cause).__mro__
-            for name in (cls.__name__, f"{cls.__module__}.{cls.__name__}")
-        }
+        names = _class_names(causes)
         for kind, markers in _KINDS:
             if names & markers:
                 return "dropped" if kind == "tls" and _is_cut_off(causes) else kind
@@ -134,6 +131,11 @@ def _causes(exception: BaseException, depth: int = 0) -> Iterator[BaseException]
     for cause in (exception.__cause__, *inner):
         if isinstance(cause, BaseException) and depth < 8:
             yield from _causes(cause, depth + 1)
+
+
+def _class_names(causes: list[BaseException]) -> set[str]:
+    classes = (cls for cause in causes for cls in type(cause).__mro__)
+    return {name for cls in classes for name in (cls.__name__, f"{cls.__module__}.{cls.__name__}")}
 
 
 def _error_number(exception: BaseException) -> object:

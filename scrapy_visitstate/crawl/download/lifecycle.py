@@ -96,6 +96,10 @@ class DownloadLifecycle:
         self._driver.sync()
         return lease
 
+    def has_work(self) -> bool:
+        """The engine does not see a download that has stepped aside."""
+        return any(download.lease.is_queued for download in self._in_chain.values())
+
     def report_of(self, request: Request) -> DownloadReport | None:
         return self._expected[request].report() if request in self._expected else None
 

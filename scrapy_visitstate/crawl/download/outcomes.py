@@ -86,9 +86,12 @@ class Outcomes:
         self, download: Download, outcome: FetchResult, response: Response | None
     ) -> Sequel:
         self._frontier.refund(download.lease)
+        was_banned = download.lease.visit.health.banned
         with self._internals.stepping_aside(download.request):
             is_ban = await self._bans.is_ban(download.request, download.lease)
-        if is_ban is None and self._frontier.store.durable:  # The next run will find out.
+        # The ban may have ended between this response and the check.
+        has_ended = was_banned and self._retries.attempts(download.request).bound is None
+        if self._frontier.store.durable if is_ban is None else (has_ended and not is_ban):
             download.is_withdrawn = True
             return download.request.replace(dont_filter=True)
         outcome = self._classifier.as_ban(outcome) if is_ban else outcome
