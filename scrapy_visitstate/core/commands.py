@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from .containers import NEVER, PAST
+from .crawl_log import LogEntry, LogFilter
 from .records import Fate, Place, QueueKey, Record
 
 T = TypeVar("T")
@@ -233,9 +234,10 @@ class Finish(ClaimedChange[None]):
 
     record: Record
     fate: Fate
+    entry: LogEntry | None = None
 
     def run(self, store: CommandHandler) -> None:
-        store.finish(self.record, self.fate)
+        store.finish(self.record, self.fate, self.entry)
 
 
 @dataclass
@@ -244,9 +246,11 @@ class Remove(Change[list[Record]]):
 
     records: Sequence[Record]
     fate: Fate
+    #: If it is given, each gets an entry in the log with this time.
+    logged_at: float | None = None
 
     def run(self, store: CommandHandler) -> Answer[list[Record]]:
-        return store.remove(self.records, self.fate)
+        return store.remove(self.records, self.fate, self.logged_at)
 
 
 @dataclass
@@ -255,9 +259,10 @@ class Restore(Change[list[Record]]):
 
     records: Sequence[Record]
     now: float
+    afresh: bool = False
 
     def run(self, store: CommandHandler) -> Answer[list[Record]]:
-        return store.restore(self.records, self.now)
+        return store.restore(self.records, self.now, self.afresh)
 
 
 @dataclass
@@ -393,15 +398,25 @@ class QueryHandler(Protocol):
         self, queue: QueueKey, place: Place, after: Record | None, limit: int
     ) -> Answer[list[Record]]: ...
     def list_notes(self, book: str, start: str, limit: int) -> Answer[list[tuple[str, str]]]: ...
+    def read_log(
+        self, chosen: LogFilter, limit: int, after: int | None, newest_first: bool
+    ) -> Answer[list[LogEntry]]: ...
+    def list_failed(
+        self, chosen: LogFilter, limit: int, after: int
+    ) -> Answer[list[tuple[LogEntry, Record]]]: ...
 
 
 class CommandHandler(QueryHandler, Protocol):
     def add(self, record: Record, now: float) -> Answer[bool | Rejection]: ...
     def load(self, queue: QueueKey, limit: int, skip: Collection[int]) -> Answer[list[Record]]: ...
     def spend_page(self, record: Record, domain: str, limit: int) -> Answer[int]: ...
-    def finish(self, record: Record, fate: Fate) -> None: ...
-    def remove(self, records: Sequence[Record], fate: Fate) -> Answer[list[Record]]: ...
-    def restore(self, records: Sequence[Record], now: float) -> Answer[list[Record]]: ...
+    def finish(self, record: Record, fate: Fate, entry: LogEntry | None) -> None: ...
+    def remove(
+        self, records: Sequence[Record], fate: Fate, logged_at: float | None
+    ) -> Answer[list[Record]]: ...
+    def restore(
+        self, records: Sequence[Record], now: float, afresh: bool
+    ) -> Answer[list[Record]]: ...
     def mark_seen(self, key: bytes, fate: Fate) -> None: ...
     def mark_unseen(self, key: bytes) -> None: ...
     def promote(
@@ -416,3 +431,5 @@ class CommandHandler(QueryHandler, Protocol):
     def save(self, hosts: Sequence[SavedHost]) -> None: ...
     def release(self, name: str, due: float) -> None: ...
     def write_note(self, book: str, key: str, text: str | None) -> None: ...
+    def write_log(self, entries: Sequence[LogEntry]) -> None: ...
+    def trim_log(self, before: float, limit: int) -> None: ...

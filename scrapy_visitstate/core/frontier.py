@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from .commands import Finish
 from .containers import NEVER, PAST
+from .crawl_log import LogEntry
 from .events import Event, LookUp
 from .failures.handler import FailureHandler
 from .failures.outage import OutageGuard
@@ -239,7 +240,7 @@ class Frontier:
         if not (lease.visit.purged or lease.refusal):
             self._failures.robots_failed(lease, detail, self.clock())
 
-    def finish(self, lease: Lease, fate: Fate | None = None) -> None:
+    def finish(self, lease: Lease, fate: Fate | None = None, entry: LogEntry | None = None) -> None:
         """Close the lease. One from a queue needs the fate of its record."""
         self.refund(lease)
         now, visit = self.clock(), lease.visit
@@ -248,7 +249,7 @@ class Frontier:
         if lease.queue is not None and fate is not None:
             del lease.queue.leased[lease.record.id]
             del self._leases[lease.record.id]
-            self._retire(lease, fate)
+            self._retire(lease, fate, entry)
             self.store.counters[fate.ending.value] += 1
             if not len(lease.queue):  # It may be dropped now.
                 self._cache.queue_changed(lease.queue)
@@ -317,16 +318,18 @@ class Frontier:
         """Give the store all that it needs for a commit."""
         self._cache.save(self.clock(), self._live.describe)
 
-    def _retire(self, lease: Lease, fate: Fate) -> None:
+    def _retire(self, lease: Lease, fate: Fate, entry: LogEntry | None) -> None:
         record, store = lease.record, self.store
         is_revived = fate.ending is Ending.PURGED and not lease.visit.purged
         if is_revived and fate.kept_in and store.durable:
             # It was revived while this record's errback ran, and the kept ones have been queued.
-            store.submit(Finish(record, fate._replace(kept_in=None)))
+            entry = entry and replace(entry, final=False)
+            store.submit(Finish(record, fate._replace(kept_in=None), entry))
             spends = record.spends and not lease.is_counted
             self.add(replace(record, id=store.new_id(), unique=False, spends=spends))
         else:
-            store.submit(Finish(record, fate))
+            record.spends &= store.durable or not lease.is_counted  # It may be kept.
+            store.submit(Finish(record, fate, entry))
 
     def _slots_changed(self, lease: Lease, now: float) -> None:
         self._selector.limiters_changed(lease.limiters, {lease.reserved_entry, lease.entry}, now)

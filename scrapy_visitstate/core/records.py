@@ -52,6 +52,8 @@ class Record:
     revisit_key: bytes | None = None
     #: The robots.txt that last allowed this record, so that it is not asked twice.
     allowed_by: bytes | None = None
+    #: Whether it has been retried by order, so that the attempts that its payload counts are void.
+    is_afresh: bool = False
 
     @property
     def rank(self) -> tuple[int, int]:
@@ -83,7 +85,7 @@ class Ending(str, Enum):
 
 
 class Place(str, Enum):
-    """Where a store keeps a record. The last three keep ended ones. The values are stored."""
+    """Where a store keeps a record. The last four keep ended ones. The values are stored."""
 
     QUEUE = "queue"
     #: It waits for a time of its own.
@@ -94,6 +96,11 @@ class Place(str, Enum):
     NEXT_RUN = "next_run"
     #: Kept until its visit state is revived.
     PURGED = "purged"
+    #: Kept until it is retried, for as long as the crawl log has its entry.
+    FAILED = "failed"
+
+
+PURGED_BY_ORDER = "purged by order"
 
 
 class Fate(NamedTuple):

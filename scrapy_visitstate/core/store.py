@@ -16,6 +16,8 @@ T = TypeVar("T")
 NoteKey = tuple[str, str]
 #: The table in which a crawl tells those outside it how it is set up, and how it is doing.
 SUMMARY_TABLE = "bulletin"
+#: A key of that table, in a job that began in a format that had no crawl log.
+UNLOGGED = "unlogged"
 _BATCH = 256
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -33,6 +35,10 @@ class Archive(ABC):
     clock: Callable[[], float]
     #: Whether other processes work on the same contents. A ``Store`` is then a ``SharedStore``.
     is_shared = False
+
+    def date(self) -> float:
+        """The seconds since 1970, as the crawl log has them."""
+        return self.clock()
 
     @abstractmethod
     def submit(self, command: StoreCommand[QueryHandler, T], then: Then[T] = None) -> None:
@@ -81,6 +87,8 @@ class Store(Archive):
     durable = False
     #: When this run began, if that may be before this process did.
     run_began: float | None = None
+    #: Whether those who end records are to log them. Its opener sets it.
+    keeps_log = False
 
     def __init__(self) -> None:
         #: Counts the runs of this crawl, from 1.

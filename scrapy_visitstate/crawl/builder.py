@@ -16,6 +16,7 @@ from .compat.internals import Internals
 from .config.policy import build_policy
 from .config.settings import Config
 from .download.classify import Classifier
+from .download.crawl_log import CrawlLog
 from .download.lifecycle import DownloadLifecycle
 from .download.lookups import Lookups
 from .exit_status import ExitStatus
@@ -109,7 +110,11 @@ def build(crawler: Crawler, spider: Spider) -> Runtime:
     backpressure = StartBackpressure(frontier, internals, has_work)
     maker = RecordMaker(crawler, obey_robots=obey_robots)
     intake = Intake(crawler, spider, driver, internals, maker, storage)
-    downloads = DownloadLifecycle(crawler, config, driver, internals, maker, classifier)
+    log = CrawlLog(crawler, store, internals, config.log)
+    intake.storing.add(log.note_source)
+    intake.unstorable.add(log.note_unstorable)
+    committer.before_commit.add(log.trim)
+    downloads = DownloadLifecycle(crawler, config, driver, internals, maker, classifier, log)
     robots = RobotsFetcher(crawler, config, driver, downloads, internals, rules, storage.peek)
     lookups = Lookups(crawler, driver)
     reporter = Reporter(crawler, config, driver, internals, storage.backend)
@@ -138,6 +143,7 @@ def build(crawler: Crawler, spider: Spider) -> Runtime:
 
     def close(reason: str) -> None:
         reporter.close(reason)
+        log.sum_up(storage.backend)
         for part in (worker, reader, lookups, driver, intake):
             if part is not None:
                 part.close()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from datetime import datetime
 from typing import Any
 
 from parsel import Selector
@@ -10,10 +11,13 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.link import Link
+from scrapy.utils.misc import arg_to_iter
 
+from ..core.crawl_log import LogFilter, parse_outcome, parse_status
 from ..core.frontier import Frontier
 from ..core.orders import catalog
 from ..core.orders.executor import DELETED, SET_ASIDE, HostOrder, Match, OrderExecutor
+from ..core.orders.retry import failed_requests, retry_filter
 from ..core.origins import Target, parse_target, target_of_url
 from ..core.records import Place, Record
 from ..core.revisits.schedule import RevisitSnapshot
@@ -145,6 +149,31 @@ class FrontierHandle:
         matches = self._match(predicate) if predicate else lambda _: True
         return await self._executor.restore(_scope(host), matches, (Place.ASIDE,))
 
+    async def retry(
+        self,
+        host: str | None = None,
+        *,
+        status: int | str | Iterable[int | str] | None = None,
+        outcome: str | Iterable[str] | None = None,
+        match: str | None = None,
+        since: datetime | float | None = None,
+        until: datetime | float | None = None,
+        dry_run: bool = False,
+    ) -> int:
+        """Queue the failed requests that pass the filters again. Return their number."""
+        wanted = LogFilter(
+            statuses=tuple(parse_status(str(each)) for each in arg_to_iter(status)),
+            outcomes=tuple(one for each in arg_to_iter(outcome) for one in parse_outcome(each)),
+            pattern=match,
+            since=_timestamp("since", since),
+            until=_timestamp("until", until),
+        )
+        store, wait = self._executor.reader
+        chosen = retry_filter(wanted.within(_scope(host)), store.date())
+        if dry_run:
+            return sum([len(batch) async for batch in failed_requests(store, wait, chosen)])
+        return int((await catalog.Retry(None, chosen).run(self._executor))["retried"])
+
     async def forget(self, url: str | Request) -> bool:
         """Make it as if the URL had never been seen. Return whether it had been."""
         return await self._executor.forget(self._fingerprint(url))
@@ -204,3 +233,9 @@ def _scope(host: str | None) -> Target | None:
 
 def _as_request(url: str | Request) -> Request:
     return url if isinstance(url, Request) else Request(url)
+
+
+def _timestamp(name: str, moment: datetime | float | None) -> float | None:
+    if isinstance(moment, datetime):
+        return moment.timestamp()
+    return None if moment is None else float(values.argument(values.non_negative, name, moment))

@@ -25,6 +25,8 @@ SLOT_ON_THE_WAY = "_visitstate_slot"
 #: Has robots.txt obeyed although ROBOTSTXT_OBEY is off.
 OBEY_ROBOTS = "_visitstate_obey_robots"
 
+#: Has a task's id and its entry's key. Copies inherit it, so only a group proves anything.
+TASK = "_visitstate_task"
 #: Holds the requests whose URLs name no host, until each is refused.
 MALFORMED = QueueKey("", "", exempt=True)
 
@@ -70,6 +72,11 @@ class RecordMaker:
             if request.url.isprintable() and _queue_of(request) is not MALFORMED:
                 raise
             return request.url.encode(errors="replace")
+
+
+def is_seed(request: Request) -> bool:
+    """Whether it comes straight from ``start()``, and is not a copy of one that did."""
+    return bool(request.meta.get("is_start_request")) and SLOT_ON_THE_WAY not in request.meta
 
 
 def take_delay(request: Request, default: float) -> float:

@@ -12,6 +12,7 @@ from scrapy.statscollectors import MemoryStatsCollector
 from scrapy.utils.defer import deferred_from_coro
 from twisted.internet.defer import Deferred
 
+from ..core.crawl_log import LogEntry
 from ..core.lease import Purpose
 from ..core.records import Record
 from .builder import OPEN, build
@@ -89,7 +90,9 @@ class Scheduler(BaseScheduler):
                 runtime.backpressure.check()
                 return runtime.downloads.expect(found, lease)
             else:
-                self._frontier.finish(lease, found)
+                store = self._frontier.store
+                entry = LogEntry.of_removal(lease.record, found, store.date())
+                self._frontier.finish(lease, found, entry if store.keeps_log else None)
                 runtime.storage.note_set_aside(lease.record, found)
         self._burst = 0
         runtime.driver.sync()

@@ -11,8 +11,10 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
 from ..core.cluster.store import Delivery
 from ..core.commands import QueryHandler, StoreCommand, Then
+from ..core.crawl_log import LogFilter
 from ..core.store import Archive, Store
 from .errors import StoreRefused
+from .log_rows import LogSums
 
 T = TypeVar("T")
 #: Has the event loop call a function. It may be called from any thread.
@@ -26,12 +28,15 @@ class StoreOptions(NamedTuple):
     patience: float
     #: The names of the spiders whose job may be resumed, with this crawl's own first.
     spiders: Sequence[str]
+    keeps_log: bool
 
 
 class Backend(ABC):
     #: Where the crawl is, for people, and the setting that chooses another.
     name: str
     setting: ClassVar[str]
+    #: The words that name it to the command.
+    options: Sequence[str]
     is_shared: ClassVar[bool]
 
     @abstractmethod
@@ -133,6 +138,16 @@ class Overview(QueryHandler, Protocol):
     def newest_troubled(self, trouble: str, limit: int) -> list[str]: ...
     def outlines(self) -> Iterator[HostOutline]: ...
     def troubled_outlines(self) -> Iterator[HostOutline]: ...
+
+    def has_log(self) -> bool: ...
+
+    def settled_log_id(self) -> int:
+        """An id up to which no entry is still to be committed."""
+
+    def log_sums(self, chosen: LogFilter) -> LogSums: ...
+
+    def compact(self) -> tuple[int, int] | None:
+        """Return the bytes that it took before and takes now, or None if a crawl is using it."""
 
 
 class Inspector(Archive, Overview):

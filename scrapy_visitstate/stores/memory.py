@@ -4,7 +4,7 @@ import bisect
 import heapq
 import itertools
 import time
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 from operator import attrgetter
@@ -21,12 +21,15 @@ from ..core.commands import (
     Then,
 )
 from ..core.containers import KeyedHeap
+from ..core.crawl_log import LogEntry, LogFilter
 from ..core.records import Ending, Fate, Place, QueueKey, Record
 from ..core.store import Store
 
 _RANK, _ID = attrgetter("rank"), attrgetter("id")
 
 
+#: Of the crawl log, it keeps only the last so many failures, so that they can be retried.
+MOST_FAILED = 10_000
 T = TypeVar("T")
 
 
@@ -42,6 +45,7 @@ class MemoryStore(Store, CommandHandler):
             place: {} for place in Place
         }
         self._kept_fates: dict[int, Fate] = {}
+        self._failed: OrderedDict[int, tuple[LogEntry, Record]] = OrderedDict()
         self._calendars: dict[bool, KeyedHeap[Record]] = {True: KeyedHeap(), False: KeyedHeap()}
         self._saved: dict[str, SavedHost] = {}
         self._claimed: set[str] = set()
@@ -55,6 +59,9 @@ class MemoryStore(Store, CommandHandler):
     @property
     def unfinished(self) -> int:
         return self._unfinished
+
+    def date(self) -> float:
+        return time.time()
 
     def new_id(self) -> int:
         return next(self._ids)
@@ -82,8 +89,12 @@ class MemoryStore(Store, CommandHandler):
             self.write_note(DOMAIN_PAGES, domain, str(pages + 1))
         return pages
 
-    def finish(self, record: Record, fate: Fate) -> None:
+    def finish(self, record: Record, fate: Fate, entry: LogEntry | None = None) -> None:
         self._take(record)
+        if entry is not None and fate.kept_in not in (None, Place.ASIDE):
+            self._failed[record.id] = entry, record
+            if len(self._failed) > MOST_FAILED:
+                self._failed.popitem(last=False)
         if fate.kept_in is Place.ASIDE:
             self._put(record, Place.ASIDE, 0.0)
             self._kept_fates[record.id] = fate._replace(kept_in=None)
@@ -92,16 +103,21 @@ class MemoryStore(Store, CommandHandler):
         if isinstance(latest, Record) and latest.id == record.id:
             self._seen[record.key] = _shared_fate(fate.ending, fate.detail)
 
-    def remove(self, records: Sequence[Record], fate: Fate) -> list[Record]:
+    def remove(
+        self, records: Sequence[Record], fate: Fate, logged_at: float | None = None
+    ) -> list[Record]:
         present = [record for record in records if self._place_of(record)]
         for record in present:
             self.finish(record, fate)
         return present
 
-    def restore(self, records: Sequence[Record], now: float) -> list[Record]:
-        kept = [record for record in records if self._place_of(record) is Place.ASIDE]
+    def restore(self, records: Sequence[Record], now: float, afresh: bool = False) -> list[Record]:
+        kept = [self._take(each) for each in records if self._place_of(each) is Place.ASIDE]
+        for record in [self._failed.pop(each.id)[1] for each in records if each.id in self._failed]:
+            record.failures, record.is_afresh, self._seen[record.key] = (), afresh, record
+            kept.append(record)
         for record in kept:
-            self._put(self._take(record), Place.QUEUE, now)
+            self._put(record, Place.QUEUE, now)
         return kept
 
     def mark_seen(self, key: bytes, fate: Fate) -> None:
@@ -109,6 +125,8 @@ class MemoryStore(Store, CommandHandler):
 
     def mark_unseen(self, key: bytes) -> None:
         self._seen.pop(key, None)
+        for number in [number for number, (_, each) in self._failed.items() if each.key == key]:
+            del self._failed[number]
 
     def promote(self, until: float, limit: int, recurring: bool) -> tuple[list[Record], float]:
         calendar, due = self._calendars[recurring], list[Record]()
@@ -214,6 +232,23 @@ class MemoryStore(Store, CommandHandler):
         keys = self._sorted_keys[book]
         rest = (keys[index] for index in range(bisect.bisect_left(keys, start), len(keys)))
         return list(itertools.islice(((key, notes[key]) for key in rest if key in notes), limit))
+
+    def read_log(
+        self, chosen: LogFilter, limit: int, after: int | None, newest_first: bool
+    ) -> list[LogEntry]:
+        return []
+
+    def list_failed(
+        self, chosen: LogFilter, limit: int, after: int
+    ) -> list[tuple[LogEntry, Record]]:
+        later = (self._failed[number] for number in sorted(self._failed) if number > after)
+        return list(itertools.islice((each for each in later if chosen.matches(each[0])), limit))
+
+    def write_log(self, entries: Sequence[LogEntry]) -> None:
+        return
+
+    def trim_log(self, before: float, limit: int) -> None:
+        return
 
     def _in(self, place: Place, queue: QueueKey) -> dict[int, Record]:
         return self._records[place].get(queue.host, {}).get(queue, {})

@@ -14,10 +14,11 @@ from ..core.text import digest_of
 from ..crawl.compat.internals import Internals, MiddlewareChain, Transfer
 from ..crawl.download.lifecycle import DownloadLifecycle
 from ..crawl.loop import EventLoopDriver
+from ..crawl.records import TASK
 from ..crawl.worker import Worker
 from ..exceptions import FrontierClosed
 from ..stores.errors import StoreFailed
-from .sender import MARK, is_for_page
+from .sender import is_for_page
 
 #: A change waits this long at a time for a worker that has lost its claims to start afresh.
 _RETRY = 0.1
@@ -94,7 +95,7 @@ class SharedTaskLocks(TaskLocks):
 
     async def _download(self, chain: MiddlewareChain, request: Request) -> Response | Request:
         download = self._downloads.report_of(request)
-        if not (download and download.is_queued and MARK in request.meta):
+        if not (download and download.is_queued and TASK in request.meta):
             return await chain(request)
         if not (is_for_page(download.record) or download.record.queue.group == REPORTS):
             return await chain(request)
@@ -135,7 +136,7 @@ class SharedTaskLocks(TaskLocks):
             self._waiting[request] = then
             self._enter(task_id, held)
 
-        task_id, store = request.meta[MARK][0], self._worker.store
+        task_id, store = request.meta[TASK][0], self._worker.store
         try:
             with self._internals.stepping_aside(request):
                 if not store.is_stale and await self._driver.wait(ask):

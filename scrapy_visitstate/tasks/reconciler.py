@@ -16,9 +16,10 @@ from ..core.records import Place, Record
 from ..core.status.tasks import TaskState
 from ..crawl.loop import EventLoopDriver, in_background
 from ..crawl.persistence.storage import Storage
+from ..crawl.records import TASK
 from .entry import PageOutcome
 from .runner import Runner
-from .sender import MARK, is_for_page
+from .sender import is_for_page
 from .task import TaskRecord
 
 #: How many tasks an audit mends at a time, and for how many hosts it keeps what is queued.
@@ -77,7 +78,7 @@ class Reconciler:
         if event.fate.kept_in is not None:
             return  # They are set aside, and their tasks wait for them.
         for request in filter(None, map(self._storage.peek, filter(is_for_page, event.records))):
-            self._runner.locks.when_ours(request.meta[MARK][0], partial(self._cancel, request))
+            self._runner.locks.when_ours(request.meta[TASK][0], partial(self._cancel, request))
 
     def _cancel(self, request: Request) -> None:
         if (found := self._runner.open_entry(request)) is not None:
@@ -153,7 +154,7 @@ class Reconciler:
 
     def _mark(self, record: Record) -> tuple[str, str]:
         request = self._storage.peek(record) if is_for_page(record) else None
-        task_id, key = request.meta.get(MARK, ("", "")) if request else ("", "")
+        task_id, key = request.meta.get(TASK, ("", "")) if request else ("", "")
         return task_id, key
 
 

@@ -14,12 +14,13 @@ from ..crawl.download.observers import DownloadObserver, DownloadReport
 from ..crawl.intake.requests import DUPLICATE, Admission, Drop
 from ..crawl.loop import EventLoopDriver
 from ..crawl.persistence.commits import Committer
+from ..crawl.records import TASK
 from ..exceptions import FrontierClosed
 from .deadlines import Deadlines
 from .entry import PageOutcome, TaskPage
 from .locks import TaskLocks
 from .registry import TaskRegistry
-from .sender import MARK, Sender, is_for_page, terms_for
+from .sender import Sender, is_for_page, terms_for
 from .task import PageVisit, Task, TaskRecord
 from .walk import Walk
 
@@ -100,7 +101,7 @@ class Runner(DownloadObserver):
 
     def open_entry(self, request: Request) -> tuple[TaskRecord, TaskPage] | None:
         """What the request is for, if its task still waits for it."""
-        task_id, key = request.meta.get(MARK, ("", ""))
+        task_id, key = request.meta.get(TASK, ("", ""))
         record = self.registry.get(task_id)
         if record is None or record.state is TaskState.FINISHED:
             return None
@@ -143,12 +144,12 @@ class Runner(DownloadObserver):
         """A middleware may have given the response a request of its own making."""
         if request is None or request in self.unwanted:
             return None
-        return self.visits.get(request) or self._by_page.get(tuple(request.meta.get(MARK, ())))
+        return self.visits.get(request) or self._by_page.get(tuple(request.meta.get(TASK, ())))
 
     def done(self, download: DownloadReport) -> bool:
         is_replaced = download.successor_queued or download.is_withdrawn
         if download.record.queue.group == REPORTS and not is_replaced:
-            self.registry.reported(download.request.meta[MARK][0])
+            self.registry.reported(download.request.meta[TASK][0])
         self.unwanted.discard(download.request)
         if download.request in self.visits:
             with self._ending_visit(download.request) as visit:
@@ -183,7 +184,7 @@ class Runner(DownloadObserver):
         if parent is None:
             return self._retry_from_callback(request, terms)
         if parent.record.queue.group == REPORTS:
-            request.meta[MARK] = parent.request.meta[MARK]
+            request.meta[TASK] = parent.request.meta[TASK]
             return Admission(parent.record.key, unique=False, group=REPORTS)
         if not is_for_page(parent.record):
             return terms
@@ -196,13 +197,13 @@ class Runner(DownloadObserver):
             if visit.target is None or not is_new:
                 return DUPLICATE
             entry = visit.target
-        request.meta[MARK] = [record.task.id, entry.key]
+        request.meta[TASK] = [record.task.id, entry.key]
         return terms_for(record, entry)
 
     def _retry_from_callback(self, request: Request, terms: Admission) -> Admission | Drop:
-        if MARK not in request.meta or request.callback != self.sender.callbacks.page:
+        if TASK not in request.meta or request.callback != self.sender.callbacks.page:
             return terms
-        visit = self._by_page.get(tuple(request.meta[MARK]))
+        visit = self._by_page.get(tuple(request.meta[TASK]))
         if visit is None or visit.is_retried or not request.dont_filter:
             return DUPLICATE
         visit.is_retried = True

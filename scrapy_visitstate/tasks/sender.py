@@ -12,12 +12,10 @@ from scrapy.spidermiddlewares.referer import RefererMiddleware
 from ..core.records import REPORTS, UNFILTERED, Record, seen_key
 from ..crawl.intake.requests import Admission, Intake
 from ..crawl.loop import EventLoopDriver
-from ..crawl.records import OBEY_ROBOTS, RecordMaker
+from ..crawl.records import OBEY_ROBOTS, TASK, RecordMaker
 from .entry import TaskPage
 from .task import Task, TaskRecord
 
-#: Has the task's id and the entry's key. Copies inherit it, so only a group proves anything.
-MARK = "_visitstate_task"
 #: The starts share one group, so that a host with many tasks has few queues at a time.
 _STARTS = "task starts"
 
@@ -74,7 +72,7 @@ class Sender:
             self.callbacks.page,
             errback=self.callbacks.failure,
             method=_method(task),
-            meta={**self._meta(task), "depth": entry.depth, MARK: [task.id, entry.key]},
+            meta={**self._meta(task), "depth": entry.depth, TASK: [task.id, entry.key]},
             priority=-entry.depth,
         )
         if entry.parent and self._referer is not None:
@@ -90,7 +88,7 @@ class Sender:
             self.callbacks.report,
             errback=self.callbacks.report,
             dont_filter=True,
-            meta={MARK: [task_id, ""], "dont_cache": True, "dont_retry": True},
+            meta={TASK: [task_id, ""], "dont_cache": True, "dont_retry": True},
         )
         terms = Admission(seen_key(b"data:,", UNFILTERED), False, REPORTS, spends=False)
         if not self._queue(request, terms):

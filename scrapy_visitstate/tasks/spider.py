@@ -20,6 +20,7 @@ from ..crawl.builder import runtime_of
 from ..crawl.compat.process import refuse_to_start
 from ..crawl.config.settings import require_our_scheduler
 from ..crawl.loop import in_background, sleep
+from ..crawl.records import TASK
 from ..exceptions import ConfigurationError, FrontierClosed
 from ..signals import task_finished
 from ..stores.errors import StoreFailed
@@ -27,7 +28,7 @@ from .locks import SharedTaskLocks, TaskLocks
 from .pages import Pages
 from .reconciler import Reconciler
 from .runner import Runner
-from .sender import MARK, Callbacks, Sender
+from .sender import Callbacks, Sender
 from .task import Task
 
 if TYPE_CHECKING:
@@ -172,7 +173,7 @@ class _Wiring:
 
     async def _task_report(self, source: Response | Failure) -> AsyncIterator[Any]:
         request: Request = source.request  # type: ignore[assignment, union-attr]
-        registry, task_id = self.runner.registry, request.meta[MARK][0]
+        registry, task_id = self.runner.registry, request.meta[TASK][0]
         if (record := registry.get(task_id)) is None or not registry.unreported.get(task_id):
             return
         if record.has_links:

@@ -4,11 +4,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 
+from ...core.text import plural
 from ...seeds.reader import BadLine, SeedFileError, read_seeds
 from ...stores.errors import NoSuchCrawl
 from ..errors import CommandError
 from ..job.job import open_job
-from .terminal import Call, plural
+from .terminal import Call
 
 _BATCH = 10_000
 #: URLs that trickle in, as from a pipe, are sent on with the first that comes after this long.

@@ -5,8 +5,11 @@ import difflib
 import math
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import datetime
 from typing import NoReturn
 
+from ...core.crawl_log import parse_outcome, parse_status
 from ...core.orders.catalog import STATE_ORDERS
 from ...core.origins import Target, parse_target
 from ..errors import Misuse
@@ -23,12 +26,16 @@ _SUMMARIES = {
     "queue": "show a host's queues and their first requests",
     "why": "say what a URL waits for, or what became of it",
     "tasks": "list the crawl tasks",
+    "log": "list the attempts and refusals in the crawl log",
+    "report": "sum up the crawl log",
     **_ORDERS,
     "limit": "set a host's delay or concurrency, for this run and later ones",
     "delete": "drop the queued requests whose URLs match",
     "forget": "make it as if a URL had never been seen",
+    "retry": "queue failed requests again",
     "add": "add the URLs of a seed file",
     "export": "write out the queued requests, or the hosts",
+    "compact": "give a stopped job's free space back",
     "dashboard": "serve a live, read-only page on 127.0.0.1",
 }
 
@@ -85,18 +92,38 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
     option("export", "what", nargs="?", choices=("requests", "hosts"), default="requests")
     option("export", "--format", choices=("csv", "jsonl", "urls"), help="default: csv")
     option("export", "-o", "--output", metavar="FILE", help="a new file; default: standard output")
-    option("export", "--overwrite", action="store_true", help="replace the file if it exists")
-    option("delete export", "--host", type=_target, help="only this host or origin")
+    option(
+        "export report", "--overwrite", action="store_true", help="replace the file if it exists"
+    )
+    option(
+        "delete export log report retry", "--host", type=_target, help="only this host or origin"
+    )
     option("hosts", "--state", action="append", choices=STATES, help="may be repeated")
     option("hosts", "--match", metavar="PATTERN", help="a host name, such as '*.example.org'")
     option("hosts", "--address", type=str.strip, help="an IP address or a range")
     option("hosts", "--sort", choices=SORTS, default="queued", help="default: queued")
     option("tasks", "--state", choices=("waiting", "running", "finished"))
-    option("hosts queue tasks", "--limit", type=_up_to(math.inf), default=20, help="0 is all")
-    option("dashboard", "--port", type=_up_to(65535), default=DEFAULT_PORT, help="0 is any")
-    option("purge delete forget add", "--dry-run", action="store_true", help="change nothing")
     option(
-        f"{host_orders} limit delete forget",
+        "hosts queue tasks report", "--limit", type=_up_to(math.inf), default=20, help="0 is all"
+    )
+    filtered, several = "log report retry", {"action": "extend", "help": "may be several"}
+    option(filtered, "--status", type=_list_of(parse_status), metavar="404|4xx", **several)
+    option(filtered, "--outcome", type=_list_of(parse_outcome), metavar="failed|NAME", **several)
+    option(filtered, "--match", metavar="PATTERN", help="a whole URL, with * for any text")
+    option(filtered, "--task", metavar="ID", help="only the pages of this crawl task")
+    for flag in ("--since", "--until"):
+        option(
+            filtered, flag, type=_moment, metavar="WHEN", help="such as 2h or '2026-05-01 14:00'"
+        )
+    option("log", "--final", action="store_true", help="only how each request has ended")
+    option("log", "--follow", action="store_true", help="go on until the crawl stops")
+    option("log", "--format", choices=("table", "csv", "jsonl"), help="default: table")
+    option("log", "--limit", type=_up_to(math.inf), help="the last so many; 0 is all")
+    option("report", "--html", metavar="FILE", help="write it as one page, with charts")
+    option("dashboard", "--port", type=_up_to(65535), default=DEFAULT_PORT, help="0 is any")
+    option("purge delete forget add retry", "--dry-run", action="store_true", help="change nothing")
+    option(
+        f"{host_orders} limit delete forget retry",
         "--timeout",
         metavar="TIME",
         type=_duration,
@@ -136,6 +163,32 @@ def _duration(text: str) -> float:
     if not (seconds := _seconds(text)):
         raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 90, 10m, 2h or 1d")
     return seconds
+
+
+def _moment(text: str) -> Callable[[float], float]:
+    """Return a function of the present time."""
+    with suppress(argparse.ArgumentTypeError):
+        seconds = _seconds(text.strip().removesuffix("ago"))
+        return lambda now: now - seconds
+    try:
+        is_start = re.fullmatch(r"[0-9]{10}(\.[0-9]+)?", text)
+        iso = text.strip().replace("Z", "+00:00")
+        moment = float(text) if is_start else datetime.fromisoformat(iso).timestamp()
+    except (ValueError, OverflowError, OSError):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a time ago such as 10m or 2d, or a date such as '2026-05-01 14:00'"
+        ) from None
+    return lambda now: moment
+
+
+def _list_of(parse: Callable[[str], object]) -> Callable[[str], list[object]]:
+    def parse_all(text: str) -> list[object]:
+        try:
+            return [parse(part) for part in text.split(",")]
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return parse_all
 
 
 def _up_to(most: float, least: int = 0) -> Callable[[str], int]:

@@ -6,11 +6,11 @@ from typing import Any
 from ...core.states import Wait
 from ...core.status.queries import QueueSnapshot
 from ...core.status.summary import Constraint
-from ...core.text import duration
+from ...core.text import duration, plural
 from ..job.bottleneck import Bound
 from ..job.job import WorkerStatus
 from ..job.status import Status
-from .terminal import Cell, Terminal, plural
+from .terminal import Cell, Terminal
 
 
 def show_status(terminal: Terminal, status: Status) -> None:
@@ -26,6 +26,7 @@ def show_status(terminal: Terminal, status: Status) -> None:
             ("State", _state(status)),
             ("Requests", ", ".join(filter(None, [f"{status.queued:,} queued", _counts(requests)]))),
             ("Ended", _counts(status.endings)),
+            ("Outcomes", _counts(status.outcomes)),
             ("Speed", None if rate is None else f"{_rate(rate)} pages/s{when}"),
             ("Hosts", hosts and about + hosts + broken),
             ("Revisits", _revisits(status)),

@@ -10,11 +10,11 @@ from typing import Any, TextIO
 
 from ...core.origins import Target
 from ...core.status.queries import QueueSnapshot
-from ...core.text import printable
+from ...core.text import plural, printable
 from ..errors import CommandError, Misuse
 from ..job.answers import request_facts, to_json
 from ..job.job import Job, open_job
-from .terminal import Call, plural
+from .terminal import Call
 
 Row = dict[str, Any]
 
@@ -37,7 +37,7 @@ def export(call: Call) -> None:
         is_quiet = not options.output and sys.stdout.isatty()
         bar = call.terminal.progress("Exporting", None if options.host else total)
         with _output(call) as file, nullcontext(lambda _: None) if is_quiet else bar as advance:
-            write = _writer(file, form, _COLUMNS[options.what])
+            write = writer(file, form, _COLUMNS[options.what])
             for rows in (_hosts if is_hosts else _requests)(job, options.host):
                 for row in rows:
                     write(row)
@@ -56,15 +56,17 @@ def _format(call: Call) -> str:
     return options.format or _FORMAT_OF_SUFFIX.get(suffix, usual)
 
 
-def _output(call: Call) -> AbstractContextManager[TextIO]:
-    path = call.options.output
-    if not path:
-        return nullcontext(sys.stdout)
+def new_file(path: str, *, overwrite: bool) -> TextIO:
     try:
-        mode = "w" if call.options.overwrite else "x"
+        mode = "w" if overwrite else "x"
         return Path(path).open(mode, encoding="utf-8", newline="")  # type: ignore[return-value]
     except FileExistsError:
         raise CommandError(f"{path} exists. Add --overwrite to replace it.") from None
+
+
+def _output(call: Call) -> AbstractContextManager[TextIO]:
+    path, overwrite = call.options.output, call.options.overwrite
+    return new_file(path, overwrite=overwrite) if path else nullcontext(sys.stdout)
 
 
 def _requests(job: Job, scope: Target | None) -> Iterator[list[Row]]:
@@ -78,7 +80,7 @@ def _hosts(job: Job, scope: Target | None) -> Iterator[list[Row]]:
         yield [asdict(queue) for queue in job.queues(target)]
 
 
-def _writer(file: TextIO, form: str, columns: list[str]) -> Callable[[Row], object]:
+def writer(file: TextIO, form: str, columns: list[str]) -> Callable[[Row], object]:
     if form == "jsonl":
         return lambda row: file.write(f"{to_json(row)}\n")
     if form == "urls":

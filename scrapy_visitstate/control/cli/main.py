@@ -13,7 +13,7 @@ from ...stores.backend import Backend
 from ...stores.choice import open_backend
 from ...stores.errors import STORE_ERRORS, CrawlNotNamed, explain
 from ..errors import CommandError, Misuse
-from . import adding, arguments, export, orders, questions
+from . import adding, arguments, export, log, orders, questions, report
 from .terminal import Call, Terminal
 
 _HANDLERS: dict[str, Callable[[Call], None]] = {
@@ -23,6 +23,10 @@ _HANDLERS: dict[str, Callable[[Call], None]] = {
     "why": questions.why,
     "tasks": questions.tasks,
     **dict.fromkeys(STATE_ORDERS, orders.steer),
+    "log": log.log,
+    "report": report.report,
+    "retry": orders.retry,
+    "compact": orders.compact,
     "limit": orders.limit,
     "delete": orders.delete,
     "forget": orders.forget,

@@ -2,16 +2,23 @@
 
 import fnmatch
 import re
+from collections.abc import Iterator
+from itertools import islice
 
-from ...core.orders.catalog import STATE_ORDERS, Delete, Forget, KeepLimits
+from ...core.crawl_log import LogFilter, Outcome
+from ...core.orders.catalog import STATE_ORDERS, Delete, Forget, KeepLimits, Retry
 from ...core.orders.executor import Order, OrderResult
-from ...core.origins import Target, normalize_pattern
+from ...core.orders.retry import failed_requests, retry_filter
+from ...core.origins import Target
 from ...core.states import QueueState
-from ..errors import Misuse
+from ...core.text import plural
+from ..errors import CommandError, Misuse
 from ..job.answers import Fingerprints, explained
+from ..job.editor import at_once, each
 from ..job.job import Job, open_job
 from . import display
-from .terminal import Call, plural
+from .filters import log_filter, pattern_hint, spelled_as_request
+from .terminal import Call
 
 #: The URLs that a dry run lists for people.
 _EXAMPLES = 10
@@ -88,6 +95,36 @@ def forget(call: Call) -> None:
     call.answer(result, f"Forgot {url}." if result["forgotten"] else f"{url} had not been seen.")
 
 
+def retry(call: Call) -> None:
+    with open_job(call.backend) as job:
+        asked = log_filter(call.options, job)
+        chosen, is_running = retry_filter(asked, job.archive.date()), job.archive.is_running
+        if call.options.dry_run:
+            _preview_retry(call, job, chosen)
+            return
+        result = _give(call, job, Retry(None, chosen))
+        when = "" if is_running or not result["retried"] else " They are fetched in the next run."
+        notes = [when, job.log_gap and f" {job.log_gap}"]
+        if not result["retried"]:
+            notes.append(pattern_hint(call.options.match))
+        errors = asked._replace(outcomes=(Outcome.HTTP_ERROR,), only_final=True)
+        if not (asked.outcomes or asked.statuses) and any(job.log(errors, batch=1)):
+            notes.append(" To retry errors such as 404 too, add --outcome http_error.")
+    call.answer(result, f"Queued {plural(result['retried'], 'request')} again.{''.join(notes)}")
+
+
+def compact(call: Call) -> None:
+    with open_job(call.backend) as job, call.terminal.progress("Compacting"):
+        sizes = job.archive.compact()
+    if sizes is None:
+        raise CommandError("The crawl is running. Stop it, and then compact its job.")
+    before, after = sizes
+    result = {"bytes_before": before, "bytes_after": after}
+    call.answer(
+        result, f"The job took {before / 1e6:,.1f} MB, and now takes {after / 1e6:,.1f} MB."
+    )
+
+
 def _give(call: Call, job: Job, order: Order) -> OrderResult:
     running = job.archive.is_running
     label = "Waiting for the crawl" if running else "Editing the job"
@@ -108,19 +145,35 @@ def _preview_purge(call: Call, job: Job, target: Target) -> None:
 
 def _preview_delete(call: Call, job: Job, pattern: str) -> None:
     matches, scope = Delete(None, pattern).matches, call.options.host
-    count = 0
-    examples: list[str] = []
     with call.terminal.progress("Reading", None if scope else job.meta["unfinished"]) as advance:
-        for batch in job.batches(scope):
-            urls = [record.url for record in batch if matches(record)]
-            count += len(urls)
-            examples += urls[: _EXAMPLES - len(examples)]
-            advance(len(batch))
-    result = {"dry_run": True, "deleted": count, "examples": examples}
 
+        def urls() -> Iterator[str]:
+            for batch in job.batches(scope):
+                yield from (record.url for record in batch if matches(record))
+                advance(len(batch))
+
+        result = _dry_run("deleted", urls())
+    _show_dry_run(
+        call, result, f"delete {plural(result['deleted'], 'request')}", _hint(call, result)
+    )
+
+
+def _preview_retry(call: Call, job: Job, chosen: LogFilter) -> None:
+    batches = each(failed_requests(job.archive, at_once, chosen))
+    result = _dry_run("retried", (entry.url for batch in batches for entry, _ in batch))
+    _show_dry_run(call, result, f"retry {plural(result['retried'], 'request')}")
+
+
+def _dry_run(name: str, urls: Iterator[str]) -> OrderResult:
+    examples = list(islice(urls, _EXAMPLES))
+    return {"dry_run": True, name: len(examples) + sum(1 for _ in urls), "examples": examples}
+
+
+def _show_dry_run(call: Call, result: OrderResult, what: str, hint: str = "") -> None:
     def show() -> None:
-        among = ", among them:" if count > len(examples) else ":" if count else "."
-        call.terminal.say(f"Would delete {plural(count, 'request')}{among}{_hint(call, result)}")
+        examples = result["examples"]
+        among = ", among them:" if len(examples) == _EXAMPLES else ":" if examples else "."
+        call.terminal.say(f"Would {what}{among}{hint}")
         for url in examples:
             call.terminal.say(f"  {url}")
 
@@ -128,20 +181,8 @@ def _preview_delete(call: Call, job: Job, pattern: str) -> None:
 
 
 def _hint(call: Call, result: OrderResult) -> str:
-    pattern = call.options.pattern
-    if result["deleted"] or call.options.regex or pattern.startswith(("*", "http")):
-        return ""
-    return f" A pattern must match the whole URL, as '*{pattern.rstrip('*')}*' would."
+    return "" if result["deleted"] or call.options.regex else pattern_hint(call.options.pattern)
 
 
 def _url_pattern(glob: str) -> str:
-    """Only ``*`` is special in it. Its host is spelled as ``Request`` would."""
-    glob = re.sub(r"(?<=://)[^/:?#]+", lambda host: _host_pattern(host[0]), glob, count=1)
-    return r"\A" + fnmatch.translate(re.sub(r"[?[]", r"[\g<0>]", glob))
-
-
-def _host_pattern(text: str) -> str:
-    try:
-        return text if text.isascii() else normalize_pattern(text)
-    except ValueError as error:
-        raise Misuse(f"{text!r} cannot match a host: {error}.") from None
+    return r"\A" + fnmatch.translate(re.sub(r"[?[]", r"[\g<0>]", spelled_as_request(glob)))

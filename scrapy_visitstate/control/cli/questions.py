@@ -7,14 +7,15 @@ from itertools import islice
 
 from ...core.origins import normalize_pattern
 from ...core.status.tasks import task_totals
+from ...core.text import plural
 from ..dashboard.server import Answers, Dashboard
 from ..errors import CommandError, Misuse
 from ..job.answers import Fingerprints, explained, host_detail, task_facts, tasks_in
 from ..job.hosts import HostFilter, find_hosts
 from ..job.job import open_job
 from ..job.status import read_status
-from . import display
-from .terminal import Call, plural
+from . import display, log
+from .terminal import Call
 
 
 def status(call: Call) -> None:
@@ -74,7 +75,17 @@ def why(call: Call) -> None:
             note = " The crawl is not running."
         elif explanation.status == "never_seen" and (added := job.archive.inbox_size("urls")):
             note = f" The crawl has yet to take {plural(added, 'added URL')}."
-    call.answer(explained(explanation), f"{explanation}.{note}")
+        elif explanation.status == "fetched" and not explanation.attempts and job.log_gap:
+            note = f" {job.log_gap}"
+
+    def show() -> None:
+        call.terminal.say(f"{explanation}.{note}")
+        if explanation.attempts:
+            call.terminal.write_all(["", log.HEADING, *map(log.line, explanation.attempts)])
+        if explanation.found_via:
+            call.terminal.write_all(["", *(f"found on {url}" for url in explanation.found_via)])
+
+    call.answer(explained(explanation), show)
 
 
 def tasks(call: Call) -> None:

@@ -2,6 +2,7 @@
 
 import io
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -104,8 +105,8 @@ class _Console(Console):
         raise BrokenPipeError  # rich would exit as if from an error.
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def local_time(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
 
 
 def _text(text: str, style: str = "") -> Text:

@@ -10,18 +10,21 @@ from typing import Any
 
 from ...core.cluster.store import book_of
 from ...core.commands import TakeCensus
+from ...core.crawl_log import LogEntry, LogFilter
 from ...core.hosts.record import HostRecord
+from ...core.log_commands import ReadLog
 from ...core.orders.executor import Order, OrderResult
 from ...core.origins import Target
 from ...core.records import Ending, Record
 from ...core.status.queries import QUEUED, CrawlQueries, QueueSnapshot
-from ...core.store import SUMMARY_TABLE, ReadOnlyTable
+from ...core.store import SUMMARY_TABLE, UNLOGGED, ReadOnlyTable
 from ...stores.backend import Backend, Inspector, WorkerRow
 from ..errors import CommandError
 from .editor import POLL, Advance, Editor, at_once, complete, each
 
 #: A worker commits several times a second, so after this long it is in some trouble.
 _SILENT_AFTER = 3.0
+_LOG_BATCH = 4096
 _STANDS = "The order stands, and will be carried out."
 
 
@@ -110,6 +113,32 @@ class Job:
             last.pop("reason", None)  # It is that of a worker that left earlier.
         return last | {"under_way": 0} if self._is_shared else last
 
+    @property
+    def log_gap(self) -> str:
+        """What the crawl log lacks, as a sentence, if anything."""
+        if not self.archive.has_log() or self._published.get(UNLOGGED):
+            return "This job began before there was a crawl log, so its earlier pages have none."
+        return "" if self.setup.get("log", True) else "The last run had VISITSTATE_LOG off."
+
+    def log(
+        self,
+        chosen: LogFilter,
+        *,
+        after: int | None = None,
+        newest_first: bool = False,
+        batch: int = 64,
+    ) -> Iterator[LogEntry]:
+        """Batches grow, so that a reader of a few entries does not wait for many."""
+        while True:
+            size = min(batch, _LOG_BATCH)
+            entries = complete(
+                self.archive.ask(ReadLog(chosen, size, after, newest_first), at_once)
+            )
+            yield from entries
+            if len(entries) < size:
+                return
+            after, batch = entries[-1].id, 4 * size
+
     def workers(self) -> list[WorkerStatus]:
         return [
             _worker_status(row, summary, self.archive.clock()) for row, summary in self._workers
@@ -145,7 +174,10 @@ class Job:
     def _edit(self, order: Order | None, advance: Advance) -> OrderResult | None:
         """Do nothing, and return None, if a crawl has the job."""
         with self.archive.editing() as opened:
-            return None if opened is None else Editor(*opened, advance).edit(order)
+            if opened is None:
+                return None
+            opened[0].keeps_log = self.setup.get("log", True)
+            return Editor(*opened, advance).edit(order)
 
     def _post(self, order: Order, timeout: float, advance: Advance) -> OrderResult:
         number = self.archive.post_order(

@@ -6,6 +6,7 @@ from functools import cache
 from random import Random
 from typing import Any
 
+from ...core.crawl_log import Outcome
 from ...core.origins import Target
 from ...core.records import Ending
 from ...core.states import QueueState
@@ -54,6 +55,8 @@ class Status:
     tasks: TaskTotals
     #: Empty unless the crawl is shared.
     workers: list[WorkerStatus]
+    #: How many attempts have had each of the crawl log's outcomes.
+    outcomes: dict[str, int]
 
 
 def read_status(job: Job) -> Status:
@@ -95,6 +98,7 @@ def read_status(job: Job) -> Status:
         orders_in_inbox=job.archive.inbox_size("orders"),
         tasks=task_totals(counters),
         workers=job.workers(),
+        outcomes={each.value: n for each in Outcome if (n := counters[f"outcomes/{each}"])},
     )
 
 

@@ -2,18 +2,22 @@
 
 import json
 import re
+from collections import defaultdict
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ..containers import PAST
+from ..crawl_log import LogEntry, LogFilter, Outcome
 from ..hosts.record import StandingOrders
 from ..hosts.visit_state import Host, VisitState
-from ..origins import parse_target
-from ..records import Place, Record
+from ..origins import Target, parse_target
+from ..records import PURGED_BY_ORDER, Place, Record
 from ..states import QueueState, Transition, transition
 from ..status.queries import QueueSnapshot
 from .executor import HostControls, HostOrder, Order, OrderExecutor, OrderResult
+from .retry import failed_requests
 
+_BY_ROBOTS = Outcome.FORBIDDEN, Outcome.ROBOTS_UNREACHABLE
 _IN_USE = "inactive ready busy snoozed empty"
 
 
@@ -106,7 +110,7 @@ class Purge(StateOrder):
     transition = transition(f"{_IN_USE} frozen", to="purged")
     summary = "refuse a host's queued and later requests"
     is_standing = True
-    reason: str = "purged by order"
+    reason: str = PURGED_BY_ORDER
 
     def amend(self, orders: StandingOrders) -> None:
         orders.frozen, orders.snoozed_until, orders.deferred = "", PAST, False
@@ -203,6 +207,43 @@ class Forget(Order):
 
     async def run(self, executor: OrderExecutor) -> OrderResult:
         return {"forgotten": await executor.forget(bytes.fromhex(self.fingerprint))}
+
+
+@dataclass(frozen=True)
+class Reprieve(HostOrder):
+    """Gives an origin that was purged for its failures another chance."""
+
+    name = "reprieve"
+
+    refetches_robots: bool
+
+    def apply(self, host: Host, controls: HostControls) -> None:
+        with controls.changing(host, self.target.origin) as [visit]:
+            if visit.purged and not visit.health.purged_by_order:
+                controls.reprieve(visit)
+            if self.refetches_robots:
+                visit.robots.expires, visit.robots.unused = PAST, False
+
+
+@dataclass(frozen=True)
+class Retry(Order):
+    name = "retry"
+
+    #: A ``LogFilter`` that has been through ``retry_filter``.
+    chosen: Any
+
+    async def run(self, executor: OrderExecutor) -> OrderResult:
+        count = 0
+        async for batch in failed_requests(*executor.reader, LogFilter.from_json(self.chosen)):
+            by_origin: defaultdict[Target, list[tuple[LogEntry, Record]]] = defaultdict(list)
+            for entry, record in batch:
+                by_origin[Target(record.queue.host, record.queue.origin)].append((entry, record))
+            for target, failed in by_origin.items():
+                if target.host:
+                    by_robots = any(entry.outcome in _BY_ROBOTS for entry, _ in failed)
+                    await executor.steer(Reprieve(target, by_robots))
+                count += await executor.queue_afresh(target.host, [record for _, record in failed])
+        return {"retried": count}
 
 
 STATE_ORDERS = {each.name: each for each in StateOrder.__subclasses__()}

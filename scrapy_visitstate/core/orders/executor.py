@@ -54,6 +54,7 @@ class HostControls:
         self.deactivate = self._selector.active_hosts.deactivate
         self.purge = partial(failures.purge, by_order=True)
         self.revive = self._cache.revive
+        self.reprieve = self._cache.reprieve
 
     @contextmanager
     def changing(self, host: Host, origin: str | None) -> Iterator[list[VisitState]]:
@@ -187,6 +188,7 @@ class OrderExecutor:
     def __post_init__(self, live: LiveState) -> None:
         self._leases = live.leases
         self.queries = CrawlQueries(self._store, self._wait, live)
+        self.reader = self._store, self._wait
 
     async def steer(self, order: HostOrder) -> list[QueueSnapshot]:
         """Return the target's queues as the order leaves them."""
@@ -213,6 +215,11 @@ class OrderExecutor:
 
     async def restore(self, scope: Target | None, matches: Match, places: Iterable[Place]) -> int:
         return await self._edit(scope, places, matches, self._restore)
+
+    async def queue_afresh(self, host: str, records: list[Record]) -> int:
+        async with self.holding(host):
+            restore = Restore(records, self._store.clock(), afresh=True)
+            return len(await self._store.ask(restore, self._wait))
 
     async def revisit_within(self, fingerprint: bytes, seconds: float) -> RevisitSnapshot | None:
         key = seen_key(fingerprint, RECURRING)
@@ -289,7 +296,8 @@ class OrderExecutor:
                 then(len(removed))
 
             idle = [record for record in records if record.id not in self._leases]
-            self._store.submit(Remove(idle, fate), announce)
+            logged_at = self._store.date() if self._store.keeps_log else None
+            self._store.submit(Remove(idle, fate, logged_at), announce)
 
         notes = [revisit_note(record.key) for record in records if record.recurs]
         async with self._store.notes_loaded(notes, self._wait):

@@ -7,6 +7,7 @@ from functools import partial
 
 from ..commands import Browse, Census, Find, Found, ListHosts, TakeCensus
 from ..containers import NEVER, PAST
+from ..crawl_log import LogEntry, Outcome
 from ..hosts.record import HostRecord, LiveQueue
 from ..hosts.visit_state import Host, HostLimiter, VisitState
 from ..origins import Target
@@ -16,6 +17,7 @@ from ..revisits.schedule import RevisitSnapshot, look_up_revisit
 from ..states import QueueState, Wait
 from ..store import Archive, Await
 from ..text import duration
+from .history import attempts_at, chain_to
 from .live import LiveState, QueueStatus, stored_status
 
 QUEUED = (Place.QUEUE, Place.CALENDAR)
@@ -78,6 +80,9 @@ class Explanation:
     failures: tuple[str, ...] = ()
     queue: QueueSnapshot | None = None
     revisit: RevisitSnapshot | None = None
+    #: From the crawl log: its latest entries, and the pages that led to it, nearest first.
+    attempts: tuple[LogEntry, ...] = ()
+    found_via: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         parts = [self.status.replace("_", " ") + (f": {self.detail}" if self.detail else "")]
@@ -90,6 +95,9 @@ class Explanation:
         if self.due_in is not None:
             parts.append(f"due in about {duration(self.due_in)}")
         notes = [str(self.revisit)] if self.revisit else []
+        last = self.attempts[-1] if self.attempts and self.status == "fetched" else None
+        if last is not None and last.outcome in (Outcome.CALLBACK_ERROR, Outcome.PIPELINE_ERROR):
+            notes.append(f"its {last.outcome.value.partition('_')[0]} raised {last.detail}")
         if self.status == "queued" and self.queue is not None and self.queue.learned:
             notes.append(f"its host is slowed to {self.queue.learned}")
         return "; ".join([f"{self.url} is {', '.join(parts)}", *notes])
@@ -153,7 +161,10 @@ class CrawlQueries:
 
     async def why(self, url: str, target: Target, fingerprint: bytes) -> Explanation:
         explanation = await self._explain(url, target, fingerprint)
-        return replace(explanation, revisit=await self.revisit(fingerprint))
+        attempts = await attempts_at(self._archive, self._wait, url)
+        chain = await chain_to(self._archive, self._wait, attempts[-1]) if attempts else ()
+        revisit = await self.revisit(fingerprint)
+        return replace(explanation, revisit=revisit, attempts=attempts, found_via=chain)
 
     async def _explain(self, url: str, target: Target, fingerprint: bytes) -> Explanation:
         keys = [seen_key(fingerprint, namespace) for namespace in NAMESPACES]

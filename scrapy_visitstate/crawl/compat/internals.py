@@ -23,6 +23,7 @@ Transfer = Callable[[Request], Awaitable[Response]]
 _REQUIRED = (
     "_start",
     "scraper.enqueue_scrape",
+    "scraper._process_spidermw_output_async",
     "_slot.nextcall.schedule",
     "_slot.inprogress",
     "_slot.close",
@@ -82,6 +83,8 @@ class Internals:
         #: the chain can end, or the moment at which a download goes to its handler.
         self.around_middlewares: list[Callable[[MiddlewareChain, Request], Any]] = []
         self.around_handlers: list[Callable[[Transfer, Request], Any]] = []
+        #: While a request from a callback is being scheduled, the URL of that callback's response.
+        self.yielding_page: str | None = None
         self._patch()
 
     def _patch(self) -> None:
@@ -99,6 +102,21 @@ class Internals:
                 innermost = partial(wrapper, innermost)
             return innermost(request)
 
+        scraper: Any = self._crawler.engine.scraper
+        take_output = scraper._process_spidermw_output_async
+
+        async def take_request(request: Request, response: Response) -> None:
+            self.yielding_page = response.url
+            try:
+                await take_output(request, response)  # It does not suspend.
+            finally:
+                self.yielding_page = None
+
+        def take_any(output: Any, response: Any) -> Any:
+            is_link = isinstance(output, Request) and isinstance(response, Response)
+            return (take_request if is_link else take_output)(output, response)
+
+        scraper._process_spidermw_output_async = take_any
         slot.close = close_with_hooks
         slot.inprogress = _InProgress(slot.inprogress)
         slot.inprogress.on_done = self.request_done

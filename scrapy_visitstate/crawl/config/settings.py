@@ -84,6 +84,7 @@ class Config:
     learn_pace: bool = _setting(True, values.boolean)
     detect_bans: bool = _setting(True, values.boolean)
     is_refusal: Any = _setting(None, values.function)
+    log: bool | float = _setting(True, values.switch_or_age)
     robots_ttl: float = _setting(86400.0, values.positive)
     robots_unreachable: str = _setting("refuse", values.one_of("refuse", "allow"))
     memory_mb: int = _setting(128, values.whole(8))

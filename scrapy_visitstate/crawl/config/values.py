@@ -58,6 +58,13 @@ def switch_or_seconds(name: str, value: Any) -> bool | float:
     return value if isinstance(value, bool) else positive(name, value, allowed)
 
 
+def switch_or_age(name: str, value: Any) -> bool | float:
+    """As on a command line, 0 and 1 are False and True."""
+    if str(value).strip().lower() in ("0", "1", "true", "false"):
+        return boolean(name, value)
+    return switch_or_seconds(name, value)
+
+
 def by_regex(parser: Parser) -> Parser:
     """A dict whose keys are regular expressions."""
 

@@ -3,13 +3,14 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http.request import NO_CALLBACK
 
-from ...core.hosts.visit_state import VisitState
-from ...core.lease import FetchResult, Lease, Purpose
+from ...core.failures.suspicion import is_held_for_ban, time_for_evidence
+from ...core.lease import Lease, Purpose
 from ..compat.internals import Internals
 from ..loop import EventLoopDriver, Timer, answer_of, in_background
 
@@ -23,13 +24,22 @@ _IDENTITY = "cookiejar", "dont_merge_cookies", "bindaddress", "download_slot", "
 _Verdict = Callable[[bool | None], None]
 
 
+class _Suspect(NamedTuple):
+    came: float
+    request: Request
+    lease: Lease
+    #: Takes the answer to "is it a ban?".
+    then: _Verdict
+
+
 @dataclass(eq=False)
 class _Doubts:
     """The responses of one visit state that are in doubt."""
 
     timer: Timer
-    #: When each came, its request, and what takes the answer to "is it a ban?".
-    suspects: list[tuple[float, Request, _Verdict]] = field(default_factory=list)
+    #: A page that has worked.
+    page: str
+    suspects: list[_Suspect] = field(default_factory=list)
     is_checking: bool = False
 
 
@@ -46,83 +56,73 @@ class BanChecker:
         self._stats = crawler.stats
         self._frontier = driver.frontier
         self._fetch = fetch
-        self._doubts: dict[VisitState, _Doubts] = {}
+        self._doubts: dict[str, _Doubts] = {}
         self._is_closing = False
         internals.closing.add(self._on_closing)
 
-    def suspects(self, lease: Lease, outcome: FetchResult) -> bool:
-        visit = lease.visit
-        if not (outcome.may_be_ban and (outcome.responded or visit.health.broken)):
-            return False
-        # Through a proxy, it would be the proxy that is banned.
-        return lease.is_queued and lease.route is None and bool(visit.last_good)
-
-    async def is_ban(self, request: Request, lease: Lease) -> bool | None:
+    async def is_ban(self, request: Request, lease: Lease, page: str) -> bool | None:
         """None if the crawl closes first."""
-        visit, now = lease.visit, self._frontier.clock()
         if self._is_closing:
             return None
-        if visit.health.banned and now < visit.health.not_before:
+        if is_held_for_ban(lease, self._frontier.clock()):
             return True
-        return await answer_of(partial(self._hold, visit, now, request))
+        return await answer_of(partial(self._hold, request, lease, page))
 
     def accepted(self, lease: Lease) -> None:
-        if lease.visit in self._doubts:
-            self._release(lease.visit, lease.started, is_ban=False)
+        if lease.origin in self._doubts:
+            self._release(lease.origin, lease.started, is_ban=False)
 
-    def _hold(self, visit: VisitState, now: float, request: Request, then: _Verdict) -> None:
-        if visit not in self._doubts:
-            timer = Timer(self._frontier.clock, partial(self._start_check, visit))
-            self._doubts[visit] = _Doubts(timer)
-        self._doubts[visit].suspects.append((now, request, then))
-        self._plan(visit)
+    def _hold(self, request: Request, lease: Lease, page: str, then: _Verdict) -> None:
+        origin, clock = lease.origin, self._frontier.clock
+        if origin not in self._doubts:
+            self._doubts[origin] = _Doubts(Timer(clock, partial(self._start_check, origin)), page)
+        self._doubts[origin].suspects.append(_Suspect(clock(), request, lease, then))
+        self._plan(origin)
 
-    def _plan(self, visit: VisitState) -> None:
-        doubts, host = self._doubts[visit], visit.host
-        has_more = visit.fetching or visit.reserved or any(map(len, visit.queues.values()))
-        if len(doubts.suspects) >= MOST_SUSPECTS or visit.health.broken or not has_more:
-            self._start_check(visit)
+    def _plan(self, origin: str) -> None:
+        doubts = self._doubts[origin]
+        wait = time_for_evidence(doubts.suspects[-1].lease)
+        if len(doubts.suspects) >= MOST_SUSPECTS or not wait:
+            self._start_check(origin)
         else:
-            doubts.timer.set(
-                self._frontier.clock() + 1 + 2 * max(host.interval, host.pace.interval)
-            )
+            doubts.timer.set(self._frontier.clock() + wait)
 
-    def _start_check(self, visit: VisitState) -> None:
-        if not (doubts := self._doubts[visit]).is_checking:
+    def _start_check(self, origin: str) -> None:
+        if not (doubts := self._doubts[origin]).is_checking:
             doubts.is_checking = True
-            in_background(self._check(visit, doubts, doubts.suspects[-1][1]))
+            in_background(self._check(origin, doubts, doubts.suspects[-1].request))
 
-    async def _check(self, visit: VisitState, doubts: _Doubts, refused: Request) -> None:
+    async def _check(self, origin: str, doubts: _Doubts, refused: Request) -> None:
         is_ban, until = False, self._frontier.clock()
         try:
             for _ in range(TRIES):
-                if self._doubts.get(visit) is not doubts:
+                if self._doubts.get(origin) is not doubts:
                     return
                 self._stats.inc_value("visitstate/ban_checks")
-                lease = await self._fetch(_request_for(visit.last_good, refused), Purpose.BAN_CHECK)
+                lease = await self._fetch(_request_for(doubts.page, refused), Purpose.BAN_CHECK)
                 until = max(until, lease.started)
                 if lease.decision is None or (is_ban := lease.decision.kind == "banned"):
                     break
         finally:
             doubts.is_checking = False
-            if self._doubts.get(visit) is doubts:
-                self._release(visit, self._frontier.clock() if is_ban else until, is_ban=is_ban)
-        if visit in self._doubts:
-            self._plan(visit)
+            if self._doubts.get(origin) is doubts:
+                self._release(origin, self._frontier.clock() if is_ban else until, is_ban=is_ban)
+        if origin in self._doubts:
+            self._plan(origin)
 
-    def _release(self, visit: VisitState, until: float, *, is_ban: bool | None) -> None:
-        doubts = self._doubts[visit]
-        released = [then for came, _, then in doubts.suspects if came <= until]
+    def _release(self, origin: str, until: float, *, is_ban: bool | None) -> None:
+        doubts = self._doubts[origin]
+        released = [each.then for each in doubts.suspects if each.came <= until]
         del doubts.suspects[: len(released)]
         if not doubts.suspects:
-            self._doubts.pop(visit).timer.stop()
+            self._doubts.pop(origin).timer.stop()
         for then in released:
             then(is_ban)
 
     def _on_closing(self) -> None:
         self._is_closing = True
-        for visit in list(self._doubts):
-            self._release(visit, self._frontier.clock(), is_ban=None)
+        for origin in list(self._doubts):
+            self._release(origin, self._frontier.clock(), is_ban=None)
 
 
 def _request_for(url: str, refused: Request) -> Request:

@@ -26,11 +26,12 @@ from ..config.settings import Config
 from ..loop import EventLoopDriver, answer_of, sleep
 from ..records import SLOT_ON_THE_WAY, RecordMaker, take_delay
 from .bans import BanChecker
-from .classify import Classifier, exception_for, fate_of
+from .classify import Classifier, describe, exception_for, fate_of
+from .crawl_log import CrawlLog
 from .observers import DownloadObserver, DownloadReport
 from .outcomes import Outcomes, Sequel
 from .retries import Retries
-from .state import Download
+from .state import Download, Fetch
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +50,7 @@ class DownloadLifecycle:
     _internals: Internals
     _maker: RecordMaker
     _classifier: Classifier
+    _log: CrawlLog
 
     def __post_init__(self, config: Config) -> None:
         self._frontier = self._driver.frontier
@@ -108,7 +110,11 @@ class DownloadLifecycle:
             return await chain(request)
         download = self._expected.get(request)
         if download is not None and not download.has_entered:
-            return await self._run_chain(chain, download)
+            try:
+                return await self._run_chain(chain, download)
+            finally:
+                if not download.lease.is_queued and download.fetch is not None:
+                    self._log.note_unqueued(download)
         parent = self._by_successor.pop(request, None)
         if delay := take_delay(request, parent.retry_wait if parent else 0.0):
             with self._internals.stepping_aside(request):
@@ -117,6 +123,7 @@ class DownloadLifecycle:
         try:
             return await self._run_chain(chain, download)
         finally:
+            self._log.note_unqueued(download)
             self._frontier.store.unload_notes(download.notes)
             self._frontier.finish(download.lease)
 
@@ -208,13 +215,20 @@ class DownloadLifecycle:
         else:
             work = deferred = Deferred.fromCoroutine(_awaited(work))
             download.cancel = deferred.cancel
+        address = download.lease.visit.host.address
         try:
-            return await work
-        except (Exception, asyncio.CancelledError):
+            response = await work
+        except (Exception, asyncio.CancelledError) as error:
+            download.fetch = Fetch(self._frontier.clock(), address, error=describe(error))
             self._raise_if_stopped(download)
             raise
         finally:
             download.cancel = None
+        if address is None and response.ip_address and download.lease.route is None:
+            address = str(response.ip_address)
+        answer = response.status, len(response.body), response.headers
+        download.fetch = Fetch(self._frontier.clock(), address, *answer)
+        return response
 
     def fetched(self, request: Request, result: Response | Exception) -> Sequel | Awaitable[Sequel]:
         download = self._in_chain.get(request)
@@ -246,6 +260,7 @@ class DownloadLifecycle:
         request, lease = download.request, download.lease
         self._in_chain.pop(request, None)
         self._follow_with(download, result if isinstance(result, Request) else None)
+        download.response = result if isinstance(result, Response) else None
         self._connections.trim()
         self._tell("ended", download, result)
         self._frontier.refund(lease, answered=isinstance(result, Response))
@@ -268,8 +283,9 @@ class DownloadLifecycle:
             if download.successor is not None:
                 self._by_successor.pop(download.successor, None)
             is_taken_over = any(self._tell("done", download))
-            fate = download.fate._replace(kept_in=None) if is_taken_over else download.fate
-            self._frontier.finish(download.lease, fate)
+            self._frontier.finish(
+                download.lease, *self._log.settle(download, is_taken_over=is_taken_over)
+            )
         self._frontier.store.unload_notes(download.notes)
 
     def withdraw(self, request: Request) -> None:

@@ -8,6 +8,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
+from ...core.failures.suspicion import is_banned, page_to_check
 from ...core.frontier import Frontier
 from ...core.lease import FetchResult, Purpose
 from ..compat.internals import Internals
@@ -47,8 +48,8 @@ class Outcomes:
             response = None
             outcome = self._classifier.exception(result, proxied=lease.route is not None)
         self._frontier.adapt(lease, *internals.slot_limits(request.meta.get("download_slot")))
-        if self._config.detect_bans and self._bans.suspects(lease, outcome):
-            return self._judge_later(download, outcome, response)
+        if self._config.detect_bans and (page := page_to_check(lease, outcome)):
+            return self._judge_later(download, outcome, response, page)
         self._judge(download, outcome)
         if outcome.is_good:
             self._bans.accepted(lease)
@@ -83,12 +84,12 @@ class Outcomes:
         return None
 
     async def _judge_later(
-        self, download: Download, outcome: FetchResult, response: Response | None
+        self, download: Download, outcome: FetchResult, response: Response | None, page: str
     ) -> Sequel:
         self._frontier.refund(download.lease)
-        was_banned = download.lease.visit.health.banned
+        was_banned = is_banned(download.lease)
         with self._internals.stepping_aside(download.request):
-            is_ban = await self._bans.is_ban(download.request, download.lease)
+            is_ban = await self._bans.is_ban(download.request, download.lease, page)
         # The ban may have ended between this response and the check.
         has_ended = was_banned and self._retries.attempts(download.request).bound is None
         if self._frontier.store.durable if is_ban is None else (has_ended and not is_ban):

@@ -2,13 +2,26 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from scrapy import Request
+from scrapy.http import Headers, Response
 
 from ...core.lease import Lease, Purpose
 from ...core.records import Ending, Fate
 from ...core.store import NoteKey
 from .observers import DownloadReport
+
+
+class Fetch(NamedTuple):
+    """What came back from the network, before any middleware saw it."""
+
+    ended: float
+    address: str | None
+    status: int | None = None
+    size: int | None = None
+    headers: Headers | None = None
+    error: str = ""
 
 
 @dataclass(slots=True, eq=False)
@@ -24,6 +37,9 @@ class Download:
     #: Ends the transfer while it is in a download handler.
     cancel: Callable[[], object] | None = None
     fate: Fate = Fate(Ending.IGNORED)  # noqa: RUF009
+    fetch: Fetch | None = None
+    #: The one that goes to the spider.
+    response: Response | None = None
     successor: Request | None = None
     retry_wait: float = 0.0
     successor_queued: bool = False

@@ -13,6 +13,7 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.misc import build_from_crawler, load_object
 
 from ...core.commands import MarkSeen
+from ...core.containers import Hook
 from ...core.events import Duplicate, Rejected
 from ...core.origins import target_of_url
 from ...core.records import SEEDS, UNFILTERED, URGENT, Ending, Fate, Record, seen_key
@@ -24,7 +25,7 @@ from ..compat.internals import Internals
 from ..download.observers import DownloadReport
 from ..loop import EventLoopDriver
 from ..persistence.storage import Storage
-from ..records import SLOT_ON_THE_WAY, RecordMaker, take_delay
+from ..records import RecordMaker, is_seed, take_delay
 
 logger = logging.getLogger(__name__)
 
@@ -98,6 +99,10 @@ class Intake:
         self._seeds = Tally() if self._store.durable else None
         #: Each request passes through all of them, in order.
         self.filters: list[IntakeFilter] = []
+        #: Called with a request that is about to be stored, and the download that it replaces.
+        self.storing: Hook[[Request, DownloadReport | None]] = Hook()
+        #: Called with a request that cannot be stored, and the cause.
+        self.unstorable: Hook[[Request, str]] = Hook()
         driver.on(Duplicate, self._found_late)
         driver.on(Rejected, self._rejected)
 
@@ -129,6 +134,7 @@ class Intake:
         if key is None or (unique and self._store.has_seen(key)):
             self._log_drop(request, DUPLICATE)
             return None
+        self.storing(request, parent)
         record = self._maker.record(request, self._store.new_id(), key)
         record.unique, record.revisit_key = unique, terms.revisit_key
         if terms.group:
@@ -203,6 +209,7 @@ class Intake:
         self._storage.complain(message, request.url, cause)
         self._stats.inc_value(f"visitstate/refused/{RequestUnstorable.__name__}")
         error = RequestUnstorable(target_of_url(request.url).origin or "", printable(cause, 200))
+        self.unstorable(request, cause)
         self._internals.call_errback(request, error)
 
     def _rejected(self, event: Rejected) -> None:
@@ -231,8 +238,3 @@ def _warn_about_priority_queue(settings: BaseSettings) -> None:
             "the requests of each host, and hosts take turns.",
             chosen.__name__,
         )
-
-
-def is_seed(request: Request) -> bool:
-    """Whether it comes straight from ``start()``, and is not a copy of one that did."""
-    return bool(request.meta.get("is_start_request")) and SLOT_ON_THE_WAY not in request.meta

@@ -65,12 +65,16 @@ class Storage:
 
     def open(self) -> tuple[Store, Inbox | None]:
         if self.backend is None:
-            return MemoryStore(), None
+            in_memory = MemoryStore()
+            in_memory.keeps_log = bool(self._config.log)
+            return in_memory, None
         config, post = self._config, thread_safe_caller()
         spiders = [self._spider.name, *filter(None, [config.renamed_from])]
         cache_bytes = int(self._budget * _CACHE)
         with _refusing():
-            options = StoreOptions(post, cache_bytes, config.claim_time, config.patience, spiders)
+            options = StoreOptions(
+                post, cache_bytes, config.claim_time, config.patience, spiders, bool(config.log)
+            )
             store, inbox = self.backend.open(options)
         store.failed.add(partial(self._stop_crawl, post, self.backend.name))
         if isinstance(store, SharedStore):
@@ -110,9 +114,12 @@ class Storage:
         """If the request cannot be made again, return the fate that keeps it for a later run."""
         payload: Request | bytes = record.payload
         try:
-            return self.codec.decode(record) if isinstance(payload, bytes) else payload
+            request = self.codec.decode(record) if isinstance(payload, bytes) else payload
         except Unreadable as error:
             return Fate(Ending.SET_ASIDE, printable(str(error), limit=200), Place.NEXT_RUN)
+        if record.is_afresh:
+            request.meta.pop("retry_times", None)
+        return request
 
     def note_set_aside(self, record: Record, fate: Fate) -> None:
         self._crawler.stats.inc_value("visitstate/set_aside")

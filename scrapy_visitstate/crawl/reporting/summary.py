@@ -50,6 +50,7 @@ class SummaryPublisher:
             {
                 "spider": crawler.spider.name,
                 "fingerprinter": global_object_name(fingerprinter),
+                "log": store.keeps_log,
                 "levers": asdict(self._reporter.hints),
             },
         )

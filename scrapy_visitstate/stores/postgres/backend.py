@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any, Literal
 
+from ...core.crawl_log import LogFilter
 from ...core.store import SUMMARY_TABLE, Store
 from ..backend import Backend, HostOutline, Inbox, Inspector, StoreOptions, WorkerRow
 from ..errors import CrawlNotNamed, NoSuchCrawl, StoreFailed, StoreRefused, Unstorable
+from ..log_rows import LogSums
 from . import schema
 from .columns import MAX_REQUEST_BYTES
 from .inbox import InboxTables, SharedInbox
@@ -22,6 +24,7 @@ _PAGE = 1000
 #: The longest queues are judged by about this many of the table's pages.
 _SAMPLED_PAGES = 500
 _IS_CLAIMED = f"EXISTS (SELECT FROM workers WHERE workers.id = worker AND expires > {NOW})"
+_TABLES = "SELECT quote_ident(tablename) AS name FROM pg_tables WHERE schemaname = current_schema()"
 _OUTLINE = f"""
     SELECT name, (SELECT count(*) FROM requests WHERE host = name), {_IS_CLAIMED}, trouble, state
     FROM hosts
@@ -36,6 +39,7 @@ class PostgresBackend(Backend):
         """With no name, the database must have just one crawl."""
         self._location = Location(database, _only_crawl(database) if crawl is None else crawl)
         self.name = str(self._location)
+        self.options = "--crawl", self._location.crawl
 
     def open(self, options: StoreOptions) -> tuple[Store, Inbox]:
         def check(queries: PostgresQueries) -> None:
@@ -52,6 +56,7 @@ class PostgresBackend(Backend):
             )
         except StoreFailed as error:
             raise StoreRefused(f"{self._location.database} cannot be used: {error}") from None
+        store.keeps_log = options.keeps_log
         return store, SharedInbox(store)
 
     def inspect(self) -> Inspector:
@@ -60,7 +65,8 @@ class PostgresBackend(Backend):
     @contextmanager
     def url_sender(self) -> Iterator[Callable[[list[str]], None]]:
         with closing(Session(self._location.database, self._location.schema)) as db:
-            schema.prepare(db, self._location)
+            if not schema.version_of(db, self._location):  # Older workers may be running.
+                schema.prepare(db, self._location)
             yield InboxTables(db).post_urls
 
     def check(self, payload: bytes, url: str) -> None:
@@ -80,7 +86,6 @@ class PostgresInspector(PostgresQueries, Inspector):
                 others = ", ".join(schema.list_crawls(db))
                 hint = f" The database has {others}." if others else ""
                 raise NoSuchCrawl(f"There is no crawl {location}.{hint}")
-            schema.prepare(db, location)
             if not self.meta()["run"]:
                 raise NoSuchCrawl(
                     f"No worker has run the crawl {location}. What has been added waits for one."
@@ -170,6 +175,24 @@ class PostgresInspector(PostgresQueries, Inspector):
 
     def troubled_outlines(self) -> Iterator[HostOutline]:
         return self._outlines("trouble IS NOT NULL")
+
+    def has_log(self) -> bool:
+        return self.log.exists
+
+    def settled_log_id(self) -> int:
+        return self.log.settled_id()
+
+    def log_sums(self, chosen: LogFilter) -> LogSums:
+        return self.log.sums(chosen)
+
+    def compact(self) -> tuple[int, int] | None:
+        if is_running(self._db):
+            return None
+        size = f"SELECT sum(pg_total_relation_size(name))::bigint FROM ({_TABLES}) AS tables"
+        before = self._db.one(size)
+        for (table,) in self._db.run(_TABLES):
+            self._db.run(f"VACUUM (FULL, ANALYZE) {table}")
+        return before, self._db.one(size)
 
     def _outlines(self, condition: str) -> Iterator[HostOutline]:
         sign, start = ">=", ""

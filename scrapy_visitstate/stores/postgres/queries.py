@@ -5,10 +5,12 @@ from collections.abc import Sequence
 
 from ...core.commands import Census, ClaimedHost, Found, QueryHandler, SavedHost
 from ...core.containers import PAST
+from ...core.crawl_log import LogEntry, LogFilter
 from ...core.records import Place, QueueKey, Record
 from ...core.store import NoteKey
 from .. import rows
 from .columns import REQUEST, note_key, queue_of, queue_text, record_of
+from .log import PostgresLog
 from .session import NOW, Session
 
 _IN_PLACE = "FROM requests WHERE host = %(host)s AND place = %(place)s AND queue = %(queue)s"
@@ -35,6 +37,7 @@ class PostgresQueries(QueryHandler):
 
     def __init__(self, session: Session) -> None:
         self._db = session
+        self.log = PostgresLog(session)
 
     def find(self, key: bytes) -> Found | None:
         columns = ", ".join(f"requests.{name}" for name in REQUEST.split(", "))
@@ -118,6 +121,18 @@ class PostgresQueries(QueryHandler):
         """
         found = self._db.run(query, book=book, key=note_key(key)[0], limit=limit)
         return [(key.decode(errors="surrogatepass"), text) for key, text in found]
+
+    def read_log(
+        self, chosen: LogFilter, limit: int, after: int | None, newest_first: bool
+    ) -> list[LogEntry]:
+        return self.log.read(chosen, limit, after, newest_first)
+
+    def list_failed(
+        self, chosen: LogFilter, limit: int, after: int
+    ) -> list[tuple[LogEntry, Record]]:
+        entries = self.log.failed(chosen, limit, after)
+        query = f"SELECT {REQUEST} FROM requests WHERE id = ANY(%(ids)s::bigint[]) ORDER BY id"
+        return [(entries[r.id], r) for r in map(record_of, self._db.run(query, ids=list(entries)))]
 
 
 def _where(queue: QueueKey, place: Place) -> dict[str, str]:

@@ -2,13 +2,16 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
-from ...core.commands import Add, MarkSeen
+from ...core.commands import Add, Finish, MarkSeen
 from ...core.containers import NEVER
+from ...core.crawl_log import LogEntry
 from ...core.records import Ending, Fate, Place, QueueKey, Record
 from .. import rows
 from ..rows import fate_text
 from .columns import RECURS, REQUEST, queue_of, queue_text, record_of
+from .log import PostgresLog
 from .notifications import Notification, Notifications
 from .session import Session
 
@@ -121,6 +124,7 @@ class PostgresRequests:
         self._seen = seen
         self._notifications = notifications
         self._counters = counters
+        self._log = PostgresLog(session)
 
     def insert(self, additions: Sequence[tuple[Record, float]]) -> None:
         places = {r.id: Place.CALENDAR if r.not_before else Place.QUEUE for r, _ in additions}
@@ -159,8 +163,9 @@ class PostgresRequests:
             loaded[number].append(record_of(row))
         return [sorted(records, key=lambda record: record.rank) for records in loaded]
 
-    def finish(self, endings: Sequence[tuple[Record, Fate]]) -> list[Record]:
+    def finish(self, commands: Sequence[Finish]) -> list[Record]:
         """Return the records that were still in some place."""
+        endings = [(each.record, each.fate) for each in commands]
         self._seen.note_fates(endings)
         ended = [(record.id,) for record, fate in endings if fate.kept_in is None]
         deleted = self._db.run_on("id bigint", ended, _DELETE)
@@ -170,19 +175,37 @@ class PostgresRequests:
         present = [record for record, _ in endings if record.id in left]
         for record in present:
             self._count(record, left[record.id], -1)
+        self._log.supersede([number for number, place in left.items() if place not in _UNFINISHED])
+        # An order may have ended a request while it was under way. That entry is the final one.
+        self._log.write(
+            (entry, each.record.id if each.fate.kept_in else None)
+            if each.record.id in left
+            else (replace(entry, final=False), None)
+            for each in commands
+            if (entry := each.entry) and (each.record.id in left or entry.duration is not None)
+        )
         return present
 
-    def remove(self, records: Sequence[Record], fate: Fate) -> list[Record]:
-        present = self.finish([(record, fate) for record in records])
+    def remove(
+        self, records: Sequence[Record], fate: Fate, logged_at: float | None
+    ) -> list[Record]:
+        present = self.finish(
+            [
+                Finish(r, fate, LogEntry.of_removal(r, fate, logged_at) if logged_at else None)
+                for r in records
+            ]
+        )
         self._notifications.tell_of_removals(record.queue for record in present)
         return present
 
-    def restore(self, records: Sequence[Record], now: float) -> list[Record]:
-        restore = """
-            UPDATE requests SET place = 'queue'
+    def restore(self, records: Sequence[Record], now: float, *, afresh: bool) -> list[Record]:
+        reset = f", flags = flags | {rows.AFRESH}, failures = NULL" * afresh
+        restore = f"""
+            UPDATE requests SET place = 'queue' {reset}
             WHERE id = ANY(%(ids)s::bigint[]) AND place NOT IN ('queue', 'calendar') RETURNING id
         """
         found = {number for (number,) in self._db.run(restore, ids=[r.id for r in records])}
+        self._log.supersede(found)
         restored = [record for record in records if record.id in found]
         self._counters["unfinished"] += len(restored)
         self._notifications.tell_of_arrivals(
@@ -194,7 +217,11 @@ class PostgresRequests:
         """Queue all the requests that are kept in that place."""
         restore = """
             WITH restored AS (
-                UPDATE requests SET place = 'queue' WHERE place = %(kept_in)s RETURNING host, queue
+                UPDATE requests SET place = 'queue' WHERE place = %(kept_in)s
+                RETURNING id, host, queue
+            ), superseded AS (
+                UPDATE log SET final = false, request = NULL
+                FROM restored WHERE request = restored.id
             )
             SELECT host, queue, count(*) FROM restored GROUP BY host, queue
         """
@@ -228,7 +255,7 @@ class PostgresRequests:
         """
         found = self._db.run(reschedule, key=key, due=due)
         if due is None:
-            self.finish([(record_of(row), Fate(Ending.DELETED)) for row in found])
+            self.finish([Finish(record_of(row), Fate(Ending.DELETED)) for row in found])
 
     def hasten(self, origins: Iterable[tuple[str, str]]) -> None:
         for host, origin in origins:

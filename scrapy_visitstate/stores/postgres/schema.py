@@ -151,6 +151,29 @@ MIGRATIONS = (
     ALTER TABLE crawl REPLICA IDENTITY FULL;
     ALTER TABLE ids REPLICA IDENTITY FULL;
     ALTER TABLE mail REPLICA IDENTITY FULL;
+
+    -- A worker of format 1 that was only suspended comes back without reading the version.
+    ALTER TABLE workers ADD format integer NOT NULL DEFAULT 1,
+        ADD CONSTRAINT "the crawl has format 2: upgrade scrapy-visitstate"
+        CHECK (format >= 2) NOT VALID;
+
+    -- The crawl log. stores/log_rows.py explains the columns.
+    CREATE TABLE log (
+        id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+        start bigint NOT NULL, request bigint, bytes bigint, duration integer,
+        url_hash integer NOT NULL, status integer, attempt integer, depth integer,
+        final boolean NOT NULL, prefix text, host text COLLATE "C" NOT NULL, rest text,
+        method text, outcome text, address text COLLATE "C", failure text, detail text,
+        content_type text, found_on text, redirect text, task text, worker text
+    );
+    CREATE INDEX log_by_url ON log (url_hash);
+    CREATE INDEX log_by_host ON log (host);
+    CREATE INDEX log_by_start ON log (start);
+    CREATE INDEX log_by_outcome ON log (outcome) WHERE outcome IS NOT NULL;
+    CREATE INDEX log_by_status ON log (status) WHERE status <> 200;
+    CREATE INDEX log_by_task ON log (task) WHERE task IS NOT NULL;
+    CREATE INDEX log_by_request ON log (request) WHERE request IS NOT NULL;
+    INSERT INTO notes SELECT 'bulletin', 'unlogged', 'true' FROM crawl WHERE run > 0;
     """,
 )
 

@@ -100,6 +100,13 @@ class Session:
         found = self.run(statement, **values)
         return found[0][0] if found else None
 
+    def scan(self, statement: str, values: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+        """Stream the answer to a statement that reads a whole table."""
+        with self.transaction():
+            self.run("SET LOCAL enable_seqscan = on")
+            with _translated(self._db):
+                yield from self._db.cursor().stream(statement.encode(), values)
+
     def run_on(
         self, columns: str, rows: Collection[Sequence[Any]], statement: str, **values: Any
     ) -> Rows:

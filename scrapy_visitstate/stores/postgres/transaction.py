@@ -14,6 +14,7 @@ from ...core.commands import (
     Claim,
     ClaimedHost,
     ClaimHost,
+    Finish,
     Found,
     Load,
     MarkSeen,
@@ -23,6 +24,7 @@ from ...core.commands import (
     StoreCommand,
 )
 from ...core.containers import NEVER
+from ...core.crawl_log import LogEntry, LogFilter
 from ...core.records import Fate, Place, QueueKey, Record
 from ...core.store import NoteKey
 from . import workers
@@ -90,7 +92,8 @@ class _Gathered:
 
     keyed: list[Add | MarkSeen] = field(default_factory=list)
     spends: list[SpendPage] = field(default_factory=list)
-    endings: list[tuple[Record, Fate]] = field(default_factory=list)
+    endings: list[Finish] = field(default_factory=list)
+    entries: list[LogEntry] = field(default_factory=list)
     hosts: list[SavedHost] = field(default_factory=list)
     moves: dict[str, str] = field(default_factory=dict)
     releases: dict[str, float] = field(default_factory=dict)
@@ -181,6 +184,16 @@ class Transaction(SharedHandler):
     def list_notes(self, book: str, start: str, limit: int) -> Answer[list[tuple[str, str]]]:
         return partial(self._queries.list_notes, book, start, limit)
 
+    def read_log(
+        self, chosen: LogFilter, limit: int, after: int | None, newest_first: bool
+    ) -> Answer[list[LogEntry]]:
+        return partial(self._queries.read_log, chosen, limit, after, newest_first)
+
+    def list_failed(
+        self, chosen: LogFilter, limit: int, after: int
+    ) -> Answer[list[tuple[LogEntry, Record]]]:
+        return partial(self._queries.list_failed, chosen, limit, after)
+
     def add(self, record: Record, now: float) -> Answer[bool]:
         self._gathered.keyed.append(Add(record, now))
         self._gathered.loads.append((None, [record]))
@@ -195,16 +208,18 @@ class Transaction(SharedHandler):
         self._gathered.spends.append(SpendPage(record, domain, limit))
         return lambda: self._spent[number]
 
-    def finish(self, record: Record, fate: Fate) -> None:
-        self._gathered.endings.append((record, fate))
+    def finish(self, record: Record, fate: Fate, entry: LogEntry | None) -> None:
+        self._gathered.endings.append(Finish(record, fate, entry))
 
-    def remove(self, records: Sequence[Record], fate: Fate) -> list[Record]:
+    def remove(
+        self, records: Sequence[Record], fate: Fate, logged_at: float | None
+    ) -> list[Record]:
         self._flush()
-        return self._requests.remove(records, fate)
+        return self._requests.remove(records, fate, logged_at)
 
-    def restore(self, records: Sequence[Record], now: float) -> list[Record]:
+    def restore(self, records: Sequence[Record], now: float, afresh: bool) -> list[Record]:
         self._flush()
-        return self._requests.restore(records, now)
+        return self._requests.restore(records, now, afresh=afresh)
 
     def mark_seen(self, key: bytes, fate: Fate) -> None:
         self._gathered.keyed.append(MarkSeen(key, fate))
@@ -248,6 +263,12 @@ class Transaction(SharedHandler):
     def write_note(self, book: str, key: str, text: str | None) -> None:
         self._gathered.notes[book, key] = text
 
+    def write_log(self, entries: Sequence[LogEntry]) -> None:
+        self._gathered.entries += entries
+
+    def trim_log(self, before: float, limit: int) -> None:
+        self._queries.log.trim(before, limit)
+
     def move(self, name: str, entry: str) -> Answer[Claim | None]:
         self._gathered.moves[name] = entry
         return lambda: self._moved.get(entry)
@@ -277,9 +298,10 @@ class Transaction(SharedHandler):
 
     def _flush(self) -> None:
         gathered, self._gathered = self._gathered, _Gathered()
-        added = self._seen.admit(gathered.keyed, [record.key for record, _ in gathered.endings])
+        added = self._seen.admit(gathered.keyed, [each.record.key for each in gathered.endings])
         self._added = {each.record.id for each in added}
         self._spent = spend_pages(self._db, gathered.spends)
+        self._queries.log.write((entry, None) for entry in gathered.entries)
         self._requests.finish(gathered.endings)
         self._claims.save(gathered.hosts)
         self._moved = self._claims.move(gathered.moves)

@@ -88,10 +88,11 @@ def begin(db: Session, who: Identity) -> tuple[int, int, float | None]:
 
 def join(db: Session, who: Identity, batch: int) -> int:
     insert = f"""
-        INSERT INTO workers (name, session, is_editor, joined, renewed, expires, batch, workload)
-        VALUES (
+        INSERT INTO workers (
+            name, session, is_editor, joined, renewed, expires, batch, workload, format
+        ) VALUES (
             %(name)s, %(session)s, %(is_editor)s, {NOW}, {NOW}, {NOW} + %(claim_time)s, %(batch)s,
-            CASE WHEN NOT %(is_editor)s THEN 0 END
+            CASE WHEN NOT %(is_editor)s THEN 0 END, 2
         ) RETURNING id
     """
     return int(db.one(insert, **who._asdict(), batch=batch))

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from ...core.commands import Census, QueryHandler, StoreCommand, Then
+from ...core.crawl_log import LogFilter
 from ...core.store import SUMMARY_TABLE, Store
 from .. import clock
 from ..backend import Backend, HostOutline, Inbox, Inspector, StoreOptions
 from ..errors import NoSuchCrawl, StoreRefused
+from ..log_rows import LogSums
 from . import files, locks
 from .background import BackgroundCommits
 from .inbox import INBOX, FolderInbox, InboxFile
@@ -31,13 +33,16 @@ class FolderBackend(Backend):
             raise StoreRefused(f"JOBDIR {folder} cannot be used: it is not a folder.")
         self._folder = folder
         self.name = str(folder)
+        self.options = "--jobdir", self.name
 
     def open(self, options: StoreOptions) -> tuple[Store, Inbox]:
         def check(queries: SQLiteQueries) -> None:
             self.check_spider(queries.read_note(SUMMARY_TABLE, "setup"), options.spiders)
 
         try:
-            inner = SQLiteStore(self._folder, options.cache_bytes, check=check)
+            inner = SQLiteStore(
+                self._folder, options.cache_bytes, keeps_log=options.keeps_log, check=check
+            )
         except (OSError, sqlite3.Error) as error:
             raise StoreRefused(f"JOBDIR {self._folder} cannot be used: {error}") from None
         if inner.lost:
@@ -192,6 +197,21 @@ class SQLiteInspector(SQLiteQueries, Inspector):
             while page := self._db.execute(query, (trouble, after)).fetchall():
                 after = page[-1][0]
                 yield from (HostOutline._make(row[1:]) for row in page)
+
+    def has_log(self) -> bool:
+        return self.log.exists
+
+    def settled_log_id(self) -> int:
+        return self.log.last_id()
+
+    def log_sums(self, chosen: LogFilter) -> LogSums:
+        return self.log.sums(chosen)
+
+    def compact(self) -> tuple[int, int] | None:
+        if self._has_crawl():
+            return None
+        with locks.editing(self._folder), closing(locks.lock(self._folder)):
+            return files.compact(self._folder)
 
     def _has_crawl(self) -> bool:
         """A crawl that crashed is still marked as running, but has let go of its lock."""

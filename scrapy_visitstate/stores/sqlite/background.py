@@ -38,6 +38,7 @@ class BackgroundCommits(Store):
         super().__init__()
         self.clock, self.run, self.counters = store.clock, store.run, store.counters
         self.quiet_since, self.crashed = store.quiet_since, store.crashed
+        self.keeps_log = store.keeps_log
         self._store = store
         self._post = post
         self._reader = files.connect_reader(store.folder)
@@ -52,6 +53,9 @@ class BackgroundCommits(Store):
     @property
     def unfinished(self) -> int:
         return self._store.unfinished
+
+    def date(self) -> float:
+        return self._store.date()
 
     def new_id(self) -> int:
         return self._store.new_id()

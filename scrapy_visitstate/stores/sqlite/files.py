@@ -89,6 +89,19 @@ def connect_reader(folder: Path) -> sqlite3.Connection:
     return sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
 
 
+def compact(folder: Path) -> tuple[int, int]:
+    """For the holder of the lock. Return the bytes before and after."""
+
+    def size() -> int:
+        return sum(path.stat().st_size for path in folder.glob(f"{DATABASE}*"))
+
+    before = size()
+    with closing(sqlite3.connect(folder / DATABASE, isolation_level=None)) as db:
+        db.execute("VACUUM")
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    return before, size()
+
+
 def _has_log(path: Path) -> bool:
     """Whether a crawl has the database open, or crashed while it had."""
     return Path(f"{path}-wal").exists()

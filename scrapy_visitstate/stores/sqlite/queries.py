@@ -2,11 +2,14 @@
 
 import json
 import sqlite3
+import time
 from typing import Any
 
 from ...core.commands import Census, ClaimedHost, Found, QueryHandler, SavedHost
+from ...core.crawl_log import LogEntry, LogFilter
 from ...core.records import Ending, Place, QueueKey, Record
 from .. import rows
+from .log import SQLiteLog
 
 #: In ``queues.due``, the mark of a claimed host.
 CLAIMED = -1
@@ -39,6 +42,10 @@ class SQLiteQueries(QueryHandler):
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+        self.log = SQLiteLog(db)
+
+    def date(self) -> float:
+        return time.time()
 
     def meta(self) -> dict[str, Any]:
         return {name: json.loads(value) for name, value in self._db.execute("SELECT * FROM meta")}
@@ -103,6 +110,19 @@ class SQLiteQueries(QueryHandler):
     def list_notes(self, book: str, start: str, limit: int) -> list[tuple[str, str]]:
         query = "SELECT key, text FROM notes WHERE book = ? AND key >= ? ORDER BY key LIMIT ?"
         return self._db.execute(query, (book, start, limit)).fetchall()
+
+    def read_log(
+        self, chosen: LogFilter, limit: int, after: int | None, newest_first: bool
+    ) -> list[LogEntry]:
+        return self.log.read(chosen, limit, after, newest_first)
+
+    def list_failed(
+        self, chosen: LogFilter, limit: int, after: int
+    ) -> list[tuple[LogEntry, Record]]:
+        entries = self.log.failed(chosen, limit, after)
+        ids = ",".join(map(str, entries))
+        records = self.records(f"requests.id IN ({ids}) ORDER BY requests.id")
+        return [(entries[record.id], record) for record in records]
 
     def place_of(self, record_id: int | None) -> Place | None:
         row = self._db.execute(

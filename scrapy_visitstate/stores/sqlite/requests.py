@@ -68,6 +68,7 @@ class SQLiteRequests:
             self._counters["dormant"] -= record.recurs
         else:
             db.execute("DELETE FROM shelf WHERE request = ?", (record.id,))
+            self._queries.log.supersede("?", record.id)
 
     def queue_again(self, place: Place) -> None:
         """Queue all the requests that are kept in that place."""
@@ -83,6 +84,7 @@ class SQLiteRequests:
             "UPDATE queues SET size = size + ?, due = coalesce(due, 0) WHERE id = ?",
             db.execute(f"SELECT count(*), queue {kept} GROUP BY queue", name).fetchall(),
         )
+        self._queries.log.supersede(f"SELECT request {kept}", *name)
         db.execute(f"DELETE {kept}", name)
 
 

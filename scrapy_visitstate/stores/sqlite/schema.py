@@ -78,4 +78,24 @@ MIGRATIONS = (
         host TEXT NOT NULL, origin TEXT NOT NULL, rules BLOB NOT NULL, UNIQUE (host, origin)
     );
     """,
+    """
+    -- The crawl log. stores/log_rows.py explains the columns.
+    CREATE TABLE log (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        start INTEGER NOT NULL, duration INTEGER,
+        prefix TEXT, host TEXT NOT NULL, rest TEXT, url_hash INTEGER NOT NULL, method TEXT,
+        outcome TEXT, final INTEGER NOT NULL, address TEXT, status INTEGER, failure TEXT,
+        detail TEXT, bytes INTEGER, content_type TEXT, attempt INTEGER, depth INTEGER,
+        found_on TEXT, redirect TEXT, task TEXT, worker TEXT, request INTEGER
+    );
+    CREATE INDEX log_by_url ON log (id >> 14, url_hash);
+    CREATE INDEX log_by_host ON log (id >> 14, host);
+    CREATE INDEX log_by_outcome ON log (id >> 14, outcome) WHERE outcome IS NOT NULL;
+    CREATE INDEX log_by_status ON log (id >> 14, status) WHERE status <> 200;
+    CREATE INDEX log_by_task ON log (id >> 14, task) WHERE task IS NOT NULL;
+    CREATE INDEX log_by_request ON log (request) WHERE request IS NOT NULL;
+    -- One row for each block that is full.
+    CREATE TABLE log_blocks (block INTEGER PRIMARY KEY, first_start INTEGER, last_start INTEGER);
+    INSERT INTO notes SELECT 'bulletin', 'unlogged', 'true' FROM meta WHERE name = 'run';
+    """,
 )

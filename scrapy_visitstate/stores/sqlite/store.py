@@ -18,6 +18,7 @@ from ...core.commands import (
     Then,
 )
 from ...core.containers import NEVER
+from ...core.crawl_log import LogEntry
 from ...core.records import Ending, Fate, Place, QueueKey, Record
 from ...core.store import Store
 from .. import clock, rows
@@ -47,6 +48,7 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
         cache_bytes: int = 8 * 2**20,
         *,
         new_run: bool = True,
+        keeps_log: bool = False,
         check: Callable[[SQLiteQueries], None] | None = None,
     ) -> None:
         """Without ``new_run``, a stopped crawl is only edited, and resumes as it would have.
@@ -54,15 +56,14 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
         ``check`` may refuse the job before anything in it has changed.
         """
         Store.__init__(self)
-        self._new_run = new_run
+        self._new_run, self.keeps_log = new_run, keeps_log
         self.folder = folder
         files.check_folder(folder)
         folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as resources:
             resources.enter_context(closing(lock(folder)))
-            db = self._db = resources.enter_context(
-                closing(files.connect(folder, cache_bytes, check=check))
-            )
+            db = resources.enter_context(closing(files.connect(folder, cache_bytes, check=check)))
+            SQLiteQueries.__init__(self, db)
             new_rows = cache_bytes // _CACHE_BYTES_PER_ROW
             self._tiers = (
                 Tiers(db, "seen", "key", new_rows),
@@ -128,10 +129,15 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
             )
         return pages
 
-    def finish(self, record: Record, fate: Fate) -> None:
+    def finish(self, record: Record, fate: Fate, entry: LogEntry | None = None) -> None:
         self._requests.withdraw(record)
-        if fate.kept_in is Place.ASIDE or (fate.kept_in and record.id not in self._unstored):
-            self._requests.keep(record, fate.kept_in)
+        kept_in = (
+            fate.kept_in if fate.kept_in is Place.ASIDE or record.id not in self._unstored else None
+        )
+        if entry is not None:
+            self.log.write(entry, record.id if kept_in else None)
+        if kept_in is not None:
+            self._requests.keep(record, kept_in)
         else:
             self._unstored.pop(record.id, None)
             self._db.execute("DELETE FROM requests WHERE id = ?", (record.id,))
@@ -140,15 +146,24 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
             self._db.execute("REPLACE INTO seen_new VALUES (?, ?, ?)", row)
         self._wrote()
 
-    def remove(self, records: Sequence[Record], fate: Fate) -> list[Record]:
+    def remove(
+        self, records: Sequence[Record], fate: Fate, logged_at: float | None = None
+    ) -> list[Record]:
         present = [record for record in records if self.place_of(record.id)]
         for record in present:
-            self.finish(record, fate)
+            self.finish(
+                record, fate, LogEntry.of_removal(record, fate, logged_at) if logged_at else None
+            )
         return present
 
-    def restore(self, records: Sequence[Record], now: float) -> list[Record]:
+    def restore(self, records: Sequence[Record], now: float, afresh: bool = False) -> list[Record]:
         not_kept = (None, Place.QUEUE, Place.CALENDAR)
-        return self._queue([r for r in records if self.place_of(r.id) not in not_kept], now)
+        kept = [record for record in records if self.place_of(record.id) not in not_kept]
+        self._db.executemany(
+            f"UPDATE requests SET flags = flags | {rows.AFRESH}, failures = NULL WHERE id = ?",
+            [(record.id,) for record in kept if afresh],
+        )
+        return self._queue(kept, now)
 
     def mark_seen(self, key: bytes, fate: Fate) -> None:
         if not self.has_seen(key):
@@ -232,6 +247,13 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
         else:
             self._db.execute("REPLACE INTO notes VALUES (?, ?, ?)", (book, key, text))
 
+    def write_log(self, entries: Sequence[LogEntry]) -> None:
+        for entry in entries:
+            self.log.write(entry)
+
+    def trim_log(self, before: float, limit: int) -> None:
+        self.log.trim(before, limit)
+
     def commit(self, now: float) -> None:
         self.prepare_commit(now)
         self.complete_commit()
@@ -275,8 +297,8 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
             return
         self._requests.queue_again(Place.NEXT_RUN)
         lost = self.records("payload IS NULL")
-        for record in lost:
-            self.finish(record, Fate(Ending.LOST, "it could not be stored"))
+        fate = Fate(Ending.LOST, "it could not be stored")
+        self.remove(lost, fate, self.date() if self.keeps_log else None)
         #: How many requests the previous run held only in memory.
         self.lost = len(lost)
         self.counters[Ending.LOST.value] += self.lost

@@ -1,0 +1,98 @@
+"""A report as one HTML file, which has no script and loads nothing."""
+
+import html
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ...core.text import duration, printable
+from ..job.report import Report
+from .terminal import Cell, local_time
+
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>Crawl report: {job}</title>
+<style>
+:root {{ color-scheme: light dark; }}
+body {{ max-width: 70em; margin: 2em auto; padding: 0 1em; font: 14px/1.45 system-ui, sans-serif; }}
+h2 {{ margin: 2em 0 .5em; font-size: 16px; }}
+table {{ width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums; }}
+th, td {{ padding: 3px 8px; border-bottom: 1px solid #8884; text-align: left; }}
+td {{ overflow-wrap: anywhere; }}
+.number {{ text-align: right; white-space: nowrap; }}
+.chart {{ width: 30%; }}
+.chart div {{ height: 12px; min-width: 1px; background: #4a84e0; }}
+svg {{ width: 100%; height: 160px; border-bottom: 1px solid #888; }}
+.axis {{ display: flex; justify-content: space-between; margin: 4px 0; }}
+.succeeded {{ color: #2f9e62; }} .failed {{ color: #d9484d; }} .other {{ color: #8793a6; }}
+rect {{ fill: currentColor; }}
+</style>
+<h1>Crawl report: {job}</h1>
+<p>{headline}</p>
+{body}
+</html>
+"""
+_KINDS = "succeeded", "failed", "other"
+
+
+class Section(NamedTuple):
+    title: str
+    headings: tuple[str, ...]
+    rows: list[tuple[Cell, ...]]
+    is_cut: bool = False
+    #: The column to draw as bars.
+    charted: int | None = None
+
+
+def render(report: Report, headline: str, sections: Sequence[Section]) -> str:
+    parts = [*_timeline(report), *(part for section in sections for part in _table(section))]
+    headline = _text(f"{headline} {report.note}".strip())
+    return _PAGE.format(job=_text(report.job), headline=headline, body="\n".join(parts))
+
+
+def _timeline(report: Report) -> Iterator[str]:
+    if not (steps := report.timeline):
+        return
+    first, end = steps[0].start, steps[-1].start + report.step
+    tallest = max(step.succeeded + step.failed + step.other for step in steps)
+    yield f"<h2>Entries in each {duration(report.step)}, up to {tallest:,}</h2>"
+    box = f"0 0 {(end - first) / report.step} {tallest}"
+    yield f'<svg viewBox="{box}" preserveAspectRatio="none" role="img" aria-label="Timeline">'
+    for step in steps:
+        x, top = (step.start - first) / report.step, tallest
+        for kind in _KINDS:
+            if count := getattr(step, kind):
+                top -= count
+                yield (
+                    f'<rect class="{kind}" x="{x}" y="{top}" width="0.9" height="{count}">'
+                    f"<title>{local_time(step.start)}: {count:,} {kind}</title></rect>"
+                )
+    legend = " ".join(f'<b class="{kind}">■</b> {kind}' for kind in _KINDS)
+    labels = "".join(
+        f"<span>{each}</span>" for each in (local_time(first), legend, local_time(end))
+    )
+    yield f'</svg><p class="axis">{labels}</p>'
+
+
+def _table(section: Section) -> Iterator[str]:
+    columns = list(zip(*section.rows, strict=True))
+    styles = [' class="number"' * any(isinstance(cell, int) for cell in each) for each in columns]
+    lengths = [] if section.charted is None else [int(n or 0) for n in columns[section.charted]]
+    longest = max(lengths, default=0) or 1
+
+    def row(tag: str, cells: Sequence[Cell]) -> str:
+        pairs = zip(styles, cells, strict=True)
+        return "<tr>" + "".join(f"<{tag}{style}>{_text(cell)}</{tag}>" for style, cell in pairs)
+
+    yield f"<h2>{section.title}</h2><table>{row('th', section.headings)}{'<th>' * bool(lengths)}"
+    for number, cells in enumerate(section.rows):
+        yield row("td", cells)
+        if lengths:
+            yield f'<td class="chart"><div style="width: {lengths[number] / longest:.1%}"></div>'
+    yield "</table>" + "<p>There are more. --limit 0 shows all.</p>" * section.is_cut
+
+
+def _text(cell: Cell) -> str:
+    return f"{cell:,}" if isinstance(cell, int) else html.escape(printable(cell or "", 4000))

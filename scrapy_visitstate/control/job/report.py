@@ -1,0 +1,223 @@
+"""Sums up the crawl log. It keeps only the top of each list, so its memory does not grow."""
+
+import heapq
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby, islice
+from operator import attrgetter, sub
+from typing import Any
+
+from ...core.crawl_log import FAILED, LogEntry, LogFilter, Outcome, cause_of
+from ...core.status.history import linking_page
+from ...stores.log_rows import Fetches, LogSums, Loss
+from .editor import at_once, complete
+from .job import Job
+
+#: The timeline has about this many steps, or fewer.
+STEPS = 60
+_BROKEN = Outcome.HTTP_ERROR, Outcome.GIVEN_UP, Outcome.PURGED, Outcome.MALFORMED
+_SECOND, _MINUTE = 1000, 60_000
+
+
+@dataclass(frozen=True)
+class Step:
+    start: float
+    succeeded: int
+    failed: int
+    #: Redirects, retries, and downloads such as robots.txt.
+    other: int
+
+
+@dataclass(frozen=True)
+class HostLosses:
+    host: str
+    lost: int
+    causes: dict[str, int]
+    #: An example, for the commonest cause.
+    detail: str | None
+
+
+@dataclass(frozen=True)
+class BrokenLink:
+    url: str
+    cause: str
+    found_on: str | None
+
+
+@dataclass(frozen=True)
+class Redirect:
+    url: str
+    status: int | None
+    target: str | None
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """All that was sent to one host or address. Times are seconds, and gaps are between starts."""
+
+    name: str
+    fetches: int
+    mean_duration: float
+    longest_duration: float
+    shortest_gap: float | None
+    peak_per_second: int
+    peak_per_minute: int
+
+
+@dataclass(frozen=True)
+class Report:
+    job: str
+    #: What the log lacks, or empty.
+    note: str
+    entries: int
+    bytes: int
+    #: Of requests, by how they have ended.
+    outcomes: dict[str, int]
+    statuses: dict[str, int]
+    content_types: dict[str, int]
+    #: The seconds that each step of the timeline lasts.
+    step: float
+    timeline: list[Step]
+    losses: list[HostLosses]
+    broken_links: list[BrokenLink]
+    redirects: list[Redirect]
+    slowest_hosts: list[Traffic]
+    hosts: list[Traffic]
+    addresses: list[Traffic]
+    #: The names of the lists that were cut at the limit.
+    cut: list[str]
+
+
+def read_report(job: Job, chosen: LogFilter, limit: int) -> Report:
+    """A ``limit`` of 0 is none."""
+    sums, room = job.archive.log_sums(chosen), limit + 1 if limit else None
+    step = _step(job, chosen)
+    totals = _Totals(sums, step)
+    slowest, busiest = _Top(room, attrgetter("mean_duration")), _Top(room, _load)
+    for traffic in _traffic(sums.fetches("host")):
+        slowest.add(traffic)
+        busiest.add(traffic)
+
+    def ending_in(*outcomes: Outcome) -> Iterator[LogEntry]:
+        wanted = tuple(each for each in outcomes if each in (chosen.outcomes or outcomes))
+        entries = job.log(chosen._replace(outcomes=wanted, only_final=True)) if wanted else ()
+        return islice(entries, room)
+
+    def linked_from(entry: LogEntry) -> str | None:
+        return complete(linking_page(job.archive, at_once, entry))
+
+    lists: dict[str, list[Any]] = {
+        "losses": _Top(room, attrgetter("lost")).of(_losses(sums.losses())),
+        "broken_links": [BrokenLink(e.url, e.cause, linked_from(e)) for e in ending_in(*_BROKEN)],
+        "redirects": [Redirect(e.url, e.status, e.redirect) for e in ending_in(Outcome.REDIRECTED)],
+        "slowest_hosts": slowest.of(),
+        "hosts": busiest.of(),
+        "addresses": _Top(room, _load).of(_traffic(sums.fetches("address"))),
+    }
+    shown: dict[str, Any] = {name: found[: limit or None] for name, found in lists.items()}
+    return Report(
+        job=job.name,
+        note=job.log_gap,
+        entries=totals.entries,
+        bytes=totals.bytes,
+        outcomes=dict(totals.outcomes.most_common()),
+        statuses=dict(sorted(totals.statuses.items())),
+        content_types=dict(totals.content_types.most_common(limit or None)),
+        step=step,
+        timeline=totals.timeline(),
+        cut=[name for name, found in lists.items() if 0 < limit < len(found)],
+        **shown,
+    )
+
+
+class _Totals:
+    def __init__(self, sums: LogSums, step: float) -> None:
+        self.entries = self.bytes = 0
+        self.outcomes: Counter[str] = Counter()
+        self.statuses: Counter[str] = Counter()
+        self.content_types: Counter[str] = Counter()
+        self._step = step
+        self._steps: defaultdict[int, list[int]] = defaultdict(lambda: [0, 0, 0])
+        for total in sums.totals(step):
+            self.entries += total.entries
+            self.bytes += total.bytes
+            column = (
+                0 if total.outcome is Outcome.SUCCEEDED else 1 if total.outcome in FAILED else 2
+            )
+            self._steps[total.step][column] += total.entries
+            if total.final:
+                self.outcomes[total.outcome.value] += total.entries
+            if total.final and total.status is not None:
+                self.statuses[str(total.status)] += total.entries
+                self.content_types[total.content_type or "none"] += total.entries
+
+    def timeline(self) -> list[Step]:
+        return [Step(n * self._step, *counts) for n, counts in sorted(self._steps.items())]
+
+
+class _Top:
+    """Of items that tie, the first stay."""
+
+    def __init__(self, room: int | None, rank: Callable[[Any], object]) -> None:
+        self._room, self._rank = room, rank
+        self._heap: list[tuple[object, int, Any]] = []
+        self._count = 0
+
+    def add(self, item: object) -> None:
+        self._count += 1
+        push = heapq.heappushpop if len(self._heap) == self._room else heapq.heappush
+        push(self._heap, (self._rank(item), -self._count, item))
+
+    def of(self, more: Iterable[object] = ()) -> list[Any]:
+        for item in more:
+            self.add(item)
+        return [item for *_, item in sorted(self._heap, reverse=True)]
+
+
+def _step(job: Job, chosen: LogFilter) -> float:
+    ends = [next(job.log(chosen, newest_first=flag, batch=1), None) for flag in (False, True)]
+    starts = [entry.start for entry in ends if entry is not None] or [0.0]
+    return float(max(1, round((max(starts) - min(starts)) / STEPS)))
+
+
+def _losses(losses: Iterable[Loss]) -> Iterator[HostLosses]:
+    for host, group in groupby(losses, attrgetter("host")):
+        ranked = sorted(group, key=attrgetter("requests"), reverse=True)
+        causes: Counter[str] = Counter()
+        for loss in ranked:
+            causes[cause_of(loss.outcome, loss.status, loss.failure)] += loss.requests
+        yield HostLosses(host, causes.total(), dict(causes), ranked[0].detail)
+
+
+def _load(traffic: Traffic) -> tuple[int, int, int]:
+    return traffic.peak_per_second, traffic.peak_per_minute, traffic.fetches
+
+
+def _traffic(fetches: Iterable[Fetches]) -> Iterator[Traffic]:
+    for name, spans in groupby(fetches, attrgetter("name")):
+        count = total = longest = per_second = per_minute = 0
+        gap = math.inf
+        starts: list[int] = []
+        for span in spans:
+            # A gap or a peak may reach back into the span before.
+            starts = [s for s in starts if s >= starts[-1] - _MINUTE] + span.starts
+            count, total = count + len(span.starts), total + span.total_duration
+            longest = max(longest, span.longest_duration)
+            gap = min(gap, min(map(sub, starts[1:], starts), default=gap))
+            per_second, per_minute = (
+                peak(starts, _SECOND, per_second),
+                peak(starts, _MINUTE, per_minute),
+            )
+        durations = round(total / count) / 1000, longest / 1000
+        shortest = gap / 1000 if count > 1 else None
+        yield Traffic(name, count, *durations, shortest, per_second, per_minute)
+
+
+def peak(starts: list[int], window: int, least: int = 0) -> int:
+    """The most of the sorted starts that any window holds, if that is more than ``least``."""
+    most = least
+    for index in range(least, len(starts)):
+        most += starts[index] - starts[index - most] < window
+    return most

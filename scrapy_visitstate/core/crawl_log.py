@@ -1,0 +1,179 @@
+"""The crawl log's entries, one for each attempt and each refusal, and the filter over them."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple
+
+from .origins import Target
+from .records import Ending, Fate, Record
+from .text import printable
+
+LONGEST_URL, LONGEST_TEXT = 8000, 200
+_SECRETS = (
+    "(?:access_|refresh_|id_|auth_|x-amz-security-)?token|(?:api|access|secret)[_-]?key|auth"
+    "|pass(?:wd|word)?|pwd|(?:client_)?secret|sig|(?:x-amz-|x-goog-)?(?:signature|credential)"
+)
+_USER = re.compile(r"(?<=://)[^/?#\s]*@")
+_SECRET = re.compile(rf"([?&;#](?:{_SECRETS})=)[^&;#\s]+", re.IGNORECASE)
+
+
+class Outcome(str, Enum):
+    """How an attempt ended. The values are stored."""
+
+    SUCCEEDED = "succeeded"
+    REDIRECTED = "redirected"
+    REPLACED = "replaced"
+    RETRIED = "retried"
+    HTTP_ERROR = "http_error"
+    GIVEN_UP = "given_up"
+    CALLBACK_ERROR = "callback_error"
+    PIPELINE_ERROR = "pipeline_error"
+    IGNORED = "ignored"
+    FORBIDDEN = "forbidden"
+    ROBOTS_UNREACHABLE = "robots_unreachable"
+    PURGED = "purged"
+    BLOCKED = "blocked"
+    OVER_BUDGET = "over_budget"
+    MALFORMED = "malformed"
+    DELETED = "deleted"
+    SET_ASIDE = "set_aside"
+    LOST = "lost"
+    # Downloads that are not of queued requests.
+    ROBOTS_TXT = "robots_txt"
+    CHECK = "check"
+    DIRECT = "direct"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+#: What ``retry`` takes unless it is told otherwise: asking again may well go differently.
+RETRYABLE = (
+    *(Outcome.GIVEN_UP, Outcome.CALLBACK_ERROR, Outcome.PIPELINE_ERROR, Outcome.FORBIDDEN),
+    *(Outcome.ROBOTS_UNREACHABLE, Outcome.PURGED, Outcome.BLOCKED, Outcome.OVER_BUDGET),
+)
+#: A request that ends in one of these is kept, so that it can be retried.
+KEPT = (*RETRYABLE, Outcome.HTTP_ERROR, Outcome.IGNORED)
+FAILED = (*KEPT, Outcome.MALFORMED, Outcome.LOST)
+#: The names that a filter takes.
+OUTCOME_NAMES = {"failed": FAILED, **{outcome.value: (outcome,) for outcome in Outcome}}
+
+
+@dataclass(slots=True)
+class LogEntry:
+    """One attempt or refusal. A field that does not apply, or is not known, is None."""
+
+    url: str
+    host: str
+    outcome: Outcome
+    #: In seconds since 1970.
+    start: float
+    #: Whether this is how its request has ended. It turns false if that is queued again.
+    final: bool = True
+    method: str | None = None
+    #: None if nothing was sent.
+    duration: float | None = None
+    address: str | None = None
+    status: int | None = None
+    failure: str | None = None
+    detail: str | None = None
+    bytes: int | None = None
+    content_type: str | None = None
+    attempt: int | None = None
+    depth: int | None = None
+    found_on: str | None = None
+    redirect: str | None = None
+    task: str | None = None
+    worker: str | None = None
+    #: Given by the store, in the order of writing.
+    id: int = 0
+
+    @classmethod
+    def of_removal(cls, record: Record, fate: Fate, now: float) -> LogEntry:
+        """For a request that ends in its queue, unopened."""
+        outcome, detail = outcome_of(fate), masked(fate.detail, LONGEST_TEXT)
+        return cls(masked(record.url), record.queue.host, outcome, now, detail=detail or None)
+
+    @property
+    def cause(self) -> str:
+        return cause_of(self.outcome, self.status, self.failure)
+
+
+def cause_of(outcome: Outcome, status: int | None, failure: str | None) -> str:
+    """A few words by which to count the requests that failed."""
+    particular = failure if status is None else f"HTTP {status}"
+    has_more = particular and outcome in (Outcome.HTTP_ERROR, Outcome.GIVEN_UP)
+    return f"{outcome} ({particular})" if has_more else outcome.value
+
+
+def outcome_of(fate: Fate) -> Outcome:
+    return Outcome.SUCCEEDED if fate.ending is Ending.FETCHED else Outcome(fate.ending.value)
+
+
+def masked(text: str, limit: int = LONGEST_URL) -> str:
+    """A URL, or a text that may quote one, as the log keeps it."""
+    if "@" in text:
+        text = _USER.sub("***@", text)
+    if "=" in text:
+        text = _SECRET.sub(r"\1***", text)
+    return printable(text, 40 if text.startswith("data:") else limit)
+
+
+def parse_status(text: str) -> tuple[int, int]:
+    """The least and the greatest status that a code or a class stands for."""
+    if not re.fullmatch(r"[1-9](?:[0-9]{2}|xx)", text := text.strip().lower()):
+        raise ValueError(f"{text!r} is not a status such as 404, or a class such as 4xx")
+    return int(text.replace("x", "0")), int(text.replace("x", "9"))
+
+
+def parse_outcome(text: str) -> tuple[Outcome, ...]:
+    if (name := re.sub("[ -]", "_", text.strip().lower())) not in OUTCOME_NAMES:
+        raise ValueError(f"{text!r} is none of the outcomes {', '.join(OUTCOME_NAMES)}")
+    return OUTCOME_NAMES[name]
+
+
+class LogFilter(NamedTuple):
+    """An entry must pass each part that is given. As a list, it is stored in orders."""
+
+    host: str | None = None
+    origin: str | None = None
+    statuses: tuple[tuple[int, int], ...] = ()
+    outcomes: tuple[Outcome, ...] = ()
+    #: For the whole URL. Only ``*`` is special in it.
+    pattern: str | None = None
+    task: str | None = None
+    since: float | None = None
+    until: float | None = None
+    only_final: bool = False
+    #: Masked, and with no fragment.
+    url: str | None = None
+
+    @classmethod
+    def from_json(cls, parts: list[Any]) -> LogFilter:
+        chosen = cls(*parts)
+        return chosen._replace(outcomes=tuple(map(Outcome, chosen.outcomes)))
+
+    def within(self, target: Target | None) -> LogFilter:
+        return self._replace(host=target.host, origin=target.origin) if target else self
+
+    @property
+    def patterns(self) -> list[str]:
+        return list(filter(None, [self.pattern, self.origin and f"{self.origin}/*"]))
+
+    def matches(self, entry: LogEntry) -> bool:
+        status = entry.status or 0
+        regexes = (".*".join(map(re.escape, each.split("*"))) for each in self.patterns)
+        return (
+            self.host in (None, entry.host)
+            and self.task in (None, entry.task)
+            and self.url in (None, entry.url.partition("#")[0])
+            and (not self.statuses or any(low <= status <= high for low, high in self.statuses))
+            and (not self.outcomes or entry.outcome in self.outcomes)
+            and (self.since is None or entry.start >= self.since)
+            and (self.until is None or entry.start < self.until)
+            and (entry.final or not self.only_final)
+            and all(re.fullmatch(regex, entry.url) for regex in regexes)
+        )

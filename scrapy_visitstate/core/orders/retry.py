@@ -1,0 +1,26 @@
+"""Chooses the failed requests that a retry takes, from the crawl log."""
+
+from collections.abc import AsyncIterator
+
+from ..crawl_log import KEPT, RETRYABLE, LogEntry, LogFilter
+from ..log_commands import ListFailed
+from ..records import PURGED_BY_ORDER, Record
+from ..store import Archive, Await
+
+BATCH = 256
+
+
+def retry_filter(chosen: LogFilter, now: float) -> LogFilter:
+    """What fails after ``now`` is left out, or a retry of requests that fail would never end."""
+    outcomes = chosen.outcomes or (KEPT if chosen.statuses else RETRYABLE)
+    return chosen._replace(outcomes=outcomes, until=min(chosen.until or now, now + 0.001))
+
+
+async def failed_requests(
+    archive: Archive, wait: Await, chosen: LogFilter
+) -> AsyncIterator[list[tuple[LogEntry, Record]]]:
+    """A purge by order is undone only by another order."""
+    after = 0
+    while batch := await archive.ask(ListFailed(chosen, BATCH, after), wait):
+        after = batch[-1][1].id
+        yield [(entry, record) for entry, record in batch if entry.detail != PURGED_BY_ORDER]

@@ -1,0 +1,88 @@
+"""The crawl log's table."""
+
+import re
+import time
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+from ...core.crawl_log import LogEntry, LogFilter
+from .. import log_rows
+from ..log_rows import COLUMNS, LogSums
+from .session import NOW, Session
+
+_TRIM = """
+    WITH trimmed AS (
+        DELETE FROM log WHERE id = ANY(ARRAY(
+            SELECT id FROM log WHERE start < %(before)s
+            ORDER BY start LIMIT %(limit)s FOR UPDATE SKIP LOCKED
+        )) RETURNING request
+    )
+    DELETE FROM requests WHERE id = ANY(ARRAY(
+        SELECT id FROM requests WHERE id = ANY(ARRAY(SELECT request FROM trimmed))
+        AND place || '' = 'failed' FOR UPDATE SKIP LOCKED
+    ))
+"""
+
+
+class PostgresLog:
+    def __init__(self, session: Session) -> None:
+        self._db = session
+
+    @cached_property
+    def exists(self) -> bool:
+        """A crawl of format 1 has none, until a worker or an order opens it."""
+        return bool(self._db.one("SELECT version > 1 FROM crawl"))
+
+    def write(self, entries: Iterable[tuple[LogEntry, int | None]]) -> None:
+        rows = [log_rows.to_row(entry, request) for entry, request in entries]
+        self._db.run_on(log_rows.TYPES, rows, f"INSERT INTO log ({COLUMNS}) SELECT * FROM given")
+
+    def supersede(self, requests: Collection[int]) -> None:
+        """These kept records go on, so their entries are no longer final."""
+        update = "UPDATE log SET final = false, request = NULL FROM given WHERE request = given.id"
+        self._db.run_on("id bigint", [(number,) for number in requests], update)
+
+    def trim(self, before: float, limit: int) -> None:
+        self._db.run(_TRIM, before=round(before * 1000), limit=limit)
+
+    def settled_id(self) -> int:
+        """Ids are taken before they are committed, so this waits for a commit of each worker."""
+        if not self.exists:
+            return 0
+        last = int(self._db.one("SELECT coalesce(max(id), 0) FROM log"))
+        live = f"SELECT id, batch FROM workers WHERE expires > {NOW}"
+        waiting = set(self._db.run(live))
+        while waiting := waiting.intersection(self._db.run(live)):
+            time.sleep(0.1)
+        return last
+
+    def read(
+        self, chosen: LogFilter, limit: int, after: int | None, newest_first: bool
+    ) -> list[LogEntry]:
+        bound = "true" if after is None else f"id {'<' if newest_first else '>'} {after:d}"
+        # With "+ 0" the planner cannot walk the whole primary key in search of a rare entry.
+        order = f"id {'+ 0' * (chosen.url is not None)} {'DESC' * newest_first}"
+        return [*map(log_rows.from_row, self._select(chosen, f"{bound} ORDER BY {order}", limit))]
+
+    def failed(self, chosen: LogFilter, limit: int, after: int) -> dict[int, LogEntry]:
+        """By the id of the kept record."""
+        rows = self._select(chosen, f"request > {after:d} ORDER BY request", limit)
+        return {row[-1]: log_rows.from_row(row) for row in rows}
+
+    def sums(self, chosen: LogFilter) -> LogSums:
+        def stream(query: str, texts: Sequence[str]) -> Iterable[Any]:
+            return self._db.scan(query.replace("?", "%s"), texts) if self.exists else ()
+
+        return LogSums(stream, "string_agg(start::text, ',')", *log_rows.conditions(chosen, _like))
+
+    def _select(self, chosen: LogFilter, rest: str, limit: int) -> list[Any]:
+        where, texts = log_rows.conditions(chosen, _like)
+        values = {f"text{number}": text for number, text in enumerate(texts)}
+        where = where.replace("?", "%({})s").format(*values)
+        query = f"SELECT id, {COLUMNS} FROM log WHERE {where} AND {rest} LIMIT {limit:d}"
+        return self._db.run(query, **values) if self.exists else []
+
+
+def _like(pattern: str) -> tuple[str, str]:
+    return "LIKE", re.sub(r"[%_\\]", r"\\\g<0>", pattern).replace("*", "%")

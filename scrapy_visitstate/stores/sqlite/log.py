@@ -1,0 +1,123 @@
+"""The crawl log's table.
+
+Its indexes begin with the number of a block of rows, so that writing touches only their last few
+pages however long the log is. A search pays for that with one look in each block.
+"""
+
+import re
+import sqlite3
+from collections.abc import Iterable, Iterator
+
+from ...core.crawl_log import LogEntry, LogFilter, Outcome
+from .. import log_rows
+from ..log_rows import COLUMNS, LogSums
+
+#: The schema has the same number.
+BLOCK_BITS = 14
+_INSERT = f"INSERT INTO log ({COLUMNS}) VALUES ({', '.join('?' for _ in COLUMNS.split())})"
+
+
+class SQLiteLog:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    @property
+    def exists(self) -> bool:
+        """A job of format 1 has none, until something writes to it."""
+        return bool(self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'log'").fetchall())
+
+    def write(self, entry: LogEntry, request: int | None = None) -> None:
+        number = self._db.execute(_INSERT, log_rows.to_row(entry, request)).lastrowid
+        if number and not number % 2**BLOCK_BITS:
+            self._db.execute(
+                """
+                INSERT INTO log_blocks SELECT ?1, min(start), max(start) FROM log
+                WHERE id >= ?2 AND id < ?3
+                """,
+                ((number >> BLOCK_BITS) - 1, number - 2**BLOCK_BITS, number),
+            )
+
+    def supersede(self, requests: str, *values: object) -> None:
+        """The kept records with these ids go on, so their entries are no longer final."""
+        update = f"UPDATE log SET final = 0, request = NULL WHERE request IN ({requests})"
+        self._db.execute(update, values)
+
+    def trim(self, before: float, limit: int) -> None:
+        db, first = self._db, self._bounds()[0]
+        old = f"FROM log WHERE id < {first + limit} AND start < {round(before * 1000)}"
+        failed = f"FROM shelf WHERE request IN (SELECT request {old}) AND +name = 'failed'"
+        db.execute(f"DELETE FROM requests WHERE id IN (SELECT request {failed})")
+        db.execute(f"DELETE {failed}")
+        db.execute(f"DELETE {old}")
+        db.execute("DELETE FROM log_blocks WHERE block < ?", (first >> BLOCK_BITS,))
+
+    def last_id(self) -> int:
+        return self._bounds()[1] if self.exists else 0
+
+    def read(
+        self, chosen: LogFilter, limit: int, after: int | None, newest_first: bool
+    ) -> list[LogEntry]:
+        if not self.exists:
+            return []
+        low, high = self._bounds()
+        if after is not None:
+            low, high = (low, min(high, after - 1)) if newest_first else (max(low, after + 1), high)
+        where, texts = log_rows.conditions(chosen, _glob)
+        index = _best_index(chosen)
+        query = f"""
+            SELECT id, {COLUMNS} FROM log {f"INDEXED BY {index}" if index else "NOT INDEXED"}
+            WHERE id >> {BLOCK_BITS} = ? AND id BETWEEN ? AND ? AND {where}
+            ORDER BY id {"DESC" * newest_first} LIMIT ?
+        """
+        found: list[LogEntry] = []
+        for block in sorted(self._blocks(chosen, low, high), reverse=newest_first):
+            ids = max(low, block << BLOCK_BITS), min(high, ((block + 1) << BLOCK_BITS) - 1)
+            rows = self._db.execute(query, (block, *ids, *texts, limit - len(found)))
+            found += map(log_rows.from_row, rows)
+            if len(found) == limit:
+                break
+        return found
+
+    def failed(self, chosen: LogFilter, limit: int, after: int) -> dict[int, LogEntry]:
+        """By the id of the kept record."""
+        where, texts = log_rows.conditions(chosen, _glob)
+        query = f"""
+            SELECT id, {COLUMNS} FROM log INDEXED BY log_by_request
+            WHERE request > ? AND {where} ORDER BY request LIMIT ?
+        """
+        rows = self._db.execute(query, (after, *texts, limit)) if self.exists else ()
+        return {row[-1]: log_rows.from_row(row) for row in rows}
+
+    def sums(self, chosen: LogFilter) -> LogSums:
+        def stream(query: str, texts: Iterable[str]) -> Iterable[object]:
+            query = query.replace("FROM log", "FROM log NOT INDEXED")
+            return self._db.execute(query, tuple(texts)) if self.exists else ()
+
+        self._db.execute("PRAGMA threads = 2")
+        return LogSums(stream, "group_concat(start)", *log_rows.conditions(chosen, _glob))
+
+    def _bounds(self) -> tuple[int, int]:
+        query = "SELECT (SELECT min(id) FROM log), (SELECT max(id) FROM log)"
+        low, high = self._db.execute(query).fetchone()
+        return low or 1, high or 0
+
+    def _blocks(self, chosen: LogFilter, low: int, high: int) -> Iterator[int]:
+        query = "SELECT block FROM log_blocks WHERE last_start < ? OR first_start > ?"
+        times = [None if time is None else time * 1000 for time in (chosen.since, chosen.until)]
+        outside = {block for (block,) in self._db.execute(query, times)} if any(times) else ()
+        return (n for n in range(low >> BLOCK_BITS, (high >> BLOCK_BITS) + 1) if n not in outside)
+
+
+def _best_index(chosen: LogFilter) -> str | None:
+    usable = {
+        "log_by_url": chosen.url is not None,
+        "log_by_task": chosen.task is not None,
+        "log_by_outcome": chosen.outcomes and Outcome.SUCCEEDED not in chosen.outcomes,
+        "log_by_status": log_rows.has_rare_status(chosen),
+        "log_by_host": chosen.host is not None,
+    }
+    return next((index for index, is_usable in usable.items() if is_usable), None)
+
+
+def _glob(pattern: str) -> tuple[str, str]:
+    return "GLOB", re.sub(r"[?[]", r"[\g<0>]", pattern)
