@@ -37,6 +37,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "SCHEDULER_MEMORY_QUEUE": "scrapy.squeues.FifoMemoryQueue",
     },
     "jobdir": _ON_DISK,
+    "nolog": {"VISITSTATE_LOG": False},
     "sqlite": {
         **_ON_DISK,
         "SCHEDULER_DISK_QUEUE": "scrapy.squeues.PickleLifoSQLiteQueue",

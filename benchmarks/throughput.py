@@ -31,7 +31,7 @@ from benchmarks.workloads import WORKLOADS
 _TUNED = "stock,stock+1000,stock+fifo+1000"
 PLAN = [
     "flat:ours,ours+jobdir,stock,stock+jobdir,stock+sqlite,redis,crawlee",
-    "flat:ours+noreactor,ours+items100,ours+uvloop",
+    "flat:ours+jobdir+nolog,ours+noreactor,ours+items100,ours+uvloop",
     f"wide:ours,ours+jobdir,{_TUNED}",
     "wide:ours+gc,stock+fifo+1000+gc,ours+files1024",
     "wider:ours",

@@ -5,7 +5,9 @@ from time import monotonic
 
 import pytest
 
-pytest.register_assert_rewrite("tests.support", "tests.control.command", "tests.disk.job")
+pytest.register_assert_rewrite(
+    "tests.log.troubled", "tests.support", "tests.control.command", "tests.disk.job"
+)
 
 from tests.control.command import Command  # noqa: E402
 from tests.disk.job import Job  # noqa: E402

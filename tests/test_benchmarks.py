@@ -118,3 +118,9 @@ def test_pace(nginx):
     [sides] = json.loads(run("pace", "10/s+slow:ours,stock", "--seconds=2")).values()
     assert (sides["ours"]["pages"], sides["ours"]["lost"]) == (20, 0)
     assert sides["stock"]["refused_percent"] > 0
+
+
+def test_log(tmp_path):
+    figures = json.loads(run("log", "--rows=2000", "--hosts=10", f"--jobdir={tmp_path}"))
+    assert figures["bytes_beyond_url"] > 0
+    assert all(answer["lines"] for answer in figures["commands"].values())

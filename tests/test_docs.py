@@ -11,6 +11,7 @@ from scrapy.settings import Settings
 
 import scrapy_visitstate
 from scrapy_visitstate import exceptions, signals
+from scrapy_visitstate.core.crawl_log import FAILED, RETRYABLE, LogEntry, Outcome
 from scrapy_visitstate.core.policy import DEFAULT_RULES
 from scrapy_visitstate.crawl.config.settings import PREFIX, Config
 
@@ -81,6 +82,13 @@ def test_every_kind_of_failure_is_listed_with_its_rule():
     }
 
 
+def test_the_crawl_logs_fields_and_outcomes_are_listed():
+    assert set(rows("crawl-log.md", "Entries")) == {field.name for field in fields(LogEntry)}
+    assert {name: cells[1:] for name, cells in rows("crawl-log.md", "Outcomes").items()} == {
+        each.value: ["yes" * (each in FAILED), "yes" * (each in RETRYABLE)] for each in Outcome
+    }
+
+
 def test_every_public_name_is_listed():
     assert set(rows("reference.md", "Names")) == set(scrapy_visitstate.__all__)
 
@@ -129,7 +137,9 @@ def test_every_stat_is_listed():
     assert listed == written
 
 
-@pytest.mark.parametrize("name", ["settings.md", "failures.md", "life-of-a-request.md"])
+@pytest.mark.parametrize(
+    "name", ["settings.md", "failures.md", "life-of-a-request.md", "crawl-log.md"]
+)
 def test_example_settings_are_valid(name):
     examples = re.findall(r"```python\n(VISITSTATE_.*?)```", read(DOCS / name), flags=re.DOTALL)
     assert examples

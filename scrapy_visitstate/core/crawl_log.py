@@ -94,7 +94,7 @@ class LogEntry:
     @classmethod
     def of_removal(cls, record: Record, fate: Fate, now: float) -> LogEntry:
         """For a request that ends in its queue, unopened."""
-        outcome, detail = outcome_of(fate), masked(fate.detail, LONGEST_TEXT)
+        outcome, detail = outcome_of(fate), masked_error(fate.detail)
         return cls(masked(record.url), record.queue.host, outcome, now, detail=detail or None)
 
     @property
@@ -114,12 +114,17 @@ def outcome_of(fate: Fate) -> Outcome:
 
 
 def masked(text: str, limit: int = LONGEST_URL) -> str:
-    """A URL, or a text that may quote one, as the log keeps it."""
+    """A URL as the log keeps it."""
     if "@" in text:
         text = _USER.sub("***@", text)
     if "=" in text:
         text = _SECRET.sub(r"\1***", text)
     return printable(text, 40 if text.startswith("data:") else limit)
+
+
+def masked_error(text: str) -> str:
+    """It may quote a URL, or only the part with the host and the password."""
+    return masked(re.sub(r"[^\s/]+@", "***@", text[: 2 * LONGEST_TEXT]), LONGEST_TEXT)
 
 
 def parse_status(text: str) -> tuple[int, int]:

@@ -116,7 +116,7 @@ def test_an_empty_log(command, tmp_path):
 
 def test_compact(command):
     make_job(command.folder, pages("a.test", 3000), payload=b"x" * 500)
-    command("delete", "--regex", "/[^7]")
+    command("delete", "--regex", "test/[^7]")
     left = command.queued()
     sizes = command.json("compact")
     assert sizes["bytes_after"] < sizes["bytes_before"] / 2

@@ -21,6 +21,7 @@ from ...core.crawl_log import (
     LogEntry,
     Outcome,
     masked,
+    masked_error,
     outcome_of,
 )
 from ...core.lease import Purpose
@@ -67,13 +68,8 @@ class CrawlLog:
         self._outcomes: Counter[Outcome] = Counter()
         self._causes: Counter[str] = Counter()
         self._losses: Counter[str] = Counter()
-        # The signals keep only weak references.
-        self._handlers = {
-            signals.spider_error: partial(self._output_failed, Outcome.CALLBACK_ERROR),
-            signals.item_error: partial(self._output_failed, Outcome.PIPELINE_ERROR),
-        }
-        for signal, handler in self._handlers.items():
-            crawler.signals.connect(handler, signal)
+        crawler.signals.connect(self._callback_failed, signals.spider_error)
+        crawler.signals.connect(self._pipeline_failed, signals.item_error)
 
     def note_source(self, request: Request, parent: DownloadReport | None) -> None:
         """Call before the request is stored."""
@@ -113,7 +109,7 @@ class CrawlLog:
             self._store.submit(WriteLog([entry]))
 
     def note_unstorable(self, request: Request, cause: str) -> None:
-        host, detail = target_of_url(request.url).host, masked(cause, LONGEST_TEXT)
+        host, detail = target_of_url(request.url).host, masked_error(cause)
         entry = LogEntry(masked(request.url), host, Outcome.LOST, self._store.date(), detail=detail)
         self._count(entry)
         if self._store.keeps_log:
@@ -178,7 +174,7 @@ class CrawlLog:
             (lease.started if fetch else now) + self._offset,
             method=masked(request.method, LONGEST_TEXT),
             failure=lease.decision.kind if lease.decision else None,
-            detail=masked(detail, LONGEST_TEXT) if detail else None,
+            detail=masked_error(detail) if detail else None,
             attempt=max(len(record.failures) * lease.is_queued, _count(meta, "retry_times")) + 1,
             depth=_count(meta, "depth"),
             worker=self._worker,
@@ -209,6 +205,12 @@ class CrawlLog:
             self._losses[entry.host or "no host"] += 1
             if len(self._losses) > COUNTED_HOSTS:
                 self._losses = Counter(dict(self._losses.most_common(COUNTED_HOSTS // 2)))
+
+    def _callback_failed(self, response: object, failure: Failure) -> None:
+        self._output_failed(Outcome.CALLBACK_ERROR, response, failure)
+
+    def _pipeline_failed(self, response: object, failure: Failure) -> None:
+        self._output_failed(Outcome.PIPELINE_ERROR, response, failure)
 
     def _output_failed(self, outcome: Outcome, response: object, failure: Failure) -> None:
         if isinstance(response, Response):
