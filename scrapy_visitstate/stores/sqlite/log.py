@@ -63,7 +63,7 @@ class SQLiteLog:
         if after is not None:
             low, high = (low, min(high, after - 1)) if newest_first else (max(low, after + 1), high)
         where, texts = log_rows.conditions(chosen, _glob)
-        index = _best_index(chosen)
+        index = self._best_index(chosen, (low + high) // 2 >> BLOCK_BITS)
         query = f"""
             SELECT id, {COLUMNS} FROM log {f"INDEXED BY {index}" if index else "NOT INDEXED"}
             WHERE id >> {BLOCK_BITS} = ? AND id BETWEEN ? AND ? AND {where}
@@ -107,16 +107,23 @@ class SQLiteLog:
         outside = {block for (block,) in self._db.execute(query, times)} if any(times) else ()
         return (n for n in range(low >> BLOCK_BITS, (high >> BLOCK_BITS) + 1) if n not in outside)
 
+    def _best_index(self, chosen: LogFilter, sample: int) -> str | None:
+        """Of those that apply, the one that has least to offer in the sample block."""
+        rare_outcomes = () if Outcome.SUCCEEDED in chosen.outcomes else chosen.outcomes
+        parts = {
+            "log_by_task": LogFilter(task=chosen.task),
+            "log_by_host": LogFilter(host=chosen.host),
+            "log_by_outcome": LogFilter(outcomes=rare_outcomes),
+            "log_by_status": LogFilter(statuses=chosen.statuses * log_rows.has_rare_status(chosen)),
+        }
 
-def _best_index(chosen: LogFilter) -> str | None:
-    usable = {
-        "log_by_url": chosen.url is not None,
-        "log_by_task": chosen.task is not None,
-        "log_by_outcome": chosen.outcomes and Outcome.SUCCEEDED not in chosen.outcomes,
-        "log_by_status": log_rows.has_rare_status(chosen),
-        "log_by_host": chosen.host is not None,
-    }
-    return next((index for index, is_usable in usable.items() if is_usable), None)
+        def count(index: str) -> int:
+            where, texts = log_rows.conditions(parts[index], _glob)
+            rows = f"log INDEXED BY {index} WHERE id >> {BLOCK_BITS} = {sample} AND {where}"
+            return int(self._db.execute(f"SELECT count(*) FROM {rows}", texts).fetchone()[0])
+
+        usable = [index for index, part in parts.items() if part != LogFilter()]
+        return "log_by_url" if chosen.url is not None else min(usable, key=count, default=None)
 
 
 def _glob(pattern: str) -> tuple[str, str]:
