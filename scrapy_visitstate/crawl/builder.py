@@ -111,7 +111,9 @@ def build(crawler: Crawler, spider: Spider) -> Runtime:
     maker = RecordMaker(crawler, obey_robots=obey_robots)
     intake = Intake(crawler, spider, driver, internals, maker, storage)
     log = CrawlLog(crawler, store, internals, config.log)
-    intake.storing.add(log.note_source)
+    if log.is_written:
+        intake.storing.add(log.note_source)
+        internals.watch_callbacks()
     intake.unstorable.add(log.note_unstorable)
     committer.before_commit.add(log.trim)
     downloads = DownloadLifecycle(crawler, config, driver, internals, maker, classifier, log)

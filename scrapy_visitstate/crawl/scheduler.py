@@ -25,6 +25,11 @@ if TYPE_CHECKING:
 
 #: After this many requests in a row, the event loop gets a turn.
 BURST = 200
+_STATS = {
+    (what, place == "memory"): (f"scheduler/{what}/{place}", f"scheduler/{what}")
+    for what in ("enqueued", "dequeued")
+    for place in ("memory", "disk")
+}
 
 
 class Scheduler(BaseScheduler):
@@ -100,10 +105,9 @@ class Scheduler(BaseScheduler):
         return None
 
     def _count(self, what: str, record: Record) -> None:
-        place = "memory" if isinstance(record.payload, Request) else "disk"
         # Each call to Scrapy's own collector is a fortieth of the scheduler's time, so make one.
         counts = self._stats.get_stats() if type(self._stats) is MemoryStatsCollector else None
-        for key in (f"scheduler/{what}/{place}", f"scheduler/{what}"):
+        for key in _STATS[what, isinstance(record.payload, Request)]:
             if counts is None:
                 self._stats.inc_value(key)
             else:

@@ -56,4 +56,4 @@ class Pace(NamedTuple):
 
     @property
     def interval(self) -> float:
-        return self.slowest[0]
+        return max(self.delay, self.crawl_delay, self.learned_delay, self.rest / self.concurrency)

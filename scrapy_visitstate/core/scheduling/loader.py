@@ -8,7 +8,6 @@ from ..commands import Add, Hasten, Load, Promote, Rejection, Reschedule
 from ..containers import NEVER, PAST
 from ..events import Duplicate, Event, Rejected
 from ..hosts.cache import HostCache
-from ..hosts.pace import Pace
 from ..hosts.visit_state import HostQueue
 from ..policy import Policy
 from ..records import Record
@@ -130,9 +129,7 @@ class QueueLoader:
             capacity = min(capacity, footprint.records / self._cache.queue_count)
         if queue.key.exempt or queue.visit.purged:
             return max(1, int(capacity))
-        interval = Pace(
-            limiter.delay, limiter.concurrency, limiter.limits.rest, host.crawl_delay
-        ).interval
+        interval = max(limiter.delay, host.crawl_delay, limiter.limits.rest / limiter.concurrency)
         if (entry := host.entry) is not None:
             crowding = entry.users / entry.concurrency
             interval = max(interval, entry.limits.rest * crowding)

@@ -102,6 +102,16 @@ class Internals:
                 innermost = partial(wrapper, innermost)
             return innermost(request)
 
+        slot.close = close_with_hooks
+        slot.inprogress = _InProgress(slot.inprogress)
+        slot.inprogress.on_done = self.request_done
+        manager.download_async = lambda download, request: run(
+            self.around_middlewares, partial(chain, download), request
+        )
+        handlers.download_request_async = partial(run, self.around_handlers, transfer)
+
+    def watch_callbacks(self) -> None:
+        """Keep ``yielding_page`` up to date from now on."""
         scraper: Any = self._crawler.engine.scraper
         take_output = scraper._process_spidermw_output_async
 
@@ -117,13 +127,6 @@ class Internals:
             return (take_request if is_link else take_output)(output, response)
 
         scraper._process_spidermw_output_async = take_any
-        slot.close = close_with_hooks
-        slot.inprogress = _InProgress(slot.inprogress)
-        slot.inprogress.on_done = self.request_done
-        manager.download_async = lambda download, request: run(
-            self.around_middlewares, partial(chain, download), request
-        )
-        handlers.download_request_async = partial(run, self.around_handlers, transfer)
 
     def wake_engine(self) -> None:
         """Have the engine ask for requests now, not at its next heartbeat."""

@@ -61,6 +61,8 @@ class CrawlLog:
         self._crawler = crawler
         self._store = store
         self._internals = internals
+        #: A crawl in memory has only the entries of failures made, for its retries.
+        self.is_written = store.durable and store.keeps_log
         self._max_age = None if isinstance(setting, bool) else setting
         self._worker = store.worker_name if isinstance(store, SharedStore) else None
         self._offset = 0.0 if self._worker else store.date() - store.clock()
@@ -74,11 +76,11 @@ class CrawlLog:
     def note_source(self, request: Request, parent: DownloadReport | None) -> None:
         """Call before the request is stored."""
         source = self._internals.yielding_page
-        if parent is not None and parent.request.url != request.url:
+        if parent is not None:
             source = parent.request.url
-        elif is_seed(request):
+        elif source is None and is_seed(request):
             source = ""
-        if source is None or source == request.url or not self._store.durable:
+        if source is None or source == request.url:
             return
         if source == _referer(request):
             request.meta.pop(FOUND_ON, None)
@@ -92,9 +94,13 @@ class CrawlLog:
             return fate, None
         if download.is_withdrawn and download.fetch is None:
             return fate, None
-        entry = self._entry(download, *self._outcome(download))
-        entry.final = entry.outcome is not Outcome.RETRIED
-        self._count(entry)
+        outcome, detail = self._outcome(download)
+        self._count(outcome)
+        if outcome not in FAILED and not self.is_written:
+            return fate, None
+        entry = self._entry(download, outcome, detail)
+        entry.final = outcome is not Outcome.RETRIED
+        self._note_if_failed(entry)
         if not self._store.keeps_log:
             return fate, None
         if entry.outcome in KEPT and not (is_taken_over or fate.kept_in):
@@ -102,7 +108,7 @@ class CrawlLog:
         return fate, entry
 
     def note_unqueued(self, download: Download) -> None:
-        if self._store.keeps_log:
+        if self.is_written:
             detail = "" if download.fate.ending is Ending.FETCHED else download.fate.detail
             entry = self._entry(download, _OF_PURPOSE[download.lease.purpose], detail)
             entry.final, entry.depth, entry.found_on = False, None, None
@@ -111,7 +117,8 @@ class CrawlLog:
     def note_unstorable(self, request: Request, cause: str) -> None:
         host, detail = target_of_url(request.url).host, masked_error(cause)
         entry = LogEntry(masked(request.url), host, Outcome.LOST, self._store.date(), detail=detail)
-        self._count(entry)
+        self._count(entry.outcome)
+        self._note_if_failed(entry)
         if self._store.keeps_log:
             self._store.submit(WriteLog([entry]))
 
@@ -195,12 +202,13 @@ class CrawlLog:
                 entry.task = masked(meta[TASK][0], LONGEST_TEXT)
         return entry
 
-    def _count(self, entry: LogEntry) -> None:
-        outcome = entry.outcome
+    def _count(self, outcome: Outcome) -> None:
         self._outcomes[outcome] += 1
         self._store.counters[f"outcomes/{outcome.value}"] += 1
         self._crawler.stats.inc_value(f"visitstate/outcomes/{outcome.value}")
-        if outcome in FAILED:
+
+    def _note_if_failed(self, entry: LogEntry) -> None:
+        if entry.outcome in FAILED:
             self._causes[entry.cause] += 1
             self._losses[entry.host or "no host"] += 1
             if len(self._losses) > COUNTED_HOSTS:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from itemadapter import ItemAdapter
 from scrapy import Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.extensions.feedexport import FeedExporter, FeedSlot
@@ -172,6 +171,8 @@ class Feeds:
             and not (feed.options["fields"] or feed.options.get("overwrite"))
         ):
             columns = feed.layout.columns(sink.known_head())
+            from itemadapter import ItemAdapter  # It loads pydantic, if that is installed.
+
             fits = columns and set(ItemAdapter(item).field_names()) <= set(columns)
             slot.feed_options["fields"] = columns if fits else None
 

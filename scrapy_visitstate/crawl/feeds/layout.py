@@ -6,31 +6,37 @@ import io
 from collections.abc import Iterable
 from typing import IO, Any, Protocol
 
-from scrapy import exporters
 from scrapy.crawler import Crawler
 from scrapy.extensions.postprocessing import PostProcessingManager
 from scrapy.utils.misc import build_from_crawler, load_object
 
-_LINES = exporters.JsonLinesItemExporter, exporters.CsvItemExporter
-_DOCUMENTS = exporters.JsonItemExporter, exporters.XmlItemExporter
-_STREAMS = exporters.PickleItemExporter, exporters.MarshalItemExporter, exporters.PprintItemExporter
-
 
 class FeedLayout:
     def __init__(self, crawler: Crawler, exporter: type, options: dict[str, Any]) -> None:
+        from scrapy import exporters  # It loads pydantic, if that is installed.
+
+        lines = exporters.JsonLinesItemExporter, exporters.CsvItemExporter
+        documents = exporters.JsonItemExporter, exporters.XmlItemExporter
+        streams = (
+            exporters.PickleItemExporter,
+            exporters.MarshalItemExporter,
+            exporters.PprintItemExporter,
+        )
         self._options = options
         self._encoding = options["encoding"] or "utf-8"
         self.plugins = [*map(load_object, options.get("postprocessing") or ())]
         #: Whether its exporter writes each item whole, as it comes.
-        self.is_known = issubclass(exporter, (*_LINES, *_DOCUMENTS, *_STREAMS))
+        self.is_known = issubclass(exporter, (*lines, *documents, *streams))
         self.is_csv = issubclass(exporter, exporters.CsvItemExporter)
         is_wide = codecs.lookup(self._encoding).name.startswith(("utf-16", "utf-32"))
-        self.has_lines = issubclass(exporter, _LINES) and not is_wide
+        self.has_lines = issubclass(exporter, lines) and not is_wide
         #: What comes before the items of a document, between two runs' items, and after them.
         self.head = self.separator = self.foot = b""
         self.has_header_row = False
-        if self.is_csv or issubclass(exporter, _DOCUMENTS):
+        if self.is_csv or issubclass(exporter, documents):
             self._try_out(crawler, exporter)
+        if issubclass(exporter, exporters.JsonItemExporter):
+            self.separator = self.head.replace(b"[", b",")
 
     def encode(self, data: bytes) -> bytes:
         buffer = io.BytesIO()
@@ -68,8 +74,6 @@ class FeedLayout:
         trial.finish_exporting()
         self.foot = buffer.getvalue()[len(self.head) :]
         self.has_header_row = self.is_csv and trial.include_headers_line
-        if issubclass(exporter, exporters.JsonItemExporter):
-            self.separator = self.head.replace(b"[", b",")
 
 
 class Sink(Protocol):
