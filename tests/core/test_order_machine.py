@@ -69,8 +69,8 @@ class OrderMachine(FrontierMachine):
         self.deleted, self.aside, self.spent_pages = set(), set(), Counter()
         restore = store.restore
 
-        def watch_restore(records, now):
-            restored = restore(records, now)
+        def watch_restore(records, now, afresh):
+            restored = restore(records, now, afresh)
             for record in restored:
                 self.requeued(record)
             return restored
