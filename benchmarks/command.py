@@ -33,7 +33,11 @@ COMMANDS = (
     "queue h0.test",
     "hosts",
     "hosts --state broken",
-    "hosts --sort time",
+    *(f"hosts --sort {sort}" for sort in ("time", "pages", "failures", "name")),
+    *(f"hosts --state {state}" for state in ("inactive", "snoozed", "finished", "banned")),
+    "hosts 9999",
+    "hosts --match *.nowhere",
+    "hosts --address 192.0.2.7",
 )
 
 

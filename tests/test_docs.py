@@ -121,7 +121,8 @@ def test_every_signal_is_listed():
 
 def test_every_meta_key_is_listed():
     listed = {key for key in rows("reference.md", "Meta keys") if key.startswith("visitstate_")}
-    assert listed == strings_in_source(r"visitstate_\w+")
+    metrics = set(re.findall(r"visitstate_\w*", read(PACKAGE / "control/dashboard/metrics.py")))
+    assert listed == strings_in_source(r"visitstate_\w+") - metrics
 
 
 def test_every_stat_is_listed():

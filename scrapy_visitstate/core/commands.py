@@ -25,7 +25,7 @@ class SavedHost(NamedTuple):
     """What a host remembers while it is out of memory."""
 
     name: str
-    #: A ``HostRecord`` as JSON data. Stores index its "trouble", and read nothing else.
+    #: A ``HostRecord`` as JSON data. The SQL stores index a few of its facts.
     state: dict[str, Any]
     #: Each origin's robots.txt. On saving, only those that have changed.
     robots: Mapping[str, bytes]

@@ -89,6 +89,10 @@ class Frontier:
         return self.store.unfinished - self.store.counters["dormant"] - len(self._leases)
 
     @property
+    def has_delayed_requests(self) -> bool:
+        return self.clock() < self._loader.calendar_due < NEVER
+
+    @property
     def in_outage(self) -> bool:
         return self._outage.declared
 

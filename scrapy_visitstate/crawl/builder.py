@@ -33,6 +33,7 @@ from .middleware import DownloaderMiddleware
 from .persistence.commits import Committer
 from .persistence.storage import Storage
 from .records import RecordMaker, refuse_malformed
+from .reporting.limits import LimitFinder
 from .reporting.log import Reporter
 from .reporting.summary import SummaryPublisher
 from .robots.fetcher import RobotsFetcher
@@ -119,7 +120,8 @@ def build(crawler: Crawler, spider: Spider) -> Runtime:
     downloads = DownloadLifecycle(crawler, config, driver, internals, maker, classifier, log)
     robots = RobotsFetcher(crawler, config, driver, downloads, internals, rules, storage.peek)
     lookups = Lookups(crawler, driver)
-    reporter = Reporter(crawler, config, driver, internals, storage.backend)
+    limits = LimitFinder(crawler, config, frontier, internals)
+    reporter = Reporter(crawler, config, driver, limits, storage.backend)
 
     internals.place_request_hook(downloads.check, instead_of=stock_robots if obey_robots else None)
     middleware = crawler.get_downloader_middleware(DownloaderMiddleware) or DownloaderMiddleware()
@@ -141,7 +143,7 @@ def build(crawler: Crawler, spider: Spider) -> Runtime:
             worker = Worker(
                 crawler, frontier, driver, internals, committer, backpressure, downloads, reader
             )
-        publisher = SummaryPublisher(crawler, frontier, internals, reporter, committer)
+        publisher = SummaryPublisher(crawler, frontier, internals, limits, committer)
 
     def close(reason: str) -> None:
         reporter.close(reason)

@@ -14,6 +14,7 @@ from ..core.commands import QueryHandler, StoreCommand, Then
 from ..core.crawl_log import LogFilter
 from ..core.store import Archive, Store
 from .errors import StoreRefused
+from .host_index import HostSearch
 from .log_rows import LogSums
 
 T = TypeVar("T")
@@ -96,19 +97,6 @@ class WorkerRow(NamedTuple):
     counters: Counter[str]
 
 
-class HostOutline(NamedTuple):
-    """What can be had of a host cheaply, to decide whether it is worth a census."""
-
-    name: str
-    #: Never less than its census would find.
-    queued: int
-    is_claimed: bool
-    #: "broken", "frozen" or "purged", if any of its visit states is.
-    trouble: str | None
-    #: Its ``HostRecord``, as JSON.
-    state: str | None
-
-
 class Overview(QueryHandler, Protocol):
     """What an inspector must offer beside the queries."""
 
@@ -136,8 +124,16 @@ class Overview(QueryHandler, Protocol):
     def longest_queues(self, limit: int) -> list[str]: ...
     def count_troubled(self, trouble: str) -> int: ...
     def newest_troubled(self, trouble: str, limit: int) -> list[str]: ...
-    def outlines(self) -> Iterator[HostOutline]: ...
-    def troubled_outlines(self) -> Iterator[HostOutline]: ...
+    def host_names(self) -> Iterator[str]: ...
+
+    def has_host_index(self) -> bool:
+        """A job of format 1 has none."""
+
+    def search_hosts(self, search: HostSearch, expected: int | None) -> Iterator[str]:
+        """The hosts that may pass, best first. More than ``expected`` take longer."""
+
+    def silence(self) -> float:
+        """The seconds since a running crawl last showed that it is alive."""
 
     def has_log(self) -> bool: ...
 

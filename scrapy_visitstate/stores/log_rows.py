@@ -108,7 +108,7 @@ class LogTotal(NamedTuple):
     bytes: int
 
 
-class Loss(NamedTuple):
+class LostPages(NamedTuple):
     host: str
     outcome: Outcome
     status: int | None
@@ -144,13 +144,13 @@ class LogSums:
         ):
             yield LogTotal(number, _outcome(outcome), bool(final), status, kind, count, int(size))
 
-    def losses(self) -> Iterator[Loss]:
+    def losses(self) -> Iterator[LostPages]:
         """In the order of their hosts."""
         failed = f"final AND outcome IN ({_quoted(FAILED)})"
         for host, outcome, *others in self._groups(
             "host, outcome, status, failure", "count(*), max(detail)", failed
         ):
-            yield Loss(host, Outcome(outcome), *others)
+            yield LostPages(host, Outcome(outcome), *others)
 
     def fetches(self, column: str) -> Iterator[Fetches]:
         """By "host" or by "address", and then in the order of time."""

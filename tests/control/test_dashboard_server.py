@@ -1,14 +1,17 @@
 """The dashboard's server. The page itself is tested in tests/plugins, with a browser."""
 
 import json
+import re
 import signal
 from contextlib import closing
 from http.client import HTTPConnection
 from urllib.parse import quote, urlsplit
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.control.command import HOSTILE, dashboard_of, make_job, pages, troubled
+from tests.test_docs import DOCS
 
 
 @pytest.fixture(scope="module")
@@ -41,9 +44,31 @@ def test_answers(port):
     assert "nothing for b.test" in answer("/api/host?q=b.test")["error"]
     assert "neither a host name" in answer("/api/host?q=")["error"]
     assert "cannot be requested" in answer("/api/why")["error"]
+    assert [queue["host"] for queue in answer("/api/hosts?q=EAD&state=trouble")["queues"]] == [
+        "dead.test"
+    ]
+    assert answer("/api/hosts?page=2") == {"queues": [], "has_more": False}
+    assert "400 pages" in answer("/api/hosts?page=0")["error"]
+    assert "The states are" in answer("/api/hosts?sort=size")["error"]
+    assert answer("/api/failed?q=%00%FF[")["entries"] == []
 
 
-@pytest.mark.parametrize("path", ["/", "/api/overview"])
+def test_metrics(port):
+    status, headers, body = fetch(port, "/metrics")
+    assert (status, headers.get_content_type()) == (200, "text/plain")
+    series = {
+        (sample.name, *sample.labels.values()): sample.value
+        for family in text_string_to_metric_families(body.decode())
+        for sample in family.samples
+    }
+    assert series["visitstate_state", "stopped"] == series["visitstate_hosts", "purged"] == 1
+    assert series["visitstate_requests", "queued"] == 3
+    assert len(series) < 60
+    documented = set(re.findall(r"visitstate_[a-z_]+", (DOCS / "monitoring.md").read_text()))
+    assert documented == {name for name, *_ in series} | {"visitstate_time_left_seconds"}
+
+
+@pytest.mark.parametrize("path", ["/", "/api/overview", "/metrics"])
 def test_only_loopback_names_are_served(port, path):
     for name in f"127.0.0.1:{port}", "LocalHost:8000":
         status, headers, _ = fetch(port, path, Host=name)

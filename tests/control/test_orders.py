@@ -210,10 +210,10 @@ def test_an_interrupted_edit_changes_nothing(command, monkeypatch):
     urls = [*pages("a.test", 2), *pages("b.test", 2)]
     make_job(command.folder, urls)
 
-    def finish(self, record, fate):
+    def finish(self, record, *rest):
         if record.queue.host == "b.test":
             raise KeyboardInterrupt
-        real(self, record, fate)
+        real(self, record, *rest)
 
     real = SQLiteStore.finish
     monkeypatch.setattr(SQLiteStore, "finish", finish)

@@ -83,7 +83,7 @@ def test_a_callback_declares_a_refusal(web, job):
 
 def test_a_page_that_is_always_declared_a_refusal_reaches_the_spider(web, crawl):
     site = web.site(routes={"/3": CAPTCHA})
-    result = crawl(site.urls(10), spider=Watchful, **QUICK)
+    result = crawl(site.urls(10), spider=Watchful, DOWNLOAD_DELAY=0.3, **QUICK)
     assert result.fetched == sorted(site.urls(10))
     assert len(site.visits_to("/3")) <= 4
 

@@ -1,8 +1,10 @@
 """The dashboard in a real Chromium."""
 
 import shutil
+import signal
 from contextlib import contextmanager
 
+import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.control.command import (
@@ -14,6 +16,7 @@ from tests.control.command import (
     troubled,
 )
 from tests.plugins.test_playwright import QUIET
+from tests.support.behaviours import status
 from tests.support.settings import short_waits
 
 expect.set_options(timeout=30_000)
@@ -43,6 +46,34 @@ def ask(page, question):
     page.get_by_role("button", name="Ask").click()
 
 
+def tab_to(page, name):
+    """Press Tab until the control with this text or label has the focus."""
+    describe = "(e => e.labels?.[0]?.firstChild.data ?? e.ariaLabel ?? e.textContent)"
+    for _ in range(200):
+        page.keyboard.press("Tab")
+        if page.evaluate(f"{describe}(document.activeElement)").strip() == name:
+            return
+    pytest.fail(f"The keyboard cannot reach {name}")
+
+
+def follow(page, name):
+    expect(page.get_by_role("link", name=name, exact=True).first).to_be_visible()
+    tab_to(page, name)
+    page.keyboard.press("Enter")
+
+
+def assert_fits(page, width):
+    """No cell is off the screen, or squeezed into a strip."""
+    boxes = page.evaluate(
+        """[...document.querySelectorAll("td")].filter((td) => td.textContent.length > 20)
+        .map((td) => td.getBoundingClientRect()).filter((box) => box.width)
+        .map((box) => [box.right, box.width])"""
+    )
+    assert boxes
+    assert [box for box in boxes if box[0] > width or box[1] < 120] == []
+    assert page.locator("html").evaluate("page => page.scrollWidth") <= width
+
+
 def test_the_page_follows_a_crawl_to_its_end(web, job):
     site, dead = web.site("live.test"), web.site("dead.test", up=False)
     running = job.start(
@@ -55,40 +86,98 @@ def test_the_page_follows_a_crawl_to_its_end(web, job):
         expect(page.locator("#bottleneck")).to_contain_text("DOWNLOAD_DELAY")
         expect(page.locator("#troubled tr", has_text="purged")).to_contain_text("connect:")
         expect(page.locator("#states")).to_contain_text("1 purged")
-        for chart in "#speed", "#backlog":
-            line = page.locator(f"{chart} polyline")
+
+        link = page.locator("#bounds").get_by_role("link", name="live.test")
+        link.focus()
+        link.evaluate("link => getSelection().selectAllChildren(link)")
+        for changing in "#speed", "#backlog":
+            line = page.locator(f"{changing} polyline")
             expect(line).not_to_have_attribute("points", line.get_attribute("points"))
+        expect(page.locator("#bounds")).not_to_have_text(page.locator("#bounds").text_content())
+        expect(link).to_be_focused()
+        assert page.evaluate("String(getSelection())") == "live.test"
 
-        page.locator("#bounds").get_by_role("link", name="live.test").click()
-        expect(page.locator("#detail")).to_contain_text(site.address)
-        expect(page.locator("#detail")).to_contain_text("Next requests")
-        ask(page, running.fetched[0])
+        link.click()
+        for text in site.address, "Next requests", "0.2 sDOWNLOAD_DELAY", "succeeded":
+            expect(page.locator("#detail")).to_contain_text(text)
+        expect(page.locator("#pace polyline")).to_be_attached()
+        ask(page, running.fetched[0].removeprefix("http://"))
         expect(page.locator("#detail")).to_contain_text(f"{running.fetched[0]} is fetched")
-        page.get_by_role("button", name="Close").click()
-        expect(page.locator("#detail")).to_be_hidden()
 
-        running.stop()
-        expect(page.locator("#state")).to_contain_text("stopped")
+        running.send_signal(signal.SIGSTOP)
+        expect(page.locator("#state")).to_contain_text("unresponsive")
+        running.kill()
+        ask(page, site.url("/899"))
+        expect(page.locator("#detail")).to_contain_text("The crawl is not running.")
+        page.get_by_role("link", name="Overview").click()
+        expect(page.locator("#state")).to_contain_text("crashed")
+        expect(page.locator("#figures")).to_contain_text("after it resumes")
         dashboard.process.kill()
         expect(page.get_by_role("alert")).to_contain_text("does not answer")
+        expect(page.locator("#state")).to_have_text("unknown")
 
 
-def test_text_from_the_web_stays_text_in_a_dark_narrow_window(tmp_path):
+@pytest.mark.parametrize("width", [400, 1280])
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_every_host_can_be_reached_by_keyboard(web, job, command, theme, width):
+    dead = web.sites(30, prefix="dead", up=False)
+    failing, held = web.site("failing.test", default=status(500)), web.site("held.test")
+    job.queue([*(site.url() for site in dead), *failing.urls(30), *held.urls(40)])
+    command("freeze", held.name)
+    running = job.start(VISITSTATE_FAILURES={"connect": {"wait": 250}, "server": {"retries": 0}})
+    running.wait_until(lambda: len(running.failed) == 30)
+    window = {"color_scheme": theme, "viewport": {"width": width, "height": 800}}
+    with dashboard_of(job.folder) as dashboard, page_at(dashboard.url, **window) as page:
+        rows = page.locator("#detail tbody tr")
+        expect(page.locator("#states")).to_have_text("1 frozen30 broken1 failing")
+        expect(page.locator("#troubled")).to_contain_text("server: HTTP 500")
+        assert_fits(page, width)
+        follow(page, "30 broken")
+        expect(rows).to_have_count(25)
+        expect(rows.first).to_contain_text("next try in 4 min")
+        assert_fits(page, width)
+        follow(page, "Next")
+        expect(rows).to_have_count(5)
+        page.reload()
+        expect(rows).to_have_count(5)
+
+        follow(page, "Hosts")
+        tab_to(page, "Search")
+        page.keyboard.type(f"eld.test:{held.port}\n")
+        expect(rows).to_have_count(1)
+        follow(page, held.origin)
+        expect(page.locator("#detail")).to_contain_text("Queue: 40 waiting")
+        follow(page, "Next")
+        expect(page.locator("#detail")).to_contain_text(held.url("/39"))
+
+        follow(page, "Failed URLs")
+        expect(rows).to_have_count(25)
+        assert_fits(page, width)
+        follow(page, rows.first.get_by_role("link").first.text_content())
+        expect(page.locator("#detail")).to_contain_text("is given up")
+        background = {"light": "rgb(244, 245, 247)", "dark": "rgb(16, 19, 24)"}[theme]
+        expect(page.locator("body")).to_have_css("background-color", background)
+
+
+def test_a_job_that_has_only_frozen_requests_left(command):
+    make_job(command.folder, pages("a.test", 20))
+    command("freeze", "a.test")
+    command("freeze", "unmet.test")
+    with dashboard_of(command.folder) as dashboard, page_at(dashboard.url) as page:
+        expect(page.locator("#bottleneck")).to_contain_text("20 requests in frozen queues")
+        expect(page.locator("#troubled")).to_contain_text("unmet.test")
+
+
+def test_text_from_the_web_stays_text(tmp_path):
     markup = "<img src=x onerror=alert(1)>"
     urls = [f"https://a.test/{markup}", *pages("a.test", 1)]
     make_job(tmp_path, urls, troubled("dead.test", "purged", HOSTILE))
     plant_tasks_and_revisits(tmp_path)
-    window = {"color_scheme": "dark", "viewport": {"width": 420, "height": 800}}
-    with dashboard_of(tmp_path) as dashboard, page_at(dashboard.url, **window) as page:
+    with dashboard_of(tmp_path) as dashboard, page_at(dashboard.url) as page:
         expect(page.locator("#troubled")).to_contain_text(markup)
         expect(page.locator("#task-panel")).to_contain_text("1 running, 1 finished")
         expect(page.locator("#figures")).to_contain_text("Revisited pages1,20048 a day")
-        for question in "a.test", "dead.test", f"{markup}/", markup:
-            ask(page, question)
-            expect(page.locator("#detail-title")).to_have_text(
-                "Why" if "/" in question else question
-            )
-            expect(page.locator("#detail-body")).to_contain_text(markup)
+        for view in "host=a.test", "hosts=dead", f"why={markup}/", f"host={markup}":
+            page.goto(f"{dashboard.url}#{view}")
+            expect(page.locator("#detail-body")).to_contain_text("<img src")
             assert page.locator("main img").count() == 0
-        expect(page.locator("body")).to_have_css("background-color", "rgb(16, 19, 24)")
-        assert page.locator("html").evaluate("page => page.scrollWidth") <= 420

@@ -79,7 +79,9 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
             commands[name].add_argument(*flags, **details)  # type: ignore[arg-type]
 
     host_orders = " ".join(_ORDERS)
-    option(f"queue limit {host_orders}", "host", type=_target, help="a host name, or an origin")
+    option("queue", "host", help="a host name, perhaps with a port, or an origin")
+    option("hosts", "search", nargs="?", help="part of a name, perhaps with a port")
+    option(f"limit {host_orders}", "host", type=_target, help="a host name, or an origin")
     option("why forget", "url")
     option("snooze", "seconds", metavar="TIME", type=_duration, help="such as 90, 10m, 2h or 1d")
     option("limit", "--delay", metavar="TIME", type=_seconds, help="such as 0, 0.5, 10 or 2m")

@@ -3,37 +3,43 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...core.states import Wait
 from ...core.status.queries import QueueSnapshot
-from ...core.status.summary import Constraint
 from ...core.text import duration, plural
-from ..job.bottleneck import Bound
+from ..job import wording
 from ..job.job import WorkerStatus
+from ..job.limits import HostLimit
 from ..job.status import Status
 from .terminal import Cell, Terminal
 
 
 def show_status(terminal: Terminal, status: Status) -> None:
-    about = "about " if status.hosts_are_estimated else ""
-    hosts = _counts(status.hosts)
-    broken = f"; {status.broken_hosts:,} broken" if status.broken_hosts else ""
-    requests = {"under way": status.under_way, "in frozen queues": status.frozen}
+    hosts = "about " * status.hosts_are_estimated + _counts(status.conditions)
+    requests = {
+        "under way": status.under_way,
+        "in frozen queues": status.frozen,
+        "to be refused": status.to_be_refused,
+    }
     rate, bottleneck, tasks = status.pages_per_second, status.bottleneck, status.tasks
-    when = "" if status.state == "running" else " when it last ran"
+    when = "" if status.condition == "running" else " when it last ran"
     terminal.facts(
         [
             ("Job", status.jobdir + (f" (spider {status.spider})" if status.spider else "")),
-            ("State", _state(status)),
+            ("State", f"{wording.state_of(status)} (run {status.run})"),
             ("Requests", ", ".join(filter(None, [f"{status.queued:,} queued", _counts(requests)]))),
             ("Ended", _counts(status.endings)),
             ("Outcomes", _counts(status.outcomes)),
             ("Speed", None if rate is None else f"{_rate(rate)} pages/s{when}"),
-            ("Hosts", hosts and about + hosts + broken),
+            ("Hosts", hosts),
             ("Revisits", _revisits(status)),
             ("Tasks", _counts({s: getattr(tasks, s) for s in ("waiting", "running", "finished")})),
             ("Inbox", _inbox(status)),
             ("Finish", _finish(status)),
-            ("Limited by", f"{_cause(bottleneck)}, on {bottleneck.name}" if bottleneck else None),
+            (
+                "Limited by",
+                f"{wording.cause_of_bound(bottleneck)}, on {bottleneck.name}"
+                if bottleneck
+                else None,
+            ),
             ("To go faster", bottleneck.advice if bottleneck else None),
         ]
     )
@@ -47,7 +53,12 @@ def show_status(terminal: Terminal, status: Status) -> None:
             [
                 (
                     bound.name if bound.kind == "host" else f"address {bound.name}",
-                    *(bound.queued, _rate(bound.rate), _time(bound.seconds), _cause(bound)),
+                    *(
+                        bound.queued,
+                        _rate(bound.rate),
+                        _time(bound.seconds),
+                        wording.cause_of_bound(bound),
+                    ),
                 )
                 for bound in status.bounds
             ],
@@ -59,7 +70,7 @@ def show_queues(terminal: Terminal, queues: Sequence[QueueSnapshot]) -> None:
         ("Origin", "State", "Waits for", "Queued", "Pages", "Failed", "Pages/s"),
         [
             (
-                *(queue.origin, _queue_state(queue), _wait(queue)),
+                *(queue.origin, queue.condition, _wait(queue)),
                 *(queue.queued, queue.pages, queue.failures or None, _rate(queue.rate)),
             )
             for queue in queues
@@ -77,7 +88,7 @@ def show_queues(terminal: Terminal, queues: Sequence[QueueSnapshot]) -> None:
 def show_queue(terminal: Terminal, queue: QueueSnapshot) -> None:
     facts: list[tuple[str, Cell]] = [
         ("Origin", queue.origin),
-        ("State", _queue_state(queue)),
+        ("State", queue.condition),
         ("Waits for", _wait(queue)),
         ("Reason", queue.reason),
         ("Queued", queue.queued),
@@ -87,12 +98,15 @@ def show_queue(terminal: Terminal, queue: QueueSnapshot) -> None:
         ("Responses", queue.responses),
         ("Failures", queue.failures or None),
         ("Address", queue.address),
-        ("Delay", f"{queue.delay:g} s" if queue.delay else None),
-        ("Concurrency", queue.concurrency),
-        ("Learned pace", queue.learned),
         ("Pages/s", _rate(queue.rate)),
     ]
     terminal.facts(facts)
+
+
+def show_limits(terminal: Terminal, limits: Sequence[HostLimit]) -> None:
+    if limits:
+        terminal.table(("Limit", "Value", "From"), [(e.name, e.value, e.source) for e in limits])
+        terminal.say()
 
 
 def show_requests(terminal: Terminal, requests: Sequence[Mapping[str, Any]]) -> None:
@@ -115,18 +129,12 @@ def _show_workers(terminal: Terminal, workers: Sequence[WorkerStatus]) -> None:
     )
 
 
-def _state(status: Status) -> str:
-    if status.state == "running":
-        return f"running (run {status.run})"
-    reason = f": {status.finish_reason}" if status.finish_reason else ""
-    return f"{status.state} {duration(status.age)} ago{reason} (run {status.run})"
-
-
-def _finish(status: Status) -> str | None:
-    if status.finish_in is None:
-        return "not known yet" if status.queued > status.frozen else None
-    when = "" if status.state == "running" else " after it resumes"
-    return f"in about {duration(status.finish_in)}{when}, for what is queued now"
+def _finish(status: Status) -> str:
+    note = wording.finish_note(status)
+    if status.finish_in is not None:
+        joint = " " if note.startswith("after") else ", "
+        return f"in about {duration(status.finish_in)}{joint}{note}"
+    return note or wording.without_bottleneck(status) * bool(status.queued)
 
 
 def _revisits(status: Status) -> str | None:
@@ -145,16 +153,6 @@ def _inbox(status: Status) -> str:
 
 def _counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in counts.items() if n)
-
-
-def _cause(bound: Bound) -> str:
-    if bound.cause == Wait.LEARNED.value and bound.learned:
-        return f"{bound.cause}: {bound.learned}"
-    return str(Constraint(bound.cause, bound.setting))
-
-
-def _queue_state(queue: QueueSnapshot) -> str:
-    return str(queue.state) + (", banned" if queue.banned else ", broken" if queue.broken else "")
 
 
 def _wait(queue: QueueSnapshot) -> str:

@@ -76,7 +76,7 @@ def _requests(job: Job, scope: Target | None) -> Iterator[list[Row]]:
 
 
 def _hosts(job: Job, scope: Target | None) -> Iterator[list[Row]]:
-    for target in [scope] if scope else (Target(host.name) for host in job.archive.outlines()):
+    for target in [scope] if scope else map(Target, job.archive.host_names()):
         yield [asdict(queue) for queue in job.queues(target)]
 
 

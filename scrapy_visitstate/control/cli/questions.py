@@ -1,19 +1,17 @@
 """The sub-commands that only look."""
 
-import ipaddress
 import sys
 from contextlib import suppress
 from itertools import islice
 
-from ...core.origins import normalize_pattern
 from ...core.status.tasks import task_totals
 from ...core.text import plural
-from ..dashboard.server import Answers, Dashboard
-from ..errors import CommandError, Misuse
+from ..errors import CommandError
 from ..job.answers import Fingerprints, explained, host_detail, task_facts, tasks_in
-from ..job.hosts import HostFilter, find_hosts
+from ..job.hosts import find_hosts, read_network, read_pattern, read_search
 from ..job.job import open_job
 from ..job.status import read_status
+from ..job.wording import note_on
 from . import display, log
 from .terminal import Call
 
@@ -26,22 +24,16 @@ def status(call: Call) -> None:
 
 def hosts(call: Call) -> None:
     options, terminal = call.options, call.terminal
-    try:
-        network = ipaddress.ip_network(options.address, strict=False) if options.address else None
-    except ValueError:
-        raise Misuse(
-            f"--address takes an IP address or a range, not {options.address!r}."
-        ) from None
-    try:
-        pattern = options.match and normalize_pattern(options.match)
-    except ValueError as error:
-        raise Misuse(f"{options.match!r} cannot match a host: {error}.") from None
-    chosen, limit = HostFilter(options.state or (), pattern, network), options.limit
-    with (
-        open_job(call.backend) as job,
-        terminal.progress("Reading hosts", job.archive.count_queues()) as advance,
-    ):
-        found = find_hosts(job, chosen, options.sort, limit and limit + 1, advance)
+    network = read_network(options.address) if options.address else None
+    search, port = read_search(options.search or "")
+    if options.match:
+        search = search._replace(pattern=read_pattern(options.match))
+    search = search._replace(
+        states=options.state or (), network=network or search.network, sort=options.sort
+    )
+    limit = options.limit
+    with open_job(call.backend) as job, terminal.progress("Reading hosts") as advance:
+        found = find_hosts(job, search, limit and limit + 1, port=port, advance=advance)
     queues = found[: limit or None]
 
     def show() -> None:
@@ -54,12 +46,13 @@ def hosts(call: Call) -> None:
 def queue(call: Call) -> None:
     terminal, limit = call.terminal, call.options.limit
     with open_job(call.backend) as job:
-        detail = host_detail(job, call.options.host, limit)
+        detail = host_detail(job, job.resolve(call.options.host), limit)
 
     def show() -> None:
         for snapshot in detail["queues"]:
             display.show_queue(terminal, snapshot)
             terminal.say()
+        display.show_limits(terminal, detail["limits"])
         if requests := detail["requests"]:
             display.show_requests(terminal, requests)
             _note_more(call, detail["has_more"])
@@ -70,22 +63,16 @@ def queue(call: Call) -> None:
 def why(call: Call) -> None:
     with open_job(call.backend) as job:
         explanation = Fingerprints(call.settings).explain(job, call.options.url)
-        note = ""
-        if explanation.status == "queued" and not job.archive.is_running:
-            note = " The crawl is not running."
-        elif explanation.status == "never_seen" and (added := job.archive.inbox_size("urls")):
-            note = f" The crawl has yet to take {plural(added, 'added URL')}."
-        elif explanation.status == "fetched" and not explanation.attempts and job.log_gap:
-            note = f" {job.log_gap}"
+        note = note_on(job, explanation)
 
     def show() -> None:
-        call.terminal.say(f"{explanation}.{note}")
+        call.terminal.say(f"{explanation}. {note}".strip())
         if explanation.attempts:
             call.terminal.write_all(["", log.HEADING, *map(log.line, explanation.attempts)])
         if explanation.found_via:
             call.terminal.write_all(["", *(f"found on {url}" for url in explanation.found_via)])
 
-    call.answer(explained(explanation), show)
+    call.answer(explained(explanation, note), show)
 
 
 def tasks(call: Call) -> None:
@@ -118,10 +105,14 @@ def _note_more(call: Call, has_more: bool) -> None:
 
 
 def dashboard(call: Call) -> None:
+    # Here, so that the other sub-commands do not wait for prometheus-client to load.
+    from ..dashboard.server import Dashboard
+    from ..dashboard.views import Views
+
     with open_job(call.backend):
-        answers = Answers(call.backend, Fingerprints(call.settings))
+        views = Views(call.backend, Fingerprints(call.settings))
     try:
-        server = Dashboard(answers, call.options.port)
+        server = Dashboard(views, call.options.port)
     except OSError as error:
         raise CommandError(
             f"Port {call.options.port} cannot be used ({error.strerror}). Choose one with --port."

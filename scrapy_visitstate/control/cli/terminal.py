@@ -28,6 +28,7 @@ _STYLES = {
     "running": "green",
     "frozen": "cyan",
     "broken": "yellow",
+    "failing": "yellow",
     "banned": "red",
     "silent": "yellow",
     "purged": "red",

@@ -20,6 +20,7 @@ from ...seeds.urls import seed_url
 from ..errors import CommandError, Misuse
 from .editor import at_once, complete, each
 from .job import Job
+from .limits import limits_of
 
 _SETTING = "REQUEST_FINGERPRINTER_CLASS"
 
@@ -31,7 +32,17 @@ class Fingerprints:
         self._settings = settings
 
     def of(self, job: Job, text: str) -> tuple[str, bytes]:
-        """Return the URL as a GET request has it, and that request's fingerprint."""
+        """Return the URL as a GET request has it, and that request's fingerprint.
+
+        With no scheme, it is the one that the job knows.
+        """
+        url, fingerprint = self._of(job, text)
+        if "://" not in text and not _is_known(job, url, fingerprint):
+            plain = self._of(job, url.replace("https", "http", 1))
+            return plain if _is_known(job, *plain) else (url, fingerprint)
+        return url, fingerprint
+
+    def _of(self, job: Job, text: str) -> tuple[str, bytes]:
         try:
             request = Request(text.strip() if "://" in text else seed_url(text))
         except ValueError as error:
@@ -60,16 +71,21 @@ class Fingerprints:
             )
 
 
-def host_detail(job: Job, target: Target, limit: int) -> dict[str, Any]:
+def _is_known(job: Job, url: str, fingerprint: bytes) -> bool:
+    return complete(job.queries.why(url, target_of_url(url), fingerprint)).status != "never_seen"
+
+
+def host_detail(job: Job, target: Target, limit: int, skip: int = 0) -> dict[str, Any]:
     queues = job.known_queues(target)
     under_way = {url for snapshot in queues for url in snapshot.in_process}
     waiting = (r for r in chain.from_iterable(job.batches(target)) if r.url not in under_way)
-    first = list(islice(waiting, limit + 1 if limit else None))
+    first = list(islice(waiting, skip, skip + limit + 1 if limit else None))
     now = job.archive.clock()
     return {
         "queues": queues,
         "requests": [request_facts(record, now) for record in first[: limit or None]],
         "has_more": 0 < limit < len(first),
+        "limits": limits_of(job, queues[0]),
     }
 
 
@@ -82,8 +98,8 @@ def request_facts(record: Record, now: float) -> dict[str, Any]:
     }
 
 
-def explained(explanation: Explanation) -> dict[str, Any]:
-    return {**asdict(explanation), "text": str(explanation)}
+def explained(explanation: Explanation, note: str = "") -> dict[str, Any]:
+    return {**asdict(explanation), "text": str(explanation), "note": note}
 
 
 def tasks_in(job: Job, state: str | None) -> Iterator[TaskProgress]:

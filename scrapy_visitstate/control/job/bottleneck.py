@@ -12,13 +12,14 @@ from ...core.states import Wait
 from ...core.status.queries import QueueSnapshot
 from ...core.status.summary import (
     ADDRESS_OPTIONS,
+    CORE,
     HOST_OPTIONS,
     Constraint,
     CrowdedAddress,
-    SettingHints,
 )
-from .hosts import time_left
+from .hosts import time_left, to_fetch
 from .job import Job
+from .limits import hints_of, source_of
 
 BOUNDS = 5
 #: A limit explains a time if it accounts for at least this share of it.
@@ -26,6 +27,7 @@ _MOST_OF = 0.5
 _SLEEPS = (Wait.SNOOZE, Wait.BACKOFF, Wait.THROTTLED)
 _WAITS = {wait.value: wait for wait in Wait}
 
+_HOST_LIMITS = {wait.value for wait in HOST_OPTIONS}
 _ADVICE = {
     Wait.HOST_DELAY: "Lower the delay in {}",
     Wait.HOST_REST: "Lower the rest in {}",
@@ -33,12 +35,14 @@ _ADVICE = {
     Wait.ADDRESS_REST: "Lower the rest in {}",
     Wait.ADDRESS_CONCURRENCY: "Raise the concurrency in {}",
     Wait.CRAWL_DELAY: "The site asks for this pace in its robots.txt; {} caps what is obeyed",
-    Wait.BACKOFF: "The site is failing; {} sets the waits",
+    Wait.BACKOFF: "The site is failing; once it works, end the wait with scrapy visitstate wake",
     Wait.THROTTLED: "The site has asked the crawl to wait",
     Wait.LEARNED: "The site has refused a faster pace, and is tried again now and then",
     Wait.SNOOZE: "End the snooze with scrapy visitstate wake",
     Wait.FREEZE: "End the freeze with scrapy visitstate unfreeze",
 }
+_FAILURES, _UNKNOWN = Constraint("its failures"), Constraint("not known yet")
+_MORE_CORES = "Share the crawl among workers, to use more cores"
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +66,7 @@ class Bound:
 class BottleneckFinder:
     def __init__(self, job: Job, summary: dict[str, Any]) -> None:
         self._job = job
-        self._hints = SettingHints(**job.setup.get("levers", {}))
+        self._hints = hints_of(job)
         self._limit = Constraint(*summary["limit"]) if "limit" in summary else None
         self._addresses = [CrowdedAddress(*each) for each in summary.get("addresses", ())]
 
@@ -83,8 +87,10 @@ class BottleneckFinder:
         overall = queued / rate if rate else None
         if bounds and (bounds[0].seconds or 0.0) >= _MOST_OF * (overall or 0.0):
             return bounds[0]
-        if self._limit is None:
-            return None
+        if self._limit is None or self._limit.cause in ("nothing", Wait.FREEZE.value):
+            return bounds[0] if bounds else None
+        if bounds and bounds[0].cause == _FAILURES.cause and self._limit.cause in _HOST_LIMITS:
+            return bounds[0]  # More requests for a failing site would not help.
         cause, setting = self._limit
         return Bound(
             "crawl", "all hosts", queued, rate, overall, cause, setting, _advice(self._limit)
@@ -96,9 +102,9 @@ class BottleneckFinder:
         return Bound("address", address, queued, rate, queued / rate, *limit, _advice(limit))
 
     def _of_host(self, queues: list[QueueSnapshot]) -> Bound:
-        first, seconds = max(queues, key=lambda queue: queue.queued), _host_time_left(queues)
+        first, seconds = max(queues, key=to_fetch), _host_time_left(queues)
         limit = self._limit_of(first, seconds)
-        queued = sum(queue.queued for queue in queues)
+        queued = _to_fetch(queues)
         bound = Bound("host", first.host, queued, first.rate, seconds, *limit, _advice(limit))
         return replace(bound, learned=first.learned)
 
@@ -108,24 +114,30 @@ class BottleneckFinder:
         wait = _WAITS.get(queue.waits_for or "", Wait.NOTHING)
         interval, pace = (saved.display.pace or Pace(0.0, 1, 0.0)).slowest
         crowded = {each.address: Wait(each.wait) for each in self._addresses}
+        overall = self._limit or _UNKNOWN
         if wait in _SLEEPS and (queue.broken or (queue.due_in or 0.0) >= _MOST_OF * seconds):
             pass
+        elif pace is Wait.LEARNED and interval * (queue.rate or 0.0) >= _MOST_OF:
+            wait = pace
+        elif queue.condition in ("banned", "broken", "failing"):
+            return _FAILURES
         elif interval * (queue.rate or 0.0) >= _MOST_OF:
             wait = pace
         elif queue.learned_concurrency or wait is Wait.LEARNED:
             wait = Wait.LEARNED
+        elif overall.cause == CORE:
+            return overall
         elif queue.address in crowded:
             wait = crowded[queue.address]
-        elif self._limit is not None and self._limit.cause not in _WAITS and self._limit.setting:
-            return self._limit
-        elif wait not in (*ADDRESS_OPTIONS, Wait.HOST_REST, Wait.TURN):
+        elif overall.setting and _WAITS.get(overall.cause) in (None, Wait.TURN, Wait.LOOKUP):
+            return overall
+        elif queue.learned:  # It has refused a faster pace, even if it is slower than that now.
+            wait = Wait.LEARNED
+        elif wait not in (*ADDRESS_OPTIONS, Wait.HOST_REST, Wait.HOST_CONCURRENCY):
+            if _WAITS.get(overall.cause) in (None, Wait.NOTHING, Wait.FREEZE):
+                return _UNKNOWN
             wait = Wait.HOST_CONCURRENCY
-        overrides, option = saved.overrides, HOST_OPTIONS.get(wait)
-        if option in overrides and overrides["run"] == self._job.meta["run"]:
-            return Constraint(wait.value, f"set_{option}()")
-        if option in saved.kept_limits:
-            return Constraint(wait.value, "scrapy visitstate limit")
-        return Constraint(wait.value, self._hints.setting(wait, queue.host, queue.address))
+        return Constraint(wait.value, source_of(self._job, saved, queue, wait))
 
 
 def candidates(job: Job, summary: dict[str, Any]) -> list[Target]:
@@ -134,14 +146,24 @@ def candidates(job: Job, summary: dict[str, Any]) -> list[Target]:
     return [Target(name) for name in sorted(names)]
 
 
+def _to_fetch(queues: list[QueueSnapshot]) -> int:
+    """A host's origins share its budget."""
+    total, left = sum(map(to_fetch, queues)), queues[0].pages_left
+    return total if left is None else min(total, left)
+
+
 def _host_time_left(queues: list[QueueSnapshot]) -> float:
     """A host's origins share its rate."""
     wait = max(queue.due_in or 0.0 for queue in queues)
-    return wait + (sum(queue.queued for queue in queues) - 1) / (queues[0].rate or 1.0)
+    return wait + (_to_fetch(queues) - 1) / (queues[0].rate or 1.0)
 
 
 def _advice(limit: Constraint) -> str | None:
     cause, setting = limit
+    if cause == CORE:
+        return f"Set {setting} = 1, or {_MORE_CORES.lower()}" if setting else _MORE_CORES
+    if limit == _FAILURES:
+        return "Most of its requests fail; scrapy visitstate log has the causes"
     advice = _ADVICE.get(_WAITS.get(cause, Wait.NOTHING))
     if advice is None or setting == "AUTOTHROTTLE_TARGET_CONCURRENCY":
         return setting and f"Raise {setting}"

@@ -1,122 +1,115 @@
-"""Finds the first few hosts by some measure, with a census of as few as can be."""
+"""Finds one page of hosts. The store picks them by what it has indexed, and a census decides."""
 
 import ipaddress
-import json
-import math
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
+from itertools import islice
 
-from ...core.containers import PAST
-from ...core.hosts.record import HostRecord
-from ...core.origins import Target
+from ...core.origins import Target, normalize_pattern
 from ...core.states import QueueState
+from ...core.status.conditions import CONDITIONS
 from ...core.status.queries import QueueSnapshot
-from ...stores.backend import HostOutline
+from ...stores.host_index import HostSearch
+from ..errors import Misuse
 from .job import Job
 
-#: "broken" is not a state of its own, but people look for it in the same way.
-STATES = (*(state.value for state in QueueState), "broken")
-_TROUBLES = {"broken", "frozen", "purged"}
+STATES = tuple(dict.fromkeys([*CONDITIONS, *(state.value for state in QueueState)]))
+#: The index may be a little out, so this many more hosts are looked at than a page needs.
+_SPARE = 100
 
-Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+
+def to_fetch(queue: QueueSnapshot) -> int:
+    """Its queued requests, less those that are to be refused or that wait for an order."""
+    if queue.state in (QueueState.FROZEN, QueueState.PURGED):
+        return 0
+    return queue.queued if queue.pages_left is None else min(queue.queued, queue.pages_left)
 
 
 def time_left(queue: QueueSnapshot) -> float | None:
     """How long its queued requests will take at its host's rate."""
-    if not queue.queued or not queue.rate or queue.state in (QueueState.FROZEN, QueueState.PURGED):
+    if not to_fetch(queue) or not queue.rate:
         return None
-    return (queue.due_in or 0.0) + (queue.queued - 1) / queue.rate
+    return (queue.due_in or 0.0) + (to_fetch(queue) - 1) / queue.rate
 
 
-def _saved(host: HostOutline) -> HostRecord:
-    return HostRecord.from_json(json.loads(host.state or "{}"))
-
-
-def _failures(host: HostOutline) -> int:
-    return sum(visit.health.failures for visit in _saved(host).visits.values())
-
-
-def _most_time_left(host: HostOutline) -> float:
-    if host.queued and _may_be(host, "snoozed"):
-        return math.inf
-    rate = _saved(host).rate if host.queued > 1 else None
-    return (host.queued - 1) / rate if rate else 0.0
-
-
-#: Each has a queue's measure, and the most that it can be for any queue of a host.
-_MEASURES: dict[str, tuple[Callable[[QueueSnapshot], float], Callable[[HostOutline], float]]] = {
-    "queued": (lambda queue: queue.queued, lambda host: host.queued),
-    "time": (lambda queue: time_left(queue) or 0.0, _most_time_left),
-    "pages": (lambda queue: queue.pages, lambda host: _saved(host).pages),
-    "failures": (lambda queue: queue.failures, _failures),
-    "name": (lambda queue: 0, lambda host: 0),
+_MEASURES: dict[str, Callable[[QueueSnapshot], float]] = {
+    "queued": lambda queue: queue.queued,
+    "time": lambda queue: time_left(queue) or 0.0,
+    "pages": lambda queue: queue.pages,
+    "failures": lambda queue: queue.failures,
+    "name": lambda queue: 0,
 }
 SORTS = tuple(_MEASURES)
 
 
-@dataclass(frozen=True)
-class HostFilter:
-    states: Collection[str] = ()
-    pattern: str | None = None
-    network: Network | None = None
-
-    def may_accept(self, host: HostOutline) -> bool:
-        return (
-            (not self.pattern or fnmatchcase(host.name, self.pattern))
-            and (not self.states or any(_may_be(host, state) for state in self.states))
-            and (self.network is None or self._has_address(_saved(host).address))
-        )
-
-    def accepts(self, queue: QueueSnapshot) -> bool:
-        is_broken = queue.broken and "broken" in self.states
-        return not self.states or queue.state.value in self.states or is_broken
-
-    def _has_address(self, address: str | None) -> bool:
-        return bool(address and self.network and ipaddress.ip_address(address) in self.network)
-
-
 def find_hosts(
-    job: Job, chosen: HostFilter, sort: str, limit: int, advance: Callable[[int], None]
+    job: Job,
+    search: HostSearch,
+    limit: int,
+    *,
+    skip: int = 0,
+    port: str = "",
+    advance: Callable[[int], None] = lambda _: None,
 ) -> list[QueueSnapshot]:
     """The highest measure comes first, and then the name. A limit of 0 is none."""
-    measure, ceiling = _MEASURES[sort]
 
-    def rank(queue: QueueSnapshot) -> tuple[float, str, str]:
-        return -measure(queue), queue.host, queue.origin
+    def accepted(names: Iterator[str]) -> Iterator[QueueSnapshot]:
+        for name in names:
+            advance(1)
+            for queue in job.listed(Target(name)):
+                if _accepts(search, queue) and port in ("", _port_of(queue.origin)):
+                    yield queue
 
-    found: list[QueueSnapshot] = []
-    bar: tuple[float, ...] | tuple[float, str, str] = (math.inf,)
-    for host in _outlines(job, chosen, advance):
-        if chosen.may_accept(host) and (-ceiling(host), host.name, "") < bar:
-            found += filter(chosen.accepts, job.queues(Target(host.name)))
-            if limit and len(found) >= 2 * limit:
-                found = sorted(found, key=rank)[:limit]
-                bar = rank(found[-1])
-    return sorted(found, key=rank)[: limit or None]
-
-
-def _outlines(
-    job: Job, chosen: HostFilter, advance: Callable[[int], None]
-) -> Iterator[HostOutline]:
-    only_trouble = chosen.states and _TROUBLES.issuperset(chosen.states)
-    outlines = job.archive.troubled_outlines() if only_trouble else job.archive.outlines()
-    for number, outline in enumerate(outlines, 1):
-        if number % 1000 == 0:
-            advance(1000)
-        yield outline
+    end, measure = skip + limit if limit else None, _MEASURES[search.sort]
+    if job.archive.has_host_index():
+        enough = end and end + _SPARE
+        found = islice(accepted(job.archive.search_hosts(search, enough)), enough)
+    else:
+        names = (name for name in job.archive.host_names() if _has_name(search, name))
+        found = islice(accepted(names), None)
+    ranked = sorted(found, key=lambda queue: (-measure(queue), queue.host, queue.origin))
+    return ranked[skip:end]
 
 
-def _may_be(host: HostOutline, state: str) -> bool:
-    if state in _TROUBLES:
-        return bool(host.trouble)
-    if host.is_claimed or state not in ("ready", "busy", "snoozed", "inactive"):
-        return True
-    if state in ("ready", "busy") or (state == "inactive" and host.queued):
-        return state == "inactive"
-    saved = _saved(host)
-    orders = [saved.orders, *(visit.orders for visit in saved.visits.values())]
-    if state == "inactive":
-        return any(each.deferred for each in orders)
-    backoffs = [visit.health.not_before for visit in saved.visits.values()]
-    return max(saved.throttled_until, *backoffs, *(each.snoozed_until for each in orders)) > PAST
+def read_search(text: str) -> tuple[HostSearch, str]:
+    """Take part of a name, a pattern, a URL, or an address or a range. Return the port apart."""
+    if re.fullmatch(r"[\d.]+/\d+|[\da-f]*:[\da-f:]*:[\da-f]*(/\d+)?", text := text.strip().lower()):
+        return HostSearch(network=read_network(text)), ""
+    authority = re.split(r"[/?#]", text.rpartition("://")[2])[0].rpartition("@")[2]
+    name, port = re.fullmatch(r"(.*?)(?::(\d*))?", authority, re.DOTALL).groups("")  # type: ignore[union-attr]
+    name = name.strip("[]")
+    pattern = name if name.isascii() else read_pattern(name)
+    return HostSearch(pattern=pattern if "*" in name else f"*{pattern}*"), port
+
+
+def read_network(text: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
+    try:
+        return ipaddress.ip_network(text, strict=False)
+    except ValueError:
+        raise Misuse(f"--address takes an IP address or a range, not {text!r}.") from None
+
+
+def read_pattern(text: str) -> str:
+    try:
+        return normalize_pattern(text)
+    except ValueError as error:
+        raise Misuse(f"{text!r} cannot match a host: {error}.") from None
+
+
+def _accepts(search: HostSearch, queue: QueueSnapshot) -> bool:
+    names = {queue.state.value, queue.condition, "broken" * queue.broken}
+    if search.states and names.isdisjoint(search.states):
+        return False
+    return search.network is None or bool(
+        queue.address and ipaddress.ip_address(queue.address) in search.network
+    )
+
+
+def _has_name(search: HostSearch, name: str) -> bool:
+    return not search.pattern or fnmatchcase(name, search.pattern)
+
+
+def _port_of(origin: str) -> str:
+    found = re.search(r":(\d+)$", origin)
+    return found[1] if found else "443" if origin.startswith("https:") else "80"

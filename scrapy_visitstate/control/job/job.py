@@ -1,5 +1,6 @@
 """A job, running or stopped, as it is seen from outside. Nothing here unpickles."""
 
+import re
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -14,16 +15,18 @@ from ...core.crawl_log import LogEntry, LogFilter
 from ...core.hosts.record import HostRecord
 from ...core.log_commands import ReadLog
 from ...core.orders.executor import Order, OrderResult
-from ...core.origins import Target
+from ...core.origins import Target, parse_target
 from ...core.records import Ending, Record
 from ...core.status.queries import QUEUED, CrawlQueries, QueueSnapshot
 from ...core.store import SUMMARY_TABLE, UNLOGGED, ReadOnlyTable
 from ...stores.backend import Backend, Inspector, WorkerRow
-from ..errors import CommandError
+from ..errors import CommandError, Misuse
 from .editor import POLL, Advance, Editor, at_once, complete, each
 
 #: A worker commits several times a second, so after this long it is in some trouble.
 _SILENT_AFTER = 3.0
+#: A crawl shows that it is alive twice a second.
+_UNRESPONSIVE_AFTER = 10.0
 _LOG_BATCH = 4096
 _STANDS = "The order stands, and will be carried out."
 
@@ -60,14 +63,16 @@ def _worker_status(row: WorkerRow, summary: dict[str, Any], now: float) -> Worke
 def _merged(summaries: list[dict[str, Any]]) -> dict[str, Any]:
     """Each history is of the whole crawl, and the oldest worker's is the longest."""
     complete = [one for one in summaries if "states" in one]
-    states: Counter[str] = Counter()
+    states, conditions = Counter[str](), Counter[str]()
     for one in complete:
         states.update(one["states"])
+        conditions.update(one.get("conditions", {}))
     busy = [one for one in complete if one["limit"][0] != "nothing"] or complete
     limits = Counter(tuple(one["limit"]) for one in busy)
     merged = {
         "history": summaries[0]["history"],
         "states": states,
+        "conditions": conditions,
         "is_estimate": any(one["is_estimate"] for one in complete),
         "under_way": sum(one["under_way"] for one in complete),
         "slow_hosts": [name for one in complete for name in one["slow_hosts"]],
@@ -113,6 +118,17 @@ class Job:
             last.pop("reason", None)  # It is that of a worker that left earlier.
         return last | {"under_way": 0} if self._is_shared else last
 
+    @cached_property
+    def silence(self) -> float:
+        return self.archive.silence() if self.archive.is_running else 0.0
+
+    @property
+    def condition(self) -> str:
+        """A process that is suspended, or stuck in a callback, is "unresponsive"."""
+        if not self.archive.is_running:
+            return "crashed" if self.meta["running"] else "stopped"
+        return "unresponsive" if self.silence > _UNRESPONSIVE_AFTER else "running"
+
     @property
     def log_gap(self) -> str:
         """What the crawl log lacks, as a sentence, if anything."""
@@ -152,8 +168,23 @@ class Job:
     def queues(self, target: Target) -> list[QueueSnapshot]:
         return complete(self.queries.queues(target))
 
+    def listed(self, target: Target) -> list[QueueSnapshot]:
+        """A host that has only been given orders has a row under its bare name."""
+        queues = self.queues(target)
+        return queues if queues or target.origin else complete(self.queries.standing(target.host))
+
+    def resolve(self, text: str) -> Target:
+        """It also takes a host and a port, for the origin that the job has there."""
+        has_port = re.fullmatch(r"([^/:]+|\[.*\]):\d+/?", text.strip())
+        spellings = [f"{s}://{text.strip()}" for s in ("https", "http")] if has_port else [text]
+        try:
+            targets = [parse_target(each) for each in spellings]
+        except ValueError as error:
+            raise Misuse(str(error)) from None
+        return next(filter(self.queues, targets), targets[0])
+
     def known_queues(self, target: Target) -> list[QueueSnapshot]:
-        if not (queues := self.queues(target)):
+        if not (queues := self.listed(target)):
             others = ", ".join(queue.origin for queue in self.queues(Target(target.host)))
             hint = f" It has {others}." if others else ""
             raise CommandError(f"The job has had nothing for {target}.{hint}")

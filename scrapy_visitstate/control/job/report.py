@@ -11,7 +11,7 @@ from typing import Any
 
 from ...core.crawl_log import FAILED, LogEntry, LogFilter, Outcome, cause_of
 from ...core.status.history import linking_page
-from ...stores.log_rows import Fetches, LogSums, Loss
+from ...stores.log_rows import Fetches, LogSums, LostPages
 from .editor import at_once, complete
 from .job import Job
 
@@ -182,7 +182,7 @@ def _step(job: Job, chosen: LogFilter) -> float:
     return float(max(1, round((max(starts) - min(starts)) / STEPS)))
 
 
-def _losses(losses: Iterable[Loss]) -> Iterator[HostLosses]:
+def _losses(losses: Iterable[LostPages]) -> Iterator[HostLosses]:
     for host, group in groupby(losses, attrgetter("host")):
         ranked = sorted(group, key=attrgetter("requests"), reverse=True)
         causes: Counter[str] = Counter()

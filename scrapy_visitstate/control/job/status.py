@@ -1,7 +1,8 @@
 """How a crawl is doing, at a cost that hardly grows with its size."""
 
-from collections import Counter
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cache
 from random import Random
 from typing import Any
@@ -10,11 +11,14 @@ from ...core.crawl_log import Outcome
 from ...core.origins import Target
 from ...core.records import Ending
 from ...core.states import QueueState
+from ...core.status.conditions import CONDITIONS, TROUBLES
 from ...core.status.queries import QueueSnapshot
 from ...core.status.summary import Point, recent_rate
 from ...core.status.tasks import TaskTotals, task_totals
 from .bottleneck import BottleneckFinder, Bound, candidates
+from .hosts import to_fetch
 from .job import Job, WorkerStatus
+from .limits import domain_pages_left
 
 #: With more queues than this, the states of those on disk are estimated.
 SAMPLE = 600
@@ -57,6 +61,13 @@ class Status:
     workers: list[WorkerStatus]
     #: How many attempts have had each of the crawl log's outcomes.
     outcomes: dict[str, int]
+    #: The state, or "unresponsive" if it is running but has been silent for long.
+    condition: str
+    silence: float
+    #: Like ``hosts``, with those in trouble counted apart, and in the words that are shown.
+    conditions: dict[str, int]
+    #: Of the queued requests, about how many a budget or a purge will refuse.
+    to_be_refused: int
 
 
 def read_status(job: Job) -> Status:
@@ -71,8 +82,12 @@ def read_status(job: Job) -> Status:
     states = hosts.states(summary, counters)
     frozen = min(queued, hosts.frozen_requests())
     finder = BottleneckFinder(job, summary)
-    bounds = finder.bounds(hosts.likely_slow(summary)) if queued > frozen else []
-    bottleneck = finder.bottleneck(bounds, queued - frozen, rate)
+    slow = hosts.likely_slow(summary) if queued > frozen else []
+    refused = min(
+        queued - frozen, sum(q.queued - to_fetch(q) for q in slow if q.condition != "frozen")
+    )
+    bounds = finder.bounds(slow)
+    bottleneck = finder.bottleneck(bounds, queued - frozen - refused, rate)
     return Status(
         jobdir=job.name,
         spider=job.setup.get("spider"),
@@ -87,7 +102,7 @@ def read_status(job: Job) -> Status:
         pages_per_second=rate,
         hosts=states,
         hosts_are_estimated=hosts.is_sample or bool(running and summary.get("is_estimate")),
-        broken_hosts=archive.count_troubled("broken"),
+        broken_hosts=sum(map(archive.count_troubled, ("broken", "banned"))),
         finish_in=bottleneck.seconds if bottleneck else None,
         bottleneck=bottleneck,
         bounds=bounds,
@@ -98,6 +113,10 @@ def read_status(job: Job) -> Status:
         orders_in_inbox=job.archive.inbox_size("orders"),
         tasks=task_totals(counters),
         workers=job.workers(),
+        condition=job.condition,
+        silence=job.silence,
+        conditions=hosts.conditions(summary),
+        to_be_refused=refused,
         outcomes={each.value: n for each in Outcome if (n := counters[f"outcomes/{each}"])},
     )
 
@@ -116,7 +135,7 @@ class _Hosts:
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._queues = cache(job.queues)
+        self._queues = cache(job.listed)
         total = job.archive.count_queues()
         self.is_sample = total > SAMPLE
         self._scale = max(1.0, total / SAMPLE)
@@ -125,16 +144,28 @@ class _Hosts:
         self._sample = job.archive.hosts_of_queues(ids)
 
     def states(self, summary: dict[str, Any], counters: Counter[str]) -> dict[str, int]:
-        """Those in the crawl's memory are few among many, so the crawl counts them itself."""
-        from_summary = self.is_sample and self._job.archive.is_running
-        counts: dict[str, float] = dict.fromkeys((state.value for state in QueueState), 0.0)
-        counts.update(summary.get("states", {}) if from_summary else {})
-        for name, share, is_claimed in self._sample:
-            if not (from_summary and is_claimed):
-                for queue in self._queues(Target(name)):
-                    counts[queue.state.value] += self._scale * share
+        # A host that has only been given orders has no visit state yet.
+        counts = self._count(summary.get("states"), lambda q: q.state.value * (q.origin != q.host))
         counts.update({state.value: counters[counter] for state, counter in _COUNTED.items()})
-        return {state: round(count) for state, count in counts.items()}
+        return {state.value: counts.get(state.value, 0) for state in QueueState}
+
+    def conditions(self, summary: dict[str, Any]) -> dict[str, int]:
+        counts = self._count(summary.get("conditions"), lambda queue: queue.condition)
+        if self.is_sample:
+            counts.update({each: self._job.archive.count_troubled(each) for each in TROUBLES})
+        return {condition: counts.get(condition, 0) for condition in CONDITIONS}
+
+    def _count(
+        self, in_memory: dict[str, int] | None, name_of: Callable[[QueueSnapshot], str]
+    ) -> dict[str, int]:
+        """Those in the crawl's memory are few among many, so the crawl counts them itself."""
+        from_summary = self.is_sample and self._job.archive.is_running and in_memory is not None
+        counts = defaultdict[str, float](float, (in_memory or {}) if from_summary else {})
+        for host, share, is_claimed in self._sample:
+            if not (from_summary and is_claimed):
+                for queue in self._queues(Target(host)):
+                    counts[name_of(queue)] += self._scale * share
+        return {name: round(count) for name, count in counts.items()}
 
     def frozen_requests(self) -> int:
         archive = self._job.archive
@@ -145,4 +176,12 @@ class _Hosts:
 
     def likely_slow(self, summary: dict[str, Any]) -> list[QueueSnapshot]:
         targets = {*candidates(self._job, summary), *(Target(name) for name, *_ in self._sample)}
-        return [queue for target in sorted(targets) for queue in self._queues(target)]
+        queues = [queue for target in sorted(targets) for queue in self._queues(target)]
+        return [*map(self._within_domain_budget, queues)]
+
+    def _within_domain_budget(self, queue: QueueSnapshot) -> QueueSnapshot:
+        if not queue.queued:
+            return queue
+        left = domain_pages_left(self._job, self._job.host_record(queue.host))
+        limits = [each for each in (left, queue.pages_left) if each is not None]
+        return replace(queue, pages_left=min(limits, default=None))

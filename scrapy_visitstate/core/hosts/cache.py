@@ -309,7 +309,7 @@ class HostCache:
         if policy.learns_pace or policy.is_editor:
             host.learned = LearnedPace.recall(record.lesson, now) if record.lesson else None
             host.address_lesson = record.address_lesson
-        if name:
+        if name and not policy.is_editor:
             host.ban, host.budget = policy.host_ban(name), policy.budget(name)
         return host
 

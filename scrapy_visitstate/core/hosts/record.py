@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields
+from dataclasses import astuple, dataclass, field, fields
 from typing import Any, NamedTuple
 
 from ..containers import NEVER, PAST
+from ..policy import NO_BUDGET, Budget
 from ..states import QueueState, Wait
 from .learning import Lesson
 from .pace import Adjustment, Pace
+
+#: The weight of the newest page in a visit state's share of errors.
+ERROR_WEIGHT = 0.1
 
 
 @dataclass(slots=True)
@@ -36,10 +40,25 @@ class Health:
     purged_by_order: bool = False
     #: Whether it has refused a page that used to work.
     banned: bool = False
+    #: The moving average of the share of pages that fail. Over a half, the last error is kept.
+    error_share: float = 0.0
+    last_error: str = ""
 
     @property
     def broken(self) -> bool:
         return self.broken_since is not None
+
+    @property
+    def failing(self) -> bool:
+        return bool(self.last_error)
+
+    def note_page(self, error: str) -> None:
+        """``error`` is empty for a page that has not failed."""
+        if error or self.error_share:
+            weight = max(ERROR_WEIGHT, 1 / (1 + self.answers))
+            share = self.error_share + (bool(error) - self.error_share) * weight
+            self.error_share = round(share, 3) if share > ERROR_WEIGHT / 2 else 0.0
+            self.last_error = (error or self.last_error) if share > 0.5 else ""
 
     def mend(self) -> None:
         self.suspect_url = self.kind = self.reason = ""
@@ -101,6 +120,7 @@ class HostDisplay:
 
     #: None until a crawl has had the host in memory.
     pace: Pace | None = None
+    budget: Budget = NO_BUDGET
     live: dict[str, LiveQueue] = field(default_factory=dict)
 
 
@@ -141,7 +161,8 @@ class HostRecord:
             return "purged"
         if self.orders.frozen or any(visit.orders.frozen for visit in visits):
             return "frozen"
-        return "broken" if any(visit.health.broken for visit in visits) else ""
+        troubles = "banned", "broken", "failing"
+        return next((t for t in troubles if any(getattr(v.health, t) for v in visits)), "")
 
     def ordered_limits(self, run: int) -> Adjustment:
         limits = self.kept_limits | (self.overrides if self.overrides.get("run") == run else {})
@@ -154,6 +175,8 @@ class HostRecord:
         state["visits"] = {origin: _visit_json(visit) for origin, visit in self.visits.items()}
         if (pace := self.display.pace) is not None:
             state["pace"] = [pace.delay, pace.concurrency, max(pace.rest, pace.crawl_delay)]
+        if (budget := self.display.budget) is not NO_BUDGET:
+            state["budget"] = astuple(budget)
         return _compact(state | {"trouble": self.trouble, "live": self.display.live})
 
     @classmethod
@@ -176,6 +199,8 @@ class HostRecord:
             asked = max((visit.robots.crawl_delay for visit in record.visits.values()), default=0)
             learned = record.lesson.delay if record.lesson else 0.0
             record.display.pace = Pace(delay, concurrency, rest, min(asked, rest), learned)
+        if "budget" in state:
+            record.display.budget = Budget(*state["budget"])
         for origin, (queue_state, wait, *more) in state.get("live", {}).items():
             record.display.live[origin] = LiveQueue(QueueState(queue_state), Wait(wait), *more)
         return record

@@ -282,12 +282,13 @@ class Host:
                 )
                 for origin, v in self.visits.items()
             },
-            display=HostDisplay(self.pace if limiter.limits.concurrency else None),
+            display=HostDisplay(self.pace if limiter.limits.concurrency else None, self.budget),
         )
 
     def restore(self, record: HostRecord, rules: Mapping[str, bytes]) -> None:
         for name in _SAVED:
             setattr(self, name, getattr(record, name))
+        self.budget = record.display.budget
         limiter = self.limiter
         if record.last_start >= limiter.last_start:
             limiter.last_start, limiter.stretch = record.last_start, record.stretch or 1.0

@@ -17,6 +17,7 @@ from ..revisits.schedule import RevisitSnapshot, look_up_revisit
 from ..states import QueueState, Wait
 from ..store import Archive, Await
 from ..text import duration
+from .conditions import condition_of
 from .history import attempts_at, chain_to
 from .live import LiveState, QueueStatus, stored_status
 
@@ -62,6 +63,10 @@ class QueueSnapshot:
     learned_delay: float | None = None
     learned_concurrency: int | None = None
     banned: bool = False
+    #: What is left of its host's own budget, if it has one.
+    pages_left: int | None = None
+    #: One word for how it is doing: its trouble if it has any, and else its state.
+    condition: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,6 +121,15 @@ class CrawlQueries:
 
     async def queues(self, target: Target) -> list[QueueSnapshot]:
         return await self._wait(lambda then: self.look(target, then))
+
+    async def standing(self, name: str) -> list[QueueSnapshot]:
+        """For a host that the crawl has yet to meet, what its orders will make of its origins."""
+        census = await self._archive.ask(TakeCensus(name), self._wait)
+        record = HostRecord.from_json(census.host.saved.state)
+        if not (record.trouble or record.orders.snoozed_until > self._archive.clock()):
+            return []
+        counts = {(QueueKey(name, name), Place.QUEUE): 0}
+        return _queue_snapshots(record, counts, {}, Target(name), self._archive.clock())
 
     def in_memory(self, target: Target | None) -> list[Record]:
         queues = self._live.queues(target) if self._live else []
@@ -222,7 +236,7 @@ def _queue_snapshots(
                 state=status.state,
                 waits_for=None if status.wait is Wait.NOTHING else status.wait.value,
                 due_in=status.until - now if PAST < status.until < NEVER else None,
-                reason=visit.orders.frozen or visit.health.reason,
+                reason=visit.orders.frozen or visit.health.reason or visit.health.last_error,
                 broken=visit.health.broken and not visit.purged,
                 queued=max(0, queued - len(in_process)),
                 in_memory=in_memory,
@@ -242,6 +256,8 @@ def _queue_snapshots(
                 learned_delay=(lesson.delay or None) if lesson else None,
                 learned_concurrency=(lesson.concurrency or None) if lesson else None,
                 banned=visit.health.banned,
+                pages_left=max(0, host.budget.pages - host.pages) if host.budget.pages else None,
+                condition=condition_of(visit, status.state, has_requests=queued > 0),
             )
         )
     return found

@@ -14,8 +14,10 @@ from ..hosts.learning import Lesson
 from ..hosts.pace import Pace
 from ..hosts.visit_state import Host, WorkbenchEntry
 from ..states import QueueState, Wait
+from .conditions import condition_of
 from .live import LiveState
 
+CORE = "the processor core"
 _USUAL = {
     Wait.TURN: "VISITSTATE_MAX_ACTIVE_HOSTS",
     Wait.LOOKUP: "REACTOR_THREADPOOL_MAXSIZE",
@@ -54,7 +56,7 @@ class SettingHints:
 
     def setting(self, wait: Wait, host: str = "", address: str | None = None) -> str | None:
         if option := HOST_OPTIONS.get(wait):
-            if any(option in self.hosts[p] and fnmatchcase(host, p) for p in self._patterns(host)):
+            if self.overrides(host, option):
                 return "VISITSTATE_HOSTS"
             if option in self.slots.get(host, ()):
                 return "DOWNLOAD_SLOTS"
@@ -65,8 +67,10 @@ class SettingHints:
             return "VISITSTATE_IPS"
         return self.instead.get(wait.value) or _USUAL.get(wait)
 
-    def _patterns(self, host: str) -> list[str]:
-        return [pattern for pattern in self.hosts if pattern == host or "*" in pattern]
+    def overrides(self, host: str, option: str) -> bool:
+        """Whether VISITSTATE_HOSTS gives the host that option."""
+        patterns = (pattern for pattern in self.hosts if pattern == host or "*" in pattern)
+        return any(option in self.hosts[each] and fnmatchcase(host, each) for each in patterns)
 
 
 def _is_in(address: str | None, network: str) -> bool:
@@ -103,6 +107,7 @@ class CrawlSummary:
         self._stride = len(live.hosts) // sample + 1
         self.is_estimate = self._stride > 1
         self.states: Counter[QueueState] = Counter()
+        self.conditions: Counter[str] = Counter()
         self._waiting: defaultdict[Wait, list[Host]] = defaultdict(list)
         self._queued: Counter[Host] = Counter()
         self._hosts = live.hosts
@@ -110,14 +115,22 @@ class CrawlSummary:
             for visit in host.visits.values():
                 state, wait, _ = live.status(visit, now)
                 self.states[state] += self._stride
+                has_requests = bool(visit.queues)
+                self.conditions[condition_of(visit, state, has_requests=has_requests)] += (
+                    self._stride
+                )
                 if wait is not Wait.NOTHING and visit.queues:
                     self._waiting[wait].append(host)
                 if visit.queues and not (visit.purged or visit.orders.frozen):
                     self._queued[host] += sum(map(len, visit.queues.values()))
 
+    def has_wait(self, wait: Wait) -> bool:
+        return wait in self._waiting
+
     def commonest_wait(self, hints: SettingHints) -> Constraint | None:
-        # Frozen queues hold nothing else back.
-        waits = [wait for wait in self._waiting if wait is not Wait.FREEZE] or self._waiting
+        # Frozen queues hold nothing else back, and nor do those that wait for their turn.
+        waits: list[Wait] = [each for each in self._waiting if each not in (Wait.FREEZE, Wait.TURN)]
+        waits = waits or [Wait.FREEZE] * self.has_wait(Wait.FREEZE)
         if not waits:
             return None
         wait = max(waits, key=lambda wait: len(self._waiting[wait]))

@@ -197,6 +197,10 @@ class Internals:
         self._downloader.total_concurrency = total
         self.wake_engine()
 
+    def is_scraper_full(self) -> bool:
+        slot = self._crawler.engine.scraper.slot
+        return slot is not None and slot.needs_backout()
+
     def free_download_places(self) -> float:
         total = self._downloader.total_concurrency
         return total - len(self._downloader.active) if total > 0 else math.inf

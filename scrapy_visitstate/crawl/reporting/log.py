@@ -6,19 +6,17 @@ from dataclasses import InitVar, dataclass
 from scrapy import signals as scrapy_signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import CloseSpider
-from scrapy.settings import BaseSettings
 from scrapy.utils.asyncio import create_looping_call
 from scrapy.utils.defer import deferred_from_coro
 
 from ... import signals
 from ...core import events
 from ...core.records import Ending
-from ...core.states import QueueState, Wait
-from ...core.status.summary import Constraint, CrawlSummary, SettingHints
+from ...core.states import QueueState
 from ...stores.backend import Backend
-from ..compat.internals import Internals
 from ..config.settings import Config
 from ..loop import EventLoopDriver
+from .limits import LimitFinder
 
 logger = logging.getLogger(__name__)
 
@@ -33,11 +31,10 @@ class Reporter:
     _crawler: Crawler
     _config: Config
     driver: InitVar[EventLoopDriver]
-    _internals: Internals
+    _limits: LimitFinder
     _backend: Backend | None
 
     def __post_init__(self, driver: EventLoopDriver) -> None:
-        self.hints = _hints(self._crawler.settings, self._config)
         self._frontier = driver.frontier
         self._fetched_before = driver.frontier.store.counters[Ending.FETCHED.value]
         self._log = logging.LoggerAdapter(logger, {"spider": self._crawler.spider})
@@ -78,19 +75,6 @@ class Reporter:
                 *(self._backend.name, self._backend.setting),
             )
 
-    def limit(self, summary: CrawlSummary) -> Constraint:
-        if self._frontier.in_outage:
-            return Constraint("a network outage")
-        if self._frontier.is_paused:
-            return Constraint("the database")
-        if self._internals.free_download_places() <= 0:
-            return Constraint("CONCURRENT_REQUESTS", "CONCURRENT_REQUESTS")
-        engine = self._crawler.engine
-        if engine.running and engine.needs_backout():
-            return Constraint("callbacks and pipelines", "SCRAPER_SLOT_MAX_ACTIVE_SIZE")
-        otherwise = "requests that wait on their own" if self._frontier.queued else "nothing"
-        return summary.commonest_wait(self.hints) or Constraint(otherwise)
-
     def _log_what_is_left(self, reason: str) -> None:
         store, left = self._frontier.store, self._frontier.queued
         if reason == "finished" and left and store.counters["frozen_visit_states"]:
@@ -115,7 +99,7 @@ class Reporter:
             self._frontier.queued,
             "about " if summary.is_estimate else "",
             by_state or "none",
-            self.limit(summary),
+            self._limits.now(summary),
         )
 
     def _announce(self, name: str, origin: str, reason: str) -> None:
@@ -182,22 +166,3 @@ class Reporter:
         all_purged = counters["purged_visit_states"] == counters["visit_states"]
         if all_purged and self._frontier.has_purged_a_live_site:
             raise CloseSpider("hosts_purged")
-
-
-def _hints(settings: BaseSettings, config: Config) -> SettingHints:
-    instead = {}
-    if settings.getbool("AUTOTHROTTLE_ENABLED"):
-        instead[Wait.HOST_DELAY.value] = "AUTOTHROTTLE_TARGET_CONCURRENCY"
-    if config.rest_factor and not config.host_rest:
-        instead[Wait.HOST_REST.value] = "VISITSTATE_REST_FACTOR"
-    if settings.getint("CONCURRENT_REQUESTS_PER_IP"):
-        instead[Wait.HOST_CONCURRENCY.value] = "CONCURRENT_REQUESTS_PER_IP"
-        if not config.ip_concurrency:
-            instead[Wait.ADDRESS_CONCURRENCY.value] = "CONCURRENT_REQUESTS_PER_IP"
-        if not config.ip_rest:
-            instead[Wait.ADDRESS_REST.value] = "DOWNLOAD_DELAY"
-    hosts, slots, addresses = (
-        {str(key): list(options) for key, options in table.items()}
-        for table in (config.hosts, settings.getdict("DOWNLOAD_SLOTS"), config.ips)
-    )
-    return SettingHints(hosts, slots, addresses, instead)

@@ -15,7 +15,7 @@ from ...core.status.summary import Point, ProgressHistory
 from ...core.store import SUMMARY_TABLE, JsonTable
 from ..compat.internals import Internals
 from ..persistence.commits import Committer
-from .log import Reporter
+from .limits import LimitFinder
 
 SAMPLE = 500
 #: The most of the crawl's time that may go to summaries.
@@ -29,7 +29,7 @@ class SummaryPublisher:
     crawler: InitVar[Crawler]
     _frontier: Frontier
     internals: InitVar[Internals]
-    _reporter: Reporter
+    _limits: LimitFinder
     _committer: Committer
 
     def __post_init__(self, crawler: Crawler, internals: Internals) -> None:
@@ -51,7 +51,7 @@ class SummaryPublisher:
                 "spider": crawler.spider.name,
                 "fingerprinter": global_object_name(fingerprinter),
                 "log": store.keeps_log,
-                "levers": asdict(self._reporter.hints),
+                "levers": asdict(self._limits.hints),
             },
         )
         self._book.delete("summary")
@@ -66,6 +66,7 @@ class SummaryPublisher:
         self._summaries, self._due = self._book, 0.0
 
     def _on_closing(self) -> None:
+        self._summary = self._sum_up()  # A short crawl may have had none since it began.
         self._is_closing = True
 
     def _publish(self) -> None:
@@ -85,9 +86,10 @@ class SummaryPublisher:
         summary = self._frontier.summary(SAMPLE)
         return {
             "states": {state.value: count for state, count in summary.states.items()},
+            "conditions": summary.conditions,
             "is_estimate": summary.is_estimate,
             "under_way": len(self._frontier.leases),
-            "limit": self._reporter.limit(summary),
+            "limit": self._limits.lately(summary),
             "slow_hosts": summary.slow_hosts(),
             "addresses": summary.crowded_addresses(),
         }

@@ -6,13 +6,15 @@ from typing import Any, Literal
 
 from ...core.crawl_log import LogFilter
 from ...core.store import SUMMARY_TABLE, Store
-from ..backend import Backend, HostOutline, Inbox, Inspector, StoreOptions, WorkerRow
+from ..backend import Backend, Inbox, Inspector, StoreOptions, WorkerRow
 from ..errors import CrawlNotNamed, NoSuchCrawl, StoreFailed, StoreRefused, Unstorable
+from ..host_index import Dialect, HostSearch, search_clauses, widening
 from ..log_rows import LogSums
 from . import schema
 from .columns import MAX_REQUEST_BYTES
 from .inbox import InboxTables, SharedInbox
 from .location import Database, Location
+from .log import like_test
 from .queries import PostgresQueries
 from .session import NOW, ServerClock, Session
 from .store import PostgresStore
@@ -25,10 +27,20 @@ _PAGE = 1000
 _SAMPLED_PAGES = 500
 _IS_CLAIMED = f"EXISTS (SELECT FROM workers WHERE workers.id = worker AND expires > {NOW})"
 _TABLES = "SELECT quote_ident(tablename) AS name FROM pg_tables WHERE schemaname = current_schema()"
-_OUTLINE = f"""
-    SELECT name, (SELECT count(*) FROM requests WHERE host = name), {_IS_CLAIMED}, trouble, state
-    FROM hosts
+_HOSTS = """
+    hosts LEFT JOIN (
+        SELECT host, count(*) AS queued FROM requests
+        WHERE place = 'queue' OR (place = 'calendar' AND revisit_key IS DISTINCT FROM '')
+        GROUP BY host
+    ) AS sizes ON host = name
 """
+_DIALECT = Dialect(
+    "name",
+    "coalesce(queued, 0)",
+    f"worker IN (SELECT id FROM workers WHERE expires > {NOW})",
+    "name IN (SELECT host FROM requests WHERE place = 'aside')",
+    like_test,
+)
 
 
 class PostgresBackend(Backend):
@@ -170,11 +182,22 @@ class PostgresInspector(PostgresQueries, Inspector):
         query = "SELECT name FROM hosts WHERE trouble = %(t)s ORDER BY id DESC LIMIT %(limit)s"
         return [name for (name,) in self._db.run(query, t=trouble, limit=limit)]
 
-    def outlines(self) -> Iterator[HostOutline]:
-        return self._outlines("true")
+    def host_names(self) -> Iterator[str]:
+        start = ""
+        while names := self.list_hosts(start, _PAGE):
+            start = names[-1] + "\0"
+            yield from names
 
-    def troubled_outlines(self) -> Iterator[HostOutline]:
-        return self._outlines("trouble IS NOT NULL")
+    def has_host_index(self) -> bool:
+        return self.log.exists
+
+    def search_hosts(self, search: HostSearch, expected: int | None) -> Iterator[str]:
+        clauses, values = search_clauses(search, _DIALECT, self.clock())
+        query = f"SELECT name FROM {_HOSTS} {clauses.replace('?', '%s')} LIMIT %s"
+        return widening(lambda most: list(self._db.scan(query, [*values, most])), expected)
+
+    def silence(self) -> float:
+        return max(0.0, self.clock() - self.meta()["clock"][0])
 
     def has_log(self) -> bool:
         return self.log.exists
@@ -193,15 +216,6 @@ class PostgresInspector(PostgresQueries, Inspector):
         for (table,) in self._db.run(_TABLES):
             self._db.run(f"VACUUM (FULL, ANALYZE) {table}")
         return before, self._db.one(size)
-
-    def _outlines(self, condition: str) -> Iterator[HostOutline]:
-        sign, start = ">=", ""
-        while page := self._db.run(
-            f"{_OUTLINE} WHERE {condition} AND name {sign} %(start)s ORDER BY name LIMIT {_PAGE}",
-            start=start,
-        ):
-            sign, start = ">", page[-1][0]
-            yield from map(HostOutline._make, page)
 
 
 def _only_crawl(database: Database) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ...core.cluster.ownership import FIRST_REFUSAL, quota
 from ...core.commands import Claim, ClaimedHost, SavedHost
 from ...core.containers import NEVER, PAST
+from .. import host_index
 from .notifications import Notification, Notifications
 from .queries import PostgresQueries
 from .session import NOW, Session
@@ -61,6 +62,14 @@ _OWN = """
 """
 # "worker + 0" keeps the planner from reading all of a worker's hosts for each one.
 _IS_MINE = "hosts.name = given.name AND hosts.worker + 0 = %(me)s"
+
+
+_SAVED = f"trouble, state, {host_index.COLUMNS}"
+_SAVE = f"""
+    UPDATE hosts SET ({_SAVED}) = (given.{_SAVED.replace(", ", ", given.")})
+    FROM given WHERE {_IS_MINE}
+"""
+_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class DueHosts(NamedTuple):
@@ -132,13 +141,12 @@ class Claims:
     def save(self, hosts: Sequence[SavedHost]) -> None:
         states = {name: state for name, state, _ in hosts}
         self._db.run_on(
-            "name text, trouble text, state text",
+            f"name text, trouble text, state text, {host_index.TYPES}",
             [
-                (name, state.get("trouble"), json.dumps(state, separators=(",", ":")))
+                (name, state.get("trouble"), _json(state), *host_index.facts_of(state))
                 for name, state in states.items()
             ],
-            f"UPDATE hosts SET trouble = given.trouble, state = given.state FROM given "
-            f"WHERE {_IS_MINE}",
+            _SAVE,
             me=self._me,
         )
         rules = {(name, o): text for name, _, robots in hosts for o, text in robots.items()}

@@ -74,15 +74,18 @@ class PostgresLog:
         def stream(query: str, texts: Sequence[str]) -> Iterable[Any]:
             return self._db.scan(query.replace("?", "%s"), texts) if self.exists else ()
 
-        return LogSums(stream, "string_agg(start::text, ',')", *log_rows.conditions(chosen, _like))
+        return LogSums(
+            stream, "string_agg(start::text, ',')", *log_rows.conditions(chosen, like_test)
+        )
 
     def _select(self, chosen: LogFilter, rest: str, limit: int) -> list[Any]:
-        where, texts = log_rows.conditions(chosen, _like)
+        where, texts = log_rows.conditions(chosen, like_test)
         values = {f"text{number}": text for number, text in enumerate(texts)}
         where = where.replace("?", "%({})s").format(*values)
         query = f"SELECT id, {COLUMNS} FROM log WHERE {where} AND {rest} LIMIT {limit:d}"
         return self._db.run(query, **values) if self.exists else []
 
 
-def _like(pattern: str) -> tuple[str, str]:
+def like_test(pattern: str) -> tuple[str, str]:
+    """The operator and the operand for a pattern in which only ``*`` is special."""
     return "LIKE", re.sub(r"[%_\\]", r"\\\g<0>", pattern).replace("*", "%")

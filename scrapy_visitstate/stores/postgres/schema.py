@@ -4,8 +4,10 @@ A released migration never changes: a change of format is a new one at the end. 
 since the epoch, by the server's clock. In a ``worker`` column, 0 is nobody.
 """
 
+import json
 from collections.abc import Sequence
 
+from .. import host_index
 from ..errors import StoreRefused
 from .location import SCHEMA_PREFIX, Location
 from .session import NOW, Session, quoted
@@ -173,6 +175,10 @@ MIGRATIONS = (
     CREATE INDEX log_by_status ON log (status) WHERE status <> 200;
     CREATE INDEX log_by_task ON log (task) WHERE task IS NOT NULL;
     CREATE INDEX log_by_request ON log (request) WHERE request IS NOT NULL;
+
+    -- stores/host_index.py explains them.
+    ALTER TABLE hosts ADD pages bigint, ADD failures bigint, ADD step float8, ADD asleep float8,
+        ADD address bytea, ADD marks text;
     INSERT INTO notes SELECT 'bulletin', 'unlogged', 'true' FROM crawl WHERE run > 0;
     """,
 )
@@ -202,6 +208,8 @@ def prepare(session: Session, location: Location, migrations: Sequence[str] = MI
         session.run(f"SET search_path = {quoted(location.schema)}")
         for migration in migrations[version:]:
             session.run(migration)
+        if version == 1:
+            _index_hosts(session)
         session.run("UPDATE crawl SET version = %(version)s", version=len(migrations))
 
 
@@ -222,6 +230,19 @@ def version_of(session: Session, location: Location, newest: int = len(MIGRATION
 def list_crawls(session: Session) -> list[str]:
     schemas = session.run("SELECT schemaname FROM pg_tables WHERE tablename = 'crawl' ORDER BY 1")
     return [name[len(SCHEMA_PREFIX) :] for (name,) in schemas if name.startswith(SCHEMA_PREFIX)]
+
+
+def _index_hosts(session: Session) -> None:
+    read = "SELECT id, state FROM hosts WHERE id > %(after)s ORDER BY id LIMIT 5000"
+    given = ", ".join(f"given.{name}" for name in host_index.COLUMNS.split(", "))
+    write = (
+        f"UPDATE hosts SET ({host_index.COLUMNS}) = ({given}) FROM given WHERE hosts.id = given.id"
+    )
+    after = 0
+    while page := session.run(read, after=after):
+        after = page[-1][0]
+        rows = [(n, *host_index.facts_of(json.loads(state or "{}"))) for n, state in page]
+        session.run_on(f"id bigint, {host_index.TYPES}", rows, write)
 
 
 def _has_schema(session: Session, location: Location) -> bool:

@@ -103,7 +103,7 @@ class Session:
     def scan(self, statement: str, values: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
         """Stream the answer to a statement that reads a whole table."""
         with self.transaction():
-            self.run("SET LOCAL enable_seqscan = on")
+            self.run("SET LOCAL enable_seqscan = on; SET LOCAL enable_hashjoin = on")
             with _translated(self._db):
                 yield from self._db.cursor().stream(statement.encode(), values)
 

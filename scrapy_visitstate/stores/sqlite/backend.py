@@ -2,6 +2,7 @@
 
 import logging
 import sqlite3
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
@@ -11,12 +12,14 @@ from ...core.commands import Census, QueryHandler, StoreCommand, Then
 from ...core.crawl_log import LogFilter
 from ...core.store import SUMMARY_TABLE, Store
 from .. import clock
-from ..backend import Backend, HostOutline, Inbox, Inspector, StoreOptions
+from ..backend import Backend, Inbox, Inspector, StoreOptions
 from ..errors import NoSuchCrawl, StoreRefused
+from ..host_index import Dialect, HostSearch, search_clauses, widening
 from ..log_rows import LogSums
 from . import files, locks
 from .background import BackgroundCommits
 from .inbox import INBOX, FolderInbox, InboxFile
+from .log import glob_test
 from .queries import CLAIMED, SQLiteQueries
 from .store import SQLiteStore
 
@@ -66,7 +69,16 @@ class FolderBackend(Backend):
 
 
 _PAGE = 5000
-_QUEUED = "size + (SELECT count(*) FROM calendar WHERE queue = queues.id)"
+#: A row stands for its host. Most hosts have one queue, and then its size is all that counts.
+_QUEUED = """
+    CASE WHEN (size > 0 AND (grp <> '' OR slot <> '' OR exempt))
+        OR id IN (SELECT queue FROM calendar WHERE recurring = 0)
+    THEN (
+        SELECT sum(size + (SELECT count(*) FROM calendar WHERE queue = own.id AND +recurring = 0))
+        FROM queues AS own WHERE own.host = queues.host
+    ) ELSE size END
+"""
+_HAS_SET_ASIDE = "id IN (SELECT queue FROM shelf WHERE name = 'aside')"
 
 
 class SQLiteInspector(SQLiteQueries, Inspector):
@@ -165,38 +177,30 @@ class SQLiteInspector(SQLiteQueries, Inspector):
         query = "SELECT name FROM hosts WHERE trouble = ? ORDER BY rowid DESC LIMIT ?"
         return [name for (name,) in self._db.execute(query, (trouble, limit))]
 
-    def outlines(self) -> Iterator[HostOutline]:
-        """Every host: those with queues by name, then the others."""
+    def host_names(self) -> Iterator[str]:
         start = ""
         query = f"""
-            SELECT host, sum({_QUEUED}), min(due) IS {CLAIMED},
-                   (SELECT trouble FROM hosts WHERE name = host),
-                   (SELECT state FROM hosts WHERE name = host)
-            FROM queues WHERE host >= ? GROUP BY host ORDER BY host LIMIT {_PAGE}
+            SELECT host FROM queues WHERE host >= ?1 UNION SELECT name FROM hosts WHERE name >= ?1
+            ORDER BY 1 LIMIT {_PAGE}
         """
         while page := self._db.execute(query, (start,)).fetchall():
             start = page[-1][0] + "\0"
-            yield from map(HostOutline._make, page)
-        [last] = self._db.execute("SELECT max(rowid) FROM hosts").fetchone()
-        query = """
-            SELECT name, 0, 0, trouble, state FROM hosts WHERE rowid > ? AND rowid <= ?
-            AND NOT EXISTS (SELECT 1 FROM queues WHERE host = name)
-        """
-        for after in range(0, last or 0, _PAGE):
-            page = self._db.execute(query, (after, after + _PAGE)).fetchall()
-            yield from map(HostOutline._make, page)
+            yield from (name for (name,) in page)
 
-    def troubled_outlines(self) -> Iterator[HostOutline]:
-        query = f"""
-            SELECT rowid, name, coalesce((SELECT sum({_QUEUED}) FROM queues WHERE host = name), 0),
-                   1, trouble, state
-            FROM hosts WHERE trouble = ? AND rowid > ? ORDER BY rowid LIMIT {_PAGE}
-        """
-        for trouble in ("broken", "frozen", "purged"):
-            after = 0
-            while page := self._db.execute(query, (trouble, after)).fetchall():
-                after = page[-1][0]
-                yield from (HostOutline._make(row[1:]) for row in page)
+    def has_host_index(self) -> bool:
+        return self.log.exists and "unindexed" not in self.meta()
+
+    def search_hosts(self, search: HostSearch, expected: int | None) -> Iterator[str]:
+        is_claimed = f"(due IS {CLAIMED} AND {self.is_running:d})"
+        dialect = Dialect("host", _QUEUED, is_claimed, _HAS_SET_ASIDE, glob_test)
+        clauses, values = search_clauses(search, dialect, self.clock())
+        query = f"SELECT host FROM queues NOT INDEXED {clauses} LIMIT ?"
+        return widening(lambda most: self._db.execute(query, (*values, most)).fetchall(), expected)
+
+    def silence(self) -> float:
+        if not self.log.exists:  # An older release leaves no signs of life.
+            return 0.0
+        return max(0.0, time.time() - (self._folder / locks.LOCK).stat().st_mtime)
 
     def has_log(self) -> bool:
         return self.log.exists

@@ -127,6 +127,7 @@ class FolderInbox(Inbox):
         self._out: dict[str, str] = {}
 
     def take(self, then: Callable[[Delivery], None], *, urls: bool) -> None:
+        locks.show_life(self._folder)
         found: dict[str, list[tuple[int, str]]] = {"orders": [], "urls": []}
         try:
             self._reopen()

@@ -69,6 +69,12 @@ def is_held(path: Path, timeout: float = 0.0) -> bool:
     return False
 
 
+def show_life(folder: Path) -> None:
+    """A crawl that only waits commits nothing, so the lock's date tells that it still runs."""
+    with suppress(OSError):
+        os.utime(folder / LOCK)
+
+
 def touch(path: Path) -> None:
     """Make a file for the folder's owner alone, even if it is root who asks."""
     if not path.exists():

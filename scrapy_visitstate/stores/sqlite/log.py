@@ -62,7 +62,7 @@ class SQLiteLog:
         low, high = self._bounds()
         if after is not None:
             low, high = (low, min(high, after - 1)) if newest_first else (max(low, after + 1), high)
-        where, texts = log_rows.conditions(chosen, _glob)
+        where, texts = log_rows.conditions(chosen, glob_test)
         index = self._best_index(chosen, (low + high) // 2 >> BLOCK_BITS)
         query = f"""
             SELECT id, {COLUMNS} FROM log {f"INDEXED BY {index}" if index else "NOT INDEXED"}
@@ -80,7 +80,7 @@ class SQLiteLog:
 
     def failed(self, chosen: LogFilter, limit: int, after: int) -> dict[int, LogEntry]:
         """By the id of the kept record."""
-        where, texts = log_rows.conditions(chosen, _glob)
+        where, texts = log_rows.conditions(chosen, glob_test)
         query = f"""
             SELECT id, {COLUMNS} FROM log INDEXED BY log_by_request
             WHERE request > ? AND {where} ORDER BY request LIMIT ?
@@ -94,7 +94,7 @@ class SQLiteLog:
             return self._db.execute(query, tuple(texts)) if self.exists else ()
 
         self._db.execute("PRAGMA threads = 2")
-        return LogSums(stream, "group_concat(start)", *log_rows.conditions(chosen, _glob))
+        return LogSums(stream, "group_concat(start)", *log_rows.conditions(chosen, glob_test))
 
     def _bounds(self) -> tuple[int, int]:
         query = "SELECT (SELECT min(id) FROM log), (SELECT max(id) FROM log)"
@@ -118,7 +118,7 @@ class SQLiteLog:
         }
 
         def count(index: str) -> int:
-            where, texts = log_rows.conditions(parts[index], _glob)
+            where, texts = log_rows.conditions(parts[index], glob_test)
             rows = f"log INDEXED BY {index} WHERE id >> {BLOCK_BITS} = {sample} AND {where}"
             return int(self._db.execute(f"SELECT count(*) FROM {rows}", texts).fetchone()[0])
 
@@ -126,5 +126,6 @@ class SQLiteLog:
         return "log_by_url" if chosen.url is not None else min(usable, key=count, default=None)
 
 
-def _glob(pattern: str) -> tuple[str, str]:
+def glob_test(pattern: str) -> tuple[str, str]:
+    """The operator and the operand for a pattern in which only ``*`` is special."""
     return "GLOB", re.sub(r"[?[]", r"[\g<0>]", pattern)

@@ -96,6 +96,15 @@ MIGRATIONS = (
     CREATE INDEX log_by_request ON log (request) WHERE request IS NOT NULL;
     -- One row for each block that is full.
     CREATE TABLE log_blocks (block INTEGER PRIMARY KEY, first_start INTEGER, last_start INTEGER);
+    -- Of the queue's host. stores/host_index.py explains them.
+    ALTER TABLE queues ADD pages INTEGER;
+    ALTER TABLE queues ADD failures INTEGER;
+    ALTER TABLE queues ADD step REAL;
+    ALTER TABLE queues ADD asleep REAL;
+    ALTER TABLE queues ADD address BLOB;
+    ALTER TABLE queues ADD marks TEXT;
+    -- The store fills them in when it finds this.
+    INSERT INTO meta SELECT 'unindexed', 'true' FROM meta WHERE name = 'run';
     INSERT INTO notes SELECT 'bulletin', 'unlogged', 'true' FROM meta WHERE name = 'run';
     """,
 )

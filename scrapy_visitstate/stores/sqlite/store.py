@@ -21,9 +21,9 @@ from ...core.containers import NEVER
 from ...core.crawl_log import LogEntry
 from ...core.records import Ending, Fate, Place, QueueKey, Record
 from ...core.store import Store
-from .. import clock, rows
+from .. import clock, host_index, rows
 from . import files
-from .locks import lock
+from .locks import lock, show_life
 from .queries import CLAIMED, SQLiteQueries
 from .requests import SQLiteRequests, place_in_line
 from .tiers import STEP, Tiers
@@ -34,6 +34,7 @@ CRASH_MARGIN = 3.0
 _CACHE_BYTES_PER_ROW = 200
 
 
+_INDEX = f"UPDATE queues SET ({host_index.COLUMNS}) = (?, ?, ?, ?, ?, ?) WHERE host = ?"
 T = TypeVar("T")
 
 
@@ -220,6 +221,7 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
                 """,
                 (name, state.get("trouble"), _json(state)),
             )
+            self._index(name, state)
             for origin, rules in robots.items():
                 self._db.execute("REPLACE INTO robots VALUES (?, ?, ?)", (name, origin, rules))
 
@@ -268,6 +270,7 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
 
     def complete_commit(self) -> None:
         """The part that waits for the disk. Any one thread may run it."""
+        show_life(self.folder)
         self._db.execute("COMMIT")
         self._db.execute("BEGIN IMMEDIATE")
 
@@ -293,6 +296,9 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
             self.quiet_since = min(self.clock(), last.crawl + CRASH_MARGIN * self.crashed)
         self._db.execute("BEGIN IMMEDIATE")
         self._db.execute("UPDATE queues SET due = CASE WHEN size > 0 THEN 0 END WHERE due < 0")
+        if self._db.execute("DELETE FROM meta WHERE name = 'unindexed'").rowcount:
+            for name, state in self._db.execute("SELECT name, state FROM hosts"):
+                self._index(name, json.loads(state))
         if not self._new_run:
             return
         self._requests.queue_again(Place.NEXT_RUN)
@@ -303,6 +309,14 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
         self.lost = len(lost)
         self.counters[Ending.LOST.value] += self.lost
         self.commit(self.clock())
+
+    def _index(self, name: str, state: dict[str, Any]) -> None:
+        values = *host_index.facts_of(state), name
+        if not self._db.execute(_INDEX, values).rowcount:  # Lists of hosts go by their queues.
+            self._requests.queue_id(
+                QueueKey(name, next(iter(state.get("visits", ())), f"https://{name}"))
+            )
+            self._db.execute(_INDEX, values)
 
     def _claim(self, name: str, since: float) -> ClaimedHost:
         self._requests.claimed.add(name)

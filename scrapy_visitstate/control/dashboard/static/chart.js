@@ -3,7 +3,7 @@
 const MARGIN = { left: 44, right: 6, top: 8, bottom: 20 };
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
-function shape(tag, attributes, ...children) {
+export function shape(tag, attributes, ...children) {
   const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
   made.append(...children);
@@ -22,12 +22,11 @@ function clockTime(seconds, span) {
   return new Date(Date.now() + 1000 * seconds).toLocaleString("en", options);
 }
 
-export function draw(svg, points, describe) {
-  const { width, height } = svg.getBoundingClientRect();
+// Returns the shapes for an svg element of that size.
+export function chart({ width, height }, points, describe) {
   if (points.length < 2) {
     const middle = { x: width / 2, y: height / 2, "text-anchor": "middle" };
-    svg.replaceChildren(shape("text", middle, "Nothing to show yet"));
-    return;
+    return [shape("text", middle, "Nothing to show yet")];
   }
   const [left, right] = [MARGIN.left, width - MARGIN.right];
   const [top, bottom] = [MARGIN.top, height - MARGIN.bottom];
@@ -51,11 +50,11 @@ export function draw(svg, points, describe) {
     return shape("rect", { x: from, y: top, width: x(time) - from, height: bottom - top }, tip);
   });
   const line = points.map(([time, value]) => `${x(time)},${y(value)}`).join(" ");
-  svg.replaceChildren(
+  return [
     ...levels,
     ...times,
     shape("polygon", { points: `${left},${bottom} ${line} ${right},${bottom}` }),
     shape("polyline", { points: line }),
     ...tips,
-  );
+  ];
 }

@@ -14,25 +14,81 @@ export function inState(state, made) {
 export const badge = (state) => inState(state, element("span", { className: "badge" }, state));
 export const quiet = (text) => element("p", { className: "quiet" }, text);
 
-// A link to the page's own answer about a host or a URL. Nothing links to the web.
-export const link = (kind, subject) =>
-  element("a", { href: `#${kind}=${encodeURIComponent(subject)}` }, subject);
-
-// A heading that begins with "#" is over numbers.
-export function table(headings, rows) {
-  const cell = (tag, content, n) =>
-    element(tag, { className: headings[n].startsWith("#") ? "number" : "" }, content);
-  const head = headings.map((heading, n) => cell("th", heading.replace("#", ""), n));
-  const body = rows.map((row) => element("tr", {}, ...row.map((each, n) => cell("td", each, n))));
-  return element("table", {}, element("tr", {}, ...head), ...body);
+// The URL of one of the page's own views. Nothing links to the web.
+export function address(view, subject = "", options = {}) {
+  const chosen = Object.entries(options).filter(([, value]) => value);
+  const first = subject ? `${view}=${encodeURIComponent(subject)}` : view;
+  return `#${[first, String(new URLSearchParams(chosen))].filter(Boolean).join("&")}`;
 }
 
-// What has not changed is left alone, so that a selection or the focus in it survives.
+export const link = (view, subject, text = subject, options = {}) =>
+  element("a", { href: address(view, subject, options) }, text);
+
+// A heading that begins with "#" is over numbers. A row is known by its first cell, or by its key.
+export function table(headings, rows, keys = []) {
+  const cell = (tag, content, n) => {
+    const className = headings[n].startsWith("#") ? "number" : "";
+    const made = element(tag, { className }, content);
+    made.dataset.label = headings[n].replace("#", "");
+    return made;
+  };
+  const head = headings.map((heading, n) => cell("th", heading.replace("#", ""), n));
+  const body = rows.map((row, number) => {
+    const made = element("tr", {}, ...row.map((each, n) => cell("td", each || null, n)));
+    made.dataset.key = keys[number] ?? made.firstChild.textContent;
+    return made;
+  });
+  return element("table", {}, element("thead", {}, element("tr", {}, ...head)), element("tbody", {}, ...body));
+}
+
+// Changes what is shown in place, so that the focus and a selection survive.
 export function fill(id, ...children) {
-  const shown = document.getElementById(id);
-  const fresh = shown.cloneNode(false);
-  fresh.append(...children);
-  if (!fresh.isEqualNode(shown)) shown.replaceChildren(...fresh.childNodes);
+  update(document.getElementById(id), element("div", {}, ...children));
+}
+
+function isSelected(node) {
+  const selection = getSelection();
+  return !selection.isCollapsed && selection.containsNode(node, true);
+}
+
+const isInUse = (node) => node.contains(document.activeElement) || isSelected(node);
+
+function update(shown, fresh) {
+  if (shown.tagName === "TBODY" && isInUse(shown)) return updateRows(shown, fresh);
+  const [olds, news] = [[...shown.childNodes], [...fresh.childNodes]];
+  news.forEach((node, n) => {
+    const old = olds[n];
+    if (!old) shown.append(node);
+    else if (old.nodeName !== node.nodeName) old.replaceWith(node);
+    else if (old instanceof Text) updateText(old, node.data);
+    else updateElement(old, node);
+  });
+  olds.slice(news.length).forEach((old) => old.remove());
+}
+
+function updateText(old, text) {
+  if (old.data !== text && !isSelected(old)) old.data = text;
+}
+
+function updateElement(old, fresh) {
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (name === "style") old.style.cssText = fresh.style.cssText; // The CSP forbids the attribute.
+    else if (value === null) old.removeAttribute(name);
+    else if (value !== old.getAttribute(name)) old.setAttribute(name, value);
+  }
+  update(old, fresh);
+}
+
+// While a row is in use, the rows keep their order, and that one stays even if it has gone.
+function updateRows(shown, fresh) {
+  const rows = new Map([...fresh.rows].map((row) => [row.dataset.key, row]));
+  for (const old of [...shown.rows]) {
+    if (rows.has(old.dataset.key)) updateElement(old, rows.get(old.dataset.key));
+    else if (!isInUse(old)) old.remove();
+    rows.delete(old.dataset.key);
+  }
+  shown.append(...rows.values());
 }
 
 export const count = (number) => Math.round(number).toLocaleString("en");

@@ -1,0 +1,124 @@
+// The view of the crawl as a whole.
+
+import { chart } from "./chart.js";
+import { queueTable } from "./lists.js";
+import {
+  badge, count, counts, duration, element, fill, inState, link, quiet, rate, table,
+} from "./text.js";
+
+const byId = (id) => document.getElementById(id);
+const sum = (numbers) => Object.values(numbers).reduce((a, b) => a + b, 0);
+const only = (numbers, names) => Object.fromEntries(names.map((name) => [name, numbers[name] ?? 0]));
+const draw = (id, ...data) => fill(id, ...chart(byId(id).getBoundingClientRect(), ...data));
+
+export function showOverview({ status, words, names, history, troubled, tasks }) {
+  showFigures(status, words, names);
+  showCharts(history);
+  showStates(status, names);
+  showBottleneck(status, words);
+  showTrouble(troubled, only(status.conditions, names.troubles));
+  showWorkers(status);
+  showTasks(tasks, status.tasks);
+}
+
+function showFigures(status, words, names) {
+  const { outcomes, under_way, frozen, to_be_refused } = status;
+  const running = status.condition === "running";
+  const backlog = { under_way, frozen, to_be_refused, to_be_added: status.urls_in_inbox };
+  const failed = only(outcomes, names.failed);
+  const figures = [
+    ["Pages per second", rate(status.pages_per_second), running ? "last 30 s" : "when it last ran"],
+    ["Queued", count(status.queued), counts(backlog)],
+    ["Fetched", count(status.endings.fetched), counts(only(outcomes, ["succeeded"]))],
+    ["Failed", link("failed", "", count(sum(failed))), counts(failed)],
+    ["Time left", duration(status.finish_in), words.finish],
+  ];
+  if (status.revisit_pages || status.dormant) {
+    const revisits = counts({ not_due: status.dormant, a_day: status.revisit_per_day });
+    figures.push(["Revisited pages", count(status.revisit_pages), revisits]);
+  }
+  fill("figures", ...figures.map(([name, figure, note]) => element(
+    "div", {},
+    element("dt", {}, name),
+    element("dd", { className: "figure" }, figure),
+    element("dd", { className: "quiet" }, note),
+  )));
+}
+
+function showCharts(progress) {
+  const since = progress.at(-1)?.[0] - Number(byId("span").value);
+  // The point before the span is kept, so that a crawl that has long been waiting has a line.
+  const points = progress.filter((_, n) => (progress[n + 1]?.[0] ?? Infinity) > since);
+  const speeds = [];
+  let [from, fetchedBefore] = points[0] ?? [];
+  for (const [time, fetched] of points) {
+    // A shorter step has too few pages in it to give a steady rate.
+    if (time - from < Math.max(1.5, (points.at(-1)[0] - points[0][0]) / 75)) continue;
+    const speed = (fetched - fetchedBefore) / (time - from);
+    if (!speeds.length) speeds.push([from, speed]);
+    speeds.push([time, speed]);
+    [from, fetchedBefore] = [time, fetched];
+  }
+  draw("speed", speeds, (speed) => `${rate(speed)} pages/s`);
+  draw("backlog", points.map(([time, , queued]) => [time, queued]), (n) => `${count(n)} queued`);
+}
+
+function showStates({ conditions: hosts, hosts_are_estimated: estimated }, names) {
+  const present = names.conditions.filter((state) => hosts[state]);
+  fill("host-note", `${estimated ? "about " : ""}${count(sum(hosts))} in all`);
+  fill("state-bar", ...present.map((state) => {
+    const part = inState(state, element("div", { title: state }));
+    part.style.flexGrow = hosts[state];
+    return part;
+  }));
+  fill("states", ...present.map((state) =>
+    inState(state, element("li", {}, link("hosts", "", `${count(hosts[state])} ${state}`, { state })))));
+}
+
+function showBottleneck({ bottleneck, bounds }, words) {
+  const name = (bound) =>
+    ({ host: link("host", bound.name), address: `address ${bound.name}` })[bound.kind] ?? bound.name;
+  if (bottleneck) {
+    const cause = element("b", {}, bottleneck.cause);
+    const verdict = element("p", { className: "verdict" }, cause, " on ", name(bottleneck));
+    fill("bottleneck", verdict, quiet(bottleneck.advice ? `${bottleneck.advice}.` : ""));
+  } else {
+    fill("bottleneck", quiet(words.no_bottleneck));
+  }
+  const rows = bounds.map((bound, n) => [
+    name(bound), count(bound.queued), rate(bound.rate), duration(bound.seconds), words.causes[n],
+  ]);
+  const headings = ["Slowest to finish", "#Queued", "#Pages/s", "#Needs", "Limited by"];
+  fill("bounds", rows.length ? table(headings, rows) : "");
+}
+
+function showTrouble(queues, totals) {
+  const all = link("hosts", "", `Show all: ${counts(totals)}`, { state: "trouble" });
+  fill("trouble-note", sum(totals) ? all : "");
+  fill("troubled", queues.length ? queueTable(queues) : quiet("None."));
+}
+
+function showWorkers({ workers }) {
+  byId("worker-panel").hidden = !workers.length;
+  fill("workers", table(
+    ["Worker", "State", "#Up for", "#Last heard", "#Addresses", "#Under way", "#Fetched"],
+    workers.map((each) => [
+      each.name, badge(each.state), duration(each.age), `${duration(each.silence)} ago`,
+      count(each.addresses), count(each.under_way), count(each.fetched),
+    ]),
+  ));
+}
+
+function showTasks(tasks, { waiting, running, finished }) {
+  byId("task-panel").hidden = !tasks.length;
+  const cut = running + waiting + finished > tasks.length ? `${tasks.length} of ` : "";
+  fill("task-note", cut + counts({ running, waiting, finished }));
+  fill("tasks", table(
+    ["Start URL", "Task", "State", "#Open", "#Downloaded", "#Failed", "Stopped by"],
+    tasks.map((task) => [
+      task.url, task.id, badge(task.state),
+      count(task.open), count(task.downloaded), count(task.failed), task.stop_reason,
+    ]),
+    tasks.map((task) => task.id),
+  ));
+}

@@ -1,0 +1,140 @@
+"""The data behind each of the page's views."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
+from ...core.crawl_log import FAILED, LogEntry, LogFilter
+from ...core.origins import Target
+from ...core.status.conditions import CONDITIONS, TROUBLES
+from ...core.status.tasks import TaskState
+from ...stores.backend import Backend
+from ..errors import Misuse
+from ..job import wording
+from ..job.answers import Fingerprints, explained, host_detail, task_facts, tasks_in
+from ..job.hosts import SORTS, STATES, find_hosts, read_search
+from ..job.job import Job, open_job
+from ..job.status import history, read_status
+
+Question = Mapping[str, str]
+#: The rows of a panel of the overview, and of a page of a list.
+PANEL_ROWS, PAGE_ROWS, LAST_PAGE = 8, 25, 400
+#: The tasks that are read to find some that are not finished.
+_TASKS_READ = 2000
+#: A host's pace is drawn from so many of its latest entries, in so many steps at most.
+_PACE_ENTRIES, _PACE_STEPS = 3000, 60
+#: However many pages are open, overviews take at most this share of the time.
+_SHARE = 0.1
+_LONGEST_PAUSE = 60.0
+
+
+class Views:
+    def __init__(self, backend: Backend, fingerprints: Fingerprints) -> None:
+        self._backend = backend
+        self._fingerprints = fingerprints
+        self._lock = threading.Lock()
+        self._overview: dict[str, Any] = {}
+        self._expires = 0.0
+
+    def overview(self, _: Question) -> dict[str, Any]:
+        with self._lock:
+            if time.monotonic() >= self._expires:
+                began = time.monotonic()  # Not this thread's time: a database may do the work.
+                with open_job(self._backend) as job:
+                    self._overview = _overview(job)
+                self._expires = began + min((time.monotonic() - began) / _SHARE, _LONGEST_PAUSE)
+            return self._overview
+
+    def hosts(self, question: Question) -> dict[str, Any]:
+        search, port = read_search(question.get("q", ""))
+        state, sort = question.get("state", ""), question.get("sort", SORTS[0])
+        if state not in ("", "trouble", *STATES) or sort not in SORTS:
+            raise Misuse(f"The states are {', '.join(STATES)}, and the sorts {', '.join(SORTS)}.")
+        states = TROUBLES if state == "trouble" else [state] * bool(state)
+        search, skip = search._replace(states=states, sort=sort), (_page(question) - 1) * PAGE_ROWS
+        with open_job(self._backend) as job:
+            found = find_hosts(job, search, PAGE_ROWS + 1, skip=skip, port=port)
+        return {"queues": found[:PAGE_ROWS], "has_more": len(found) > PAGE_ROWS}
+
+    def host(self, question: Question) -> dict[str, Any]:
+        with open_job(self._backend) as job:
+            target = job.resolve(question.get("q", ""))
+            detail = host_detail(job, target, PAGE_ROWS, skip=(_page(question) - 1) * PAGE_ROWS)
+            newest = job.log(LogFilter().within(target), newest_first=True, batch=_PACE_ENTRIES)
+            entries = list(islice(newest, _PACE_ENTRIES))
+            pace = _pace(entries, job.archive.date(), until_now=job.condition == "running")
+            return {**detail, "log": entries[:PAGE_ROWS], "pace": pace, "note": job.log_gap}
+
+    def failed(self, question: Question) -> dict[str, Any]:
+        """The search is for a host if there is one of that name, and else for part of a URL."""
+        text, skip = question.get("q", "").strip(), (_page(question) - 1) * PAGE_ROWS
+        chosen = LogFilter(outcomes=FAILED, only_final=True)
+        with open_job(self._backend) as job:
+            if text.isprintable() and job.archive.has_host(text.lower()):
+                chosen = chosen.within(Target(text.lower()))
+            elif text:
+                chosen = chosen._replace(pattern=f"*{text}*")
+            newest = job.log(chosen, newest_first=True, batch=skip + PAGE_ROWS + 1)
+            found = list(islice(newest, skip, skip + PAGE_ROWS + 1))
+            has_more = len(found) > PAGE_ROWS
+            return {"entries": found[:PAGE_ROWS], "has_more": has_more, "note": job.log_gap}
+
+    def why(self, question: Question) -> dict[str, Any]:
+        with open_job(self._backend) as job:
+            explanation = self._fingerprints.explain(job, question.get("q", ""))
+            return explained(explanation, wording.note_on(job, explanation))
+
+
+def _overview(job: Job) -> dict[str, Any]:
+    now, status = job.archive.clock(), read_status(job)
+    by_trouble = [
+        [
+            queue
+            for name in job.archive.newest_troubled(trouble, PANEL_ROWS)
+            for queue in job.listed(Target(name))
+            if queue.condition in TROUBLES
+        ]
+        for trouble in TROUBLES
+    ]
+    # Each kind of trouble gets a row before any gets a second.
+    turns = [(turn, queue) for queues in by_trouble for turn, queue in enumerate(queues)]
+    troubled = [queue for _, queue in sorted(turns, key=lambda pair: pair[0])[:PANEL_ROWS]]
+    order = {TaskState.RUNNING: 0, TaskState.WAITING: 1, TaskState.FINISHED: 2}
+    tasks = sorted(islice(tasks_in(job, None), _TASKS_READ), key=lambda task: order[task.state])
+    return {
+        "status": status,
+        "words": {
+            "state": wording.state_of(status),
+            "finish": wording.finish_note(status),
+            "no_bottleneck": wording.without_bottleneck(status),
+            "causes": [*map(wording.cause_of_bound, status.bounds)],
+        },
+        "names": {"conditions": CONDITIONS, "troubles": TROUBLES, "failed": FAILED},
+        "history": [point._replace(time=round(point.time - now, 2)) for point in history(job)],
+        "troubled": troubled,
+        "tasks": [task_facts(task) for task in tasks[:PANEL_ROWS]],
+    }
+
+
+def _page(question: Question) -> int:
+    text = question.get("page", "1")
+    if not (text.isascii() and text.isdigit() and len(text) < 9 and 1 <= int(text) <= LAST_PAGE):
+        raise Misuse(f"Lists have up to {LAST_PAGE} pages. Narrow the search, or use the command.")
+    return int(text)
+
+
+def _pace(entries: list[LogEntry], now: float, *, until_now: bool) -> list[tuple[float, float]]:
+    """Fetches per second, by seconds from now."""
+    starts = [entry.start - now for entry in entries if entry.duration is not None]
+    if len(starts) < 2:
+        return []
+    first, last = min(starts), 0.0 if until_now else max(starts)
+    steps = max(1, min(_PACE_STEPS, len(starts) // 8))
+    step = (last - first) / steps or 1.0
+    counts = Counter(
+        min(int((start - first) / step), steps - 1) for start in starts if start > first
+    )
+    return [(first + step * n, counts[max(0, n - 1)] / step) for n in range(steps + 1)]

@@ -1,0 +1,62 @@
+"""The sentences about a job that the command and the dashboard both show."""
+
+from ...core.states import Wait
+from ...core.status.queries import Explanation
+from ...core.status.summary import Constraint
+from ...core.text import duration, plural
+from .bottleneck import Bound
+from .job import Job
+from .status import Status
+
+
+def state_of(status: Status) -> str:
+    if status.condition == "unresponsive":
+        return f"unresponsive for {duration(status.silence)}"
+    if status.state == "running":
+        return "running"
+    reason = f": {status.finish_reason}" if status.finish_reason else ""
+    return f"{status.state} {duration(status.age)} ago{reason}"
+
+
+def finish_note(status: Status) -> str:
+    """It follows the time left."""
+    if status.finish_in is None:
+        return "not known yet" if status.queued > status.frozen + status.to_be_refused else ""
+    when = "" if status.condition == "running" else "after it resumes, "
+    return f"{when}for what is queued now"
+
+
+def without_bottleneck(status: Status) -> str:
+    if status.queued > status.frozen + status.to_be_refused:
+        return "Not known yet."
+    frozen = (
+        f"{plural(status.frozen, 'request')} in frozen queues, until scrapy visitstate unfreeze"
+    )
+    refused = f"{plural(status.to_be_refused, 'request')} to be refused, for a budget or a purge"
+    left = [
+        text for text, count in ((frozen, status.frozen), (refused, status.to_be_refused)) if count
+    ]
+    return f"Left are {', and '.join(left)}." if left else "Nothing waits to be fetched."
+
+
+def cause_of_bound(bound: Bound) -> str:
+    if bound.cause == Wait.LEARNED.value and bound.learned:
+        return f"{bound.cause}: {bound.learned}"
+    return str(Constraint(bound.cause, bound.setting))
+
+
+def note_on(job: Job, explanation: Explanation) -> str:
+    status, queue = explanation.status, explanation.queue
+    notes = []
+    if status == "queued" and queue and queue.pages_left is not None:
+        notes += ["It is beyond its host's budget."] * (
+            (explanation.position or 0) > queue.pages_left
+        )
+    if status in ("queued", "under_way") and job.condition != "running":
+        is_silent = job.condition == "unresponsive"
+        notes.append("The crawl does not respond." if is_silent else "The crawl is not running.")
+    elif status == "never_seen" and (added := job.archive.inbox_size("urls")):
+        notes.append(f"The crawl has yet to take {plural(added, 'added URL')}.")
+    elif status == "fetched" and not explanation.attempts and job.log_gap:
+        notes.append(job.log_gap)
+    return " ".join(notes)

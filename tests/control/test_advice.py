@@ -1,0 +1,147 @@
+"""A crawl that is built to have a bottleneck is told of it, and is faster for taking the advice."""
+
+import time
+from time import monotonic
+
+import pytest
+import scrapy
+
+from scrapy_visitstate.crawl.loop import sleep
+from tests.control.test_status import status_when
+from tests.support.behaviours import page, robots, slow, status
+from tests.support.web import urls_of
+
+SHARED = "127.0.0.78"
+PER_HOST, SLOT_SIZE = "CONCURRENT_REQUESTS_PER_DOMAIN", "SCRAPER_SLOT_MAX_ACTIVE_SIZE"
+WITH_SHORT_WAITS = {"VISITSTATE_FAILURES": {"server": {"wait": 0.05}}}
+
+
+class Remote:
+    async def process_item(self, item):
+        await sleep(0.5)
+        return item
+
+
+class Laborious:
+    def process_item(self, item):
+        until = time.thread_time() + 0.02
+        while time.thread_time() < until:
+            pass
+        return item
+
+
+def quick(web):
+    return web.site().urls(400)
+
+
+def sluggish(count, **options):
+    return lambda web: urls_of(web.sites(count, default=slow(0.5), **options), 400 // count)
+
+
+def with_crawl_delay(web):
+    return web.site(routes={"/robots.txt": robots("Crawl-delay: 0.7")}).urls(400)
+
+
+def hard_to_look_up(web):
+    sites = web.sites(60)
+    for site in sites:
+        web.dns.set(site.name, site.address, latency=0.5)
+    return urls_of(sites)
+
+
+#: The cause, the web, the setting with its bad and its good value, and other settings.
+CASES = [
+    ("host delay", quick, "DOWNLOAD_DELAY", 0.7, 0.01, {}),
+    ("host rest", quick, "VISITSTATE_HOST_REST", 0.7, 0.01, {PER_HOST: 1}),
+    ("host concurrency", sluggish(1), PER_HOST, 1, 12, {}),
+    ("Crawl-delay", with_crawl_delay, "VISITSTATE_MAX_REST", 60, 0.01, {"ROBOTSTXT_OBEY": True}),
+    ("address concurrency", sluggish(10, address=SHARED), "VISITSTATE_IP_CONCURRENCY", 1, 12, {}),
+    (
+        *("address rest", lambda web: urls_of(web.sites(10, address=SHARED), 40)),
+        *("VISITSTATE_IP_REST", 0.7, 0.01, {"VISITSTATE_IP_CONCURRENCY": 1}),
+    ),
+    ("CONCURRENT_REQUESTS", sluggish(10), "CONCURRENT_REQUESTS", 1, 12, {}),
+    ("turn", sluggish(20), "VISITSTATE_MAX_ACTIVE_HOSTS", 1, 12, {PER_HOST: 1}),
+    ("look-up", hard_to_look_up, "REACTOR_THREADPOOL_MAXSIZE", 2, 20, {}),
+    (
+        *("callbacks and pipelines", quick, SLOT_SIZE, 1, 10**6),
+        {"ITEM_PIPELINES": {Remote: 1}, "CONCURRENT_REQUESTS": 1},
+    ),
+]
+
+
+def seconds_for(count, running, web):
+    """By the server's log, the time that the next so many pages take."""
+    first = len(web.visits)
+    running.wait_until(lambda: len(web.visits) > first + count)
+    return web.visits[first + count].start - web.visits[first].start
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
+def test_taking_the_advice_helps(web, job, command, case):
+    cause, plant, setting, bad, good, others = case
+    running = job.start(plant(web), **others, **{setting: bad})
+    before = seconds_for(6, running, web)
+    found = status_when(running, command, lambda found: found["bottleneck"]["cause"] == cause)
+    assert setting in found["bottleneck"]["advice"]
+    running.stop()
+    assert command.json("status")["bottleneck"]["cause"] == cause
+    running = job.start(**others, **{setting: good})
+    assert seconds_for(24, running, web) / 24 < before / 6 / 2
+
+
+@pytest.mark.parametrize("cause", ["snooze", "backoff"])
+def test_waking_a_host_helps(web, job, command, cause):
+    site = web.site(default=slow(0.1))
+    waits = {"unavailable": {"wait": 250}}
+    running = job.start(site.urls(300), VISITSTATE_FAILURES=waits, VISITSTATE_LEARN_PACE=False)
+    running.wait_until(lambda: len(running.items) > 2)
+    if cause == "snooze":
+        command("snooze", site.name, "1h")
+    else:
+        site.default = status(503)
+    found = status_when(running, command, lambda found: found["bottleneck"]["cause"] == cause)
+    assert "scrapy visitstate wake" in found["bottleneck"]["advice"]
+    site.default = page()
+    command("wake", site.name)
+    assert seconds_for(5, running, web) < 100
+
+
+def test_a_crawl_that_its_core_bounds(web, job, command):
+    running = job.start(urls_of(web.sites(30), 50), ITEM_PIPELINES={Laborious: 1})
+    found = status_when(running, command, lambda found: "core" in found["bottleneck"]["cause"])
+    advice = found["bottleneck"]["advice"]
+    assert "workers" in advice
+    assert ("CONCURRENT_ITEMS = 1" in advice) == (scrapy.version_info >= (2, 19))
+
+
+@pytest.mark.parametrize("hosts", [1, 40])
+def test_a_crawl_that_stopped_early_blames_nothing_that_it_lacks(web, job, command, hosts):
+    job(urls_of(web.sites(hosts), 400 // hosts), CLOSESPIDER_PAGECOUNT=20)
+    words = command("status")
+    assert "queued" in words
+    assert "MAX_ACTIVE_HOSTS" not in words
+    assert "wait on their own" not in words
+
+
+def test_a_host_that_fails_is_not_to_be_asked_more(web, job, command):
+    site = web.site(default=slow(0.1, status(500)))
+    running = job.start(site.urls(500), **WITH_SHORT_WAITS, **{PER_HOST: 1})
+    running.wait_until(lambda: len(site.visits) > 15)
+    deadline = monotonic() + 2
+    while monotonic() < deadline:
+        assert command.json("status")["bottleneck"]["cause"] == "its failures"
+    [queue] = command.json("hosts", "--state", "failing")
+    assert (queue["condition"], queue["reason"]) == ("failing", "server: HTTP 500")
+
+
+@pytest.mark.parametrize("budget", ["HOST", "DOMAIN"])
+def test_requests_beyond_a_budget_take_no_time(web, job, command, budget):
+    site = web.site()
+    settings = {f"VISITSTATE_MAX_PAGES_PER_{budget}": 5, "DOWNLOAD_DELAY": 0.5}
+    job(site.urls(500), CLOSESPIDER_PAGECOUNT=2, **settings)
+    left = 5 - len(site.visits)
+    found = command.json("status")
+    assert (found["to_be_refused"], found["bottleneck"]["queued"]) == (found["queued"] - left, left)
+    assert found["finish_in"] < 10
+    assert f"of 5 pages  VISITSTATE_MAX_PAGES_PER_{budget}" in command("queue", site.name)
