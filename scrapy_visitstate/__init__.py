@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import exceptions, revisits, seeds, signals, spam
+    from .crawl.features.logins import Login
     from .crawl.handle import get_frontier
     from .crawl.middleware import DownloaderMiddleware
     from .crawl.scheduler import Addon, Scheduler
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Addon",
     "DownloaderMiddleware",
+    "Login",
     "Scheduler",
     "Scope",
     "Task",
@@ -35,6 +37,7 @@ __all__ = [
 _HOMES = {
     "Addon": ".crawl.scheduler",
     "DownloaderMiddleware": ".crawl.middleware",
+    "Login": ".crawl.features.logins",
     "Scheduler": ".crawl.scheduler",
     "Scope": ".tasks.scope",
     "Task": ".tasks.task",

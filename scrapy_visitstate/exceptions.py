@@ -63,6 +63,12 @@ class RobotsUnreachable(RequestRefused):
     _summary = "The robots.txt of {origin} is unreachable"
 
 
+class LoggedOut(RequestRefused):
+    """The page has been logged out after each of several logins that other pages accept."""
+
+    _summary = "{origin} keeps asking for a login"
+
+
 class MalformedURL(RequestRefused):
     """The URL names no host and port that could be reached."""
 

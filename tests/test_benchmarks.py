@@ -124,3 +124,9 @@ def test_log(tmp_path):
     figures = json.loads(run("log", "--rows=2000", "--hosts=10", f"--jobdir={tmp_path}"))
     assert figures["bytes_beyond_url"] > 0
     assert all(answer["lines"] for answer in figures["commands"].values())
+
+
+def test_links(nginx, tmp_path):
+    (tmp_path / "index.html").write_text('<a href="gone">x</a><img src="index.html">')
+    figures = json.loads(run("links", f"--site={tmp_path}", "--sides=ours", "--rounds=1"))
+    assert figures["ours"]["pairs"] == 1

@@ -122,7 +122,7 @@ def test_every_signal_is_listed():
 def test_every_meta_key_is_listed():
     listed = {key for key in rows("reference.md", "Meta keys") if key.startswith("visitstate_")}
     metrics = set(re.findall(r"visitstate_\w*", read(PACKAGE / "control/dashboard/metrics.py")))
-    assert listed == strings_in_source(r"visitstate_\w+") - metrics
+    assert listed == strings_in_source(r"visitstate_\w+") - metrics - {"visitstate_logins"}
 
 
 def test_every_stat_is_listed():

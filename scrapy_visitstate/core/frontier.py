@@ -244,6 +244,22 @@ class Frontier:
         if not (lease.visit.purged or lease.refusal):
             self._failures.robots_failed(lease, detail, self.clock())
 
+    def logged_out(self, lease: Lease) -> bool:
+        """Hold the host's queues for a login. Return False if they are held already."""
+        host = lease.visit.host
+        is_news, host.needs_login = not host.needs_login, True
+        self._login_changed(host)
+        return is_news
+
+    def login_ended(self, lease: Lease, *, is_open: bool) -> None:
+        host = lease.visit.host
+        host.is_logging_in, host.needs_login = False, not is_open
+        self._login_changed(host)
+
+    def hold_for_login(self, lease: Lease, cause: str, failures: int) -> None:
+        self._failures.login_failed(lease.visit, cause, failures, self.clock())
+        self._login_changed(lease.visit.host)
+
     def finish(self, lease: Lease, fate: Fate | None = None, entry: LogEntry | None = None) -> None:
         """Close the lease. One from a queue needs the fate of its record."""
         self.refund(lease)
@@ -322,6 +338,10 @@ class Frontier:
         """Give the store all that it needs for a commit."""
         self._cache.save(self.clock(), self._live.describe)
 
+    def _login_changed(self, host: Host) -> None:
+        for visit in host.visits.values():
+            self._selector.visit_changed(visit)
+
     def _retire(self, lease: Lease, fate: Fate, entry: LogEntry | None) -> None:
         record, store = lease.record, self.store
         is_revived = fate.ending is Ending.PURGED and not lease.visit.purged
@@ -383,6 +403,12 @@ class Frontier:
                 self._gate.reserve(lease)
             lease.waiver = waiver
             self._ready.append(lease)
+            return
+        if refusal is None and visit.host.needs_login and not queue.key.exempt:
+            if not visit.host.is_logging_in:
+                self._ready.append(self._lease(record, visit, Purpose.LOGIN))
+            visit.host.is_logging_in = True
+            self._login_changed(visit.host)
             return
         queue.take(record)
         lease = self._leases[record.id] = self._lease(record, visit, Purpose.PAGE)

@@ -23,6 +23,8 @@ class Purpose(Enum):
     NETWORK_PROBE = auto()
     #: A fetch of a page that has worked, to tell whether the site now refuses everything.
     BAN_CHECK = auto()
+    #: No fetch, but the right to log in to a host. The login's own downloads bypass the queues.
+    LOGIN = auto()
 
 
 class Stage(Enum):

@@ -75,6 +75,7 @@ DEFAULT_RULES: Mapping[str, FailureRule] = {
         FailureRule("unavailable", Blame.SUSPECT, wait=2, retries=2),
         FailureRule("throttled", Blame.HOST, wait=5, retries=5),
         FailureRule("banned", Blame.HOST, wait=10, retries=2),
+        FailureRule("login", Blame.HOST, wait=10, retries=3),
         FailureRule("server", Blame.REQUEST, wait=2, retries=2),
         FailureRule("proxy", Blame.REQUEST, wait=2, retries=2),
         FailureRule("local", Blame.REQUEST, wait=5, retries=5),
@@ -111,6 +112,8 @@ class Policy:
     allow_unreachable_robots: bool = False
     keepalive_time: float = 0.0
     learns_pace: bool = False
+    #: The hosts whose queues wait for a login.
+    login_hosts: frozenset[str] = frozenset()
     #: 0 is no limit.
     max_active_hosts: int = 0
     #: How many fetches an active host gets before it gives way to one that waits.

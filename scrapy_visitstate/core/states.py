@@ -28,6 +28,7 @@ class Wait(str, Enum):
     LOOKUP = "look-up"
     HANDOVER = "handover"
     ROBOTS = "robots.txt"
+    LOGIN = "login"
     PROBE = "probe"
     BACKOFF = "backoff"
     THROTTLED = "throttling"

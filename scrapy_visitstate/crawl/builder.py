@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from scrapy import Spider
@@ -19,9 +20,11 @@ from .download.classify import Classifier
 from .download.crawl_log import CrawlLog
 from .download.lifecycle import DownloadLifecycle
 from .download.lookups import Lookups
+from .download.sessions import Sessions
 from .exit_status import ExitStatus
 from .features.cookies import Cookies
 from .features.links import KnownLinks
+from .features.logins import Logins, declared_logins
 from .features.revisits import RevisitTracker
 from .features.spam import SpamScorer
 from .feeds.feeds import Feeds
@@ -78,7 +81,9 @@ def build(crawler: Crawler, spider: Spider) -> Runtime:
     config = Config.read(crawler.settings)
     internals = Internals(crawler)
     storage = Storage(crawler, spider, config)
+    logins = declared_logins(spider)
     policy = build_policy(crawler, config, internals, storage.footprint)
+    policy = replace(policy, login_hosts=frozenset(logins))
     classifier = Classifier(config, crawler.settings, policy.rules)
     stock_robots = crawler.get_downloader_middleware(RobotsTxtMiddleware)
     obey_robots = crawler.settings.getbool("ROBOTSTXT_OBEY") and _is_ours_to_do(stock_robots)
@@ -94,7 +99,7 @@ def build(crawler: Crawler, spider: Spider) -> Runtime:
     store, inbox = storage.open()
     status = ExitStatus(crawler)
     try:
-        feeds = Feeds(crawler, spider, store, status)
+        feeds = Feeds(crawler, spider, store, status, is_restarted=config.restart_finished)
     except ConfigurationError:
         store.close(store.clock())
         raise
@@ -117,7 +122,12 @@ def build(crawler: Crawler, spider: Spider) -> Runtime:
         internals.watch_callbacks()
     intake.unstorable.add(log.note_unstorable)
     committer.before_commit.add(log.trim)
-    downloads = DownloadLifecycle(crawler, config, driver, internals, maker, classifier, log)
+    sessions = Sessions()
+    if logins:
+        sessions = Logins(crawler, logins, driver, executor, policy.rules["login"], status)
+    parts = driver, internals, maker, classifier, log, sessions
+    downloads = DownloadLifecycle(crawler, config, *parts)
+    downloads.observers.append(feeds)
     robots = RobotsFetcher(crawler, config, driver, downloads, internals, rules, storage.peek)
     lookups = Lookups(crawler, driver)
     limits = LimitFinder(crawler, config, frontier, internals)

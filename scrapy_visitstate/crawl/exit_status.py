@@ -6,7 +6,14 @@ from scrapy.crawler import Crawler
 from .compat.process import fail_command
 
 #: The reasons for which the frontier closes a crawl that it could not complete.
-FAILURES = ("disk_full", "feed_error", "hosts_purged", "network_outage", "store_error")
+FAILURES = (
+    "disk_full",
+    "feed_error",
+    "hosts_purged",
+    "login_failed",
+    "network_outage",
+    "store_error",
+)
 
 
 class ExitStatus:

@@ -156,6 +156,7 @@ class FrontierHandle:
         status: int | str | Iterable[int | str] | None = None,
         outcome: str | Iterable[str] | None = None,
         match: str | None = None,
+        task: str | None = None,
         since: datetime | float | None = None,
         until: datetime | float | None = None,
         dry_run: bool = False,
@@ -165,6 +166,7 @@ class FrontierHandle:
             statuses=tuple(parse_status(str(each)) for each in arg_to_iter(status)),
             outcomes=tuple(one for each in arg_to_iter(outcome) for one in parse_outcome(each)),
             pattern=match,
+            task=None if task is None else str(task),
             since=_timestamp("since", since),
             until=_timestamp("until", until),
         )

@@ -27,6 +27,8 @@ OBEY_ROBOTS = "_visitstate_obey_robots"
 
 #: Has a task's id and its entry's key. Copies inherit it, so only a group proves anything.
 TASK = "_visitstate_task"
+#: Marks a request of a login, whose query may have a password.
+IS_LOGIN = "_visitstate_login"
 #: Holds the requests whose URLs name no host, until each is refused.
 MALFORMED = QueueKey("", "", exempt=True)
 

@@ -90,6 +90,8 @@ class Scheduler(BaseScheduler):
             runtime.committer.touch()
             if lease.purpose is Purpose.ROBOTS:
                 runtime.robots.start(lease)
+            elif lease.purpose is Purpose.LOGIN:
+                runtime.downloads.sessions.start(lease)
             elif isinstance(found := runtime.storage.unpack(lease.record), Request):
                 self._count("dequeued", lease.record)
                 runtime.backpressure.check()

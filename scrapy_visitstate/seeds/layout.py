@@ -100,13 +100,13 @@ def _guesses(sample: Sequence[Line], delimiter: str | None) -> Iterator[_Guess]:
             values = [cell_at(cells, column) for _, cells in rows]
         else:
             values = [cell_at(cells, column) for _, cells in rows if len(cells) > 1]
-        urls = [value for value in values if _is_url(value)]
+        urls = [value for value in values if is_url(value)]
         yield _Guess(layout, len(urls), sum("://" in url for url in urls) * 2 > len(urls))
 
 
 def _with_header(rows: list[Row], delimiter: str | None, column: int) -> Layout:
     """Look for the header above the column's first URL."""
-    above = list(takewhile(lambda row: not _is_url(cell_at(row[1], column)), rows))
+    above = list(takewhile(lambda row: not is_url(cell_at(row[1], column)), rows))
     is_table = delimiter is not None
     candidates = [row for row in above if len(row[1]) > 1 or not is_table]
     headers = [row for row in candidates if _heading_rank(cell_at(row[1], column))]
@@ -134,7 +134,7 @@ def _heading_rank(cell: str) -> int:
     return _HEADING_RANKS.get(name) or _HEADING_RANKS.get(name.removesuffix("s"), 0)
 
 
-def _is_url(text: str) -> bool:
+def is_url(text: str) -> bool:
     try:
         seed_url(text)
     except ValueError:

@@ -6,14 +6,14 @@ import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any
 
-from .layout import Layout, UnclearColumn, cell_at, detect_layout
+from .layout import Layout, UnclearColumn, cell_at, detect_layout, is_url
 from .lines import MAX_LINE_LENGTH, Line, NotText, has_content, read_lines, read_rows
-from .urls import seed_url, unwrap
+from .urls import PADDING, seed_url, unwrap
 
 _SAMPLE_LINES = 200
 _EXCERPT_LENGTH = 80
@@ -27,6 +27,8 @@ class SeedFileError(Exception):
 class Seed:
     line: int
     url: str
+    #: In a table, the row's cells by their headings, or else by their numbers from 1.
+    columns: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +36,9 @@ class BadLine:
     line: int
     cause: str
     text: str
+    columns: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
+    #: What stands where its URL should be, if that is no URL, and else empty.
+    url: str = field(default="", compare=False, repr=False)
 
     def __str__(self) -> str:
         # repr() keeps control characters away from the terminal.
@@ -83,11 +88,26 @@ def _parse(lines: Iterator[Line], column: str | None) -> Iterator[Seed | BadLine
         # Files that were joined repeat their header.
         if heading and unwrap(cell_at(cells, layout.column)) == heading:
             continue
+        columns = _by_heading(cells, layout)
         try:
-            entry: Seed | BadLine = Seed(line.number, _url_of_row(line, cells, layout))
+            entry: Seed | BadLine = Seed(line.number, _url_of_row(line, cells, layout), columns)
         except ValueError as error:
-            entry = BadLine(line.number, str(error), line.text)
+            cell = cell_at(cells, layout.column).strip()
+            entry = BadLine(
+                line.number, str(error), line.text, columns, "" if is_url(cell) else cell
+            )
         yield entry
+
+
+def _by_heading(cells: list[str], layout: Layout) -> dict[str, str]:
+    if layout.delimiter is None:
+        return {}
+    columns: dict[str, str] = {}
+    for number in range(len(layout.header) or len(cells)):
+        heading = cell_at(layout.header, number).strip(PADDING)
+        name = heading if heading and heading not in columns else str(number + 1)
+        columns[name] = cell_at(cells, number).strip(PADDING)
+    return columns
 
 
 def _url_of_row(line: Line, cells: list[str], layout: Layout) -> str:

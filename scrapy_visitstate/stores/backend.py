@@ -30,6 +30,8 @@ class StoreOptions(NamedTuple):
     #: The names of the spiders whose job may be resumed, with this crawl's own first.
     spiders: Sequence[str]
     keeps_log: bool
+    #: Whether a job that has finished starts afresh.
+    restarts: bool
 
 
 class Backend(ABC):
@@ -141,6 +143,9 @@ class Overview(QueryHandler, Protocol):
         """An id up to which no entry is still to be committed."""
 
     def log_sums(self, chosen: LogFilter) -> LogSums: ...
+
+    def reset(self) -> bool:
+        """Empty it for a fresh start. Return False if a crawl is using it."""
 
     def compact(self) -> tuple[int, int] | None:
         """Return the bytes that it took before and takes now, or None if a crawl is using it."""

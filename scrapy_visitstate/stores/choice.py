@@ -1,5 +1,6 @@
 """Chooses the backend that the settings name."""
 
+import re
 from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,6 +10,9 @@ from .backend import Backend
 from .errors import StoreRefused
 from .postgres.location import Database
 from .sqlite.backend import FolderBackend
+
+#: In JOBDIR, it stands for an attribute of the spider.
+PLACEHOLDER = re.compile(r"%\((\w+)\)s")
 
 
 def open_backend(settings: Mapping[Any, Any], spider: str | None = None) -> Backend | None:

@@ -9,7 +9,7 @@ from typing import Any
 from scrapy import Spider
 
 Step = Callable[[Any], Any]
-CHAINS = ("link_classifiers", "link_filters", "page_classifiers", "page_filters")
+CHAINS = ("link_classifiers", "link_filters", "page_classifiers", "page_filters", "link_priorities")
 
 
 class Chain(MutableSequence[Step]):

@@ -3,6 +3,10 @@
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
+from urllib.parse import urljoin
+
+from ..core.origins import split_origin
+from ..core.text import digest_of
 
 
 class PageOutcome(str, Enum):
@@ -13,6 +17,8 @@ class PageOutcome(str, Enum):
     CACHE_HIT = "cache_hit"
     FAILED = "failed"
     CANCELLED = "cancelled"
+    #: It was only checked, and has answered well.
+    REACHABLE = "reachable"
     #: Not a page: it only stands for the URL that it led to.
     REDIRECTED = "redirected"
 
@@ -27,7 +33,7 @@ class TaskPage:
 
     #: The key of its request in the seen set, in hexadecimal.
     key: str
-    url: str
+    url: str = ""
     depth: int = 0
     parent: str = ""
     #: The text, tag and nofollow flag of the link that is its way in.
@@ -42,6 +48,12 @@ class TaskPage:
     #: Whether its links are stored, and whether they have been counted.
     has_links: bool = False
     is_expanded: bool = False
+    failure: str | None = None
+    #: Where it redirected to, if that was filtered.
+    location: str | None = None
+    #: Whether it is only to be checked, with no body and no callback.
+    is_check: bool = False
+    priority: int = 0
 
     @property
     def rank(self) -> Rank:
@@ -57,7 +69,24 @@ class Result:
     #: The HTTP status, if there was a response.
     status: int | None
     attributes: dict[str, Any]
-    #: "open", "downloaded", "cache_hit", "failed" or "cancelled".
+    #: "open", "downloaded", "cache_hit", "reachable", "redirected", "failed" or "cancelled".
     outcome: str
     #: Why it failed, or None.
     error: str | None
+    #: The same as one word, for code to test.
+    failure: str | None = None
+    #: The URLs that it led to, in order.
+    redirects: tuple[str, ...] = ()
+
+
+def is_malformed(base: str, href: str) -> bool:
+    """Whether a link is meant for the web, but cannot be requested."""
+    try:
+        url = urljoin(base, href)
+        return url[:6].lower().startswith(("http:", "https:")) and not split_origin(url)[0]
+    except ValueError:
+        return True
+
+
+def malformed_key(text: str) -> str:
+    return f"bad {digest_of(text)}"

@@ -41,15 +41,18 @@ class PageLimits:
     async def _download(self, download: Transfer, request: Request) -> Response:
         visit = self._visits.get(request)
         task = visit.record.task if visit else None
-        if task is None or not (task.max_page_size or task.max_download_time):
+        is_check = visit is not None and visit.is_check
+        if task is None or not (task.max_page_size or task.max_download_time or is_check):
             return await download(request)
         seconds = task.max_download_time or math.inf
-        state = _PartialBody(task.max_page_size or math.inf, time.monotonic() + seconds)
+        state = _PartialBody(
+            0 if is_check else task.max_page_size or math.inf, time.monotonic() + seconds
+        )
         self._downloads[request] = state
         if task.max_download_time:
             request.meta["download_timeout"] = seconds + GRACE
         try:
-            with _without_maxsize(request) if task.max_page_size else nullcontext():
+            with _without_maxsize(request) if state.max_size < math.inf else nullcontext():
                 response = await download(request)
         except Exception as error:
             is_stalled = state.headers is not None and time.monotonic() >= state.deadline
@@ -58,6 +61,8 @@ class PageLimits:
             response, state.is_cut = _salvage(request, state), True
         finally:
             del self._downloads[request]
+        if is_check:  # There is nothing to unpack.
+            response.headers.pop(b"Content-Encoding", None)
         if state.is_cut:
             response.flags.append(TRUNCATED)
         return response
@@ -65,6 +70,9 @@ class PageLimits:
     def _headers_received(self, headers: Headers, request: Request) -> None:
         if (state := self._downloads.get(request)) is not None:
             state.headers = headers
+            if not state.max_size:
+                state.is_cut = True
+                raise StopDownload(fail=False)
 
     def _bytes_received(self, data: bytes, request: Request) -> None:
         if (state := self._downloads.get(request)) is None:

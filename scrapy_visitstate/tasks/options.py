@@ -7,6 +7,7 @@ from typing import Any
 
 from scrapy.linkextractors import IGNORED_EXTENSIONS
 
+from ..core.text import printable
 from ..crawl.config import values
 from ..crawl.config.values import reject
 from ..seeds.urls import seed_url
@@ -16,12 +17,20 @@ SKIPPED_EXTENSIONS = frozenset([*IGNORED_EXTENSIONS, "avif", "gz", "tgz", "woff"
 
 
 def _url(name: str, value: Any) -> str:
-    if not isinstance(value, str):
-        reject(name, value, "text")
+    """What is no URL is kept as text, and its task fails."""
+    text = "" if value is None else str(value)
+    if not fault_of(text):
+        return seed_url(text)
+    shown = printable(text.strip(), 200)
+    return shown if fault_of(shown) else f"not a URL: {shown}"
+
+
+def fault_of(url: str) -> str | None:
     try:
-        return seed_url(value)
+        seed_url(url)
     except ValueError as error:
-        raise ValueError(f"A task cannot start at {value!r}: {error}.") from None
+        return str(error)
+    return None
 
 
 def _id(name: str, value: Any) -> str:
@@ -91,6 +100,9 @@ PARSERS: dict[str, values.Parser] = {
     "obey_robots": _optional(values.boolean),
     "skip_extensions": _extensions,
     "content_seen": values.boolean,
+    "keep_links": values.boolean,
+    "check_resources": values.boolean,
+    "check_external": values.boolean,
     "use_cache": values.boolean,
     "refetch_before": _optional(_moment),
     "keep_source": _optional(values.boolean),

@@ -10,11 +10,15 @@ from scrapy.http import Response
 from scrapy.spidermiddlewares.httperror import HttpError
 
 from ..core.origins import target_of_url
+from ..core.records import Ending
 from ..core.text import printable
 from ..crawl.compat.internals import Internals
+from ..crawl.download.lifecycle import DownloadLifecycle
+from ..crawl.download.observers import DownloadReport
 from ..crawl.features.content import page_digest
 from ..crawl.features.links import extract_links
 from ..crawl.middleware import DownloaderMiddleware
+from ..exceptions import LoggedOut
 from .cache import NO_SOURCE, PageCache, keeps_outline, keeps_source
 from .chains import run_chain
 from .entry import PageOutcome
@@ -41,7 +45,10 @@ class Page:
 class Pages:
     """It is the downloader middleware just before the frontier's, so a cache hit takes no turn."""
 
-    def __init__(self, spider: Spider, internals: Internals, runner: Runner) -> None:
+    def __init__(
+        self, spider: Spider, internals: Internals, downloads: DownloadLifecycle, runner: Runner
+    ) -> None:
+        self._downloads = downloads
         crawler = spider.crawler
         self._stats = crawler.stats
         self._runner = runner
@@ -56,7 +63,12 @@ class Pages:
         if request in self._runner.unwanted:
             raise IgnoreRequest("its task has stopped")
         # A retry asks for something other than what the cache has.
-        if visit is None or not visit.record.task.use_cache or request.meta.get("retry_times"):
+        if (
+            visit is None
+            or not visit.record.task.use_cache
+            or visit.is_check
+            or request.meta.get("retry_times")
+        ):
             return None
         return self._cache.find(visit)
 
@@ -72,15 +84,21 @@ class Pages:
         return response
 
     def receive(self, visit: PageVisit, response: Response) -> Response | None:
-        """Return the response for the callback, or None if a chain has failed on it."""
+        """Return the response for the callback, or None if it is only a check or a chain fails."""
         task, entry = visit.record.task, visit.entry
+        if entry.is_check:
+            visit.status, visit.outcome = response.status, PageOutcome.REACHABLE
+            return None
         response = cut_to_size(response, task.max_page_size)
         response.meta["depth"] = entry.depth
         if entry.depth == 0 and target_of_url(response.url).host:
             visit.record.root = response.url  # A browser follows redirects out of our sight.
         visit.status = entry.status = response.status
         if NO_SOURCE not in response.flags:
-            visit.links = None if task.head_only else extract_links(response)
+            resources = task.check_resources
+            visit.links = (
+                None if task.head_only else extract_links(response, with_resources=resources)
+            )
             if task.content_seen or keeps_outline(task):
                 visit.digest = page_digest(response)
             if keeps_outline(task):
@@ -93,6 +111,7 @@ class Pages:
             self._stats.inc_value("visitstate/tasks/chain_errors")
             logger.exception("A page classifier or filter of %r failed on %s", task, entry.url)
             self.fail(visit, error)
+            visit.failure = "chain_error"
             return None
         entry.page_attributes = {
             name: value
@@ -108,6 +127,20 @@ class Pages:
     def fail(self, visit: PageVisit, error: BaseException) -> None:
         visit.outcome = PageOutcome.FAILED
         visit.error = printable(f"{type(error).__name__}: {error}", limit=200)
+        visit.failure = failure_of(self._downloads.report_of(visit.request), error)
         if isinstance(error, HttpError):
             visit.status, visit.error = error.response.status, f"HTTP {error.response.status}"
-        visit.record.put(replace(visit.entry, status=visit.status, error=visit.error))
+        visit.record.put(
+            replace(visit.entry, status=visit.status, error=visit.error, failure=visit.failure)
+        )
+
+
+def failure_of(download: DownloadReport | None, error: BaseException) -> str:
+    """An outcome of the crawl log, or for one that was given up, the kind of its last failure."""
+    if isinstance(error, HttpError | LoggedOut):
+        return "http_error" if isinstance(error, HttpError) else "logged_out"
+    if download is None or download.fate.ending is Ending.FETCHED:
+        return Ending.IGNORED.value
+    if download.fate.ending is Ending.GIVEN_UP and download.failures:
+        return download.failures[-1]
+    return str(download.fate.ending.value)

@@ -13,6 +13,7 @@ from ..core.events import Removed
 from ..core.orders.executor import OrderExecutor
 from ..core.origins import Target, target_of_url
 from ..core.records import Place, Record
+from ..core.status.queries import QUEUED
 from ..core.status.tasks import TaskState
 from ..crawl.loop import EventLoopDriver, in_background
 from ..crawl.persistence.storage import Storage
@@ -48,6 +49,8 @@ class Reconciler:
         #: The runner's count of changes when an audit last found nothing to mend.
         self._audited = -1
         self._runner.stopped.add(self._sweep_soon)
+        self._runner.drained.add(self._finish_soon)
+        self._checking: set[str] = set()
         self._driver.on(Removed, self._removed)
         crawler.signals.connect(self._idle, signals.spider_idle)
 
@@ -65,7 +68,7 @@ class Reconciler:
                 stopped, self._stopped = set(self._stopped), []
                 hosts: set[str] = set()
                 for task_id in stopped:
-                    hosts.update((await self._open_pages(task_id)).values())
+                    hosts.update((await self._pages(task_id, PageOutcome.OPEN)).values())
                 for host in hosts:
                     await self._delete(host, stopped)
         finally:
@@ -73,6 +76,36 @@ class Reconciler:
 
     async def _delete(self, host: str, tasks: set[str]) -> None:
         await self._executor.remove(Target(host), lambda record: self._mark(record)[0] in tasks)
+
+    def _finish_soon(self, record: TaskRecord) -> None:
+        if record.task.id not in self._checking:
+            self._checking.add(record.task.id)
+            call_later(0, lambda: in_background(self._finish_unless_queued(record)))
+
+    async def _finish_unless_queued(self, record: TaskRecord) -> None:
+        """A task's failed requests come back one by one, and it is to report once for them all."""
+        runner, progress = self._runner, None
+
+        def finish() -> None:
+            if _progress(record) == progress and not (record.is_finished or record.busy):
+                with runner.changing(record):
+                    runner.finish(record)
+
+        try:
+            while progress != _progress(record) and not (record.open or self._driver.closed):
+                progress = _progress(record)
+                if not await self._has_queued(record):
+                    runner.locks.when_ours(record.task.id, finish)
+        finally:
+            self._checking.remove(record.task.id)
+            self._driver.wake_engine()
+
+    async def _has_queued(self, task: TaskRecord) -> bool:
+        for host in set((await self._pages(task.task.id, PageOutcome.FAILED)).values()):
+            async for batch in self._executor.queries.batches(Target(host), QUEUED):
+                if any(self._mark(record)[0] == task.task.id for record in batch):
+                    return True
+        return False
 
     def _removed(self, event: Removed) -> None:
         if event.fate.kept_in is not None:
@@ -88,6 +121,8 @@ class Reconciler:
 
     def _idle(self) -> None:
         """Requests can go with no word, as when a stopped job is edited. Look before closing."""
+        if self._checking:
+            raise DontCloseSpider
         if self._runner.registry.pending and self._audited != self._runner.changes:
             if not self._is_auditing:
                 self._is_auditing = True
@@ -116,13 +151,14 @@ class Reconciler:
             record = registry.get(task_id)
             assert record is not None
             keys, progress = [], _progress(record)
-            for key, host in (await self._open_pages(task_id)).items():
+            for key, host in (await self._pages(task_id, PageOutcome.OPEN)).items():
                 if host not in held:
                     held = {} if len(held) > _BATCH else held
                     held[host] = await self._held_at(host)
                 if (task_id, key) not in held[host]:
                     keys.append(key)
-            if keys or record.stop_reason is not None or record.state is TaskState.FINISHED:
+            is_over = not record.open and not await self._has_queued(record)
+            if keys or is_over or not record.goes_on:
                 lost.append(_Loss(record, keys, progress))
                 if len(lost) == _BATCH:
                     break
@@ -138,14 +174,14 @@ class Reconciler:
             for entry in filter(None, map(record.get, keys)):
                 record.end(entry, PageOutcome.CANCELLED)
 
-    async def _open_pages(self, task_id: str) -> dict[str, str]:
+    async def _pages(self, task_id: str, outcome: PageOutcome) -> dict[str, str]:
         """The host of each, by its key."""
         record = self._runner.registry.get(task_id)
         assert record is not None
         return {
             entry.key: target_of_url(entry.url).host
             async for entry in self._runner.registry.pages(record)
-            if entry.outcome is PageOutcome.OPEN
+            if entry.outcome is outcome
         }
 
     async def _held_at(self, host: str) -> set[tuple[str, str]]:

@@ -51,7 +51,7 @@ class TaskRegistry:
     _spider: Spider
     _driver: EventLoopDriver
     _locks: TaskLocks
-    _key_of: Callable[[Task, str], str]
+    _key_of: Callable[..., str]
     _stop: Callable[[TaskRecord, str], None]
 
     def __post_init__(self) -> None:
@@ -145,11 +145,29 @@ class TaskRegistry:
         record.state = state
 
     def reported(self, task_id: str) -> None:
+        record = self.get(task_id)
+        if record is not None and not record.is_finished:
+            return  # It has been opened again meanwhile.
         if self.unreported.get(task_id):
             self.unreported.delete(task_id)
             self._count(unreported=-1)
         self._recent.pop(task_id, None)
-        self._pinned.pop(task_id, None)
+        if record is None or not record.counters["failed"]:  # Or it may be retried.
+            self._pinned.pop(task_id, None)
+
+    def reopen(self, record: TaskRecord) -> None:
+        task = record.task
+        record.succeeded_before = record.succeeded
+        if self.unreported.get(task.id):
+            record.succeeded_before = -1  # A report is owed, whatever comes of this.
+        else:
+            self.unreported.put(task.id, True)
+            self._count(unreported=1)
+        for chain, names in record.chains.items():
+            vars(task)[chain].steps = tuple(chains.find(name, self._spider) for name in names)
+        self._count(stopped=-(record.stop_reason is not None))
+        record.stop_reason = record.ended_at = None
+        self.move(record, TaskState.RUNNING)
 
     def _keep(self, record: TaskRecord) -> None:
         if record.state is not TaskState.FINISHED:
@@ -160,8 +178,9 @@ class TaskRegistry:
 
     def _identify(self, task: Task, given: list[Any]) -> tuple[str, TaskRecord | None]:
         """A task that an earlier run was given is the same task, even if its options differ."""
+        name = task.url or "(no URL)"
         for number in count(1):
-            task_id = task.id or (task.url if number == 1 else f"{task.url} ({number})")
+            task_id = task.id or (name if number == 1 else f"{name} ({number})")
             known = self.get(task_id)
             if known is None or (last := self._given_again.get(task_id, known.given)) == given:
                 break

@@ -17,8 +17,9 @@ from ..crawl.persistence.commits import Committer
 from ..crawl.records import TASK
 from ..exceptions import FrontierClosed
 from .deadlines import Deadlines
-from .entry import PageOutcome, TaskPage
+from .entry import PageOutcome, TaskPage, malformed_key
 from .locks import TaskLocks
+from .options import fault_of
 from .registry import TaskRegistry
 from .sender import Sender, is_for_page, terms_for
 from .task import PageVisit, Task, TaskRecord
@@ -54,14 +55,19 @@ class Runner(DownloadObserver):
         #: Grows with each change to any task.
         self.changes = 0
         self.stopped: Hook[[TaskRecord]] = Hook()
+        #: Called with a task that was opened again, when none of its pages is open.
+        self.drained: Hook[[TaskRecord]] = Hook()
         locks.returned.add(self._drop_if_ended)
         locks.lost.add(self._drop_visits)
 
     def add(self, task: Task) -> Task:
         self.require_open()
         with self._committer.postponed():
-            url, key = self.sender.identify(task, task.url)
-            start = TaskPage(key, url)
+            if fault := fault_of(task.url):
+                start = TaskPage(malformed_key(task.url), task.url, error=fault)
+            else:
+                url, key = self.sender.identify(task, task.url)
+                start = TaskPage(key, url)
             with self.registry.admitting(task) as record:
                 if record is not None:
                     self._launch(record, start)
@@ -96,7 +102,8 @@ class Runner(DownloadObserver):
                 record.busy -= 1
             is_over = record.stop_reason is not None or not record.open
             if is_over and not record.busy and record.state is not TaskState.FINISHED:
-                self._finish(record)
+                is_redone = record.succeeded_before is not None and record.stop_reason is None
+                (self.drained if is_redone else self.finish)(record)
             self.registry.save(record)
 
     def open_entry(self, request: Request) -> tuple[TaskRecord, TaskPage] | None:
@@ -111,8 +118,27 @@ class Runner(DownloadObserver):
     def sending(self, download: DownloadReport) -> None:
         if _is_for_page(download):
             self.unwanted.add(download.request)
-            if (found := self.open_entry(download.request)) is not None:
+            if found := self.open_entry(download.request) or self._reopen(download.request):
                 self._begin(download.request, *found)
+
+    def _reopen(self, request: Request) -> tuple[TaskRecord, TaskPage] | None:
+        """A request that had failed has been queued again: by a later run, a revive or a retry."""
+        task_id, key = request.meta.get(TASK, ("", ""))
+        record = self.registry.get(task_id)
+        entry = record.get(key) if record else None
+        if record is None or entry is None or entry.outcome is not PageOutcome.FAILED:
+            return None
+        if record.stop_reason not in (None, "max_pages"):
+            return None
+        with self.changing(record):
+            if record.is_finished:
+                self.registry.reopen(record)
+            record.count("failed", -1)
+            record.forbidden -= entry.failure == Ending.FORBIDDEN.value
+            entry.outcome, entry.status = PageOutcome.OPEN, None
+            entry.error = entry.failure = None
+            record.put(entry)
+        return record, entry
 
     def _launch(self, record: TaskRecord, start: TaskPage) -> None:
         self._stats.inc_value("visitstate/tasks/added")
@@ -120,8 +146,10 @@ class Runner(DownloadObserver):
             record.counters.update(checked=1, queued=1)
             record.add(start)
             self._deadlines.add(record)
-            if not self.sender.send(record, start):
-                record.end(start, PageOutcome.FAILED, "dropped before it was queued")
+            if start.error is not None:
+                record.end(start, PageOutcome.FAILED, start.error, "malformed")
+            elif not self.sender.send(record, start):
+                record.end(start, PageOutcome.FAILED, "dropped before it was queued", "ignored")
 
     def _begin(self, request: Request, record: TaskRecord, entry: TaskPage) -> None:
         if record.deadline is not None and record.deadline <= self._store.clock():
@@ -133,7 +161,9 @@ class Runner(DownloadObserver):
         if (earlier := self._by_page.get(page)) is not None and not earlier.is_retried:
             return  # A crash has left two requests for one page.
         self.unwanted.remove(request)
-        self.visits[request] = self._by_page[page] = PageVisit(request, record, entry.key)
+        self.visits[request] = self._by_page[page] = PageVisit(
+            request, record, entry.key, entry.is_check
+        )
         record.busy += 1
         if record.state is TaskState.WAITING:
             record.started_at = time.time()
@@ -151,14 +181,15 @@ class Runner(DownloadObserver):
         if download.record.queue.group == REPORTS and not is_replaced:
             self.registry.reported(download.request.meta[TASK][0])
         self.unwanted.discard(download.request)
-        if download.request in self.visits:
-            with self._ending_visit(download.request) as visit:
-                if download.successor is not None:
-                    self._replaced(visit, download.successor, sent=download.successor_queued)
-                elif not visit.is_retried:
-                    self._ended(visit, download.fate)
-        # The task has been told of any failure, so a later run must not queue the request again.
-        return _is_for_page(download)
+        if download.request not in self.visits:
+            return _is_for_page(download)  # Its task has no use for it, so it is not kept.
+        with self._ending_visit(download.request) as visit:
+            if download.successor is not None:
+                visit.status = download.status
+                self._replaced(visit, download.successor, sent=download.successor_queued)
+            elif not visit.is_retried:
+                self._ended(visit, download.fate)
+        return visit.outcome is not PageOutcome.FAILED
 
     @contextmanager
     def _ending_visit(self, request: Request) -> Iterator[PageVisit]:
@@ -213,18 +244,20 @@ class Runner(DownloadObserver):
         record, entry = visit.record, visit.entry
         is_redirect = _is_redirect(visit.request, successor)
         if is_redirect and (sent or (entry.depth and record.stop_reason is None)):
-            self._walk.redirected(record, entry, visit.target, sent=sent)
+            entry.status = visit.status
+            self._walk.redirected(record, entry, visit.target, successor.url, sent=sent)
         elif not sent and record.stop_reason is None:
-            record.end(entry, PageOutcome.FAILED, f"the request for {successor.url} was dropped")
+            record.end(
+                entry, PageOutcome.FAILED, f"the request for {successor.url} was dropped", "ignored"
+            )
 
     def _ended(self, visit: PageVisit, fate: Fate) -> None:
         record, entry = visit.record, visit.entry
         entry.status = visit.status
         if visit.outcome in (PageOutcome.OPEN, PageOutcome.FAILED):
             record.forbidden += fate.ending is Ending.FORBIDDEN
-            record.end(
-                entry, PageOutcome.FAILED, visit.error or "a middleware dropped the response"
-            )
+            error = visit.error or "a middleware dropped the response"
+            record.end(entry, PageOutcome.FAILED, error, visit.failure or "ignored")
             return
         record.end(entry, visit.outcome)
         if visit.digest is not None and record.task.content_seen:
@@ -234,7 +267,7 @@ class Runner(DownloadObserver):
         if visit.follow and visit.links is not None and record.stop_reason is None:
             self._walk.expand(record, entry, visit.links)
 
-    def _finish(self, record: TaskRecord) -> None:
+    def finish(self, record: TaskRecord) -> None:
         if record.stop_reason is None and record.first_cut < record.next_cut:
             record.stop_reason = "max_pages"
         # Its entries are left as they are: those that are open now read as cancelled.
@@ -242,8 +275,12 @@ class Runner(DownloadObserver):
         record.ended_at = time.time()
         self.registry.move(record, TaskState.FINISHED)
         self._deadlines.remove(record)
-        self._stats.inc_value("visitstate/tasks/finished")
-        self.sender.send_report(record.task.id)
+        if record.succeeded_before is None:
+            self._stats.inc_value("visitstate/tasks/finished")
+        if record.succeeded_before == record.succeeded:
+            self.registry.reported(record.task.id)  # It has nothing new to tell.
+        else:
+            self.sender.send_report(record.task.id)
 
     def _drop_visits(self) -> None:
         for request, visit in self.visits.items():
@@ -257,8 +294,8 @@ class Runner(DownloadObserver):
         if (record := self.registry.get(task_id)) is not None:
             self.stop(record, "expired")
 
-    def _key_of(self, task: Task, url: str) -> str:
-        return self.sender.identify(task, url)[1]
+    def _key_of(self, task: Task, url: str, encoding: str = "utf-8") -> str:
+        return self.sender.identify(task, url, encoding)[1]
 
 
 def _is_for_page(download: DownloadReport) -> bool:

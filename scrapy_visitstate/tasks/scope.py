@@ -6,6 +6,7 @@ from enum import Enum
 from urllib.parse import unquote, urlsplit
 
 from ..core.origins import split_origin
+from ..crawl.config.policy import registered_domain
 
 
 class Scope(str, Enum):
@@ -15,6 +16,8 @@ class Scope(str, Enum):
     INTERNAL = "internal"
     #: The start's host, in and under the start's directory.
     SUBDIRECTORIES = "subdirectories"
+    #: The start's registered domain, with all its subdomains.
+    DOMAIN = "domain"
     #: Every host but the start's.
     EXTERNAL = "external"
     ALL = "all"
@@ -23,6 +26,10 @@ class Scope(str, Enum):
 def is_in_scope(url: str, scope: Scope, root: str) -> bool:
     """Raise ValueError if the URL is malformed."""
     is_internal = split_origin(url)[0] == split_origin(root)[0]
+    if scope is Scope.DOMAIN:
+        return is_internal or registered_domain(split_origin(url)[0]) == registered_domain(
+            split_origin(root)[0]
+        )
     if scope is Scope.SUBDIRECTORIES:
         directory = urlsplit(root).path.rpartition("/")[0]
         path = urlsplit(url).path

@@ -73,8 +73,10 @@ class Sender:
             errback=self.callbacks.failure,
             method=_method(task),
             meta={**self._meta(task), "depth": entry.depth, TASK: [task.id, entry.key]},
-            priority=-entry.depth,
+            priority=entry.priority - entry.depth,
         )
+        if entry.is_check:
+            request.meta["allow_offsite"] = True
         if entry.parent and self._referer is not None:
             headers = {"Referrer-Policy": referrer_policy.encode("latin-1")}
             parent = Response(entry.parent, headers=headers if referrer_policy else None)

@@ -27,6 +27,7 @@ from ..stores.errors import StoreFailed
 from .locks import SharedTaskLocks, TaskLocks
 from .pages import Pages
 from .reconciler import Reconciler
+from .repeats import ReportJournal, StartItems
 from .runner import Runner
 from .sender import Callbacks, Sender
 from .task import Task
@@ -83,7 +84,8 @@ class TaskSpider(Spider):
             async for output in self._wiring.pass_on(self.tasks()):
                 if isinstance(output, str):
                     raise TypeError(f"tasks() must yield Task objects, as in Task({output!r}).")
-                yield output
+                if self._wiring.is_new(output):
+                    yield output
 
 
 class _Wiring:
@@ -113,6 +115,9 @@ class _Wiring:
             locks = SharedTaskLocks(driver, internals, runtime.downloads, runtime.worker)
         runner = Runner(self._spider, driver, internals, runtime.committer, sender, locks)
         self._reconciler = Reconciler(crawler, driver, runtime.executor, runtime.storage, runner)
+        store = driver.frontier.store
+        self._journal = ReportJournal(crawler, store)
+        self._start_items = StartItems(crawler, store) if store.durable else None
         runtime.intake.filters.insert(0, runner.admit)
         runtime.downloads.observers.append(runner)
         return runner
@@ -126,6 +131,11 @@ class _Wiring:
                 await self._add(output)
             else:
                 yield output
+
+    def is_new(self, output: Any) -> bool:
+        """For what ``tasks()`` yields. The frontier itself knows which requests it has had."""
+        is_item = not (output is None or isinstance(output, Request))
+        return not is_item or self._start_items is None or self._start_items.is_new(output)
 
     async def _add(self, task: Task) -> None:
         try:
@@ -146,9 +156,12 @@ class _Wiring:
             refuse_to_start(error)
             self._crawler.engine.pause()
         else:
-            self.pages = Pages(self._spider, runtime_of(self._crawler).internals, runner)
+            runtime = runtime_of(self._crawler)
+            self.pages = Pages(self._spider, runtime.internals, runtime.downloads, runner)
 
-    def _closed(self) -> None:
+    def _closed(self, reason: str) -> None:
+        if self.pages is not None and reason == "finished":
+            self._journal.clear()
         if self.pages is not None and (left := self.runner.registry.pending):
             is_kept = self._driver.frontier.store.durable
             outlook = (
@@ -176,7 +189,10 @@ class _Wiring:
         registry, task_id = self.runner.registry, request.meta[TASK][0]
         if (record := registry.get(task_id)) is None or not registry.unreported.get(task_id):
             return
-        if record.has_links:
+        if not record.is_finished:
+            return  # It has been opened again, and will send another.
+        record.is_repeat = self._journal.begin(task_id) or record.succeeded_before is not None
+        if record.has_links and not (record.task.keep_links or record.counters["failed"]):
             async for entry in registry.pages(record):
                 if entry.has_links:
                     record.book.delete(f"links {entry.key}")

@@ -16,7 +16,8 @@ from ..crawl.config import values
 from ..crawl.features.links import PageLinks
 from . import options
 from .chains import CHAINS, Chain, Step
-from .entry import PageOutcome, Result, TaskPage
+from .entry import PageOutcome, Result, TaskPage, malformed_key
+from .results import FoundLink, OpenURLs, Results, Urls, links_of
 from .scope import Scope
 
 
@@ -26,7 +27,7 @@ class _Counter:
 
     def __get__(self, task: Task | None, owner: type) -> int:
         record = task and task._record
-        return record.counters[self._name] if record else 0
+        return record.counters.get(self._name, 0) if record else 0
 
 
 @dataclass(eq=False, repr=False)
@@ -50,11 +51,15 @@ class Task:
     use_cache: bool = False
     refetch_before: date | None = None
     keep_source: bool | None = None
+    keep_links: bool = False
+    check_resources: bool = False
+    check_external: bool = False
     meta: dict[str, Any] = field(default_factory=dict)
     link_classifiers: MutableSequence[Step] = field(default_factory=list)
     link_filters: MutableSequence[Step] = field(default_factory=list)
     page_classifiers: MutableSequence[Step] = field(default_factory=list)
     page_filters: MutableSequence[Step] = field(default_factory=list)
+    link_priorities: MutableSequence[Step] = field(default_factory=list)
     _record: TaskRecord | None = field(default=None, init=False)
 
     # checked = filtered + queued + met_before
@@ -62,11 +67,13 @@ class Task:
     filtered = _Counter()
     queued = _Counter()
     met_before = _Counter()
-    # At the end, queued = downloaded + cache_hits + failed + cancelled
+    # At the end, queued = downloaded + cache_hits + reachable + failed + cancelled
     downloaded = _Counter()
     cache_hits = _Counter()
     failed = _Counter()
     cancelled = _Counter()
+    reachable = _Counter()
+    redirected = _Counter()
 
     def __post_init__(self) -> None:
         if self.refetch_before is not None and not self.use_cache:
@@ -130,6 +137,29 @@ class Task:
         return Results(self._added)
 
     @property
+    def urls(self) -> Mapping[str, Result]:
+        """Like ``results``, with an entry of its own for each URL that redirected."""
+        return Urls(self._added)
+
+    @property
+    def links(self) -> Iterator[FoundLink]:
+        """Each link of each page, page by page."""
+        if not self.keep_links:
+            raise ValueError(f"{self!r} has kept no links. Give it keep_links=True.")
+        return links_of(self._added)
+
+    @property
+    def error(self) -> str | None:
+        """Why the start URL failed, if it did."""
+        start = self.results.get(self.url)
+        return start.error if start else None
+
+    @property
+    def is_repeat(self) -> bool:
+        """In ``task_finished``, whether that has been called for this task before."""
+        return self._added.is_repeat
+
+    @property
     def _added(self) -> TaskRecord:
         if self._record is None:
             raise RuntimeError(f"{self!r} has not been added to a spider.")
@@ -145,8 +175,9 @@ _ENDINGS = {
     PageOutcome.CACHE_HIT: "cache_hits",
     PageOutcome.FAILED: "failed",
     PageOutcome.CANCELLED: "cancelled",
+    PageOutcome.REACHABLE: "reachable",
 }
-_COUNTERS = ("checked", "filtered", "queued", "met_before", *_ENDINGS.values())
+_COUNTERS = ("checked", "filtered", "queued", "met_before", "redirected", *_ENDINGS.values())
 
 
 @dataclass(eq=False)
@@ -157,10 +188,11 @@ class TaskRecord:
     #: The task's own book.
     book: JsonTable
     #: Finds the key of a URL.
-    key_of: Callable[[str], str]
+    key_of: Callable[..., str]
     stop: Callable[[str], None] = field(init=False)
     #: The number of pages that are under way, and of changes that are being made.
     busy: int = field(default=0, init=False)
+    is_repeat: bool = field(default=False, init=False)
 
     # The fields from here on are stored.
     serial: int
@@ -187,14 +219,27 @@ class TaskRecord:
     #: Where the line of pages that ``max_pages`` has cut short begins and ends.
     first_cut: int = 0
     next_cut: int = 0
+    #: If it had finished and has been opened again, how many URLs had succeeded by then.
+    succeeded_before: int | None = None
 
     def fact(self) -> dict[str, Any]:
-        unstored = ("task", "book", "key_of", "stop", "busy")
+        unstored = ("task", "book", "key_of", "stop", "busy", "is_repeat")
         return {name: value for name, value in vars(self).items() if name not in unstored}
 
     @property
     def open(self) -> int:
-        return self.counters["queued"] - sum(self.counters[name] for name in _ENDINGS.values())
+        return self.counters["queued"] - sum(
+            self.counters.get(name, 0) for name in _ENDINGS.values()
+        )
+
+    @property
+    def succeeded(self) -> int:
+        names = "downloaded", "cache_hits", "reachable", "redirected"
+        return sum(self.counters.get(name, 0) for name in names)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.state is TaskState.FINISHED
 
     @property
     def goes_on(self) -> bool:
@@ -218,12 +263,11 @@ class TaskRecord:
             entry = self.get(entry.target)
         return entry
 
-    def look_up(self, url: str) -> TaskPage | None:
+    def find(self, url: str, encoding: str = "utf-8") -> TaskPage | None:
         try:
-            entry = self.resolve(self.key_of(url))
+            return self.get(self.key_of(url, encoding)) or self.get(malformed_key(url))
         except ValueError:
-            return None
-        return None if entry is None or entry.outcome is PageOutcome.REDIRECTED else entry
+            return self.get(malformed_key(url))
 
     def add(self, entry: TaskPage) -> None:
         # The numbers let the entries be listed with no wait for the store.
@@ -235,66 +279,32 @@ class TaskRecord:
         fact = {name: value for name, value in vars(entry).items() if value and name != "key"}
         self.book.put(entry.key, fact)
 
-    def end(self, entry: TaskPage, outcome: PageOutcome, error: str | None = None) -> None:
-        entry.outcome, entry.error = outcome, error
-        self.counters[_ENDINGS[outcome]] += 1
+    def end(
+        self,
+        entry: TaskPage,
+        outcome: PageOutcome,
+        error: str | None = None,
+        failure: str | None = None,
+    ) -> None:
+        entry.outcome, entry.error, entry.failure = outcome, error, failure
+        self.count(_ENDINGS[outcome])
         self.put(entry)
+
+    def count(self, name: str, change: int = 1) -> None:
+        """A task that an older release began lacks the newer counters."""
+        self.counters[name] = self.counters.get(name, 0) + change
 
     def recount(self, source: str, destination: str) -> None:
         self.counters[source] -= 1
         self.counters[destination] += 1
 
-    def pages(self) -> Iterator[TaskPage]:
+    def pages(self, *, with_redirects: bool = False) -> Iterator[TaskPage]:
         for number in range(self.entries):
             entry = self.get(self.book.get(f"#{number}"))
-            if entry is not None and entry.outcome is not PageOutcome.REDIRECTED:
+            if entry is not None and (
+                with_redirects or entry.outcome is not PageOutcome.REDIRECTED
+            ):
                 yield entry
-
-
-class Results(Mapping[str, Result]):
-    """A URL that redirected finds the page that it led to, but is not listed."""
-
-    def __init__(self, record: TaskRecord) -> None:
-        self._record = record
-
-    def __getitem__(self, url: str) -> Result:
-        entry = self._record.look_up(url)
-        if entry is None:
-            raise KeyError(url)
-        is_left = entry.outcome is PageOutcome.OPEN and self._record.state is TaskState.FINISHED
-        return Result(
-            entry.url,
-            entry.depth,
-            entry.parent or None,
-            entry.status,
-            entry.link_attributes | entry.page_attributes,
-            (PageOutcome.CANCELLED if is_left else entry.outcome).value,
-            entry.error,
-        )
-
-    def __iter__(self) -> Iterator[str]:
-        return (entry.url for entry in self._record.pages())
-
-    def __len__(self) -> int:
-        return self._record.counters["queued"]
-
-
-class OpenURLs(Collection[str]):
-    def __init__(self, record: TaskRecord) -> None:
-        self._record = record
-
-    def __contains__(self, url: object) -> bool:
-        return bool(self) and isinstance(url, str) and _is_open(self._record.look_up(url))
-
-    def __iter__(self) -> Iterator[str]:
-        return (entry.url for entry in (self._record.pages() if self else ()) if _is_open(entry))
-
-    def __len__(self) -> int:
-        return self._record.open
-
-
-def _is_open(entry: TaskPage | None) -> bool:
-    return entry is not None and entry.outcome is PageOutcome.OPEN
 
 
 @dataclass(slots=True, eq=False)
@@ -304,10 +314,12 @@ class PageVisit:
     request: Request
     record: TaskRecord
     key: str
+    is_check: bool = False
     #: Stays open if the request is replaced, or refused because the task has stopped.
     outcome: PageOutcome = PageOutcome.OPEN
     status: int | None = None
     error: str | None = None
+    failure: str | None = None
     links: PageLinks | None = None
     digest: str | None = None
     #: Whether the page filters agree that its links are followed.

@@ -2,7 +2,10 @@
 
 import logging
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from itertools import repeat
+from operator import itemgetter
 from typing import Any
 
 from scrapy.crawler import Crawler
@@ -10,7 +13,7 @@ from scrapy.crawler import Crawler
 from ..core.containers import RecentCache
 from ..crawl.features.links import PageLinks, Spelling, absolute
 from .chains import run_chain
-from .entry import PageOutcome, Rank, TaskPage
+from .entry import PageOutcome, Rank, TaskPage, is_malformed, malformed_key
 from .scope import has_extension, is_in_scope
 from .sender import Sender
 from .task import Task, TaskRecord
@@ -44,6 +47,12 @@ class Destination:
     key: str
     #: The rank that the task had it at, which can only have fallen since. None if it had not.
     rank: Rank | None = None
+    #: Whether it is outside the scope, or has an extension that is skipped.
+    is_outside: bool = False
+    is_skipped: bool = False
+
+    def is_check(self, tag: str) -> bool:
+        return self.is_outside or self.is_skipped or tag in ("img", "script")
 
 
 #: For a link that the task never follows, whatever its chains say.
@@ -66,7 +75,7 @@ class Walk:
         nearer: deque[str] = deque()
         is_cut = self._follow(record, entry, links, nearer)
         # A page at depth 1 is as near as it can be.
-        if links.found and (is_cut or entry.depth > 1):
+        if links.found and (is_cut or entry.depth > 1 or record.task.keep_links):
             record.book.put(f"links {entry.key}", links)
             entry.has_links = record.has_links = True
         if is_cut:
@@ -88,25 +97,36 @@ class Walk:
         self, record: TaskRecord, entry: TaskPage, url: str
     ) -> tuple[TaskPage | None, bool]:
         """Where a redirect leads, or None if that is filtered, and whether to fetch it."""
+        is_check = entry.is_check
         if entry.anchor is not None:
-            destination = self._destination(record, url, "utf-8")
+            destination = self._destination(record, url, "utf-8", is_check=is_check)
             link = Link(record.task, destination.url, entry.depth, entry.parent, *entry.anchor)
             if destination is NOWHERE or not self._is_wanted(link):
                 return None, False
+            is_check = destination.is_check(entry.anchor[1])
         key = record.key_of(url)
         known = record.resolve(key)
         # A way back to itself is followed, since a cookie may have been set on the way.
         if known is None or known.key == entry.key:
-            return replace(entry, key=key, url=url.partition("#")[0]), True
+            return replace(entry, key=key, url=url.partition("#")[0], is_check=is_check), True
         return (None if known.outcome is PageOutcome.REDIRECTED else known), False
 
     def redirected(
-        self, record: TaskRecord, entry: TaskPage, target: TaskPage | None, *, sent: bool
+        self,
+        record: TaskRecord,
+        entry: TaskPage,
+        target: TaskPage | None,
+        location: str,
+        *,
+        sent: bool,
     ) -> None:
         """``sent`` says whether a request for the target has been queued."""
         if target is None or target.key != entry.key:
             key = None if target is None else target.key
-            record.put(TaskPage(entry.key, entry.url, outcome=PageOutcome.REDIRECTED, target=key))
+            passed = TaskPage(entry.key, entry.url, *entry.rank, status=entry.status, target=key)
+            passed.outcome, passed.location = PageOutcome.REDIRECTED, None if key else location
+            record.put(passed)
+            record.count("redirected")
         if target is None:
             record.recount("queued", "filtered")
         elif sent:
@@ -150,7 +170,7 @@ class Walk:
         spelling = Spelling(base, links.encoding)
         queued = met = 0
         is_cut = False
-        for address, text, tag, nofollow in links.found:
+        for priority, (address, text, tag, nofollow) in self._by_priority(record, page, links):
             to = self._known.get(spelled := (serial, spelling.key(address)))
             if is_cut and (to is None or to.rank is None):
                 continue  # There is no room for it, so it is not worth parsing.
@@ -159,6 +179,9 @@ class Walk:
                 if len(address) <= _MAX_LENGTH:
                     self._known.put(spelled, to)
             if to is NOWHERE:
+                if task.keep_links and is_malformed(base, address):
+                    is_new = self._add_malformed(record, address, rank)
+                    queued, met = queued + is_new, met + (not is_new)
                 continue
             if to.rank is not None and to.rank <= rank:
                 met += 1
@@ -175,6 +198,7 @@ class Walk:
             if not self._is_wanted(link):
                 continue
             entry = TaskPage(to.key, to.url, *rank, (text, tag, nofollow), link.attributes)
+            entry.is_check, entry.priority = to.is_check(tag), priority
             if known is not None:
                 self._reroute(record, known, entry, nearer)
             elif not record.has_room:
@@ -193,14 +217,49 @@ class Walk:
             record.counters["filtered"] += len(links.found) - met
         return is_cut
 
-    def _destination(self, record: TaskRecord, url: str | None, encoding: str) -> Destination:
+    def _by_priority(
+        self, record: TaskRecord, page: TaskPage, links: PageLinks
+    ) -> Iterable[tuple[int, tuple[str, str, str, bool]]]:
+        """The best come first, so that they get what room ``max_pages`` leaves."""
+        task = record.task
+
+        def priority(address: str, *anchor: Any) -> int:
+            if (url := absolute(links.base, address)) is None:
+                return 0
+            link = Link(task, url, page.depth + 1, page.url, *anchor)
+            try:
+                return sum(int(rate(link) or 0) for rate in task.link_priorities)
+            except Exception:
+                self._stats.inc_value("visitstate/tasks/chain_errors")
+                logger.exception("A link priority of %r failed on %s", task, url)
+                return 0
+
+        if not task.link_priorities:
+            return zip(repeat(0), links.found)
+        rated = [(priority(*found), found) for found in links.found]
+        return sorted(rated, key=itemgetter(0), reverse=True)
+
+    def _add_malformed(self, record: TaskRecord, href: str, rank: Rank) -> bool:
+        if is_new := record.get(malformed_key(href)) is None:
+            record.add(entry := TaskPage(malformed_key(href), href, *rank))
+            record.count("queued")
+            record.end(entry, PageOutcome.FAILED, "the URL is malformed", "malformed")
+        return is_new
+
+    def _destination(
+        self, record: TaskRecord, url: str | None, encoding: str, *, is_check: bool = False
+    ) -> Destination:
+        """A check's redirects are followed wherever they lead."""
         task = record.task
         try:
-            if (
-                url is None
-                or not is_in_scope(url, task.scope, record.root)
-                or has_extension(url, task.skip_extensions)
-            ):
+            if url is None:
+                return NOWHERE
+            is_outside = not is_in_scope(url, task.scope, record.root)
+            is_skipped = not is_outside and has_extension(url, task.skip_extensions)
+            is_unwanted = (is_outside and not task.check_external) or (
+                is_skipped and not task.check_resources
+            )
+            if is_unwanted and not is_check:
                 return NOWHERE
             url, key = self._sender.identify(task, url, encoding)
         except ValueError:
@@ -208,7 +267,8 @@ class Walk:
         except Exception:  # A project's own fingerprinter may raise anything.
             logger.exception("%r cannot follow the link to %s", task, url)
             return NOWHERE
-        return NOWHERE if 0 < self._length_limit < len(url) else Destination(url, key)
+        is_long = 0 < self._length_limit < len(url)
+        return NOWHERE if is_long else Destination(url, key, None, is_outside, is_skipped)
 
     def _is_wanted(self, link: Link) -> bool:
         task = link.task

@@ -7,10 +7,10 @@ from time import monotonic
 import pytest
 
 from scrapy_visitstate import get_frontier
-from tests.support.behaviours import drop, page, redirect, respond, status
+from tests.support.behaviours import drop, failing, page, redirect, respond, status
 from tests.support.runner import on_every_reactor
 from tests.support.settings import short_waits
-from tests.support.spiders import LinkSpider
+from tests.support.spiders import LinkSpider, seed
 from tests.support.traffic import paths
 
 QUICK = {"VISITSTATE_FAILURES": short_waits(0.2), "CONCURRENT_REQUESTS_PER_DOMAIN": 4}
@@ -107,6 +107,22 @@ def test_a_forbidden_last_page_reaches_the_spider(web, crawl):
     site = web.site(routes={"/3": status(403)})
     result = crawl(site.urls(4), CONCURRENT_REQUESTS_PER_DOMAIN=1)
     assert (result.failed, len(site.visits)) == ({site.url("/3"): "HttpError"}, 5)
+
+
+def test_another_account_that_is_refused_is_no_ban(web, crawl):
+    site = web.site(default=lambda e: status(403) if "authorization" in e.visit.headers else page())
+    wrong = [seed(url, headers={"Authorization": "old"}) for url in site.urls(20)[5:]]
+    result = crawl([*site.urls(5), *wrong], CONCURRENT_REQUESTS_PER_DOMAIN=1)
+    assert (len(result.fetched), set(result.failed.values())) == (5, {"HttpError"})
+
+
+def test_a_refusal_in_the_http_cache_is_no_ban(web, crawl, tmp_path):
+    site = web.site(default=failing(1, CAPTCHA))
+    cache = {"HTTPCACHE_ENABLED": True, "HTTPCACHE_DIR": str(tmp_path / "cache")}
+    crawl([site.url()], **cache)
+    result = crawl([site.url()], VISITSTATE_IS_REFUSAL=is_captcha, **cache)
+    assert (result.fetched, len(site.visits)) == ([site.url()], 2)
+    assert "visitstate/bans" not in result.stats
 
 
 def test_a_site_that_never_let_us_in_is_not_a_ban(web, crawl):

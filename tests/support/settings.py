@@ -14,6 +14,7 @@ KINDS = (
     "unavailable",
     "throttled",
     "banned",
+    "login",
     "server",
     "robots",
     "proxy",

@@ -55,9 +55,8 @@ def test_wrong_option_is_named(name, value):
 
 
 @pytest.mark.parametrize("url", ["", "ftp://a.test/", "two words", "https://a.test:0/"])
-def test_wrong_url_is_named(url):
-    with pytest.raises(ValueError, match=f"cannot start at {url!r}"):
-        Task(url)
+def test_a_wrong_url_is_kept_for_the_report(url):
+    assert Task(url).url == url
 
 
 def test_task_that_no_spider_has():

@@ -35,6 +35,7 @@ _SUMMARIES = {
     "retry": "queue failed requests again",
     "add": "add the URLs of a seed file",
     "export": "write out the queued requests, or the hosts",
+    "reset": "empty a stopped job, so that its next run starts afresh",
     "compact": "give a stopped job's free space back",
     "dashboard": "serve a live, read-only page on 127.0.0.1",
 }
@@ -122,6 +123,7 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
     option("log", "--format", choices=("table", "csv", "jsonl"), help="default: table")
     option("log", "--limit", type=_up_to(math.inf), help="the last so many; 0 is all")
     option("report", "--html", metavar="FILE", help="write it as one page, with charts")
+    option("reset", "--force", action="store_true", help="even if requests are still queued")
     option("dashboard", "--port", type=_up_to(65535), default=DEFAULT_PORT, help="0 is any")
     option("purge delete forget add retry", "--dry-run", action="store_true", help="change nothing")
     option(

@@ -2,6 +2,8 @@
 
 import re
 from argparse import Namespace
+from string import punctuation
+from urllib.parse import quote
 
 from ...core.crawl_log import LogFilter
 from ...core.origins import normalize_pattern, target_of_url
@@ -29,8 +31,9 @@ def log_filter(options: Namespace, job: Job) -> LogFilter:
 
 
 def spelled_as_request(glob: str) -> str:
-    """Only ``*`` is special in it. Its host is spelled as ``Request`` would."""
-    return re.sub(r"(?<=://)[^/:?#]+", lambda host: _host_pattern(host[0]), glob, count=1)
+    """Only ``*`` is special in it. It is spelled as ``Request`` would."""
+    glob = re.sub(r"(?<=://)[^/:?#]+", lambda host: _host_pattern(host[0]), glob, count=1)
+    return quote(glob, safe=punctuation, errors="replace")
 
 
 def pattern_hint(pattern: str | None) -> str:

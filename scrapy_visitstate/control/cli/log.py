@@ -43,7 +43,7 @@ def log(call: Call) -> None:
     elif form == "table" and not count:
         terminal.warn(f"No entry matches.{pattern_hint(options.match)}")
     elif form == "table" and after is not None:
-        terminal.warn(f"These are the last {limit:,}. --limit 0 shows all.")
+        terminal.warn("There are earlier ones. --limit 0 shows all.")
 
 
 def line(entry: LogEntry) -> str:

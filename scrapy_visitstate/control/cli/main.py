@@ -1,5 +1,6 @@
 """Runs one sub-command, and turns what goes wrong into one line and an exit code."""
 
+import glob
 import os
 import sys
 from argparse import Namespace
@@ -10,7 +11,7 @@ from scrapy.settings import BaseSettings
 from ...core.orders.catalog import STATE_ORDERS
 from ...seeds.reader import SeedFileError
 from ...stores.backend import Backend
-from ...stores.choice import open_backend
+from ...stores.choice import PLACEHOLDER, open_backend
 from ...stores.errors import STORE_ERRORS, CrawlNotNamed, explain
 from ..errors import CommandError, Misuse
 from . import adding, arguments, export, log, orders, questions, report
@@ -26,6 +27,7 @@ _HANDLERS: dict[str, Callable[[Call], None]] = {
     "log": log.log,
     "report": report.report,
     "retry": orders.retry,
+    "reset": orders.reset,
     "compact": orders.compact,
     "limit": orders.limit,
     "delete": orders.delete,
@@ -78,6 +80,8 @@ def _find_backend(options: Namespace, settings: BaseSettings) -> Backend:
             raise Misuse("--crawl needs VISITSTATE_STORE, in the settings or with -s.")
         if "://" in str(chosen["JOBDIR"]):  # It may have a password.
             raise Misuse("A job's folder cannot be a URL. That belongs in VISITSTATE_STORE.")
+        if PLACEHOLDER.search(str(chosen["JOBDIR"])):
+            chosen["JOBDIR"] = _only_job(str(chosen["JOBDIR"]))
     try:
         backend = open_backend(chosen)
     except CrawlNotNamed as error:
@@ -85,3 +89,12 @@ def _find_backend(options: Namespace, settings: BaseSettings) -> Backend:
     if backend is None:
         raise Misuse("Name the job's folder with --jobdir DIR, or with JOBDIR in the settings.")
     return backend
+
+
+def _only_job(template: str) -> str:
+    """The command has no spider to fill a JOBDIR in from."""
+    folders = sorted(glob.glob(PLACEHOLDER.sub("*", glob.escape(template))))  # noqa: PTH207
+    if template in folders or len(folders) == 1:
+        return template if template in folders else folders[0]
+    found = f"It matches {', '.join(folders[:10])}" if folders else "No folder matches it"
+    raise Misuse(f"JOBDIR is {template}. {found}. Name the job's folder with --jobdir DIR.")

@@ -103,7 +103,7 @@ def retry(call: Call) -> None:
             _preview_retry(call, job, chosen)
             return
         result = _give(call, job, Retry(None, chosen))
-        when = "" if is_running or not result["retried"] else " They are fetched in the next run."
+        when = "" if is_running or not result["retried"] else " The next run does the fetching."
         notes = [when, job.log_gap and f" {job.log_gap}"]
         if not result["retried"]:
             notes.append(pattern_hint(call.options.match))
@@ -111,6 +111,17 @@ def retry(call: Call) -> None:
         if not (asked.outcomes or asked.statuses) and any(job.log(errors, batch=1)):
             notes.append(" To retry errors such as 404 too, add --outcome http_error.")
     call.answer(result, f"Queued {plural(result['retried'], 'request')} again.{''.join(notes)}")
+
+
+def reset(call: Call) -> None:
+    with open_job(call.backend) as job, call.terminal.progress("Resetting"):
+        queued = job.meta["unfinished"]
+        if queued and not (call.options.force or job.archive.is_running):
+            left = plural(queued, "request")
+            raise CommandError(f"The job still has {left}. To drop what is left, add --force.")
+        if not job.archive.reset():
+            raise CommandError("The crawl is running. Stop it, and then reset its job.")
+    call.answer({"dropped": queued}, "The job is empty, and its next run starts afresh.")
 
 
 def compact(call: Call) -> None:

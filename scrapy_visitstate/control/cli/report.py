@@ -26,7 +26,7 @@ def report(call: Call) -> None:
 
 def headline(found: Report) -> str:
     requests = plural(sum(found.outcomes.values()), "request")
-    return f"{requests} ended. The log has {found.entries:,} entries, for {found.bytes:,} bytes."
+    return f"{requests} ended, and {plural(found.bytes, 'byte')} were downloaded."
 
 
 def sections(found: Report) -> list[Section]:

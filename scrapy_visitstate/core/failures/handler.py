@@ -106,6 +106,11 @@ class FailureHandler:
                 visit.health.mend()
             self._emit(RobotsGivenUp(visit.origin, detail))
 
+    def login_failed(self, visit: VisitState, cause: str, failures: int, now: float) -> None:
+        until = now + self._policy.retry_wait(self._policy.rules["login"], failures - 1)
+        self._hold(visit, f"login: {cause}", until, now)
+        visit.host.throttled_until = max(visit.host.throttled_until, until)
+
     def purge(
         self, visit: VisitState, reason: str, now: float = PAST, *, by_order: bool = False
     ) -> None:

@@ -11,6 +11,10 @@ def page_to_check(lease: Lease, outcome: FetchResult) -> str:
     return visit.last_good if is_suspect and lease.is_queued and lease.route is None else ""
 
 
+def is_page_to_check(lease: Lease) -> bool:
+    return lease.is_queued and lease.visit.last_good == lease.record.url
+
+
 def is_banned(lease: Lease) -> bool:
     return lease.visit.health.banned
 

@@ -311,6 +311,7 @@ class HostCache:
             host.address_lesson = record.address_lesson
         if name and not policy.is_editor:
             host.ban, host.budget = policy.host_ban(name), policy.budget(name)
+            host.needs_login = name in policy.login_hosts
         return host
 
     def reprieve(self, visit: VisitState) -> None:

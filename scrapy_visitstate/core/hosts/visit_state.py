@@ -206,6 +206,9 @@ class Host:
     #: How many more requests its headers allow, and when the request that said so began.
     quota_left: int | None = None
     quota_asked: float = PAST
+    #: Whether its queues wait for a login, and whether that has begun.
+    needs_login: bool = False
+    is_logging_in: bool = False
     last_end: float = PAST
     reserved: int = 0
     fetching: int = 0

@@ -13,7 +13,8 @@ BATCH = 256
 def retry_filter(chosen: LogFilter, now: float) -> LogFilter:
     """What fails after ``now`` is left out, or a retry of requests that fail would never end."""
     outcomes = chosen.outcomes or (KEPT if chosen.statuses else RETRYABLE)
-    return chosen._replace(outcomes=outcomes, until=min(chosen.until or now, now + 0.001))
+    until = now + 0.001 if chosen.until is None else min(chosen.until, now + 0.001)
+    return chosen._replace(outcomes=outcomes, until=until)
 
 
 async def failed_requests(

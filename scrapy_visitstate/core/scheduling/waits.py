@@ -118,6 +118,9 @@ def earliest_start(queue: HostQueue) -> float:
 
 def _site_wait(visit: VisitState) -> Until:
     host = visit.host
+    # A late response of the old session could bring a cookie that spoils the new one.
+    if host.needs_login and (host.is_logging_in or host.fetching or host.reserved):
+        return NEVER, Wait.LOGIN
     is_plain = not (
         visit.health.broken or host.crawl_delay or host.learned or visit.is_checking_ban
     )

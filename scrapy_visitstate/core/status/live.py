@@ -20,7 +20,7 @@ class QueueStatus(NamedTuple):
     until: float = PAST
 
 
-_WAITS_FOR_A_FETCH = {Wait.HOST_CONCURRENCY, Wait.PROBE, Wait.ROBOTS, Wait.CRAWL_DELAY}
+_WAITS_FOR_A_FETCH = {Wait.HOST_CONCURRENCY, Wait.PROBE, Wait.ROBOTS, Wait.LOGIN, Wait.CRAWL_DELAY}
 
 
 class LiveState:

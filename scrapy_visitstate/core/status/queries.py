@@ -23,6 +23,9 @@ from .live import LiveState, QueueStatus, stored_status
 
 QUEUED = (Place.QUEUE, Place.CALENDAR)
 BATCH = 256
+#: A host is saved up to so many seconds late. By then, one of these waits may have begun again.
+_SAVE_LAG = 2.0
+_RECURRING = Wait.HOST_DELAY, Wait.HOST_REST, Wait.CRAWL_DELAY, Wait.LEARNED, Wait.ADDRESS_REST
 _DORMANT = "dormant"
 
 
@@ -103,6 +106,8 @@ class Explanation:
         last = self.attempts[-1] if self.attempts and self.status == "fetched" else None
         if last is not None and last.outcome in (Outcome.CALLBACK_ERROR, Outcome.PIPELINE_ERROR):
             notes.append(f"its {last.outcome.value.partition('_')[0]} raised {last.detail}")
+        if self.status == "never_seen" and self.attempts:
+            notes.append("the log has it as another kind of request, such as a POST")
         if self.status == "queued" and self.queue is not None and self.queue.learned:
             notes.append(f"its host is slowed to {self.queue.learned}")
         return "; ".join([f"{self.url} is {', '.join(parts)}", *notes])
@@ -274,6 +279,8 @@ def _status(
         return stored_status(visit, now, queued=queued, set_aside=set_aside)
     if live.until is None or live.until > now:
         return QueueStatus(live.state, live.wait, NEVER if live.until is None else live.until)
+    if live.until > now - _SAVE_LAG and live.wait in _RECURRING:
+        return QueueStatus(live.state, live.wait, now)
     if live.state is QueueState.SNOOZED:  # The wait has ended since it was saved.
         return QueueStatus(QueueState.READY if queued else QueueState.EMPTY)
     return QueueStatus(live.state)

@@ -42,11 +42,14 @@ class TaskProgress:
     cache_hits: int
     failed: int
     cancelled: int
+    reachable: int = 0
+    redirected: int = 0
 
     @property
     def open(self) -> int:
         """The number of URLs that are queued or under way."""
-        return self.queued - self.downloaded - self.cache_hits - self.failed - self.cancelled
+        ended = self.downloaded + self.cache_hits + self.reachable + self.failed + self.cancelled
+        return self.queued - ended
 
 
 @dataclass(frozen=True, slots=True)

@@ -115,15 +115,15 @@ class Internals:
         scraper: Any = self._crawler.engine.scraper
         take_output = scraper._process_spidermw_output_async
 
-        async def take_request(request: Request, response: Response) -> None:
-            self.yielding_page = response.url
+        async def take_request(request: Request, source: Any) -> None:
+            self.yielding_page = (source if isinstance(source, Response) else source.request).url
             try:
-                await take_output(request, response)  # It does not suspend.
+                await take_output(request, source)  # It does not suspend.
             finally:
                 self.yielding_page = None
 
         def take_any(output: Any, response: Any) -> Any:
-            is_link = isinstance(output, Request) and isinstance(response, Response)
+            is_link = isinstance(output, Request) and hasattr(response, "request")
             return (take_request if is_link else take_output)(output, response)
 
         scraper._process_spidermw_output_async = take_any

@@ -1,5 +1,6 @@
 """Checks the values of settings, which may come as text from the command line."""
 
+import inspect
 import json
 import math
 import re
@@ -88,6 +89,12 @@ def css(name: str, value: Any) -> str:
     except Exception as error:  # cssselect and lxml each have errors of their own.
         reject(name, value, f"a CSS selector ({error})")
     return str(value)
+
+
+def plain_function(name: str, value: Any) -> Callable[..., Any]:
+    if inspect.iscoroutinefunction(loaded := function(name, value)):
+        reject(name, value, "a plain function, which is not async")
+    return loaded
 
 
 def function(name: str, value: Any) -> Callable[..., Any]:

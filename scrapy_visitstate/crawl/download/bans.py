@@ -3,13 +3,15 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from scrapy import Request
 from scrapy.crawler import Crawler
+from scrapy.http import Headers
 from scrapy.http.request import NO_CALLBACK
 
-from ...core.failures.suspicion import is_held_for_ban, time_for_evidence
+from ...core.containers import RecentCache
+from ...core.failures.suspicion import is_held_for_ban, is_page_to_check, time_for_evidence
 from ...core.lease import Lease, Purpose
 from ..compat.internals import Internals
 from ..loop import EventLoopDriver, Timer, answer_of, in_background
@@ -18,10 +20,25 @@ from ..loop import EventLoopDriver, Timer, answer_of, in_background
 MOST_SUSPECTS = 5
 #: How often a check is tried that fails in a way that says nothing about a ban.
 TRIES = 3
-#: What the check takes from the refused request's meta, so as to come from the same client.
-_IDENTITY = "cookiejar", "dont_merge_cookies", "bindaddress", "download_slot", "playwright"
+#: What the check takes from a request's meta, so as to come from the same client.
+_IDENTITY = {"cookiejar", "dont_merge_cookies", "bindaddress", "download_slot", "playwright"}
+#: The origins for which the last request that worked is remembered.
+_REMEMBERED = 2000
 
 _Verdict = Callable[[bool | None], None]
+
+
+class _Client(NamedTuple):
+    """A URL, and who asks for it. Another account may be refused where this one is not."""
+
+    url: str
+    headers: Headers
+    meta: dict[str, Any]
+
+    @classmethod
+    def of(cls, url: str, request: Request) -> "_Client":
+        meta = request.meta
+        return cls(url, request.headers, {key: meta[key] for key in meta.keys() & _IDENTITY})
 
 
 class _Suspect(NamedTuple):
@@ -37,7 +54,7 @@ class _Doubts:
     """The responses of one visit state that are in doubt."""
 
     timer: Timer
-    #: A page that has worked.
+    #: A page that has worked, in this run or in an earlier one.
     page: str
     suspects: list[_Suspect] = field(default_factory=list)
     is_checking: bool = False
@@ -58,6 +75,7 @@ class BanChecker:
         self._fetch = fetch
         self._doubts: dict[str, _Doubts] = {}
         self._is_closing = False
+        self._worked = RecentCache[str, _Client](_REMEMBERED)
         internals.closing.add(self._on_closing)
 
     async def is_ban(self, request: Request, lease: Lease, page: str) -> bool | None:
@@ -68,7 +86,9 @@ class BanChecker:
             return True
         return await answer_of(partial(self._hold, request, lease, page))
 
-    def accepted(self, lease: Lease) -> None:
+    def accepted(self, request: Request, lease: Lease) -> None:
+        if is_page_to_check(lease):
+            self._worked.put(lease.origin, _Client.of(request.url, request))
         if lease.origin in self._doubts:
             self._release(lease.origin, lease.started, is_ban=False)
 
@@ -94,12 +114,13 @@ class BanChecker:
 
     async def _check(self, origin: str, doubts: _Doubts, refused: Request) -> None:
         is_ban, until = False, self._frontier.clock()
+        client = self._worked.get(origin) or _Client.of(doubts.page, refused)
         try:
             for _ in range(TRIES):
                 if self._doubts.get(origin) is not doubts:
                     return
                 self._stats.inc_value("visitstate/ban_checks")
-                lease = await self._fetch(_request_for(doubts.page, refused), Purpose.BAN_CHECK)
+                lease = await self._fetch(_request_for(client), Purpose.BAN_CHECK)
                 until = max(until, lease.started)
                 if lease.decision is None or (is_ban := lease.decision.kind == "banned"):
                     break
@@ -125,12 +146,11 @@ class BanChecker:
             self._release(origin, self._frontier.clock(), is_ban=None)
 
 
-def _request_for(url: str, refused: Request) -> Request:
-    meta = {key: refused.meta[key] for key in _IDENTITY if key in refused.meta}
-    meta |= dict.fromkeys(("dont_cache", "dont_retry", "dont_redirect", "allow_offsite"), True)
+def _request_for(client: _Client) -> Request:
+    flags = dict.fromkeys(("dont_cache", "dont_retry", "dont_redirect", "allow_offsite"), True)
     headers = {
         name: values
-        for name, values in refused.headers.items()
+        for name, values in client.headers.items()
         if not name.startswith((b"Content-", b"If-", b"Range"))
     }
-    return Request(url, NO_CALLBACK, headers=headers, meta=meta)
+    return Request(client.url, NO_CALLBACK, headers=headers, meta=client.meta | flags)

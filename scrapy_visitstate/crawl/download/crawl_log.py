@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
+from scrapy.settings import SETTINGS_PRIORITIES
 from twisted.python.failure import Failure
 
 from ...core.cluster.store import SharedStore
@@ -32,7 +33,7 @@ from ...core.store import Store
 from ...core.text import plural
 from ...stores.backend import Backend
 from ..compat.internals import Internals
-from ..records import TASK, is_seed
+from ..records import IS_LOGIN, TASK, is_seed
 from .observers import DownloadReport
 from .state import Download
 
@@ -109,9 +110,12 @@ class CrawlLog:
 
     def note_unqueued(self, download: Download) -> None:
         if self.is_written:
-            detail = "" if download.fate.ending is Ending.FETCHED else download.fate.detail
+            detail = download.fetch.error if download.fetch else download.fate.detail
             entry = self._entry(download, _OF_PURPOSE[download.lease.purpose], detail)
             entry.final, entry.depth, entry.found_on = False, None, None
+            if IS_LOGIN in download.request.meta:
+                entry.url = entry.url.partition("?")[0]
+                entry.redirect = entry.redirect and entry.redirect.partition("?")[0]
             self._store.submit(WriteLog([entry]))
 
     def note_unstorable(self, request: Request, cause: str) -> None:
@@ -145,6 +149,8 @@ class CrawlLog:
             log("To list the failed pages and retry them after a crawl, %s", need)
             return
         place = shlex.join(backend.options)
+        if self._crawler.settings.getpriority("VISITSTATE_STORE") == SETTINGS_PRIORITIES["cmdline"]:
+            place += " -s VISITSTATE_STORE=..."
         log("To list them: scrapy visitstate log --outcome failed %s", place)
         if any(outcomes[each] for each in RETRYABLE):
             log("To queue them for the next run: scrapy visitstate retry %s", place)
@@ -157,7 +163,7 @@ class CrawlLog:
             # A redirect to the same URL, as for a cookie, is one more attempt at it too.
             if download.successor_queued or download.is_withdrawn:
                 return Outcome.RETRIED, download.fetch.error if download.fetch else ""
-            return Outcome.IGNORED, "the request that was to follow it was dropped"
+            return Outcome.IGNORED, "it led to the same URL, and a filter dropped that request"
         if successor is not None:
             status = download.fetch.status if download.fetch else None
             is_redirect = 300 <= (status or 0) < 400 or "redirect_urls" in successor.meta
@@ -166,6 +172,8 @@ class CrawlLog:
             return outcome_of(fate), fate.detail
         if self._errors and response in self._errors:
             return self._errors[response]
+        if response.status >= 500 and "cached" in response.flags:  # Its retries were cache hits.
+            return Outcome.GIVEN_UP, f"HTTP {response.status}, from the HTTP cache"
         return Outcome.HTTP_ERROR if response.status >= 400 else Outcome.SUCCEEDED, ""
 
     def _entry(self, download: Download, outcome: Outcome, detail: str) -> LogEntry:

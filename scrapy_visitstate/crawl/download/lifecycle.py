@@ -31,6 +31,7 @@ from .crawl_log import CrawlLog
 from .observers import DownloadObserver, DownloadReport
 from .outcomes import Outcomes, Sequel
 from .retries import Retries
+from .sessions import Sessions
 from .state import Download, Fetch
 
 logger = logging.getLogger(__name__)
@@ -51,13 +52,14 @@ class DownloadLifecycle:
     _maker: RecordMaker
     _classifier: Classifier
     _log: CrawlLog
+    sessions: Sessions
 
     def __post_init__(self, config: Config) -> None:
         self._frontier = self._driver.frontier
         self._retries = Retries(self._crawler)
         bans = BanChecker(self._crawler, self._driver, self._internals, self.fetch_own)
         parts = self._frontier, self._internals, self._classifier, self._retries, bans
-        self._outcomes = Outcomes(self._crawler, config, *parts)
+        self._outcomes = Outcomes(self._crawler, config, *parts, self.sessions)
         self._connections = IdleConnections(self._internals, config.max_idle_connections)
         self._on_asyncio = is_asyncio_available()
         self._expected: dict[Request, Download] = {}

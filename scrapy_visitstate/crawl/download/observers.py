@@ -27,6 +27,8 @@ class DownloadReport(NamedTuple):
     successor_queued: bool
     #: Whether it was stopped through no fault of its own, to be queued again.
     is_withdrawn: bool
+    #: That of the response as it came, which a redirect or a retry keeps from the spider.
+    status: int | None
 
 
 class DownloadObserver:

@@ -10,16 +10,22 @@ from scrapy.http import Response
 
 from ...core.failures.suspicion import is_banned, page_to_check
 from ...core.frontier import Frontier
-from ...core.lease import FetchResult, Purpose
+from ...core.lease import Attempts, FetchResult, Purpose, RetryDecision
+from ...core.records import Ending, Fate
+from ...exceptions import LoggedOut
 from ..compat.internals import Internals
 from ..config.settings import Config
 from .bans import BanChecker
 from .classify import Classifier
 from .retries import Retries
+from .sessions import Sessions
 from .state import Download
 
 logger = logging.getLogger(__name__)
 
+LOGGED_OUT = "logged_out"
+#: A page that is logged out so often, though others are not, is given up.
+MOST_BOUNCES = 3
 #: What the middleware passes on. None lets an exception go its way.
 Sequel = Response | Request | None
 
@@ -33,6 +39,7 @@ class Outcomes:
     _classifier: Classifier
     _retries: Retries
     _bans: BanChecker
+    _sessions: Sessions
 
     def fetched(
         self, download: Download, result: Response | Exception
@@ -48,26 +55,58 @@ class Outcomes:
             response = None
             outcome = self._classifier.exception(result, proxied=lease.route is not None)
         self._frontier.adapt(lease, *internals.slot_limits(request.meta.get("download_slot")))
+        if response is not None and response.status >= 300 and self._sessions.covers(lease):
+            if b"Content-Encoding" in response.headers and not _is_redirect(response):
+                outcome = outcome._replace(may_be_ban=False)  # It is judged once it is unpacked.
+            elif self._sessions.is_logged_out(lease, request, response):
+                self._frontier.fetched(lease, FetchResult(responded=True), Attempts())
+                return self._bounce(download)
         if self._config.detect_bans and (page := page_to_check(lease, outcome)):
             return self._judge_later(download, outcome, response, page)
         self._judge(download, outcome)
         if outcome.is_good:
-            self._bans.accepted(lease)
+            self._bans.accepted(request, lease)
         if response is not None and _is_redirect(response):  # Before it is followed.
             return self._unless_refusal(download, response)
         return response
 
     def left_chain(self, download: Download, result: Response | Request) -> Response | Request:
         """Only now has a response's body been unpacked."""
+        lease = download.lease
+        if isinstance(result, Response) and lease.decision is None and self._sessions.covers(lease):
+            if self._sessions.is_logged_out(lease, download.request, result):
+                return self._bounce(download)
+            if download.fetch is not None and result.status < 300:
+                self._sessions.accepted(lease)
         if isinstance(result, Response) and not _is_redirect(result):
             return self._unless_refusal(download, result)
         return result
 
     def refuse(self, download: Download, response: Response) -> Request | None:
         """The user has declared the response a refusal. Return its retry, if it gets one."""
+        if download.fetch is None and not download.request.meta.get("dont_cache"):
+            return self._past_the_cache(download)
         if retry := self._judge(download, self._classifier.declared_refusal(response)):
             retry.meta["dont_cache"] = True  # The HTTP cache may have kept the refusal.
         return retry
+
+    def _bounce(self, download: Download) -> Request:
+        """Return the request that fetches the page again, after a login."""
+        request, lease = download.request, download.lease
+        if download.fetch is None and not request.meta.get("dont_cache"):
+            return self._past_the_cache(download)
+        earlier = lease.record.failures.count(LOGGED_OUT)
+        if self._sessions.bounced(lease, earlier) and earlier + 1 >= MOST_BOUNCES:
+            lease.refusal = Fate(Ending.GIVEN_UP, f"it was logged out {earlier + 1} times")
+            raise LoggedOut(lease.origin, lease.refusal.detail)
+        lease.decision = RetryDecision(LOGGED_OUT, retry=True, free=True)
+        self._retries.steer(request, lease.decision)
+        return request.replace(dont_filter=True, meta=request.meta | {"dont_cache": True})
+
+    def _past_the_cache(self, download: Download) -> Request:
+        """A response from the HTTP cache says nothing of how the site is today."""
+        download.is_withdrawn, request = True, download.request
+        return request.replace(dont_filter=True, meta=request.meta | {"dont_cache": True})
 
     def _judge(self, download: Download, outcome: FetchResult) -> Request | None:
         """Return a retry for a page that a ban has refused, as RetryMiddleware makes none."""

@@ -51,8 +51,9 @@ class Download:
         if lease.decision is not None:
             failures = (*failures[-15:], lease.decision.kind)
         sequel = self.successor, self.retry_wait, self.successor_queued, self.is_withdrawn
+        status = self.fetch.status if self.fetch else None
         return DownloadReport(
-            self.request, lease.record, lease.is_queued, failures, self.fate, *sequel
+            self.request, lease.record, lease.is_queued, failures, self.fate, *sequel, status
         )
 
     @property

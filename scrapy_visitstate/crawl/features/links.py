@@ -26,6 +26,9 @@ from .content import is_html
 from .revisits import REVISIT
 
 _ATTRIBUTES = {"a": "href", "area": "href", "frame": "src", "iframe": "src", "base": "href"}
+_RESOURCES = {"img": "src", "link": "href", "script": "src"}
+#: A <link> of these kinds names a server, and no document.
+_HINTS = "preconnect", "dns-prefetch"
 _WHITE_SPACE = " \t\n\r\f"
 _MAX_TEXT = 200
 _ALL_LINKS = "//a/@href | //area/@href"
@@ -49,18 +52,20 @@ class PageLinks(NamedTuple):
     found: list[tuple[str, str, str, bool]]
 
 
-def extract_links(response: Response) -> PageLinks:
+def extract_links(response: Response, *, with_resources: bool = False) -> PageLinks:
     if not (isinstance(response, HtmlResponse) and response.body and is_html(response)):
         return PageLinks(response.url, "utf-8", "", [])
     base, found = None, []
-    for element in response.selector.root.iter(*_ATTRIBUTES):
+    attributes = _ATTRIBUTES | _RESOURCES if with_resources else _ATTRIBUTES
+    for element in response.selector.root.iter(*attributes):
         tag = element.tag
-        address = element.get(_ATTRIBUTES[tag])
-        if address is None:
+        address = element.get(attributes[tag])
+        if address is None or (tag == "link" and element.get("rel", "").lower() in _HINTS):
             continue
         address = address.strip(_WHITE_SPACE)
         if tag != "base":
             text = "".join(element.itertext()) if len(element) else element.text or ""
+            text = element.get("alt", "") if tag == "img" else text * (tag != "script")
             nofollow = "nofollow" in element.get("rel", "").lower()
             found.append((address, " ".join(text.split())[:_MAX_TEXT], tag, nofollow))
         elif base is None:
@@ -116,6 +121,7 @@ class Spelling:
         self._page = f"{encoding} {base} page "
 
     def key(self, link: str) -> str:
+        link = link.partition("#")[0] or link[:1]  # No fingerprint has the fragment.
         first = link[:1]
         if first == "/":
             return (self._root if _FROM_ROOT.match(link) else self._page) + link

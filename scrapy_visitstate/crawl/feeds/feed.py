@@ -89,8 +89,10 @@ class Feed:
             except OSError:
                 self._refuse("it already has a document that cannot be added to")
 
-    def warn_if_unsafe(self) -> None:
-        if self._may_overwrite and not (self._has_batches or "time)s" in self.template):
+    def warn_if_unsafe(self, *, may_overwrite: bool) -> None:
+        if self._may_overwrite and not (
+            may_overwrite or self._has_batches or "time)s" in self.template
+        ):
             logger.warning(
                 "Each run of this job overwrites %s, but does not fetch the earlier runs' pages "
                 "again. To keep their items, append to the feed (-o, not -O).",

@@ -9,27 +9,38 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from scrapy import Spider, signals
+from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.extensions.feedexport import FeedExporter, FeedSlot
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
 from ...core.containers import Hook
-from ...core.records import Ending
+from ...core.records import REPORTS, Ending
 from ...core.store import JsonTable, Store
 from ..compat.feeds import FeedInternals
+from ..download.observers import DownloadObserver, DownloadReport
 from ..exit_status import ExitStatus
+from ..persistence.storage import is_empty
 from .feed import Feed
 from .layout import FeedBuffer, FeedLayout, Sink
 from .local import LocalFeed
 from .spool import FOLDER, Spool
+from .tail import FeedTail
 
 logger = logging.getLogger(__name__)
 
 
-class Feeds:
-    def __init__(self, crawler: Crawler, spider: Spider, store: Store, status: ExitStatus) -> None:
+class Feeds(DownloadObserver):
+    def __init__(
+        self,
+        crawler: Crawler,
+        spider: Spider,
+        store: Store,
+        status: ExitStatus,
+        *,
+        is_restarted: bool,
+    ) -> None:
         """Raise ConfigurationError if this run would spoil the items of an earlier one."""
         self._crawler = crawler
         self._spider = spider
@@ -43,6 +54,11 @@ class Feeds:
         self._unclosed: dict[Spool, Feed] = {}
         self._delivering: Deferred[None] | None = None
         self._is_closed = False
+        #: A job that starts afresh each time is meant to overwrite, unless this run resumes one.
+        self._may_overwrite = is_restarted and is_empty(store)
+        self._tails: list[FeedTail] = []
+        #: The items of the tasks' reports that are under way.
+        self._held: dict[Request, list[Any]] = {}
         #: Called when there is something to flush.
         self.written: Hook[[]] = Hook()
         self._exporter = exporter = crawler.get_extension(FeedExporter)
@@ -59,9 +75,21 @@ class Feeds:
         with suppress(OSError), self._failing():
             for buffer in self._buffers:
                 buffer.drain()
+            for tail in self._tails:
+                tail.note_size()
             for slot in self._exporter.slots if self._exporter else ():
                 if isinstance(slot.file, io.BufferedWriter) and not slot.file.closed:
                     slot.file.flush()
+
+    def sending(self, download: DownloadReport) -> None:
+        if download.record.queue.group == REPORTS and self._store.durable:
+            self._held[download.request] = []
+
+    def done(self, download: DownloadReport) -> bool:
+        """No commit has a report's items without its end, so that a crash cannot repeat them."""
+        for item in self._held.pop(download.request, ()):
+            self._item_scraped(item, self._spider)
+        return False
 
     def close(self) -> None:
         """Call after the last commit. Scrapy closes the feeds later."""
@@ -81,7 +109,7 @@ class Feeds:
                     template, options, layout, internals, store, folder
                 )
                 feed.check(self._left, has_no_history=has_no_history)
-                feed.warn_if_unsafe()
+                feed.warn_if_unsafe(may_overwrite=self._may_overwrite)
             internals.on_new_slot(lambda template: self._feeds[template].next_batch(), self._adopt)
         history.put("kept", True)
         self._crawler.signals.connect(self._deliver_what_is_left, signals.engine_started)
@@ -97,10 +125,16 @@ class Feeds:
 
     def _write_locally(self, feed: Feed, slot: FeedSlot) -> None:
         storage: Any = slot.storage
-        local, open_file = LocalFeed(Path(storage.path), feed.layout), storage.open
+        path, jobdir, tail = Path(storage.path), self._crawler.settings["JOBDIR"], None
+        if jobdir and not self._store.is_shared:
+            self._tails.append(tail := FeedTail(path, Path(jobdir), self._store))
+        local, open_file = LocalFeed(path, feed.layout, tail), storage.open
 
         async def close() -> None:
             local.close()
+            if tail is not None and not self._is_closed:  # No later run returns to a full batch.
+                self._tails.remove(tail)
+                tail.forget()
 
         if not feed.options.get("overwrite"):
             with suppress(OSError), self._failing():
@@ -148,8 +182,11 @@ class Feeds:
         slot.feed_options = {k: v for k, v in slot.feed_options.items() if k != "postprocessing"}
         vars(slot.storage).update(open=open_buffer, store=drain_and_store)
 
-    def _item_scraped(self, item: Any, spider: Spider) -> None:
+    def _item_scraped(self, item: Any, spider: Spider, response: Any = None) -> None:
         assert self._exporter is not None
+        if (held := self._held.get(getattr(response, "request", None))) is not None:  # type: ignore[arg-type]
+            held.append(dict(item) if type(item) is dict else item)
+            return
         beginning = [slot for slot in self._exporter.slots if self._feeds and not slot.itemcount]
         # A crawl in memory goes on, as it does in Scrapy, which logs the error.
         with suppress(*[OSError] * self._store.durable), self._failing():

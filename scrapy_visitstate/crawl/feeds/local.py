@@ -16,6 +16,7 @@ from typing import IO, Any
 from scrapy.extensions.postprocessing import Bz2Plugin, GzipPlugin, LZMAPlugin
 
 from .layout import FeedLayout
+from .tail import FeedTail
 
 logger = logging.getLogger(__name__)
 
@@ -32,8 +33,9 @@ _DAMAGE = EOFError, OSError, ValueError, zlib.error, lzma.LZMAError
 class LocalFeed:
     """If it is compressed, each commit adds one member."""
 
-    def __init__(self, path: Path, layout: FeedLayout) -> None:
+    def __init__(self, path: Path, layout: FeedLayout, tail: FeedTail | None = None) -> None:
         self._path = path
+        self.tail = tail
         self._layout = layout
         self._compression = COMPRESSIONS[layout.plugins[0]] if layout.plugins else None
         self._file: IO[bytes] | None = None
@@ -41,6 +43,8 @@ class LocalFeed:
 
     def mend(self, *, crashed: bool) -> None:
         """Remove what a kill or a full disk has left of a write. Its pages are still queued."""
+        if self.tail is not None:
+            self.tail.cut()
         if not self._has_content():
             return
         if self._compression is None:
@@ -63,6 +67,8 @@ class LocalFeed:
             items = head + items
         self._has_head = True
         data, written = memoryview(self._layout.encode(items)), 0
+        if self.tail is not None and self._path.is_file():
+            self.tail.before_write(len(data))
         try:
             while written < len(data):
                 written += self._file.write(data[written:])

@@ -192,6 +192,8 @@ class Intake:
     def _is_retry(self, request: Request, record: Record, parent: DownloadReport | None) -> bool:
         if parent is not None and parent.is_withdrawn:
             return True
+        if parent is not None and parent.failures and request.url == parent.request.url:
+            return True  # A retry that costs no attempt has no count.
         if not (request.dont_filter and request.meta.get("retry_times")):
             return False
         if parent is not None:

@@ -26,6 +26,7 @@ from ...stores.memory import MemoryStore
 from ..compat.process import is_one_off_command
 from ..config.settings import Config
 from ..loop import in_background, thread_safe_caller
+from .job_folder import fill_in_jobdir
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +52,8 @@ class Storage:
         self.robots_bytes = int(budget * _ROBOTS)
         with _refusing():
             is_kept = not is_one_off_command(crawler)
+            if is_kept:
+                fill_in_jobdir(crawler, spider)
             #: None if the crawl is only in memory.
             self.backend = open_backend(crawler.settings, spider.name) if is_kept else None
         self._is_shared = self.backend is not None and self.backend.is_shared
@@ -73,7 +76,13 @@ class Storage:
         cache_bytes = int(self._budget * _CACHE)
         with _refusing():
             options = StoreOptions(
-                post, cache_bytes, config.claim_time, config.patience, spiders, bool(config.log)
+                post,
+                cache_bytes,
+                config.claim_time,
+                config.patience,
+                spiders,
+                bool(config.log),
+                config.restart_finished,
             )
             store, inbox = self.backend.open(options)
         store.failed.add(partial(self._stop_crawl, post, self.backend.name))
@@ -84,7 +93,9 @@ class Storage:
             )
             return store, inbox
         guard_spider_state(Path(self.backend.name))
-        if store.run > 1:
+        if store.run > 1 and is_empty(store):
+            logger.info("Starting the job in %s afresh (run %d)", self.backend.name, store.run)
+        elif store.run > 1:
             crashed = (
                 ", which did not stop cleanly: a few pages may be fetched again" * store.crashed
             )
@@ -119,6 +130,7 @@ class Storage:
             return Fate(Ending.SET_ASIDE, printable(str(error), limit=200), Place.NEXT_RUN)
         if record.is_afresh:
             request.meta.pop("retry_times", None)
+            request.meta["dont_cache"] = True  # The HTTP cache may have kept the failure.
         return request
 
     def note_set_aside(self, record: Record, fate: Fate) -> None:
@@ -164,6 +176,11 @@ class Storage:
             *(place, error, " once there is room" * is_full),
         )
         post(close)
+
+
+def is_empty(store: Store) -> bool:
+    """Whether the job has had no request, or none since a fresh start."""
+    return not (store.unfinished or any(store.counters[ending.value] for ending in Ending))
 
 
 @contextmanager

@@ -71,7 +71,8 @@ class Reporter:
         ):
             self._log.warning(
                 "There was nothing to do: the job in %s has nothing due, and has had all these "
-                "start requests before. To crawl again from the start, use a new %s.",
+                "start requests before. To crawl again from the start, use a new %s, run "
+                "scrapy visitstate reset, or set VISITSTATE_RESTART_FINISHED.",
                 *(self._backend.name, self._backend.setting),
             )
 

@@ -18,7 +18,7 @@ from .log import like_test
 from .queries import PostgresQueries
 from .session import NOW, ServerClock, Session
 from .store import PostgresStore
-from .workers import COUNTERS, add_up, is_running
+from .workers import COUNTERS, add_up, is_running, reset
 
 #: The seconds that an editor waits for a server that has gone away.
 _EDITOR_PATIENCE = 10.0
@@ -64,6 +64,7 @@ class PostgresBackend(Backend):
                 patience=options.patience,
                 cache_bytes=options.cache_bytes,
                 post=options.post,
+                restarts=options.restarts,
                 check=check,
             )
         except StoreFailed as error:
@@ -207,6 +208,16 @@ class PostgresInspector(PostgresQueries, Inspector):
 
     def log_sums(self, chosen: LogFilter) -> LogSums:
         return self.log.sums(chosen)
+
+    def reset(self) -> bool:
+        if is_running(self._db):
+            return False
+        schema.prepare(self._db, self._location)
+        with self._db.transaction():
+            self._db.run("SELECT FROM crawl FOR UPDATE")
+            if is_free := not is_running(self._db):
+                reset(self._db)
+        return is_free
 
     def compact(self) -> tuple[int, int] | None:
         if is_running(self._db):

@@ -1,15 +1,14 @@
 """Gives each workbench entry with its hosts, and each named lock, to one worker at a time."""
 
-import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from ...core.cluster.ownership import FIRST_REFUSAL, quota
 from ...core.commands import Claim, ClaimedHost, SavedHost
 from ...core.containers import NEVER, PAST
-from .. import host_index
 from .notifications import Notification, Notifications
 from .queries import PostgresQueries
+from .reset import HOST_ROW, SAVE_HOSTS, host_row
 from .session import NOW, Session
 
 #: No more of the entries that wait for an owner are counted.
@@ -62,14 +61,6 @@ _OWN = """
 """
 # "worker + 0" keeps the planner from reading all of a worker's hosts for each one.
 _IS_MINE = "hosts.name = given.name AND hosts.worker + 0 = %(me)s"
-
-
-_SAVED = f"trouble, state, {host_index.COLUMNS}"
-_SAVE = f"""
-    UPDATE hosts SET ({_SAVED}) = (given.{_SAVED.replace(", ", ", given.")})
-    FROM given WHERE {_IS_MINE}
-"""
-_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class DueHosts(NamedTuple):
@@ -141,12 +132,9 @@ class Claims:
     def save(self, hosts: Sequence[SavedHost]) -> None:
         states = {name: state for name, state, _ in hosts}
         self._db.run_on(
-            f"name text, trouble text, state text, {host_index.TYPES}",
-            [
-                (name, state.get("trouble"), _json(state), *host_index.facts_of(state))
-                for name, state in states.items()
-            ],
-            _SAVE,
+            HOST_ROW,
+            [host_row(name, state) for name, state in states.items()],
+            f"{SAVE_HOSTS} WHERE {_IS_MINE}",
             me=self._me,
         )
         rules = {(name, o): text for name, _, robots in hosts for o, text in robots.items()}

@@ -31,11 +31,15 @@ class Delivered(NamedTuple):
 
 
 class BatchCommitter:
-    def __init__(self, connection: Connection, who: workers.Identity, clock: ServerClock) -> None:
+    def __init__(
+        self, connection: Connection, who: workers.Identity, clock: ServerClock, *, restarts: bool
+    ) -> None:
         self._connection = connection
         self._who = who
         self._clock = clock
-        self._worker, self.run, self.run_began = workers.begin(connection.session, who)
+        self._worker, self.run, self.run_began = workers.begin(
+            connection.session, who, restarts=restarts
+        )
         self._number = 0
         self._next_upkeep = PAST
         #: The last attempt, whose commit may have gone through though its connection broke.

@@ -7,9 +7,9 @@ since the epoch, by the server's clock. In a ``worker`` column, 0 is nobody.
 import json
 from collections.abc import Sequence
 
-from .. import host_index
 from ..errors import StoreRefused
 from .location import SCHEMA_PREFIX, Location
+from .reset import rewrite_hosts
 from .session import NOW, Session, quoted
 
 MIGRATIONS = (
@@ -209,7 +209,7 @@ def prepare(session: Session, location: Location, migrations: Sequence[str] = MI
         for migration in migrations[version:]:
             session.run(migration)
         if version == 1:
-            _index_hosts(session)
+            rewrite_hosts(session, json.loads)  # For their new columns.
         session.run("UPDATE crawl SET version = %(version)s", version=len(migrations))
 
 
@@ -230,19 +230,6 @@ def version_of(session: Session, location: Location, newest: int = len(MIGRATION
 def list_crawls(session: Session) -> list[str]:
     schemas = session.run("SELECT schemaname FROM pg_tables WHERE tablename = 'crawl' ORDER BY 1")
     return [name[len(SCHEMA_PREFIX) :] for (name,) in schemas if name.startswith(SCHEMA_PREFIX)]
-
-
-def _index_hosts(session: Session) -> None:
-    read = "SELECT id, state FROM hosts WHERE id > %(after)s ORDER BY id LIMIT 5000"
-    given = ", ".join(f"given.{name}" for name in host_index.COLUMNS.split(", "))
-    write = (
-        f"UPDATE hosts SET ({host_index.COLUMNS}) = ({given}) FROM given WHERE hosts.id = given.id"
-    )
-    after = 0
-    while page := session.run(read, after=after):
-        after = page[-1][0]
-        rows = [(n, *host_index.facts_of(json.loads(state or "{}"))) for n, state in page]
-        session.run_on(f"id bigint, {host_index.TYPES}", rows, write)
 
 
 def _has_schema(session: Session, location: Location) -> bool:

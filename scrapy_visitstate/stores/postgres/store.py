@@ -50,6 +50,7 @@ class PostgresStore(SharedStore):
         patience: float = 600.0,
         cache_bytes: int = 8 * 2**20,
         is_editor: bool = False,
+        restarts: bool = False,
         post: Post | None = None,
         check: Callable[[PostgresQueries], None] | None = None,
     ) -> None:
@@ -86,7 +87,7 @@ class PostgresStore(SharedStore):
             self.clock = clock = ServerClock(session)
             self._notes = NoteCache(self._connections[1], post, self.fail)
             who = Identity(self.worker_name, name, claim_time, is_editor)
-            self._committer = BatchCommitter(self._connections[0], who, clock)
+            self._committer = BatchCommitter(self._connections[0], who, clock, restarts=restarts)
             self.run, self.run_began = self._committer.run, self._committer.run_began
             self.commit(clock())
             stack.pop_all()

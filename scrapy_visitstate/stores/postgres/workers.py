@@ -6,9 +6,13 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...core.cluster.store import book_of
+from ...core.fresh_start import has_finished
 from ...core.records import Place
+from ...core.store import SUMMARY_TABLE
 from .notifications import Notifications
+from .queries import PostgresQueries
 from .requests import PostgresRequests, Seen
+from .reset import start_afresh
 from .session import NOW, Session
 
 #: Gives the counters of the workers that have gone, and of each that has not.
@@ -60,11 +64,14 @@ def is_running(db: Session) -> bool:
     return bool(db.one(f"SELECT true FROM workers WHERE expires > {NOW} AND NOT is_editor"))
 
 
-def begin(db: Session, who: Identity) -> tuple[int, int, float | None]:
+def begin(db: Session, who: Identity, *, restarts: bool = False) -> tuple[int, int, float | None]:
     """Join, and begin a run if nobody is in one. Return the worker's id, the run and its start."""
     with db.transaction():
         run: int = db.one("SELECT run FROM crawl FOR UPDATE")
         is_first = not is_running(db)
+        summary = PostgresQueries(db).read_note(SUMMARY_TABLE, "summary") if restarts else None
+        if is_first and has_finished(summary) and db.one("SELECT has_stopped FROM crawl"):
+            reset(db)
         worker = join(db, who, batch=0)
         if who.is_editor:
             return worker, run, None
@@ -84,6 +91,12 @@ def begin(db: Session, who: Identity) -> tuple[int, int, float | None]:
             )
             report(db, worker, counters, workload=0, is_busy=True)
     return worker, run, began
+
+
+def reset(db: Session) -> None:
+    """For a transaction that has locked the crawl's row, and has found no worker running."""
+    dismiss(db, [number for (number,) in db.run("SELECT id FROM workers")], died=True)
+    start_afresh(db)
 
 
 def join(db: Session, who: Identity, batch: int) -> int:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 from ...core.commands import Census, QueryHandler, StoreCommand, Then
 from ...core.crawl_log import LogFilter
@@ -44,7 +44,11 @@ class FolderBackend(Backend):
 
         try:
             inner = SQLiteStore(
-                self._folder, options.cache_bytes, keeps_log=options.keeps_log, check=check
+                self._folder,
+                options.cache_bytes,
+                keeps_log=options.keeps_log,
+                restarts=options.restarts,
+                check=check,
             )
         except (OSError, sqlite3.Error) as error:
             raise StoreRefused(f"JOBDIR {self._folder} cannot be used: {error}") from None
@@ -210,6 +214,12 @@ class SQLiteInspector(SQLiteQueries, Inspector):
 
     def log_sums(self, chosen: LogFilter) -> LogSums:
         return self.log.sums(chosen)
+
+    def reset(self) -> bool:
+        with self.editing() as opened:
+            if opened is not None:
+                cast("SQLiteStore", opened[0]).reset()
+        return opened is not None
 
     def compact(self) -> tuple[int, int] | None:
         if self._has_crawl():

@@ -102,6 +102,12 @@ def compact(folder: Path) -> tuple[int, int]:
     return before, size()
 
 
+def drop_run_files(folder: Path) -> None:
+    """Those beside the database that a fresh start must not inherit."""
+    for name in ("spider.state", "spider.state.previous", "visitstate-reports"):
+        (folder / name).unlink(missing_ok=True)
+
+
 def _has_log(path: Path) -> bool:
     """Whether a crawl has the database open, or crashed while it had."""
     return Path(f"{path}-wal").exists()

@@ -19,8 +19,9 @@ from ...core.commands import (
 )
 from ...core.containers import NEVER
 from ...core.crawl_log import LogEntry
+from ...core.fresh_start import DROPPED_NOTES, KEPT_BOOKS, fresh_host, has_finished
 from ...core.records import Ending, Fate, Place, QueueKey, Record
-from ...core.store import Store
+from ...core.store import SUMMARY_TABLE, Store
 from .. import clock, host_index, rows
 from . import files
 from .locks import lock, show_life
@@ -34,6 +35,7 @@ CRASH_MARGIN = 3.0
 _CACHE_BYTES_PER_ROW = 200
 
 
+_EMPTIED = "requests ranks_new ranks_old seen_new seen_old calendar shelf log log_blocks"
 _INDEX = f"UPDATE queues SET ({host_index.COLUMNS}) = (?, ?, ?, ?, ?, ?) WHERE host = ?"
 T = TypeVar("T")
 
@@ -50,6 +52,7 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
         *,
         new_run: bool = True,
         keeps_log: bool = False,
+        restarts: bool = False,
         check: Callable[[SQLiteQueries], None] | None = None,
     ) -> None:
         """Without ``new_run``, a stopped crawl is only edited, and resumes as it would have.
@@ -74,7 +77,7 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
             self._last_unseen: bytes | None = None
             self._requests = SQLiteRequests(db, self, self.counters)
             self._unstored: dict[int, Any] = {}
-            self._begin_run()
+            self._begin_run(restarts=restarts)
             self._resources = resources.pop_all()
 
     @property
@@ -279,11 +282,29 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
             self.prepare_commit(now, running=False)
             self._db.execute("COMMIT")
 
+    def reset(self) -> None:
+        """Empty the job for a fresh start. No host may be claimed."""
+        db = self._db
+        for table in _EMPTIED.split():
+            db.execute(f"DELETE FROM {table}")
+        db.execute("UPDATE queues SET size = 0, due = NULL, last = NULL")
+        dropped = f"book = '{SUMMARY_TABLE}' AND key IN {DROPPED_NOTES}"
+        db.execute(f"DELETE FROM notes WHERE book NOT IN {KEPT_BOOKS} OR ({dropped})")
+        self.counters.clear()
+        self._requests.unfinished = 0
+        after, read = 0, "SELECT rowid, name, state FROM hosts WHERE rowid > ? LIMIT 5000"
+        while page := db.execute(read, (after,)).fetchall():
+            after = page[-1][0]
+            self.save(
+                [SavedHost(name, fresh_host(old, self.counters), {}) for _, name, old in page]
+            )
+        files.drop_run_files(self.folder)
+
     def abandon(self) -> None:
         """Let go of the store as a crash would, without a commit."""
         self._resources.close()
 
-    def _begin_run(self) -> None:
+    def _begin_run(self, *, restarts: bool) -> None:
         meta = self.meta()
         last = clock.Reading(*meta["clock"]) if meta else None
         self.clock = clock.resume(last)
@@ -301,6 +322,8 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
                 self._index(name, json.loads(state))
         if not self._new_run:
             return
+        if restarts and has_finished(self.read_note(SUMMARY_TABLE, "summary")):
+            self.reset()
         self._requests.queue_again(Place.NEXT_RUN)
         lost = self.records("payload IS NULL")
         fate = Fate(Ending.LOST, "it could not be stored")

@@ -1,0 +1,71 @@
+"""Knows which reports, and which items of ``tasks()``, an earlier run has already given."""
+
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from scrapy import signals
+from scrapy.crawler import Crawler
+
+from ..core.store import JsonTable, Store
+from ..core.text import digest_of
+
+JOURNAL = "visitstate-reports"
+
+
+class ReportJournal:
+    """A crash undoes what the store knows of the last reports, so their ids also go in a file."""
+
+    def __init__(self, crawler: Crawler, store: Store) -> None:
+        is_kept = store.durable and not store.is_shared
+        self._path = Path(crawler.settings["JOBDIR"], JOURNAL) if is_kept else None
+        self._earlier: set[str] = set()
+        if self._path is not None and self._path.exists():
+            self._earlier.update(self._path.read_text("ascii", "replace").split())
+
+    def begin(self, task_id: str) -> bool:
+        """Note that the task's report is being delivered. Return whether an earlier run did so."""
+        if self._path is not None:
+            with suppress(OSError), self._path.open("a", encoding="ascii") as file:
+                file.write(f"\n{digest_of(task_id)}")
+        return digest_of(task_id) in self._earlier
+
+    def clear(self) -> None:
+        """Call when every report has been committed."""
+        if self._path is not None:
+            self._path.unlink(missing_ok=True)
+
+
+class StartItems:
+    """``tasks()`` runs in every run. Its nth item of one content is the same item in each."""
+
+    def __init__(self, crawler: Crawler, store: Store) -> None:
+        self._book = JsonTable(store, "start items")
+        self._counts: Counter[str] = Counter()
+        #: Those that are in the pipelines, with their keys.
+        self._waiting: list[tuple[object, str]] = []
+        for signal in (signals.item_scraped, signals.item_dropped):
+            crawler.signals.connect(self._handled, signal)
+        crawler.signals.connect(self._failed, signals.item_error)
+
+    def is_new(self, item: object) -> bool:
+        digest = digest_of(repr(item))
+        self._counts[digest] += 1
+        key = f"{digest} {self._counts[digest]}"
+        if is_new := not self._book.get(key):
+            self._waiting.append((item, key))
+        return is_new
+
+    def _handled(self, item: object, response: object) -> None:
+        if (key := self._take(item, response)) is not None:
+            self._book.put(key, True)
+
+    def _failed(self, item: object, response: object) -> None:
+        self._take(item, response)
+
+    def _take(self, item: object, response: object) -> str | None:
+        """A pipeline may have made another object of it. It is then taken to be the oldest."""
+        if response is not None or not self._waiting:
+            return None
+        same = (number for number, (other, _) in enumerate(self._waiting) if other is item)
+        return self._waiting.pop(next(same, 0))[1]
