@@ -38,6 +38,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     },
     "jobdir": _ON_DISK,
     "nolog": {"VISITSTATE_LOG": False},
+    "notraps": {"VISITSTATE_TRAPS": "off"},
     "sqlite": {
         **_ON_DISK,
         "SCHEDULER_DISK_QUEUE": "scrapy.squeues.PickleLifoSQLiteQueue",

@@ -63,6 +63,12 @@ class RobotsUnreachable(RequestRefused):
     _summary = "The robots.txt of {origin} is unreachable"
 
 
+class CrawlerTrap(RequestRefused):
+    """The URL is in a trap, or differs from a fetched one only in an idle parameter."""
+
+    _summary = "This URL of {origin} is skipped as a crawler trap"
+
+
 class LoggedOut(RequestRefused):
     """The page has been logged out after each of several logins that other pages accept."""
 

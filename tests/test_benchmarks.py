@@ -130,3 +130,9 @@ def test_links(nginx, tmp_path):
     (tmp_path / "index.html").write_text('<a href="gone">x</a><img src="index.html">')
     figures = json.loads(run("links", f"--site={tmp_path}", "--sides=ours", "--rounds=1"))
     assert figures["ours"]["pairs"] == 1
+
+
+def test_traps():
+    figures = json.loads(run("traps", "subdomains", "--seeds=100"))["subdomains"]
+    assert figures["lost"] == [0]
+    assert 500 < figures["fetches"][0] <= 1000

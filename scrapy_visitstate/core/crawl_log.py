@@ -41,6 +41,7 @@ class Outcome(str, Enum):
     DELETED = "deleted"
     SET_ASIDE = "set_aside"
     LOST = "lost"
+    TRAP = "trap"
     # Downloads that are not of queued requests.
     ROBOTS_TXT = "robots_txt"
     CHECK = "check"
@@ -56,8 +57,8 @@ RETRYABLE = (
     *(Outcome.ROBOTS_UNREACHABLE, Outcome.PURGED, Outcome.BLOCKED, Outcome.OVER_BUDGET),
 )
 #: A request that ends in one of these is kept, so that it can be retried.
-KEPT = (*RETRYABLE, Outcome.HTTP_ERROR, Outcome.IGNORED)
-FAILED = (*KEPT, Outcome.MALFORMED, Outcome.LOST)
+KEPT = (*RETRYABLE, Outcome.HTTP_ERROR, Outcome.IGNORED, Outcome.TRAP)
+FAILED = (*RETRYABLE, Outcome.HTTP_ERROR, Outcome.IGNORED, Outcome.MALFORMED, Outcome.LOST)
 #: The names that a filter takes.
 OUTCOME_NAMES = {"failed": FAILED, **{outcome.value: (outcome,) for outcome in Outcome}}
 

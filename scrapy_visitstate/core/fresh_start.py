@@ -6,15 +6,20 @@ from typing import Any
 
 from .hosts.record import Health, HostRecord
 from .store import SUMMARY_TABLE, UNLOGGED
+from .traps.rules import HAS_TRAPS, TRAPS, VERDICTS
 
 #: The books whose notes stay, and the notes of those that go all the same.
-KEPT_BOOKS = SUMMARY_TABLE, "feeds", "inbox", "cookies", "terms"
+KEPT_BOOKS = SUMMARY_TABLE, "feeds", "inbox", "cookies", "terms", TRAPS, VERDICTS
 DROPPED_NOTES = "summary", UNLOGGED
 
 
 def has_finished(summary: str | None) -> bool:
     """``summary`` is the last run's note."""
     return summary is not None and json.loads(summary).get("reason") == "finished"
+
+
+def fresh_counters(old: Counter[str]) -> Counter[str]:
+    return Counter({HAS_TRAPS: old[HAS_TRAPS]})
 
 
 def fresh_host(state: str, counters: Counter[str]) -> dict[str, Any]:

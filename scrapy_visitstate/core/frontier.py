@@ -233,6 +233,11 @@ class Frontier:
             self._gate.leave(lease, now)
             self._slots_changed(lease, now)
 
+    def uncount(self, lease: Lease) -> None:
+        """Give a page that will not be fetched back to its host's budget."""
+        lease.visit.host.pages -= lease.is_counted
+        lease.is_counted = False
+
     def robots_fetched(self, lease: Lease, rules: bytes, crawl_delay: float) -> bool:
         """Return whether they ask for a new Crawl-delay that the host's own limits do not cover."""
         limiter, is_new = lease.limiters[0], crawl_delay != lease.visit.robots.crawl_delay

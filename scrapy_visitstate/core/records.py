@@ -82,6 +82,7 @@ class Ending(str, Enum):
     DELETED = "deleted"
     SET_ASIDE = "set_aside"
     LOST = "lost"
+    TRAP = "trap"
 
 
 class Place(str, Enum):

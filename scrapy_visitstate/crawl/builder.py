@@ -27,6 +27,7 @@ from .features.links import KnownLinks
 from .features.logins import Logins, declared_logins
 from .features.revisits import RevisitTracker
 from .features.spam import SpamScorer
+from .features.traps import Traps
 from .feeds.feeds import Feeds
 from .intake.backpressure import StartBackpressure
 from .intake.inbox import InboxReader
@@ -145,6 +146,12 @@ def build(crawler: Crawler, spider: Spider) -> Runtime:
     revisits = RevisitTracker(crawler, config, driver, maker, storage)
     intake.filters.append(revisits.admit)
     downloads.observers.append(revisits)
+    if config.traps != "off":
+        traps = Traps(crawler, config, store, internals)
+        intake.storing.add(traps.note_lineage)
+        downloads.screens.append(traps.screen)
+        downloads.observers.append(traps)
+        committer.before_commit.add(traps.save)
 
     worker = reader = publisher = None
     if inbox is not None:

@@ -29,6 +29,8 @@ OBEY_ROBOTS = "_visitstate_obey_robots"
 TASK = "_visitstate_task"
 #: Marks a request of a login, whose query may have a password.
 IS_LOGIN = "_visitstate_login"
+#: Marks a request that has been sent to the back of its queue. Its value is its own priority.
+DEFERRED = "_visitstate_deferred"
 #: Holds the requests whose URLs name no host, until each is refused.
 MALFORMED = QueueKey("", "", exempt=True)
 

@@ -10,6 +10,7 @@ from scrapy.http import Response
 from scrapy.spidermiddlewares.referer import RefererMiddleware
 
 from ..core.records import REPORTS, UNFILTERED, Record, seen_key
+from ..crawl.compat.internals import Internals
 from ..crawl.intake.requests import Admission, Intake
 from ..crawl.loop import EventLoopDriver
 from ..crawl.records import OBEY_ROBOTS, TASK, RecordMaker
@@ -41,12 +42,14 @@ class Sender:
         self,
         crawler: Crawler,
         driver: EventLoopDriver,
+        internals: Internals,
         maker: RecordMaker,
         intake: Intake,
         callbacks: Callbacks,
     ) -> None:
         self._crawler = crawler
         self._driver = driver
+        self._internals = internals
         self._maker = maker
         self._intake = intake
         self.callbacks = callbacks
@@ -81,7 +84,11 @@ class Sender:
             headers = {"Referrer-Policy": referrer_policy.encode("latin-1")}
             parent = Response(entry.parent, headers=headers if referrer_policy else None)
             self._referer.get_processed_request(request, parent)
-        return self._queue(request, terms_for(record, entry))
+        self._internals.yielding_page = entry.parent or None
+        try:
+            return self._queue(request, terms_for(record, entry))
+        finally:
+            self._internals.yielding_page = None
 
     def send_report(self, task_id: str) -> None:
         """A request of its own carries the report, which makes it as durable as a page."""

@@ -109,7 +109,7 @@ class _Wiring:
         internals = runtime.internals
         callbacks = Callbacks(self._task_page, self._task_failure, self._task_report)
         runtime.storage.codec.internal_callbacks |= {each.__name__: each for each in callbacks}
-        sender = Sender(crawler, driver, runtime.maker, runtime.intake, callbacks)
+        sender = Sender(crawler, driver, internals, runtime.maker, runtime.intake, callbacks)
         locks = TaskLocks()
         if runtime.worker is not None:
             locks = SharedTaskLocks(driver, internals, runtime.downloads, runtime.worker)

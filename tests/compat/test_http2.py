@@ -10,6 +10,11 @@ from tests.support.spiders import LinkSpider
 
 HTTP2 = {"DOWNLOAD_HANDLERS": {"https": "scrapy.core.downloader.handlers.http2.H2DownloadHandler"}}
 
+pytestmark = pytest.mark.skipif(
+    not scrapy_has("DOWNLOAD_VERIFY_CERTIFICATES"),
+    reason="The Twisted that older Scrapy needs cannot negotiate HTTP/2 with current pyOpenSSL",
+)
+
 
 @pytest.fixture
 def urls(web, nginx):
@@ -20,9 +25,6 @@ def urls(web, nginx):
         yield [f"https://site{number}.test:{server.port}{path}" for number in range(30)]
 
 
-@pytest.mark.skipif(
-    not scrapy_has("DOWNLOAD_VERIFY_CERTIFICATES"), reason="It needs a newer Scrapy"
-)
 def test_bad_certificate_is_a_tls_failure(crawl, urls):
     result = crawl(
         urls[:1], DOWNLOAD_VERIFY_CERTIFICATES=True, VISITSTATE_FAILURES=short_waits(), **HTTP2

@@ -83,7 +83,7 @@ def test_one_limit_over_twenty_names(status, seconds):
 def test_no_limiter_costs_a_page(rate, burst, status, latency, concurrency, hosts):
     site = LeakyBucket(rate, burst, status=status, latency=latency, jitter=0.002)
     assert_whole(crawl(site, 200, hosts=hosts, host=Limits(concurrency=concurrency)), 200)
-    assert site.refusals < 100
+    assert site.refusals < 100 + 15 * concurrency  # Those under way are refused together.
 
 
 def test_a_limit_of_one_host_does_not_slow_its_neighbours():

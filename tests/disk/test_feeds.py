@@ -108,8 +108,10 @@ def test_three_kills_and_a_clean_stop(web, job, place):
     fixed = [] if isinstance(place, Bucket) else names("one", ["jsonlines", "csv", "pickle"])
     fixed += names("one", ["json", "xml"], [""]) * place.prefix.startswith("/")
     dated = names("dated-%(batch_time)s", FORMATS, ["", ".gz"])
-    options = feeds_for(place, fixed + dated)
     batches = names("batch-%(batch_id)d", ["csv", "json"], ["", ".bz2"])
+    if isinstance(place, Bucket):  # Each file costs a new S3 client, which is slow to make.
+        dated, batches = dated[::3], batches[-1:]
+    options = feeds_for(place, fixed + dated)
     options["FEEDS"] |= feeds_for(place, batches, batch_item_count=7)["FEEDS"]
     options |= {"spider": Texts, "EXTENSIONS": {QuickCommits: 0}, "DOWNLOAD_DELAY": 0.05, **LIGHT}
     for end in ("kill", "kill", "stop", "kill"):

@@ -28,6 +28,7 @@ _SUMMARIES = {
     "tasks": "list the crawl tasks",
     "log": "list the attempts and refusals in the crawl log",
     "report": "sum up the crawl log",
+    "traps": "list the crawler traps that were found, and clear or confirm one",
     **_ORDERS,
     "limit": "set a host's delay or concurrency, for this run and later ones",
     "delete": "drop the queued requests whose URLs match",
@@ -107,7 +108,11 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
     option("hosts", "--sort", choices=SORTS, default="queued", help="default: queued")
     option("tasks", "--state", choices=("waiting", "running", "finished"))
     option(
-        "hosts queue tasks report", "--limit", type=_up_to(math.inf), default=20, help="0 is all"
+        "hosts queue tasks report traps",
+        "--limit",
+        type=_up_to(math.inf),
+        default=20,
+        help="0 is all",
     )
     filtered, several = "log report retry", {"action": "extend", "help": "may be several"}
     option(filtered, "--status", type=_list_of(parse_status), metavar="404|4xx", **several)
@@ -124,10 +129,12 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
     option("log", "--limit", type=_up_to(math.inf), help="the last so many; 0 is all")
     option("report", "--html", metavar="FILE", help="write it as one page, with charts")
     option("reset", "--force", action="store_true", help="even if requests are still queued")
+    option("traps", "--clear", metavar="RULE", help="it is no trap: fetch its URLs")
+    option("traps", "--confirm", metavar="RULE", help="skip it, even if the crawl only warns")
     option("dashboard", "--port", type=_up_to(65535), default=DEFAULT_PORT, help="0 is any")
     option("purge delete forget add retry", "--dry-run", action="store_true", help="change nothing")
     option(
-        f"{host_orders} limit delete forget retry",
+        f"{host_orders} limit delete forget retry traps",
         "--timeout",
         metavar="TIME",
         type=_duration,

@@ -14,7 +14,7 @@ from ...stores.backend import Backend
 from ...stores.choice import PLACEHOLDER, open_backend
 from ...stores.errors import STORE_ERRORS, CrawlNotNamed, explain
 from ..errors import CommandError, Misuse
-from . import adding, arguments, export, log, orders, questions, report
+from . import adding, arguments, export, log, orders, questions, report, traps
 from .terminal import Call, Terminal
 
 _HANDLERS: dict[str, Callable[[Call], None]] = {
@@ -26,6 +26,7 @@ _HANDLERS: dict[str, Callable[[Call], None]] = {
     **dict.fromkeys(STATE_ORDERS, orders.steer),
     "log": log.log,
     "report": report.report,
+    "traps": traps.traps,
     "retry": orders.retry,
     "reset": orders.reset,
     "compact": orders.compact,

@@ -33,7 +33,7 @@ def steer(call: Call) -> None:
         if not STATE_ORDERS[name].is_standing and not job.archive.has_host(target.host):
             job.known_queues(target)
         until = [job.archive.clock() + call.options.seconds] if "seconds" in call.options else []
-        _give(call, job, STATE_ORDERS[name](target, *until))
+        give(call, job, STATE_ORDERS[name](target, *until))
     with open_job(call.backend) as job:  # The crawl may have started or stopped meanwhile.
         queues = job.queues(target)
     result = {"queues": queues}
@@ -50,7 +50,7 @@ def limit(call: Call) -> None:
     with open_job(call.backend) as job:
         if options.clear and not job.archive.has_host(host):
             job.known_queues(Target(host))
-        _give(call, job, KeepLimits(Target(host), limits))
+        give(call, job, KeepLimits(Target(host), limits))
     with open_job(call.backend) as job:
         kept, queues = job.host_record(host).kept_limits, job.queues(Target(host))
     wording = {"delay": "a delay of {:g} s", "concurrency": "a concurrency of {}"}
@@ -75,7 +75,7 @@ def delete(call: Call) -> None:
         if options.dry_run:
             _preview_delete(call, job, pattern)
             return
-        result = _give(call, job, Delete(options.host, pattern))
+        result = give(call, job, Delete(options.host, pattern))
     call.answer(result, f"Deleted {plural(result['deleted'], 'request')}.{_hint(call, result)}")
 
 
@@ -91,7 +91,7 @@ def forget(call: Call) -> None:
                 f"{found}. {'It would be forgotten' if is_known else 'Nothing would change'}.",
             )
             return
-        result = _give(call, job, Forget(None, fingerprint.hex()))
+        result = give(call, job, Forget(None, fingerprint.hex()))
     call.answer(result, f"Forgot {url}." if result["forgotten"] else f"{url} had not been seen.")
 
 
@@ -102,7 +102,7 @@ def retry(call: Call) -> None:
         if call.options.dry_run:
             _preview_retry(call, job, chosen)
             return
-        result = _give(call, job, Retry(None, chosen))
+        result = give(call, job, Retry(None, chosen))
         when = "" if is_running or not result["retried"] else " The next run does the fetching."
         notes = [when, job.log_gap and f" {job.log_gap}"]
         if not result["retried"]:
@@ -136,7 +136,7 @@ def compact(call: Call) -> None:
     )
 
 
-def _give(call: Call, job: Job, order: Order) -> OrderResult:
+def give(call: Call, job: Job, order: Order) -> OrderResult:
     running = job.archive.is_running
     label = "Waiting for the crawl" if running else "Editing the job"
     total = job.meta["unfinished"] if not (running or order.target) else None

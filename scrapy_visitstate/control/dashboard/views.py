@@ -14,7 +14,15 @@ from ...core.status.tasks import TaskState
 from ...stores.backend import Backend
 from ..errors import Misuse
 from ..job import wording
-from ..job.answers import Fingerprints, explained, host_detail, task_facts, tasks_in
+from ..job.answers import (
+    Fingerprints,
+    explained,
+    host_detail,
+    rule_facts,
+    task_facts,
+    tasks_in,
+    top_rules,
+)
 from ..job.hosts import SORTS, STATES, find_hosts, read_search
 from ..job.job import Job, open_job
 from ..job.status import history, read_status
@@ -104,6 +112,7 @@ def _overview(job: Job) -> dict[str, Any]:
     troubled = [queue for _, queue in sorted(turns, key=lambda pair: pair[0])[:PANEL_ROWS]]
     order = {TaskState.RUNNING: 0, TaskState.WAITING: 1, TaskState.FINISHED: 2}
     tasks = sorted(islice(tasks_in(job, None), _TASKS_READ), key=lambda task: order[task.state])
+    rules, has_more_rules = top_rules(job, PANEL_ROWS)
     return {
         "status": status,
         "words": {
@@ -115,6 +124,7 @@ def _overview(job: Job) -> dict[str, Any]:
         "names": {"conditions": CONDITIONS, "troubles": TROUBLES, "failed": FAILED},
         "history": [point._replace(time=round(point.time - now, 2)) for point in history(job)],
         "troubled": troubled,
+        "traps": {"rules": [*map(rule_facts, rules)], "has_more": has_more_rules},
         "tasks": [task_facts(task) for task in tasks[:PANEL_ROWS]],
     }
 

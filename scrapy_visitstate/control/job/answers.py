@@ -1,6 +1,8 @@
 """The answers that the command and the dashboard both give, as JSON data."""
 
+import heapq
 import json
+import sys
 from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import chain, islice
@@ -16,6 +18,7 @@ from ...core.origins import Target, target_of_url
 from ...core.records import Record
 from ...core.status.queries import Explanation
 from ...core.status.tasks import TaskProgress, list_tasks
+from ...core.traps.rules import Rule, list_rules
 from ...seeds.urls import seed_url
 from ..errors import CommandError, Misuse
 from .editor import at_once, complete, each
@@ -108,6 +111,21 @@ def tasks_in(job: Job, state: str | None) -> Iterator[TaskProgress]:
 
 def task_facts(task: TaskProgress) -> dict[str, Any]:
     return {**asdict(task), "open": task.open}
+
+
+def rules_in(job: Job) -> Iterator[Rule]:
+    return each(list_rules(job.archive, at_once))
+
+
+def top_rules(job: Job, limit: int) -> tuple[list[Rule], bool]:
+    """Those that have met most requests, and whether there are more. A limit of 0 is none."""
+    room = limit + 1 if limit else sys.maxsize
+    rules = heapq.nlargest(room, rules_in(job), key=lambda rule: rule.skipped + rule.would_skip)
+    return rules[: limit or None], 0 < limit < len(rules)
+
+
+def rule_facts(rule: Rule) -> dict[str, Any]:
+    return {"id": rule.id, "name": rule.name, "evidence": rule.evidence, **asdict(rule)}
 
 
 def to_json(data: Any) -> str:

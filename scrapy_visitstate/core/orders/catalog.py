@@ -14,6 +14,8 @@ from ..origins import Target, parse_target
 from ..records import PURGED_BY_ORDER, Place, Record
 from ..states import QueueState, Transition, transition
 from ..status.queries import QueueSnapshot
+from ..store import JsonTable
+from ..traps.rules import VERDICTS
 from .executor import HostControls, HostOrder, Order, OrderExecutor, OrderResult
 from .retry import failed_requests
 
@@ -244,6 +246,21 @@ class Retry(Order):
                     await executor.steer(Reprieve(target, by_robots))
                 count += await executor.queue_afresh(target.host, [record for _, record in failed])
         return {"retried": count}
+
+
+@dataclass(frozen=True)
+class JudgeTrap(Order):
+    name = "judge_trap"
+
+    #: The rule's domain and id, and the verdict.
+    judgement: list[str]
+
+    async def run(self, executor: OrderExecutor) -> OrderResult:
+        (domain, rule, verdict), (store, wait) = self.judgement, executor.reader
+        async with store.notes_loaded([(VERDICTS, domain)], wait):
+            verdicts = JsonTable(store, VERDICTS)
+            verdicts.put(domain, verdicts.get(domain, {}) | {rule: verdict})
+        return {}
 
 
 STATE_ORDERS = {each.name: each for each in StateOrder.__subclasses__()}

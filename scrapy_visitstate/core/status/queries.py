@@ -93,7 +93,8 @@ class Explanation:
     found_via: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        parts = [self.status.replace("_", " ") + (f": {self.detail}" if self.detail else "")]
+        status = "skipped as a trap" if self.status == "trap" else self.status.replace("_", " ")
+        parts = [status + (f": {self.detail}" if self.detail else "")]
         if self.position is not None:
             parts.append(f"at about position {self.position}")
         if self.failures:

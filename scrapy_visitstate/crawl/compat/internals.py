@@ -113,6 +113,8 @@ class Internals:
     def watch_callbacks(self) -> None:
         """Keep ``yielding_page`` up to date from now on."""
         scraper: Any = self._crawler.engine.scraper
+        if "_process_spidermw_output_async" in vars(scraper):
+            return
         take_output = scraper._process_spidermw_output_async
 
         async def take_request(request: Request, source: Any) -> None:

@@ -85,6 +85,8 @@ class Config:
     detect_bans: bool = _setting(True, values.boolean)
     is_refusal: Any = _setting(None, values.plain_function)
     restart_finished: bool = _setting(False, values.boolean)
+    traps: str = _setting("warn", values.one_of("warn", "skip", "off"))
+    traps_allow: Any = _setting([], values.url_patterns)
     log: bool | float = _setting(True, values.switch_or_age)
     robots_ttl: float = _setting(86400.0, values.positive)
     robots_unreachable: str = _setting("refuse", values.one_of("refuse", "allow"))

@@ -1,5 +1,6 @@
 """Checks the values of settings, which may come as text from the command line."""
 
+import fnmatch
 import inspect
 import json
 import math
@@ -64,6 +65,15 @@ def switch_or_age(name: str, value: Any) -> bool | float:
     if str(value).strip().lower() in ("0", "1", "true", "false"):
         return boolean(name, value)
     return switch_or_seconds(name, value)
+
+
+def url_patterns(name: str, value: Any) -> re.Pattern[str] | None:
+    """One expression for a list of whole URLs, in which only ``*`` is special."""
+    patterns = value.split(",") if isinstance(value, str) else value
+    if not isinstance(patterns, list | tuple) or not all(isinstance(p, str) for p in patterns):
+        reject(name, value, 'a list of patterns such as ["*/events/*"]')
+    globs = [re.sub(r"[?[]", r"[\g<0>]", each.strip()) for each in patterns if each.strip()]
+    return re.compile("|".join(map(fnmatch.translate, globs))) if globs else None
 
 
 def by_regex(parser: Parser) -> Parser:

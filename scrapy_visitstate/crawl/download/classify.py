@@ -159,6 +159,7 @@ _EXCEPTIONS: dict[Ending, type[exceptions.RequestRefused]] = {
     Ending.FORBIDDEN: exceptions.ForbiddenByRobots,
     Ending.ROBOTS_UNREACHABLE: exceptions.RobotsUnreachable,
     Ending.MALFORMED: exceptions.MalformedURL,
+    Ending.TRAP: exceptions.CrawlerTrap,
 }
 
 

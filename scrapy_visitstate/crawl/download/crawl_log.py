@@ -45,6 +45,7 @@ FOUND_ON = "_visitstate_found_on"
 TRIM_BATCH = 3000
 #: The hosts whose losses are counted for the summary, and those that it names.
 COUNTED_HOSTS, NAMED_HOSTS = 10_000, 5
+_NOTED = {*KEPT, *FAILED}
 _OF_PURPOSE = {
     Purpose.PAGE: Outcome.DIRECT,
     Purpose.ROBOTS: Outcome.ROBOTS_TXT,
@@ -97,7 +98,7 @@ class CrawlLog:
             return fate, None
         outcome, detail = self._outcome(download)
         self._count(outcome)
-        if outcome not in FAILED and not self.is_written:
+        if outcome not in _NOTED and not self.is_written:
             return fate, None
         entry = self._entry(download, outcome, detail)
         entry.final = outcome is not Outcome.RETRIED
@@ -138,6 +139,8 @@ class CrawlLog:
             plural(outcomes[Outcome.SUCCEEDED], "page"),
             *(f"{outcomes[Outcome.REDIRECTED]:,}", f"{failed:,}"),
         )
+        if skipped := outcomes[Outcome.TRAP]:
+            log("Skipped as crawler traps: %s", plural(skipped, "request"))
         if not failed:
             return
         log("Failed by cause: %s", _listed(self._causes.most_common()))
@@ -154,7 +157,7 @@ class CrawlLog:
         log("To list them: scrapy visitstate log --outcome failed %s", place)
         if any(outcomes[each] for each in RETRYABLE):
             log("To queue them for the next run: scrapy visitstate retry %s", place)
-        elif any(outcomes[each] for each in KEPT):
+        elif any(outcomes[each] for each in KEPT if each in FAILED):
             log("To queue them anyway: scrapy visitstate retry --outcome failed %s", place)
 
     def _outcome(self, download: Download) -> tuple[Outcome, str]:

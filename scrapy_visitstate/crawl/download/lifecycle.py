@@ -68,6 +68,8 @@ class DownloadLifecycle:
         self._by_successor: dict[Request, Download] = {}
         self._at_gate: dict[Lease, tuple[Download, Callable[[bool], None]]] = {}
         self.observers: list[DownloadObserver] = []
+        #: Each may refuse a queued request that has been handed out, or put another in its place.
+        self.screens: list[Callable[[DownloadReport], Request | Fate | None]] = []
         #: Each is awaited when a download that bypasses the queues needs robots.txt.
         self.robots_fetchers: list[Callable[[Lease], Awaitable[None]]] = []
         self._internals.around_middlewares.append(self._download)
@@ -158,11 +160,19 @@ class DownloadLifecycle:
             download.fate = Fate(Ending.FETCHED, str(result.status))
         return result
 
-    def check(self, request: Request) -> Awaitable[None] | None:
+    def check(self, request: Request) -> Awaitable[None] | Request | None:
         """The ``process_request`` that comes first, so that not even the cache gets past it."""
         if (download := self._in_chain.get(request)) is None:
             return None  # The frontier has closed.
         self._raise_if_stopped(download)
+        for screen in self.screens if download.lease.is_queued else ():
+            if (verdict := screen(download.report())) is not None:
+                self._frontier.uncount(download.lease)
+                if isinstance(verdict, Request):
+                    download.is_withdrawn = True
+                    return verdict
+                download.lease.refusal = verdict
+                self._raise_if_stopped(download)
         is_direct = download.lease.is_direct and download.lease.purpose is Purpose.PAGE
         return self._check_direct(download) if is_direct else None
 

@@ -25,7 +25,7 @@ from ..compat.internals import Internals
 from ..download.observers import DownloadReport
 from ..loop import EventLoopDriver
 from ..persistence.storage import Storage
-from ..records import RecordMaker, is_seed, take_delay
+from ..records import DEFERRED, RecordMaker, is_seed, take_delay
 
 logger = logging.getLogger(__name__)
 
@@ -191,7 +191,7 @@ class Intake:
 
     def _is_retry(self, request: Request, record: Record, parent: DownloadReport | None) -> bool:
         if parent is not None and parent.is_withdrawn:
-            return True
+            return DEFERRED not in request.meta  # That has given its page back to the budget.
         if parent is not None and parent.failures and request.url == parent.request.url:
             return True  # A retry that costs no attempt has no count.
         if not (request.dont_filter and request.meta.get("retry_times")):

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from ...core.fresh_start import DROPPED_NOTES, KEPT_BOOKS, fresh_host
+from ...core.fresh_start import DROPPED_NOTES, KEPT_BOOKS, fresh_counters, fresh_host
 from ...core.store import SUMMARY_TABLE
 from .. import host_index
 from .session import Session
@@ -47,6 +47,6 @@ def start_afresh(db: Session) -> None:
     )
     for table in ("entries", "hosts"):
         db.run(f"UPDATE {table} SET due = NULL, worker = 0 WHERE due IS NOT NULL OR worker <> 0")
-    counters: Counter[str] = Counter()
+    counters = fresh_counters(Counter(json.loads(db.one("SELECT counters FROM crawl"))))
     rewrite_hosts(db, lambda state: fresh_host(state, counters))
     db.run("UPDATE crawl SET counters = %(text)s, has_stopped = true", text=json.dumps(counters))

@@ -19,7 +19,7 @@ from ...core.commands import (
 )
 from ...core.containers import NEVER
 from ...core.crawl_log import LogEntry
-from ...core.fresh_start import DROPPED_NOTES, KEPT_BOOKS, fresh_host, has_finished
+from ...core.fresh_start import DROPPED_NOTES, KEPT_BOOKS, fresh_counters, fresh_host, has_finished
 from ...core.records import Ending, Fate, Place, QueueKey, Record
 from ...core.store import SUMMARY_TABLE, Store
 from .. import clock, host_index, rows
@@ -290,7 +290,9 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
         db.execute("UPDATE queues SET size = 0, due = NULL, last = NULL")
         dropped = f"book = '{SUMMARY_TABLE}' AND key IN {DROPPED_NOTES}"
         db.execute(f"DELETE FROM notes WHERE book NOT IN {KEPT_BOOKS} OR ({dropped})")
+        kept = fresh_counters(self.counters)
         self.counters.clear()
+        self.counters.update(kept)
         self._requests.unfinished = 0
         after, read = 0, "SELECT rowid, name, state FROM hosts WHERE rowid > ? LIMIT 5000"
         while page := db.execute(read, (after,)).fetchall():

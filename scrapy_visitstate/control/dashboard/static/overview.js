@@ -11,12 +11,13 @@ const sum = (numbers) => Object.values(numbers).reduce((a, b) => a + b, 0);
 const only = (numbers, names) => Object.fromEntries(names.map((name) => [name, numbers[name] ?? 0]));
 const draw = (id, ...data) => fill(id, ...chart(byId(id).getBoundingClientRect(), ...data));
 
-export function showOverview({ status, words, names, history, troubled, tasks }) {
+export function showOverview({ status, words, names, history, troubled, traps, tasks }) {
   showFigures(status, words, names);
   showCharts(history);
   showStates(status, names);
   showBottleneck(status, words);
   showTrouble(troubled, only(status.conditions, names.troubles));
+  showTraps(traps);
   showWorkers(status);
   showTasks(tasks, status.tasks);
 }
@@ -96,6 +97,18 @@ function showTrouble(queues, totals) {
   const all = link("hosts", "", `Show all: ${counts(totals)}`, { state: "trouble" });
   fill("trouble-note", sum(totals) ? all : "");
   fill("troubled", queues.length ? queueTable(queues) : quiet("None."));
+}
+
+function showTraps({ rules, has_more }) {
+  byId("trap-panel").hidden = !rules.length;
+  fill("trap-note", has_more ? "scrapy visitstate traps lists the rest" : "");
+  fill("traps", table(
+    ["Trap", "Rule", "#Skipped", "Evidence", "Example"],
+    rules.map((rule) => [
+      rule.name, [rule.id, rule.verdict].filter(Boolean).join(", "), count(rule.skipped),
+      rule.evidence, link("why", rule.examples[0]),
+    ]),
+  ));
 }
 
 function showWorkers({ workers }) {
