@@ -51,7 +51,7 @@ def test_the_crawl_ends_and_has_every_real_page(web, crawl, spider):
 
 def test_a_warning_changes_nothing(web, crawl):
     trapped = Trapped(web, "pagination")
-    result = crawl(trapped.seeds, CLOSESPIDER_PAGECOUNT=200)
+    result = crawl(trapped.seeds, CLOSESPIDER_PAGECOUNT=150)
     assert result.stats["finish_reason"] == "closespider_pagecount"
     assert result.stats["visitstate/traps"] == 1
     assert result.logged("Found a crawler trap", "/blog?page=", 'VISITSTATE_TRAPS = "skip"')

@@ -27,7 +27,7 @@ def traps(call: Call) -> None:
                     ("Evidence", rule.evidence),
                     *(("Example", url) for url in rule.examples),
                     ("Skipped", rule.skipped),
-                    ("Fetched anyway", rule.would_skip or None),
+                    ("Let through", rule.let_through or None),
                     ("Verdict", rule.verdict),
                 ]
             )

@@ -120,7 +120,7 @@ def rules_in(job: Job) -> Iterator[Rule]:
 def top_rules(job: Job, limit: int) -> tuple[list[Rule], bool]:
     """Those that have met most requests, and whether there are more. A limit of 0 is none."""
     room = limit + 1 if limit else sys.maxsize
-    rules = heapq.nlargest(room, rules_in(job), key=lambda rule: rule.skipped + rule.would_skip)
+    rules = heapq.nlargest(room, rules_in(job), key=lambda rule: rule.skipped + rule.let_through)
     return rules[: limit or None], 0 < limit < len(rules)
 
 

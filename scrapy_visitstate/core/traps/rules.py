@@ -23,9 +23,9 @@ class Rule:
     #: The pages that have shown it.
     pages: int
     examples: list[str] = field(default_factory=list)
-    #: The requests that it has refused, or that it would have if it were not only a warning.
+    #: The requests that it has refused, and those that it has let through while in force.
     skipped: int = 0
-    would_skip: int = 0
+    let_through: int = 0
     verdict: str | None = None
 
     @property

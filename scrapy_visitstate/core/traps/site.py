@@ -73,6 +73,7 @@ class SiteTraps:
     rules: dict[tuple[str, str], Rule] = field(default_factory=dict)
     #: By rule id.
     verdicts: Mapping[str, str] = field(default_factory=dict)
+    verdicts_expire: float = 0.0
 
     def __post_init__(self) -> None:
         self._shapes = Shapes(self.domain, [], [])
@@ -170,7 +171,7 @@ class SiteTraps:
         return rule if rule and self.verdicts.get(rule.id) != CLEARED else None
 
     def _by_rule(self, rule: Rule) -> Advice:
-        number = rule.skipped + rule.would_skip + 1
+        number = rule.skipped + rule.let_through + 1
         is_due = number >= FIRST_SAMPLE and not number & (number - 1)
         return Advice(rule, is_sample=is_due and self.verdicts.get(rule.id) != CONFIRMED)
 

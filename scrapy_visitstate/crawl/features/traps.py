@@ -31,8 +31,12 @@ LINEAGE = "_visitstate_lineage"
 BEHIND = 2**32
 #: While it only warns, it reads pages for this share of the time, in spells of so many seconds.
 WARNING_SHARE, SPELL = 0.01, 0.25
+#: About the seconds that it takes to store a page's lineage with its links.
+LINEAGE_COST = 0.0004
 #: The share of VISITSTATE_MEMORY_MB that it may take, and the most that it reads of a page.
 MEMORY_SHARE, MOST_BYTES = 0.15, 2**20
+#: The operator's verdicts are read again after so many seconds.
+VERDICTS_TTL = 1.0
 _VARIANTS = b"variants"
 _CANONICAL = re.compile(rb"""<link(?=[^<>]*rel=.?canonical)[^<>]*href=["']([^"'<>]+)""")
 _domain_of = lru_cache(maxsize=4096)(registered_domain)
@@ -74,7 +78,7 @@ class Traps(DownloadObserver):
         domain = _domain_of(download.record.queue.host)
         if domain not in self._sites:
             return [(TRAPS, domain), (VERDICTS, domain)]
-        return [(VERDICTS, domain)] if self._sites[domain][0].rules else []
+        return [(VERDICTS, domain)] if _needs_verdicts(self._sites[domain][0]) else []
 
     def screen(self, download: DownloadReport) -> Request | Fate | None:
         """Return the request to queue in its place, or the fate of one that is refused."""
@@ -82,20 +86,22 @@ class Traps(DownloadObserver):
         has_waited = DEFERRED in request.meta
         if has_waited:
             request.priority, request.dont_filter = request.meta.pop(DEFERRED), False
-        if not (self._skips or self._store.counters[HAS_TRAPS]) or self._is_exempt(download):
+        if not (self._skips or self._store.counters[HAS_TRAPS]) or not record.queue.host:
             return None
-        site, lineage = self._site(record.queue.host), _lineage_of(request)
-        if not (self._skips or site.rules):
-            return None
-        if site.rules and self._store.is_loaded((VERDICTS, site.domain)):
+        site = self._site(record.queue.host)
+        if _needs_verdicts(site) and self._store.is_loaded((VERDICTS, site.domain)):
             site.verdicts = self._verdicts.get(site.domain, {})
+            site.verdicts_expire = time.monotonic() + VERDICTS_TTL
+        if not (self._skips or CONFIRMED in site.verdicts.values()) or self._is_exempt(download):
+            return None
+        lineage = _lineage_of(request)
         variant = site.variant(request.url)
         is_known = variant is not None and self._store.has_seen(_key(variant[0]))
         rule, is_suspect, is_sample = site.advise(request.url, lineage, is_known_variant=is_known)
         if rule is not None:
             self._unsaved.add(site)
             if is_sample or not (self._skips or site.verdicts.get(rule.id) == CONFIRMED):
-                rule.would_skip += 1
+                rule.let_through += 1
                 return None
             rule.skipped += 1
             return Fate(Ending.TRAP, str(rule))
@@ -116,7 +122,8 @@ class Traps(DownloadObserver):
         elif (now := time.monotonic()) >= self._rests_until:
             began = time.thread_time()  # A busy machine must not shorten the spell.
             self._observe(self._site(host), download.request, result)
-            self._paid_at = max(self._paid_at, now) + (time.thread_time() - began) / WARNING_SHARE
+            cost = time.thread_time() - began + LINEAGE_COST
+            self._paid_at = max(self._paid_at, now) + cost / WARNING_SHARE
             if self._paid_at - now > SPELL / WARNING_SHARE:
                 self._rests_until = self._paid_at
 
@@ -138,7 +145,8 @@ class Traps(DownloadObserver):
             request.dont_filter
             or request.meta.get("is_start_request")
             or request.method != "GET"
-            or (record.is_afresh or record.revisit_key or not record.queue.host)
+            or record.is_afresh
+            or record.revisit_key
             or (self._allowed and self._allowed.fullmatch(request.url))
         )
 
@@ -154,6 +162,8 @@ class Traps(DownloadObserver):
         if is_html and has_parameters and (found := _CANONICAL.search(body, 0, 2**16)):
             with suppress(ValueError):
                 canonical = response.urljoin(found[1].decode("latin-1").replace("&amp;", "&"))
+        if not text.blocks:
+            return  # Its text may come from scripts.
         lineage, proved = site.observe(request.url, text, _lineage_of(request), canonical)
         if lineage.length:
             self._lineages.put(response.url, lineage)
@@ -190,6 +200,10 @@ class Traps(DownloadObserver):
             "Found a crawler trap, %s: %s. For example: %s. %s.",
             *(rule, rule.evidence, ", ".join(rule.examples), what),
         )
+
+
+def _needs_verdicts(site: SiteTraps) -> bool:
+    return bool(site.rules) and time.monotonic() >= site.verdicts_expire
 
 
 def _is_readable(download: DownloadReport, response: Response) -> bool:
