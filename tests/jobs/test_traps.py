@@ -49,6 +49,28 @@ def test_the_crawl_ends_and_has_every_real_page(web, crawl, spider):
     assert result.stats["visitstate/traps"] >= 2
 
 
+class TwoTasks(TaskSpider):
+    name = "two"
+
+    def tasks(self):
+        yield Task(self.seeds[0], id="first")
+
+    def parse_page(self, response, task):
+        yield {"task": task.id, "text": "".join(response.css("p::text").getall())}
+
+    def task_finished(self, report):
+        if report.id == "first":
+            yield Task(self.seeds[0], id="second")
+
+
+@pytest.mark.parametrize("kind", ["long_list", "session"])
+def test_a_task_is_not_denied_the_pages_that_another_has_read(web, crawl, kind):
+    items = crawl(Trapped(web, kind).seeds, spider=TwoTasks, **SKIP).items
+    first, second = ({i["text"] for i in items if i["task"] == t} for t in ("first", "second"))
+    assert first == second
+    assert len(first) > SIZE
+
+
 def test_a_warning_changes_nothing(web, crawl):
     trapped = Trapped(web, "pagination")
     result = crawl(trapped.seeds, CLOSESPIDER_PAGECOUNT=150)

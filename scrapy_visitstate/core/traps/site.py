@@ -135,10 +135,17 @@ class SiteTraps:
         return self._by_rule(rule) if rule else Advice(is_suspect=family.streak >= SUSPECT)
 
     def observe(
-        self, url: str, text: PageText, lineage: Lineage, canonical: str | None = None
+        self,
+        url: str,
+        text: PageText,
+        lineage: Lineage,
+        canonical: str | None = None,
+        task: str = "",
     ) -> tuple[Lineage, list[Rule]]:
         """Return the lineage of the page's links, and the rules that it has proved."""
         parts = Parts.of(url)
+        if self._is_second_reading(url, parts, task):
+            return Lineage(), []
         self._shapes.learn(parts)
         shape, known = self._shape(parts), set(self.rules)
         novelty = self._text.take(text, parts, shape.pattern)
@@ -162,6 +169,12 @@ class SiteTraps:
             others = [each for each in ancestors if each[1] != shape.pattern]
             following = Lineage(lineage.length + 1, [*others, list(shape[:2])][-ANCESTORS:])
         return following, [rule for key, rule in self.rules.items() if key not in known]
+
+    def _is_second_reading(self, url: str, parts: Parts, task: str) -> bool:
+        """A page that is fetched again, as by another task, is no copy of itself."""
+        page = str(parts.without(self._parameters.idle))
+        is_ours, is_anyones = self._text.is_known("task", task, page), self._text.is_known(page)
+        return self._text.is_known("url", url) or (is_anyones and not is_ours)
 
     def _shape(self, parts: Parts) -> Shape:
         return self._shapes.of(parts.without(self._parameters.idle))

@@ -93,6 +93,12 @@ class SeenText:
             self._young, self._old = set(), self._young
         return novelty
 
+    def is_known(self, *key: str) -> bool:
+        """Remember a key for as long as the text, and say whether it was there already."""
+        is_known = self._has(hash(key))
+        self._young.add(hash(key))
+        return is_known
+
     def _learn_clocks(self, page: PageText, shape: str) -> None:
         """A clock is a line that pages of most shapes have once, with other numbers."""
         self._shapes.add(shape)

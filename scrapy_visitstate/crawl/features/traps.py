@@ -22,7 +22,7 @@ from ..compat.internals import Internals
 from ..config.policy import registered_domain
 from ..config.settings import Config
 from ..download.observers import DownloadObserver, DownloadReport
-from ..records import DEFERRED
+from ..records import DEFERRED, TASK
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ class Traps(DownloadObserver):
         """Call before a request is stored. A redirect or a retry keeps the one that it has."""
         if parent is None:
             lineage = self._lineages.get(self._internals.yielding_page or "")
-            if lineage is None:
+            if lineage is None or not lineage.length:
                 request.meta.pop(LINEAGE, None)
             else:
                 request.meta[LINEAGE] = list(lineage)
@@ -96,7 +96,7 @@ class Traps(DownloadObserver):
             return None
         lineage = _lineage_of(request)
         variant = site.variant(request.url)
-        is_known = variant is not None and self._store.has_seen(_key(variant[0]))
+        is_known = variant is not None and self._store.has_seen(_key(request, variant[0]))
         rule, is_suspect, is_sample = site.advise(request.url, lineage, is_known_variant=is_known)
         if rule is not None:
             self._unsaved.add(site)
@@ -164,13 +164,14 @@ class Traps(DownloadObserver):
                 canonical = response.urljoin(found[1].decode("latin-1").replace("&amp;", "&"))
         if not text.blocks:
             return  # Its text may come from scripts.
-        lineage, proved = site.observe(request.url, text, _lineage_of(request), canonical)
-        if lineage.length:
+        lineage, task = _lineage_of(request), _task_of(request)
+        lineage, proved = site.observe(request.url, text, lineage, canonical, task)
+        if lineage.length or self._lineages.get(response.url):
             self._lineages.put(response.url, lineage)
         for rule in proved:
             self._announce(rule)
         if (variant := site.variant(request.url)) is not None:
-            self._fetched_variants[request] = _key(variant[0])
+            self._fetched_variants[request] = _key(request, variant[0])
         if proved or (lineage.length and site.is_worth_saving):
             self._unsaved.add(site)
             self._store.counters[HAS_TRAPS] += not self._store.counters[HAS_TRAPS]
@@ -216,5 +217,10 @@ def _lineage_of(request: Request) -> Lineage:
     return Lineage(*request.meta.get(LINEAGE, ()))
 
 
-def _key(variant: str) -> bytes:
-    return seen_key(variant.encode(errors="replace"), _VARIANTS)
+def _task_of(request: Request) -> str:
+    return str(request.meta[TASK][0]) if TASK in request.meta else ""
+
+
+def _key(request: Request, variant: str) -> bytes:
+    """Each task fetches a page for itself."""
+    return seen_key(f"{_task_of(request)} {variant}".encode(errors="replace"), _VARIANTS)
