@@ -15,6 +15,7 @@ from tests.control.command import (
     plant_tasks_and_revisits,
     troubled,
 )
+from tests.jobs.test_traps import SKIP, Trapped
 from tests.plugins.test_playwright import QUIET
 from tests.support.behaviours import status
 from tests.support.settings import short_waits
@@ -181,3 +182,10 @@ def test_text_from_the_web_stays_text(tmp_path):
             page.goto(f"{dashboard.url}#{view}")
             expect(page.locator("#detail-body")).to_contain_text("<img src")
             assert page.locator("main img").count() == 0
+
+
+def test_a_trap_is_shown_with_its_evidence(web, job):
+    job(Trapped(web, "pagination").seeds, **SKIP)
+    with dashboard_of(job.folder) as server, page_at(server.url) as page:
+        expect(page.locator("#trap-panel")).to_contain_text("pages in a row had no new text")
+        expect(page.locator("#trap-panel").get_by_role("link")).to_contain_text("/blog?page=")
