@@ -64,7 +64,9 @@ def test_limits_of_the_target_hold(web, crawl, tmp_path):
     assert result.fetched == sorted(urls_of(sites, 4))
     assert_paced(delayed.visits, 0.2)
     assert min(rests(asking.visits)) >= 0.5
-    assert rests(throttling.page_visits)[0] >= 1
+    assert rests(throttling.page_visits)[0] >= 0.3  # The learned pace, which begins at 0.6 s.
+    assert result.stats["visitstate/failures/throttled"] == 1
+    assert rests(throttling.visits_to("/0"))[0] >= 1
 
 
 def test_limits_are_set_by_the_name_of_the_slot(web, crawl):
