@@ -44,7 +44,7 @@ async def one_port(
         with closing(await listen(first, 0)) as listener:
             port = listener.sockets[0].getsockname()[1]
             try:
-                rest = await listen(others, port)
+                rest = await listen(others, port) if others else listener
             except OSError as error:
                 if error.errno == errno.EADDRINUSE:
                     continue
