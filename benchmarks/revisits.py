@@ -68,7 +68,7 @@ def crawl(web: Web, rules: RevisitRules) -> Visits:
         time, page = calendar[0]
         visits[page].append(time)
         version = str(bisect.bisect(web.changes[page], time))
-        entry = revisits.visited(b"%d" % page, "", version, [], time)
+        entry = revisits.visited(b"%d" % page, f"http://a.test/{page}", version, [], time)
         heapq.heapreplace(calendar, (entry.due, page))
     return visits
 
@@ -136,6 +136,11 @@ def measure(pages: int, days: float, seed: int) -> dict[str, dict[str, float]]:
         "oracle for freshness": tuned(lambda worth: oracle(web, 0, worth), wanted, 100, 1e6),
         "oracle for staleness": tuned(lambda worth: oracle(web, 1e6, worth), wanted, 1e8, 1e12),
     }
+    # With nothing to tune its number of fetches is its own, so it has rivals of its own.
+    runs["balanced"] = crawl(web, replace(RULES, is_balanced=True))
+    its_own = fetches(runs["balanced"])
+    runs["fixed interval, as balanced"] = periodic(web, [RULES.interval] * pages)
+    runs["oracle, as balanced"] = tuned(lambda worth: oracle(web, 0, worth), its_own, 100, 1e6)
     return {name: score(web, visits) for name, visits in runs.items()}
 
 

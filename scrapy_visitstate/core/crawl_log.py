@@ -46,6 +46,20 @@ class Outcome(str, Enum):
     ROBOTS_TXT = "robots_txt"
     CHECK = "check"
     DIRECT = "direct"
+    #: A request of our own, for a sitemap or for the robots.txt that names it.
+    SITEMAP = "sitemap"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+class PageChange(str, Enum):
+    """What a visit to a recurring page has found. The values are stored."""
+
+    NEW = "new"
+    CHANGED = "changed"
+    UNCHANGED = "unchanged"
+    GONE = "gone"
 
     def __str__(self) -> str:
         return self.value
@@ -89,6 +103,7 @@ class LogEntry:
     redirect: str | None = None
     task: str | None = None
     worker: str | None = None
+    change: str | None = None
     #: Given by the store, in the order of writing.
     id: int = 0
 
@@ -141,6 +156,12 @@ def parse_outcome(text: str) -> tuple[Outcome, ...]:
     return OUTCOME_NAMES[name]
 
 
+def parse_change(text: str) -> PageChange:
+    if (name := text.strip().lower()) not in list(PageChange):
+        raise ValueError(f"{text!r} is none of {', '.join(PageChange)}")
+    return PageChange(name)
+
+
 class LogFilter(NamedTuple):
     """An entry must pass each part that is given. As a list, it is stored in orders."""
 
@@ -156,11 +177,15 @@ class LogFilter(NamedTuple):
     only_final: bool = False
     #: Masked, and with no fragment.
     url: str | None = None
+    changes: tuple[PageChange, ...] = ()
 
     @classmethod
     def from_json(cls, parts: list[Any]) -> LogFilter:
         chosen = cls(*parts)
-        return chosen._replace(outcomes=tuple(map(Outcome, chosen.outcomes)))
+        return chosen._replace(
+            outcomes=tuple(map(Outcome, chosen.outcomes)),
+            changes=tuple(map(PageChange, chosen.changes)),
+        )
 
     def within(self, target: Target | None) -> LogFilter:
         return self._replace(host=target.host, origin=target.origin) if target else self
@@ -178,6 +203,7 @@ class LogFilter(NamedTuple):
             and self.url in (None, entry.url.partition("#")[0])
             and (not self.statuses or any(low <= status <= high for low, high in self.statuses))
             and (not self.outcomes or entry.outcome in self.outcomes)
+            and (not self.changes or entry.change in self.changes)
             and (self.since is None or entry.start >= self.since)
             and (self.until is None or entry.start < self.until)
             and (entry.final or not self.only_final)

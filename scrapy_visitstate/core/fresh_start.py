@@ -13,11 +13,6 @@ KEPT_BOOKS = SUMMARY_TABLE, "feeds", "inbox", "cookies", "terms", TRAPS, VERDICT
 DROPPED_NOTES = "summary", UNLOGGED
 
 
-def has_finished(summary: str | None) -> bool:
-    """``summary`` is the last run's note."""
-    return summary is not None and json.loads(summary).get("reason") == "finished"
-
-
 def fresh_counters(old: Counter[str]) -> Counter[str]:
     return Counter({HAS_TRAPS: old[HAS_TRAPS]})
 

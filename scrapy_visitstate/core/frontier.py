@@ -21,7 +21,8 @@ from .orders.executor import HostControls, OrderExecutor
 from .origins import Target
 from .policy import Policy
 from .records import REVISITS, Ending, Fate, Record
-from .revisits.schedule import RevisitSchedule, revisit_note
+from .revisits.record import revisit_note
+from .revisits.schedule import RevisitSchedule
 from .scheduling.eligibility import Budgets, Eligibility, HandOutFilter, RulesCheck
 from .scheduling.gate import FetchGate
 from .scheduling.loader import QueueLoader
@@ -387,7 +388,7 @@ class Frontier:
             self.store.load_notes([note], loaded)
             return True
         entry = self.revisits.get(head.key)
-        if entry is None or entry.due <= visit.health.purged_at:
+        if entry is None or entry.opens <= visit.health.purged_at:
             return False
         self._cache.reprieve(visit)
         self._selector.visit_changed(visit)

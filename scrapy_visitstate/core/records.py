@@ -120,6 +120,8 @@ SEEDS = b"seeds"
 RECURRING = b"recurring"
 #: The ids of a shared crawl's tasks, so that each is made once.
 TASK_IDS = b"tasks"
+#: The files that list a site's pages, apart from any request of the spider's for them.
+SITEMAPS = b"sitemaps"
 NAMESPACES = (RECURRING, FILTERED, UNFILTERED, SEEDS)
 
 

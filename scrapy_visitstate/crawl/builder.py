@@ -12,6 +12,8 @@ from scrapy.utils.misc import build_from_crawler
 
 from ..core.cluster.frontier import SharedFrontier, frontier_for
 from ..core.orders.executor import OrderExecutor
+from ..core.revisits.schedule import SITEMAP_COUNT
+from ..core.runs import begin_run
 from ..exceptions import ConfigurationError, FrontierClosed
 from .compat.internals import Internals
 from .config.policy import build_policy
@@ -42,6 +44,8 @@ from .reporting.log import Reporter
 from .reporting.summary import SummaryPublisher
 from .robots.fetcher import RobotsFetcher
 from .robots.rules import RobotsRules
+from .sitemaps.listings import Listings
+from .sitemaps.reader import SitemapReader, page_callback
 from .worker import Worker
 
 logger = logging.getLogger(__name__)
@@ -89,6 +93,7 @@ def build(crawler: Crawler, spider: Spider) -> Runtime:
     stock_robots = crawler.get_downloader_middleware(RobotsTxtMiddleware)
     obey_robots = crawler.settings.getbool("ROBOTSTXT_OBEY") and _is_ours_to_do(stock_robots)
     rules = RobotsRules(crawler, storage.robots_bytes, storage.user_agent)
+    sitemap_pages = page_callback(spider, config.sitemaps)
     detector = config.spam_detector and build_from_crawler(config.spam_detector, crawler)
 
     def has_work() -> bool:
@@ -104,6 +109,7 @@ def build(crawler: Crawler, spider: Spider) -> Runtime:
     except ConfigurationError:
         store.close(store.clock())
         raise
+    policy = replace(policy, revisits=replace(policy.revisits, run=begin_run(store)))
     frontier = frontier_for(
         policy, store, rules.allows, filters=[refuse_malformed], expects_work=expects_work
     )
@@ -144,8 +150,17 @@ def build(crawler: Crawler, spider: Spider) -> Runtime:
     if detector is not None:
         downloads.observers.append(SpamScorer(crawler, config, store, executor, detector))
     revisits = RevisitTracker(crawler, config, driver, maker, storage)
-    intake.filters.append(revisits.admit)
+    log.changes = revisits.changes
     downloads.observers.append(revisits)
+    if sitemap_pages or store.counters[SITEMAP_COUNT]:  # Once they are off, it drops them.
+        callback = sitemap_pages if callable(sitemap_pages) else None
+        listings = Listings(crawler, driver, executor, committer, maker, callback)
+        callbacks = storage.codec.internal_callbacks
+        sitemaps = SitemapReader(crawler, listings, bool(sitemap_pages), callbacks)
+        intake.filters.append(sitemaps.admit)
+        downloads.screens.append(sitemaps.screen)
+        downloads.observers.append(sitemaps)
+    intake.filters.append(revisits.admit)
     if config.traps != "off":
         traps = Traps(crawler, config, store, internals)
         intake.storing.add(traps.note_lineage)

@@ -20,7 +20,7 @@ from ..core.orders.executor import DELETED, SET_ASIDE, HostOrder, Match, OrderEx
 from ..core.orders.retry import failed_requests, retry_filter
 from ..core.origins import Target, parse_target, target_of_url
 from ..core.records import Place, Record
-from ..core.revisits.schedule import RevisitSnapshot
+from ..core.revisits.record import RevisitSnapshot
 from ..core.status.queries import QUEUED, Explanation, QueueSnapshot
 from .builder import OPEN, Runtime, runtime_of
 from .config import values

@@ -31,6 +31,8 @@ TASK = "_visitstate_task"
 IS_LOGIN = "_visitstate_login"
 #: Marks a request that has been sent to the back of its queue. Its value is its own priority.
 DEFERRED = "_visitstate_deferred"
+#: Marks a request of our own for a sitemap, and describes the file.
+SITEMAP = "_visitstate_sitemap"
 #: Holds the requests whose URLs name no host, until each is refused.
 MALFORMED = QueueKey("", "", exempt=True)
 

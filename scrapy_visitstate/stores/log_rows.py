@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..core.crawl_log import FAILED, LogEntry, LogFilter, Outcome
+from ..core.crawl_log import FAILED, LogEntry, LogFilter, Outcome, PageChange
 
 #: Times are in milliseconds. ``request`` is the id of the kept record, if there is one.
 TYPES = (
     "start bigint, duration integer, prefix text, host text, rest text, url_hash integer, "
     "method text, outcome text, final boolean, address text, status integer, failure text, "
     "detail text, bytes bigint, content_type text, attempt integer, depth integer, found_on text, "
-    "redirect text, task text, worker text, request bigint"
+    "redirect text, task text, worker text, change text, request bigint"
 )
 COLUMNS = ", ".join(column.split()[0] for column in TYPES.split(","))
 _HTTPS = "https://"
@@ -37,7 +37,7 @@ def to_row(entry: LogEntry, request: int | None = None) -> tuple[Any, ...]:
         None if entry.outcome is Outcome.SUCCEEDED else entry.outcome.value,
         *(entry.final, entry.address, entry.status, entry.failure, entry.detail, entry.bytes),
         *(entry.content_type, entry.attempt, entry.depth, found_on, entry.redirect),
-        *(entry.task, entry.worker, request),
+        *(entry.task, entry.worker, entry.change, request),
     )
 
 
@@ -80,6 +80,8 @@ def conditions(chosen: LogFilter, glob: Callable[[str], tuple[str, str]]) -> tup
         add(f"coalesce(outcome, 'succeeded') IN ({_quoted(chosen.outcomes)})")
     elif chosen.outcomes:
         add(f"outcome IN ({_quoted(chosen.outcomes)})")
+    if chosen.changes:
+        add(f"change IN ({_quoted(chosen.changes)})")
     if chosen.statuses:
         add(f"({' OR '.join(f'status BETWEEN {a:d} AND {b:d}' for a, b in chosen.statuses)})")
     if has_rare_status(chosen):  # It lets the database use the index that leaves out the 200s.
@@ -104,6 +106,7 @@ class LogTotal(NamedTuple):
     final: bool
     status: int | None
     content_type: str | None
+    change: str | None
     entries: int
     bytes: int
 
@@ -138,11 +141,13 @@ class LogSums:
     _texts: Sequence[str]
 
     def totals(self, step: float) -> Iterator[LogTotal]:
-        columns = f"start / {round(step * 1000)}, outcome, final, status, content_type"
-        for number, outcome, final, status, kind, count, size in self._groups(
+        columns = f"start / {round(step * 1000)}, outcome, final, status, content_type, change"
+        for number, outcome, final, status, kind, change, count, size in self._groups(
             columns, "count(*), coalesce(sum(bytes), 0)"
         ):
-            yield LogTotal(number, _outcome(outcome), bool(final), status, kind, count, int(size))
+            yield LogTotal(
+                number, _outcome(outcome), bool(final), status, kind, change, count, int(size)
+            )
 
     def losses(self) -> Iterator[LostPages]:
         """In the order of their hosts."""
@@ -175,5 +180,5 @@ def _origin(url: str) -> str:
     return "/".join(url.split("/", 3)[:3])
 
 
-def _quoted(outcomes: Iterable[Outcome]) -> str:
+def _quoted(outcomes: Iterable[Outcome | PageChange]) -> str:
     return ", ".join(f"'{outcome.value}'" for outcome in outcomes)

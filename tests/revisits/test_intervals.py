@@ -67,9 +67,9 @@ def test_rate_counts_the_changes_that_fell_between_two_visits():
     assert change_rate(revisits, prior=1) == pytest.approx(2, rel=0.1)
 
 
-@pytest.mark.parametrize("per_day", [20, 200])
+@pytest.mark.parametrize("per_day", [10, 60])
 def test_fetches_keep_to_the_budget(per_day):
-    visits = crawl(make_web(pages=60, days=60, seed=0), RevisitRules(budget=per_day))
+    visits = crawl(make_web(pages=30, days=60, seed=0), RevisitRules(budget=per_day))
     assert fetches(visits) == pytest.approx(per_day * 59, rel=0.1)
 
 

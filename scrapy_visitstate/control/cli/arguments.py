@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import NoReturn
 
-from ...core.crawl_log import parse_outcome, parse_status
+from ...core.crawl_log import parse_change, parse_outcome, parse_status
 from ...core.orders.catalog import STATE_ORDERS
 from ...core.origins import Target, parse_target
 from ..errors import Misuse
@@ -34,6 +34,7 @@ _SUMMARIES = {
     "delete": "drop the queued requests whose URLs match",
     "forget": "make it as if a URL had never been seen",
     "retry": "queue failed requests again",
+    "revisit": "make recurring pages due now",
     "add": "add the URLs of a seed file",
     "export": "write out the queued requests, or the hosts",
     "reset": "empty a stopped job, so that its next run starts afresh",
@@ -100,7 +101,10 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
         "export report", "--overwrite", action="store_true", help="replace the file if it exists"
     )
     option(
-        "delete export log report retry", "--host", type=_target, help="only this host or origin"
+        "delete export log report retry revisit",
+        "--host",
+        type=_target,
+        help="only this host or origin",
     )
     option("hosts", "--state", action="append", choices=STATES, help="may be repeated")
     option("hosts", "--match", metavar="PATTERN", help="a host name, such as '*.example.org'")
@@ -117,8 +121,12 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
     filtered, several = "log report retry", {"action": "extend", "help": "may be several"}
     option(filtered, "--status", type=_list_of(parse_status), metavar="404|4xx", **several)
     option(filtered, "--outcome", type=_list_of(parse_outcome), metavar="failed|NAME", **several)
-    option(filtered, "--match", metavar="PATTERN", help="a whole URL, with * for any text")
+    option(
+        f"{filtered} revisit", "--match", metavar="PATTERN", help="a whole URL, with * for any text"
+    )
     option(filtered, "--task", metavar="ID", help="only the pages of this crawl task")
+    option(filtered, "--run", type=_run, metavar="N|last", help="only what one run has done")
+    option("log report", "--change", type=_list_of(parse_change), metavar="new|gone", **several)
     for flag in ("--since", "--until"):
         option(
             filtered, flag, type=_moment, metavar="WHEN", help="such as 2h or '2026-05-01 14:00'"
@@ -132,9 +140,14 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
     option("traps", "--clear", metavar="RULE", help="it is no trap: fetch its URLs")
     option("traps", "--confirm", metavar="RULE", help="skip it, even if the crawl only warns")
     option("dashboard", "--port", type=_up_to(65535), default=DEFAULT_PORT, help="0 is any")
-    option("purge delete forget add retry", "--dry-run", action="store_true", help="change nothing")
     option(
-        f"{host_orders} limit delete forget retry traps",
+        "purge delete forget add retry revisit",
+        "--dry-run",
+        action="store_true",
+        help="change nothing",
+    )
+    option(
+        f"{host_orders} limit delete forget retry revisit traps",
         "--timeout",
         metavar="TIME",
         type=_duration,
@@ -190,6 +203,11 @@ def _moment(text: str) -> Callable[[float], float]:
             f"{text!r} is not a time ago such as 10m or 2d, or a date such as '2026-05-01 14:00'"
         ) from None
     return lambda now: moment
+
+
+def _run(text: str) -> int:
+    """0 is the last."""
+    return 0 if text.strip().lower() == "last" else _up_to(math.inf, least=1)(text)
 
 
 def _list_of(parse: Callable[[str], object]) -> Callable[[str], list[object]]:

@@ -7,7 +7,8 @@ from urllib.parse import quote
 
 from ...core.crawl_log import LogFilter
 from ...core.origins import normalize_pattern, target_of_url
-from ..errors import Misuse
+from ...core.runs import runs_of
+from ..errors import CommandError, Misuse
 from ..job.job import Job
 
 
@@ -18,6 +19,10 @@ def log_filter(options: Namespace, job: Job) -> LogFilter:
     since, until = (
         moment and moment(job.archive.date()) for moment in (options.since, options.until)
     )
+    if options.run is not None:
+        began, ended = _span_of_run(job, options.run)
+        since = max(since or began, began)
+        until = min(filter(None, (until, ended)), default=None)
     return LogFilter(
         host=(target_of_url(pattern).host or None) if is_one_host else None,
         statuses=tuple(options.status or ()),
@@ -27,6 +32,7 @@ def log_filter(options: Namespace, job: Job) -> LogFilter:
         since=since,
         until=until,
         only_final=getattr(options, "final", False),
+        changes=tuple(getattr(options, "change", None) or ()),
     ).within(options.host)
 
 
@@ -41,6 +47,16 @@ def pattern_hint(pattern: str | None) -> str:
     if not pattern or pattern.startswith(("*", "http")):
         return ""
     return f" A pattern must match the whole URL, as '*{pattern.rstrip('*')}*' would."
+
+
+def _span_of_run(job: Job, number: int) -> tuple[float, float | None]:
+    """From its start to that of the next."""
+    runs = runs_of(job.archive)
+    for run, following in zip(runs, [*runs[1:], None], strict=False):
+        if run.number == number or (not number and following is None):
+            return run.date, following and following.date
+    known = f"runs {runs[0].number} to {runs[-1].number}" if runs else "no run"
+    raise CommandError(f"The job has the times of {known}.")
 
 
 def _host_pattern(text: str) -> str:

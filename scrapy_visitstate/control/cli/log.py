@@ -51,6 +51,7 @@ def line(entry: LogEntry) -> str:
     size = "" if entry.bytes is None else f"{entry.bytes:,}"
     method = "" if entry.method in ("GET", None) else f"{entry.method} "
     notes = [
+        entry.change,
         entry.redirect and f"to {entry.redirect}",
         entry.detail or entry.failure,
         (entry.attempt or 0) > 1 and f"attempt {entry.attempt}",

@@ -28,6 +28,7 @@ _HANDLERS: dict[str, Callable[[Call], None]] = {
     "report": report.report,
     "traps": traps.traps,
     "retry": orders.retry,
+    "revisit": orders.revisit,
     "reset": orders.reset,
     "compact": orders.compact,
     "limit": orders.limit,

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from itertools import islice
 
 from ...core.crawl_log import LogFilter, Outcome
-from ...core.orders.catalog import STATE_ORDERS, Delete, Forget, KeepLimits, Retry
+from ...core.orders.catalog import STATE_ORDERS, Delete, Forget, KeepLimits, Retry, Revisit
 from ...core.orders.executor import Order, OrderResult
 from ...core.orders.retry import failed_requests, retry_filter
 from ...core.origins import Target
+from ...core.records import URGENT
 from ...core.states import QueueState
 from ...core.text import plural
 from ..errors import CommandError, Misuse
@@ -111,6 +112,28 @@ def retry(call: Call) -> None:
         if not (asked.outcomes or asked.statuses) and any(job.log(errors, batch=1)):
             notes.append(" To retry errors such as 404 too, add --outcome http_error.")
     call.answer(result, f"Queued {plural(result['retried'], 'request')} again.{''.join(notes)}")
+
+
+def revisit(call: Call) -> None:
+    options = call.options
+    order = Revisit(options.host, _url_pattern(options.match) if options.match else "")
+    with open_job(call.backend) as job:
+        if options.host is not None:
+            job.known_queues(options.host)
+        if options.dry_run:
+            records = (
+                record for batch in each(job.queries.dormant(options.host)) for record in batch
+            )
+            pages = (record for record in records if record.priority < URGENT)  # Not the sitemaps.
+            result = _dry_run("due", (page.url for page in pages if order.matches(page)))
+            _show_dry_run(call, result, f"make {plural(result['due'], 'page')} due")
+            return
+        result, note = give(call, job, order), ""
+        if not result["due"]:
+            note = pattern_hint(options.match) or " Only pages that recur can be revisited."
+        elif not job.archive.is_running:
+            note = " The next run does the fetching."
+    call.answer(result, f"Made {plural(result['due'], 'page')} due.{note}")
 
 
 def reset(call: Call) -> None:

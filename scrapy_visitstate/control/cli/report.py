@@ -45,6 +45,13 @@ def sections(found: Report) -> list[Section]:
 
     every = [
         counts("Outcomes", "Outcome", found.outcomes),
+        counts("Recurring pages", "Found", found.changes),
+        Section(
+            "New, changed and gone pages",
+            ("URL", "Found"),
+            [(each.url, each.change) for each in found.differences],
+            "differences" in found.cut,
+        ),
         counts("Statuses", "Status", found.statuses),
         counts("Content types", "Type", found.content_types),
         Section(

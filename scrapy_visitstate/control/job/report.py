@@ -9,7 +9,7 @@ from itertools import groupby, islice
 from operator import attrgetter, sub
 from typing import Any
 
-from ...core.crawl_log import FAILED, LogEntry, LogFilter, Outcome, cause_of
+from ...core.crawl_log import FAILED, LogEntry, LogFilter, Outcome, PageChange, cause_of
 from ...core.status.history import linking_page
 from ...stores.log_rows import Fetches, LogSums, LostPages
 from .editor import at_once, complete
@@ -54,6 +54,12 @@ class Redirect:
 
 
 @dataclass(frozen=True)
+class Difference:
+    url: str
+    change: str | None
+
+
+@dataclass(frozen=True)
 class Traffic:
     """All that was sent to one host or address. Times are seconds, and gaps are between starts."""
 
@@ -77,12 +83,16 @@ class Report:
     outcomes: dict[str, int]
     statuses: dict[str, int]
     content_types: dict[str, int]
+    #: Of visits to recurring pages, by what they have found.
+    changes: dict[str, int]
     #: The seconds that each step of the timeline lasts.
     step: float
     timeline: list[Step]
     losses: list[HostLosses]
     broken_links: list[BrokenLink]
     redirects: list[Redirect]
+    #: The recurring pages that are new, changed or gone.
+    differences: list[Difference]
     slowest_hosts: list[Traffic]
     hosts: list[Traffic]
     addresses: list[Traffic]
@@ -105,6 +115,13 @@ def read_report(job: Job, chosen: LogFilter, limit: int) -> Report:
         entries = job.log(chosen._replace(outcomes=wanted, only_final=True)) if wanted else ()
         return islice(entries, room)
 
+    def differing() -> Iterator[LogEntry]:
+        wanted = tuple(
+            each for each in chosen.changes or PageChange if each is not PageChange.UNCHANGED
+        )
+        has_any = any(totals.changes[each.value] for each in wanted)
+        return islice(job.log(chosen._replace(changes=wanted)) if has_any else (), room)
+
     def linked_from(entry: LogEntry) -> str | None:
         return complete(linking_page(job.archive, at_once, entry))
 
@@ -112,6 +129,7 @@ def read_report(job: Job, chosen: LogFilter, limit: int) -> Report:
         "losses": _Top(room, attrgetter("lost")).of(_losses(sums.losses())),
         "broken_links": [BrokenLink(e.url, e.cause, linked_from(e)) for e in ending_in(*_BROKEN)],
         "redirects": [Redirect(e.url, e.status, e.redirect) for e in ending_in(Outcome.REDIRECTED)],
+        "differences": [Difference(entry.url, entry.change) for entry in differing()],
         "slowest_hosts": slowest.of(),
         "hosts": busiest.of(),
         "addresses": _Top(room, _load).of(_traffic(sums.fetches("address"))),
@@ -125,6 +143,7 @@ def read_report(job: Job, chosen: LogFilter, limit: int) -> Report:
         outcomes=dict(totals.outcomes.most_common()),
         statuses=dict(sorted(totals.statuses.items())),
         content_types=dict(totals.content_types.most_common(limit or None)),
+        changes={each.value: totals.changes[each.value] for each in PageChange if totals.changes},
         step=step,
         timeline=totals.timeline(),
         cut=[name for name, found in lists.items() if 0 < limit < len(found)],
@@ -138,6 +157,7 @@ class _Totals:
         self.outcomes: Counter[str] = Counter()
         self.statuses: Counter[str] = Counter()
         self.content_types: Counter[str] = Counter()
+        self.changes: Counter[str] = Counter()
         self._step = step
         self._steps: defaultdict[int, list[int]] = defaultdict(lambda: [0, 0, 0])
         for total in sums.totals(step):
@@ -147,6 +167,8 @@ class _Totals:
                 0 if total.outcome is Outcome.SUCCEEDED else 1 if total.outcome in FAILED else 2
             )
             self._steps[total.step][column] += total.entries
+            if total.change is not None:
+                self.changes[total.change] += total.entries
             if total.final:
                 self.outcomes[total.outcome.value] += total.entries
             if total.final and total.status is not None:

@@ -189,16 +189,28 @@ class KeepLimits(SetLimits):
 
 
 @dataclass(frozen=True)
-class Delete(Order):
-    name = "delete"
+class PatternOrder(Order):
     #: A regular expression that is searched for in URLs.
     pattern: str
 
     def matches(self, record: Record) -> bool:
         return re.search(self.pattern, record.url) is not None
 
+
+@dataclass(frozen=True)
+class Delete(PatternOrder):
+    name = "delete"
+
     async def run(self, executor: OrderExecutor) -> OrderResult:
         return {"deleted": await executor.remove(self.target, self.matches)}
+
+
+@dataclass(frozen=True)
+class Revisit(PatternOrder):
+    name = "revisit"
+
+    async def run(self, executor: OrderExecutor) -> OrderResult:
+        return {"due": await executor.revisit_all(self.target, self.matches)}
 
 
 @dataclass(frozen=True)

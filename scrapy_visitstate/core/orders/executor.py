@@ -19,7 +19,8 @@ from ..hosts.visit_state import Host, VisitState
 from ..origins import Target
 from ..policy import Limits
 from ..records import NAMESPACES, RECURRING, Ending, Fate, Place, Record, seen_key
-from ..revisits.schedule import RevisitSchedule, RevisitSnapshot, loaded_revisit, revisit_note
+from ..revisits.record import RevisitRecord, RevisitSnapshot, loaded_revisit, revisit_note
+from ..revisits.schedule import RevisitSchedule
 from ..scheduling.loader import QueueLoader
 from ..scheduling.selector import QueueSelector
 from ..states import QueueState, Wait
@@ -227,9 +228,42 @@ class OrderExecutor:
             now = self._store.clock()
             if (entry := self._revisits.bring_forward(key, now + seconds)) is None:
                 return None
-            self._loader.reschedule(key, entry.due, in_this_run=not seconds)
+            self._loader.reschedule(key, entry.opens, in_this_run=not seconds)
         await self._store.ask(Find(key), self._wait)
         return entry.snapshot(now)
+
+    async def revisit_all(self, scope: Target | None, matches: Match) -> int:
+        """Make the recurring pages that match due now."""
+        began = self._store.clock()
+
+        def bring_forward(record: Record) -> RevisitRecord | None:
+            entry = self._revisits.get(record.key) if matches(record) else None
+            # One that a running crawl has fetched meanwhile is in the calendar again.
+            if entry is None or entry.is_sitemap or (entry.visited or 0) > began:
+                return None
+            return self._revisits.bring_forward(record.key, began)
+
+        return await self.move_revisits(scope, bring_forward, in_this_run=True)
+
+    async def move_revisits(
+        self,
+        scope: Target | None,
+        change: Callable[[Record], RevisitRecord | None],
+        *,
+        in_this_run: bool = False,
+    ) -> int:
+        """Move the pages in the calendar to the times that ``change`` gives them, if any."""
+        count = 0
+        async for batch in self.queries.dormant(scope):
+            async with self._store.notes_loaded([revisit_note(r.key) for r in batch], self._wait):
+                for record in batch:
+                    if (entry := change(record)) is not None:
+                        count += 1
+                        if in_this_run or entry.opens != record.not_before:
+                            self._loader.reschedule(
+                                record.key, entry.opens, in_this_run=in_this_run
+                            )
+        return count
 
     async def forget(self, fingerprint: bytes) -> bool:
         """Make it as if the request had never been seen. Return whether it had been."""

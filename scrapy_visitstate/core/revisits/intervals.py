@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from ..runs import Run
+
 FACTOR = 1.5
 DAY = 86400.0
 #: Pages are counted in classes by their rate of change, this many to each doubling.
@@ -12,6 +14,8 @@ CLASSES_PER_DOUBLING = 4
 #: How much the changes that a copy has missed count, beside its being out of date at all.
 STALENESS_WEIGHT = 0.1
 _COUNTER = "revisit_class/"
+#: The counter of the fetches a day that the budgeted pages' first intervals add up to.
+SHARES = "revisit_shares"
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +48,13 @@ class FixedInterval:
         return history.interval
 
 
+class BalancedInterval(FixedInterval):
+    """Make as many fetches as the first intervals would, where they keep the most pages fresh.
+
+    That takes all pages into account, so the frontier does it, and does not ask this class.
+    """
+
+
 @dataclass(frozen=True, slots=True)
 class RevisitRules:
     #: The first interval, and the bounds of all.
@@ -52,9 +63,19 @@ class RevisitRules:
     most: float = 28 * 86400.0
     #: Fetches per day. If set, it chooses the intervals.
     budget: float = 0.0
+    #: Whether there is a budget that the pages' first intervals add up to.
+    is_balanced: bool = False
     #: Whether to stay for the revisits that are not due when the run begins.
     forever: bool = False
     next_interval: Callable[[History], float] = AdaptiveInterval().next_interval
+    run: Run | None = None
+    #: The longest that a page goes unvisited on a sitemap's word.
+    longest_wait: float = math.inf
+
+    @property
+    def sitemap_interval(self) -> float:
+        """On a schedule, every run reads them."""
+        return max(self.least, min(self.interval, self.most)) if self.forever else self.least
 
 
 def change_rate(revisits: Sequence[tuple[float, bool]], prior: float) -> float:
@@ -114,7 +135,8 @@ class FetchBudget:
     """
 
     def __init__(self, per_day: float, least: float, most: float, counters: Counter[str]) -> None:
-        self._per_second = per_day / DAY
+        """With no ``per_day``, it is what the pages' first intervals add up to."""
+        self._per_day = per_day
         self._least, self._most = least, most
         self._counters = counters
         self._worth = 0.0
@@ -141,7 +163,7 @@ class FetchBudget:
 
         def fits(worth: float) -> bool:
             fetches = sum(count / self._interval_at(each, worth) for each, count in pages.items())
-            return fetches <= self._per_second
+            return fetches <= (self._per_day or self._counters[SHARES]) / DAY
 
         self._worth = bisect_log(fits, self._least * 1e-12, self._most * 2, steps=14)
         self._intervals.clear()

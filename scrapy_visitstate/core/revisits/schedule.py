@@ -1,119 +1,76 @@
-"""What is known of each recurring page, and when it is due again."""
+"""Keeps a record of each recurring page, and says when it is due again."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from dataclasses import asdict, dataclass, field, replace
+import math
+import random
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
-from ..commands import Find
-from ..store import Archive, Await, JsonTable, NoteKey, ReadOnlyTable, Store
-from ..text import duration
-from .intervals import DAY, FetchBudget, History, RevisitRules, change_rate, class_of, counter_of
+from ..origins import target_of_url
+from ..store import JsonTable, NoteKey, Store
+from .intervals import (
+    DAY,
+    SHARES,
+    FetchBudget,
+    History,
+    RevisitRules,
+    change_rate,
+    class_of,
+    counter_of,
+)
+from .lastmod import TRUST_TABLE, LastmodJudge, Listing, adopt
+from .record import REVISIT_TABLE, RevisitRecord, read_revisit, revisit_note
+from .similar import FIRST_REVISITS, RATES_TABLE, SimilarPages
 
-REVISIT_TABLE = "revisits"
 #: The revisits of a page that are remembered.
 MEMORY = 32
 #: A page's revisits end after so many answers in a row that it is gone.
 MISSES = 3
-
-
-@dataclass(frozen=True, slots=True)
-class RevisitSnapshot:
-    """One recurring page at one moment. Times are seconds from that moment."""
-
-    interval: float
-    due_in: float
-    #: None if it has not answered yet, or has not been seen to change.
-    since_visit: float | None
-    since_change: float | None
-    visits: int
-    changes: int
-    fetches_per_day: float
-
-    def __str__(self) -> str:
-        change = "no change seen"
-        if self.since_change is not None:
-            change = f"last changed {duration(self.since_change)} ago"
-        return (
-            f"revisited every {duration(self.interval)} "
-            f"({self.fetches_per_day:,.2f} fetches a day), {change}, "
-            f"next visit in {duration(self.due_in)}"
-        )
-
-
-@dataclass(slots=True)
-class RevisitRecord:
-    """The names of the fields are stored. Times are on the crawl's clock."""
-
-    interval: float
-    due: float
-    visited: float | None = None
-    changed: float | None = None
-    visits: int = 0
-    changes: int = 0
-    misses: int = 0
-    digest: str = ""
-    #: What the caller needs to make the next visit conditional.
-    validators: list[str] = field(default_factory=list)
-    #: The seconds before each recent revisit, negative if it found no change.
-    recent: list[float] = field(default_factory=list)
-    rate_class: int | None = None
-
-    def snapshot(self, now: float) -> RevisitSnapshot:
-        visit, change = (None if t is None else now - t for t in (self.visited, self.changed))
-        due_in, per_day = max(0.0, self.due - now), DAY / self.interval
-        return RevisitSnapshot(
-            self.interval, due_in, visit, change, self.visits, self.changes, per_day
-        )
-
-
-_DEFAULTS = {**asdict(RevisitRecord(0, 0)), "interval": None, "due": None}
-
-
-def _read(table: ReadOnlyTable, key: bytes) -> RevisitRecord | None:
-    fields = table.get(key.hex())
-    return None if fields is None else RevisitRecord(**fields)
-
-
-@asynccontextmanager
-async def loaded_revisit(archive: Archive, key: bytes, wait: Await) -> AsyncIterator[None]:
-    if not archive.is_loaded(revisit_note(key)):
-        await archive.ask(Find(key), wait)  # It may have been added since the last commit.
-    async with archive.notes_loaded([revisit_note(key)], wait):
-        yield
-
-
-async def look_up_revisit(archive: Archive, key: bytes, wait: Await) -> RevisitSnapshot | None:
-    async with loaded_revisit(archive, key, wait):
-        entry = _read(ReadOnlyTable(archive, REVISIT_TABLE), key)
-    return entry.snapshot(archive.clock()) if entry else None
-
-
-def revisit_note(key: bytes) -> NoteKey:
-    """What a shared crawl must load before it calls the schedule about this page."""
-    return REVISIT_TABLE, key.hex()
+#: A run takes the pages that have no more than this share of their interval left.
+EARLY = 1 / 8
+#: The counter of the sitemaps that recur.
+SITEMAP_COUNT = "revisit_sitemaps"
 
 
 class RevisitSchedule:
-    """Keeps a record of each page. The caller puts the page's request back in the calendar."""
+    """The caller puts a page's request back in the calendar, at its record's ``opens``."""
 
-    def __init__(self, rules: RevisitRules, store: Store) -> None:
+    def __init__(self, rules: RevisitRules, store: Store, rng: random.Random | None = None) -> None:
         self._rules = rules
+        #: With none, the crawl is always on.
+        self._run = None if rules.forever else rules.run
         self._table = JsonTable(store, REVISIT_TABLE)
         self._counters = store.counters
         self._is_local = not store.is_shared
-        self._budget = None
-        if rules.budget:
+        self._budget = self._similar = None
+        if rules.budget or rules.is_balanced:
             self._budget = FetchBudget(rules.budget, rules.least, rules.most, store.counters)
+            self._similar = SimilarPages(store)
+        self.lastmods = LastmodJudge(rules, store, rng or random.Random())
+
+    def notes(self, key: bytes, url: str) -> list[NoteKey]:
+        """What a shared crawl must load before it notes a visit."""
+        books = [RATES_TABLE] * bool(self._similar) + [TRUST_TABLE] * self._has_sitemaps
+        return [revisit_note(key), *((book, target_of_url(url).host) for book in books)]
 
     def get(self, key: bytes) -> RevisitRecord | None:
-        return _read(self._table, key)
+        return read_revisit(self._table, key)
 
-    def begin(self, key: bytes, interval: float | None, now: float) -> None:
+    def begin(
+        self, key: bytes, interval: float | None, now: float, listing: Listing | None = None
+    ) -> None:
         """Call for a key that is new to the seen set."""
         first = self._clamp(interval or self._rules.interval)
-        new = RevisitRecord(first, due=now, rate_class=self._class_of([], first))
+        new = RevisitRecord(first, due=now, first=first)
+        new.rate_class = class_of(change_rate([], first)) if self._is_budgeted(new) else None
+        if listing is not None:
+            adopt(new, listing)
+            new.visits = int(listing.was_seen)
         self._write(key, self.get(key) if self._is_local else None, new)
+
+    def begin_sitemap(self, key: bytes, source: str, now: float) -> None:
+        new = RevisitRecord(self._rules.sitemap_interval, due=now, is_sitemap=True, source=source)
+        self._write(key, None, new)
 
     def end(self, key: bytes) -> bool:
         old = self.get(key)
@@ -125,9 +82,10 @@ class RevisitSchedule:
     ) -> RevisitRecord | None:
         """Note an answer. With no digest, the server has said that nothing changed."""
 
-        def update(entry: RevisitRecord) -> RevisitRecord:
+        def update(entry: RevisitRecord) -> None:
             is_changed = digest is not None and digest != entry.digest
-            if entry.visited is not None:
+            is_a_test = self.lastmods.is_vouched_for(entry) or entry.is_announced
+            if entry.visited is not None and not entry.is_sitemap:
                 elapsed = float(f"{max(now - entry.visited, 0.001):.3g}")
                 entry.recent = [*entry.recent[1 - MEMORY :], elapsed if is_changed else -elapsed]
                 entry.changes += is_changed
@@ -135,19 +93,24 @@ class RevisitSchedule:
             entry.visited, entry.visits, entry.misses = now, entry.visits + 1, 0
             if digest is not None:
                 entry.digest, entry.validators = digest, validators
-            entry.rate_class = self._class_of(entry.recent, entry.interval)
-            entry.interval = self._clamp(self._next_interval(entry, url))
-            return replace(entry, due=now + entry.interval)
+            if not entry.is_sitemap:
+                self._choose_interval(entry, url)
+            if entry.source and not entry.is_sitemap and self._has_sitemaps:
+                outcome = is_changed if is_a_test else None
+                self.lastmods.visited(entry, target_of_url(url).host, now, changed=outcome)
+            else:
+                entry.wait, entry.is_announced = 0.0, False
+            self._plan(entry, now, entry.wait)
 
         return self._update(key, update)
 
     def missed(self, key: bytes, now: float) -> RevisitRecord | None:
         """Note an answer that the page is gone. Return None if that ends its revisits."""
 
-        def update(entry: RevisitRecord) -> RevisitRecord:
-            entry.misses += 1
+        def update(entry: RevisitRecord) -> None:
+            entry.misses += not entry.is_sitemap
             entry.digest, entry.validators = "", []  # If it comes back, that is a change.
-            return replace(entry, due=now + entry.interval)
+            self._plan(entry, now)
 
         entry = self._update(key, update)
         if entry is not None and entry.misses >= MISSES:
@@ -157,49 +120,134 @@ class RevisitSchedule:
 
     def postpone(self, key: bytes, now: float) -> RevisitRecord | None:
         """Note a visit that told nothing."""
-        return self._update(key, lambda old: replace(old, due=now + self._clamp(old.interval)))
+        return self._update(key, lambda entry: self._plan(entry, now))
+
+    def forget_content(self, key: bytes) -> None:
+        """Have the next answer count as a change."""
+
+        def update(entry: RevisitRecord) -> None:
+            entry.digest, entry.validators = "", []
+
+        self._update(key, update)
 
     def bring_forward(self, key: bytes, due: float) -> RevisitRecord | None:
-        return self._update(key, lambda old: replace(old, due=min(old.due, due)))
+        return self._update(key, lambda entry: _bring_forward(entry, due))
 
-    def _next_interval(self, entry: RevisitRecord, url: str) -> float:
-        if self._budget is not None and entry.rate_class is not None:
-            return self._budget.interval(entry.rate_class)
-        if not entry.recent:
-            return entry.interval
-        return self._rules.next_interval(History(url, entry.interval, _revisits(entry.recent)))
+    def recall(self, key: bytes, source: str | None = None) -> RevisitRecord | None:
+        """End a page's wait on a sitemap's word. Name the sitemap if that lists it no more."""
 
-    def _class_of(self, recent: list[float], interval: float) -> int | None:
-        return class_of(change_rate(_revisits(recent), interval)) if self._budget else None
+        def update(entry: RevisitRecord) -> None:
+            if source in (None, entry.source):
+                entry.wait, entry.source = 0.0, "" if source else entry.source
+
+        return self._update(key, update)
+
+    def listed(
+        self, host: str, listings: Iterable[tuple[bytes, Listing]], now: float
+    ) -> dict[bytes, float | None]:
+        """Return the keys that recur, each with its new time in the calendar if it has one."""
+        found: dict[bytes, float | None] = {}
+        with self.lastmods.trust(host) as trust:
+            for key, listing in listings:
+                if (old := self.get(key)) is None:
+                    continue
+                if self.lastmods.listed(new := replace(old), trust, listing, now):
+                    _bring_forward(new, self._soonest(new, now))
+                self._write(key, old, new)
+                found[key] = None if new.opens == old.opens else new.opens
+        return found
+
+    @property
+    def _has_sitemaps(self) -> bool:
+        return self._counters[SITEMAP_COUNT] > 0
+
+    def _soonest(self, entry: RevisitRecord, now: float) -> float:
+        """A run fetches no page twice."""
+        visited = entry.visited or now
+        if self._run is None:
+            return max(now, visited + self._rules.least)
+        return self._run.began if visited < self._run.began else now
+
+    def _plan(self, entry: RevisitRecord, now: float, wait: float = 0.0) -> None:
+        """On a schedule, the interval counts from the start of the run, however long that takes."""
+        is_sitemap, start = entry.is_sitemap, now
+        entry.interval = self._rules.sitemap_interval if is_sitemap else self._clamp(entry.interval)
+        entry.early, entry.wait = 0.0, wait
+        if (run := self._run) is not None:
+            entry.early, start = EARLY * entry.interval, run.began
+            # A run that only completes another stands for it, unless it comes a period late.
+            if run.resumes is not None and run.resumes + entry.interval / 2 > run.began:
+                start = run.resumes
+        entry.due = start + entry.interval
+
+    def _choose_interval(self, entry: RevisitRecord, url: str) -> None:
+        entry.first = entry.first or self._clamp(self._rules.interval)
+        revisits, entry.rate_class = _revisits(entry.recent), None
+        if self._budget is not None and self._is_budgeted(entry):
+            entry.rate_class = class_of(self._rate(entry, url))
+            entry.interval = self._budget.interval(entry.rate_class)
+            if self._rules.is_balanced and self._run is not None and not self._run.period:
+                entry.interval = min(entry.interval, entry.first)  # It may be due in every run.
+        elif self._rules.is_balanced:
+            entry.interval = entry.first
+        elif revisits:
+            entry.interval = self._rules.next_interval(History(url, entry.interval, revisits))
+        entry.interval = self._clamp(entry.interval)
+
+    def _is_budgeted(self, entry: RevisitRecord) -> bool:
+        """A page whose share pays for a visit in every run gets just that."""
+        if self._rules.is_balanced:
+            return self._run is None or self._run.period < 0.75 * entry.first
+        return self._budget is not None
+
+    def _rate(self, entry: RevisitRecord, url: str) -> float:
+        revisits = _revisits(entry.recent)
+        own = change_rate(revisits, entry.interval)
+        if self._similar is None or len(revisits) > FIRST_REVISITS:
+            return own
+        host = target_of_url(url).host
+        usual = self._similar.rate(host, url)
+        if revisits:
+            self._similar.learn(host, url, revisits[-1][0], changed=revisits[-1][1])
+        weight = 0.5 ** len(revisits)
+        return own if usual is None else math.pow(usual, weight) * math.pow(own, 1 - weight)
 
     def _clamp(self, interval: float) -> float:
         return max(self._rules.least, min(interval, self._rules.most))
 
-    def _update(
-        self, key: bytes, update: Callable[[RevisitRecord], RevisitRecord]
-    ) -> RevisitRecord | None:
+    def _update(self, key: bytes, update: Callable[[RevisitRecord], None]) -> RevisitRecord | None:
         if (old := self.get(key)) is None:
             return None
-        self._write(key, old, new := update(replace(old)))
+        update(new := replace(old))
+        self._write(key, old, new)
         return new
 
     def _write(self, key: bytes, old: RevisitRecord | None, new: RevisitRecord | None) -> None:
-        counters: Any = self._counters  # One of them is not a whole number.
+        if old == new:
+            return
+        counters: Any = self._counters  # Some of them are not whole numbers.
         for entry, sign in ((old, -1), (new, 1)):
-            if entry is not None:
+            if entry is not None and entry.is_sitemap:
+                counters[SITEMAP_COUNT] += sign
+            elif entry is not None:
                 counters["revisit_pages"] += sign
-                counters["revisit_per_day"] += sign * DAY / entry.interval
+                counters["revisit_per_day"] += sign * entry.fetches_per_day
                 if entry.rate_class is not None:
                     counters[counter_of(entry.rate_class)] += sign
+                    counters[SHARES] += sign * DAY / entry.first if entry.first else 0
         if not counters["revisit_pages"]:
             counters["revisit_per_day"] = 0
         if self._budget is not None and (old and old.rate_class) != (new and new.rate_class):
             self._budget.note_move()
-        if new is not None:
-            facts = {name: getattr(new, name) for name in RevisitRecord.__slots__}
-            self._table.put(key.hex(), {k: v for k, v in facts.items() if v != _DEFAULTS.get(k)})
-        elif old is not None:
+        if new is None:
             self._table.delete(key.hex())
+        else:
+            self._table.put(key.hex(), new.to_json())
+
+
+def _bring_forward(entry: RevisitRecord, due: float) -> None:
+    if due < entry.due + entry.wait:
+        entry.due, entry.early, entry.wait = due, max(0.0, due - entry.opens), 0.0
 
 
 def _revisits(recent: list[float]) -> tuple[tuple[float, bool], ...]:

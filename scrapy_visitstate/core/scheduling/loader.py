@@ -29,7 +29,9 @@ class QueueLoader:
     def __post_init__(self, policy: Policy, now: float) -> None:
         self._footprint = policy.footprint
         #: Revisits that are due later are left to another run.
-        self._horizon = NEVER if policy.revisits.forever else self._store.run_began or now
+        self._horizon = policy.revisits.run.began if policy.revisits.run else now
+        if policy.revisits.forever:
+            self._horizon = NEVER
         #: When the calendar's first record is due, of those that recur and of those that do not.
         self._due = {True: PAST, False: PAST}
         #: Additions and promotions that the store has yet to answer.

@@ -13,7 +13,7 @@ from ..hosts.visit_state import Host, HostLimiter, VisitState
 from ..origins import Target
 from ..policy import Limits
 from ..records import NAMESPACES, RECURRING, REVISITS, Ending, Place, QueueKey, Record, seen_key
-from ..revisits.schedule import RevisitSnapshot, look_up_revisit
+from ..revisits.record import RevisitSnapshot, look_up_revisit
 from ..states import QueueState, Wait
 from ..store import Archive, Await
 from ..text import duration
@@ -178,6 +178,13 @@ class CrawlQueries:
                 while batch := await self._archive.ask(Browse(key, place, last, BATCH), self._wait):
                     last = batch[-1]
                     yield batch
+
+    async def dormant(self, scope: Target | None) -> AsyncIterator[list[Record]]:
+        """The recurring records that wait for their time."""
+        async for target in self.targets(scope):
+            async for batch in self.batches(target, [Place.CALENDAR]):
+                if recurring := [record for record in batch if record.recurs]:
+                    yield recurring
 
     async def why(self, url: str, target: Target, fingerprint: bytes) -> Explanation:
         explanation = await self._explain(url, target, fingerprint)

@@ -23,12 +23,12 @@ from ...core.policy import (
     Limits,
     Policy,
 )
-from ...core.revisits.intervals import AdaptiveInterval, History, RevisitRules
+from ...core.revisits.intervals import AdaptiveInterval, BalancedInterval, History, RevisitRules
 from ...exceptions import ConfigurationError
 from ..compat.internals import Internals
 from . import values
 from .patterns import AddressTable, HostTable
-from .settings import Config
+from .settings import Config, is_chosen
 
 logger = logging.getLogger(__name__)
 
@@ -197,11 +197,13 @@ def _revisit_rules(crawler: Crawler, config: Config) -> RevisitRules:
     if config.revisit_min > config.revisit_max:
         allowed = f"no more than VISITSTATE_REVISIT_MAX, which is {config.revisit_max:g}"
         values.reject("VISITSTATE_REVISIT_MIN", config.revisit_min, allowed)
-    if config.revisit_budget and config.revisit_policy:
+    policy = build_from_crawler(config.revisit_policy or AdaptiveInterval, crawler)
+    is_balanced = isinstance(policy, BalancedInterval)
+    if config.revisit_budget and config.revisit_policy and not is_balanced:
         raise ConfigurationError(
             "VISITSTATE_REVISIT_BUDGET chooses the intervals, so VISITSTATE_REVISIT_POLICY cannot."
         )
-    policy = build_from_crawler(config.revisit_policy or AdaptiveInterval, crawler)
+    has_max = is_chosen(crawler.settings, "VISITSTATE_REVISIT_MAX")
 
     def next_interval(history: History) -> float:
         try:
@@ -220,4 +222,6 @@ def _revisit_rules(crawler: Crawler, config: Config) -> RevisitRules:
         budget=config.revisit_budget,
         forever=config.revisit_forever,
         next_interval=next_interval,
+        is_balanced=is_balanced and not config.revisit_budget,
+        longest_wait=config.revisit_max if has_max else math.inf,
     )

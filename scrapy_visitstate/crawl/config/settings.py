@@ -118,6 +118,7 @@ class Config:
     revisit_forever: bool = _setting(False, values.boolean)
     revisit_selector: str | None = _setting(None, values.css)
     revisit_content: Any = _setting(None, values.function)
+    sitemaps: bool | str = _setting(False, values.switch_or_name)
     renamed_from: str | None = _setting(None, values.text)
     store: str | None = _setting(None, values.text)
     crawl: str | None = _setting(None, values.text)

@@ -60,6 +60,14 @@ def switch_or_seconds(name: str, value: Any) -> bool | float:
     return value if isinstance(value, bool) else positive(name, value, allowed)
 
 
+def switch_or_name(name: str, value: Any) -> bool | str:
+    if str(value).lower() in {"true", "false", "1", "0"}:
+        return boolean(name, value)
+    if not (isinstance(value, str) and value.isidentifier()):
+        reject(name, value, "True, False or the name of a method of the spider")
+    return value
+
+
 def switch_or_age(name: str, value: Any) -> bool | float:
     """As on a command line, 0 and 1 are False and True."""
     if str(value).strip().lower() in ("0", "1", "true", "false"):

@@ -4,6 +4,7 @@ import logging
 import shlex
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -21,6 +22,7 @@ from ...core.crawl_log import (
     RETRYABLE,
     LogEntry,
     Outcome,
+    PageChange,
     masked,
     masked_error,
     outcome_of,
@@ -33,7 +35,7 @@ from ...core.store import Store
 from ...core.text import plural
 from ...stores.backend import Backend
 from ..compat.internals import Internals
-from ..records import IS_LOGIN, TASK, is_seed
+from ..records import IS_LOGIN, SITEMAP, TASK, is_seed
 from .observers import DownloadReport
 from .state import Download
 
@@ -72,6 +74,9 @@ class CrawlLog:
         self._outcomes: Counter[Outcome] = Counter()
         self._causes: Counter[str] = Counter()
         self._losses: Counter[str] = Counter()
+        #: What the visits to recurring pages have found, until their requests are settled.
+        self.changes: dict[Request, PageChange] = {}
+        self._change_counts: Counter[PageChange] = Counter()
         crawler.signals.connect(self._callback_failed, signals.spider_error)
         crawler.signals.connect(self._pipeline_failed, signals.item_error)
 
@@ -97,11 +102,16 @@ class CrawlLog:
         if download.is_withdrawn and download.fetch is None:
             return fate, None
         outcome, detail = self._outcome(download)
+        if SITEMAP in download.request.meta:
+            entry = replace(self._entry(download, Outcome.SITEMAP, detail), final=False)
+            return fate, entry if self.is_written else None
         self._count(outcome)
+        if (change := self.changes.pop(download.request, None)) is not None:
+            self._change_counts[change] += 1
         if outcome not in _NOTED and not self.is_written:
             return fate, None
         entry = self._entry(download, outcome, detail)
-        entry.final = outcome is not Outcome.RETRIED
+        entry.final, entry.change = outcome is not Outcome.RETRIED, change and change.value
         self._note_if_failed(entry)
         if not self._store.keeps_log:
             return fate, None
@@ -139,6 +149,8 @@ class CrawlLog:
             plural(outcomes[Outcome.SUCCEEDED], "page"),
             *(f"{outcomes[Outcome.REDIRECTED]:,}", f"{failed:,}"),
         )
+        if counts := self._change_counts:
+            log("Recurring pages: %s", ", ".join(f"{counts[each]:,} {each}" for each in PageChange))
         if skipped := outcomes[Outcome.TRAP]:
             log("Skipped as crawler traps: %s", plural(skipped, "request"))
         if not failed:

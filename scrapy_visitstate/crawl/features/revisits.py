@@ -10,10 +10,13 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from ...core.commands import MarkSeen
+from ...core.crawl_log import PageChange
 from ...core.events import Duplicate
-from ...core.records import RECURRING, REVISITS, UNFILTERED, Ending, Fate, Record, seen_key
-from ...core.revisits.schedule import RevisitRecord, revisit_note
+from ...core.records import RECURRING, REVISITS, UNFILTERED, URGENT, Ending, Fate, Record, seen_key
+from ...core.revisits.lastmod import Listing
+from ...core.revisits.record import RevisitRecord
 from ...core.store import NoteKey
+from ...core.text import digest_of
 from ...exceptions import ConfigurationError
 from ..config import values
 from ..config.settings import Config
@@ -21,7 +24,7 @@ from ..download.observers import DownloadObserver, DownloadReport
 from ..intake.requests import EVERY_RUN, Admission
 from ..loop import EventLoopDriver
 from ..persistence.storage import Storage
-from ..records import RecordMaker
+from ..records import SITEMAP, RecordMaker
 from .content import Changes, make_conditional, make_unconditional, validators_of
 
 logger = logging.getLogger(__name__)
@@ -30,9 +33,12 @@ REVISIT = "visitstate_revisit"
 _METHODS = ("GET", "HEAD")
 WANTS_UNCHANGED = "visitstate_revisit_unchanged"
 CHANGED = "visitstate_changed"
+NEW = "visitstate_new"
+#: What a sitemap says of a page that it has led to. It is not stored.
+LISTING = "_visitstate_listing"
 #: What only held for the first time that the request was sent.
 _FIRST_TIME_META = (
-    *("is_start_request", EVERY_RUN, CHANGED),
+    *("is_start_request", EVERY_RUN, CHANGED, NEW),
     *("redirect_times", "redirect_ttl", "redirect_urls", "redirect_reasons"),
 )
 
@@ -42,16 +48,18 @@ class RevisitChoice:
         self._patterns = config.revisit_patterns
         #: None once the user has been told of them.
         self._bounds: tuple[float, float] | None = config.revisit_min, config.revisit_max
-        self._is_futile = not (durable or config.revisit_forever)
+        self._can_recur = durable or config.revisit_forever
+        self._is_futile = not self._can_recur
 
-    def of(self, request: Request) -> bool | float:
+    def of(self, request: Request, *, is_listed: bool) -> bool | float:
         """False, True, or a first interval. The meta key is removed, so no link inherits it."""
         asked = request.meta.pop(REVISIT, None)
+        usual = is_listed and self._can_recur
         if asked is None and not self._patterns:
-            return False
+            return usual
         if request.dont_filter and request.meta.get("retry_times"):
             return False
-        choice = self._by_pattern(request) if asked is None else _checked(request, asked)
+        choice = self._by_pattern(request, usual) if asked is None else _checked(request, asked)
         if choice is not False and self._is_futile:
             self._is_futile = False
             logger.warning(
@@ -68,11 +76,11 @@ class RevisitChoice:
             self._bounds = None
         return choice
 
-    def _by_pattern(self, request: Request) -> bool | float:
+    def _by_pattern(self, request: Request, usual: bool) -> bool | float:
         if request.method not in _METHODS:
             return False
         matches = (value for regex, value in self._patterns.items() if regex.search(request.url))
-        return next(matches, False)
+        return next(matches, usual)
 
 
 def _checked(request: Request, asked: object) -> bool | float:
@@ -97,6 +105,7 @@ class _Revisit:
     is_answered: bool = False
     digest: str | None = None
     validators: tuple[str, ...] = ()
+    change: PageChange | None = None
 
 
 class RevisitTracker(DownloadObserver):
@@ -118,6 +127,8 @@ class RevisitTracker(DownloadObserver):
         self._choice = RevisitChoice(config, durable=driver.frontier.store.durable)
         self._changes = Changes(config)
         self._visits: dict[Request, _Revisit] = {}
+        #: What each visit that is done has found, until the crawl log takes it.
+        self.changes: dict[Request, PageChange] = {}
         driver.on(Duplicate, self._found_late)
         crawler.signals.connect(self._output_failed, signals.spider_error)
         crawler.signals.connect(self._output_failed, signals.item_error)
@@ -125,7 +136,10 @@ class RevisitTracker(DownloadObserver):
     def admit(self, request: Request, parent: DownloadReport | None, terms: Admission) -> Admission:
         """An intake filter. A request with a key of its own, as a task's has, does not recur."""
         cause = parent.record if parent and parent.record.revisit_key else None
-        if terms.key is not None or not (cause or (wanted := self._choice.of(request))):
+        listing = request.meta.pop(LISTING, None)
+        if terms.key is not None:
+            return terms
+        if not (cause or (wanted := self._choice.of(request, is_listed=listing is not None))):
             return terms
         fingerprint = self._maker.fingerprint(request)
         replaced = MarkSeen(seen_key(fingerprint), Fate(Ending.REPLACED, "a recurring request"))
@@ -137,12 +151,12 @@ class RevisitTracker(DownloadObserver):
             key, spends = seen_key(fingerprint, UNFILTERED), terms.spends and cause.spends
             return Admission(key, False, terms.group, cause.revisit_key, spends, effects)
         key = seen_key(fingerprint, RECURRING)
-        begin = partial(self._begin, key, None if wanted is True else wanted)
+        begin = partial(self._begin, key, None if wanted is True else wanted, listing)
         return terms._replace(key=key, revisit_key=key, on_queued=(*effects, begin))
 
     def notes(self, download: DownloadReport) -> list[NoteKey]:
         key = download.record.revisit_key
-        return [revisit_note(key)] if key and download.is_queued else []
+        return self._revisits.notes(key, _first_url(download)) if key and download.is_queued else []
 
     def sending(self, download: DownloadReport) -> None:
         request, record = download.request, download.record
@@ -169,36 +183,47 @@ class RevisitTracker(DownloadObserver):
         if key is None or (visit := self._visits.pop(download.request, None)) is None:
             return False
         entry = self._settle(download, key, visit)
-        if entry is None:
+        if entry is None and SITEMAP not in download.request.meta:
             self._stats.inc_value("visitstate/revisits/ended")
+        if visit.change is not None and (visit.is_answered or visit.is_gone):
+            self.changes[download.request] = visit.change
         if visit.template is None:
-            self._frontier.reschedule(key, entry.due if entry else None)
+            self._frontier.reschedule(key, entry.opens if entry else None)
         elif entry is not None:
             self._frontier.add(self._next_visit(record, visit.template, entry))
         return True
 
-    def _begin(self, key: bytes, interval: float | None) -> None:
+    def _begin(self, key: bytes, interval: float | None, listing: Listing | None) -> None:
         with self._frontier.store.provided_new(key):
-            self._revisits.begin(key, interval, self._frontier.clock())
+            self._revisits.begin(key, interval, self._frontier.clock(), listing)
         self._stats.inc_value("visitstate/revisits/added")
 
     def _found_late(self, event: Duplicate) -> None:
-        if event.record.recurs:
+        if event.record.recurs and event.record.priority != URGENT:
             self._stats.inc_value("visitstate/revisits/added", -1)
 
     def _compare(
         self, request: Request, response: Response, visit: _Revisit, entry: RevisitRecord
     ) -> None:
         visit.is_gone = response.status in (404, 410)
+        if visit.is_gone and entry.digest and not entry.is_sitemap:
+            visit.change = PageChange.GONE
+            self._stats.inc_value("visitstate/revisits/gone")
         if 200 <= response.status < 300:
-            visit.digest = self._changes.digest(request, response)
+            digest = self._changes.digest
+            visit.digest = (
+                digest_of(response.body) if entry.is_sitemap else digest(request, response)
+            )
             visit.validators = validators_of(response)
         elif not (response.status == 304 and visit.is_conditional):
             return
         visit.is_answered = True
         is_changed = request.meta[CHANGED] = visit.digest not in (None, entry.digest)
-        if entry.visits:
-            self._stats.inc_value(f"visitstate/revisits/{'changed' if is_changed else 'unchanged'}")
+        request.meta[NEW] = not entry.visits
+        if not entry.is_sitemap:
+            known = PageChange.CHANGED if is_changed else PageChange.UNCHANGED
+            visit.change = known if entry.visits else PageChange.NEW
+            self._stats.inc_value(f"visitstate/revisits/{visit.change}")
         if not is_changed and not request.meta.get(WANTS_UNCHANGED):
             request.callback, request.errback = _ignore, None
             request.meta["handle_httpstatus_all"] = True
@@ -217,7 +242,7 @@ class RevisitTracker(DownloadObserver):
             return self._revisits.missed(key, now)
         if not visit.is_answered:  # A redirect or retry that follows will set the time again.
             return self._revisits.postpone(key, now)
-        url = download.request.meta.get("redirect_urls", [download.request.url])[0]
+        url = _first_url(download)
         return self._revisits.visited(key, url, visit.digest, list(visit.validators), now)
 
     def _next_visit(self, record: Record, template: Request, entry: RevisitRecord) -> Record:
@@ -226,7 +251,8 @@ class RevisitTracker(DownloadObserver):
         following.queue = following.queue._replace(group=REVISITS)
         following.revisit_key, following.unique = record.key, False
         following.spends = False
-        following.priority, following.sequence, following.not_before = 0, number, entry.due
+        following.priority = URGENT if entry.is_sitemap else 0
+        following.sequence, following.not_before = number, entry.opens
         self._storage.pack(following)
         return following
 
@@ -234,6 +260,10 @@ class RevisitTracker(DownloadObserver):
         """The page must come to its callback again."""
         if isinstance(response, Response) and response.request in self._visits:
             self._visits[response.request].is_answered = False
+
+
+def _first_url(download: DownloadReport) -> str:
+    return str(download.request.meta.get("redirect_urls", [download.request.url])[0])
 
 
 def _template(request: Request) -> Request:

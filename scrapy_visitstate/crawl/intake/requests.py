@@ -48,6 +48,8 @@ class Admission(NamedTuple):
     spends: bool = True
     #: Called just before it is queued. A filter leaves its changes to this, as a later may drop it.
     on_queued: tuple[Callable[[], None], ...] = ()
+    #: Whether it goes before all that its host has queued.
+    is_urgent: bool = False
 
 
 class Drop(NamedTuple):
@@ -143,7 +145,11 @@ class Intake:
         if parent is not None and request.url == parent.request.url:
             record.failures = parent.failures
         # A login, and its redirects and retries, go before all that a resumed crawl has queued.
-        first = every_run or (parent is not None and parent.record.priority == URGENT)
+        first = (
+            every_run
+            or terms.is_urgent
+            or (parent is not None and parent.record.priority == URGENT)
+        )
         record.priority = URGENT if first else max(-URGENT, min(int(request.priority), URGENT - 1))
         record.sequence = self._sequence(request, record.id)
         try:

@@ -166,7 +166,7 @@ MIGRATIONS = (
         url_hash integer NOT NULL, status integer, attempt integer, depth integer,
         final boolean NOT NULL, prefix text, host text COLLATE "C" NOT NULL, rest text,
         method text, outcome text, address text COLLATE "C", failure text, detail text,
-        content_type text, found_on text, redirect text, task text, worker text
+        content_type text, found_on text, redirect text, task text, worker text, change text
     );
     CREATE INDEX log_by_url ON log (url_hash);
     CREATE INDEX log_by_host ON log (host);

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...core.cluster.store import book_of
-from ...core.fresh_start import has_finished
 from ...core.records import Place
+from ...core.runs import has_finished
 from ...core.store import SUMMARY_TABLE
 from .notifications import Notifications
 from .queries import PostgresQueries

@@ -86,7 +86,7 @@ MIGRATIONS = (
         prefix TEXT, host TEXT NOT NULL, rest TEXT, url_hash INTEGER NOT NULL, method TEXT,
         outcome TEXT, final INTEGER NOT NULL, address TEXT, status INTEGER, failure TEXT,
         detail TEXT, bytes INTEGER, content_type TEXT, attempt INTEGER, depth INTEGER,
-        found_on TEXT, redirect TEXT, task TEXT, worker TEXT, request INTEGER
+        found_on TEXT, redirect TEXT, task TEXT, worker TEXT, change TEXT, request INTEGER
     );
     CREATE INDEX log_by_url ON log (id >> 14, url_hash);
     CREATE INDEX log_by_host ON log (id >> 14, host);

@@ -19,8 +19,9 @@ from ...core.commands import (
 )
 from ...core.containers import NEVER
 from ...core.crawl_log import LogEntry
-from ...core.fresh_start import DROPPED_NOTES, KEPT_BOOKS, fresh_counters, fresh_host, has_finished
+from ...core.fresh_start import DROPPED_NOTES, KEPT_BOOKS, fresh_counters, fresh_host
 from ...core.records import Ending, Fate, Place, QueueKey, Record
+from ...core.runs import has_finished
 from ...core.store import SUMMARY_TABLE, Store
 from .. import clock, host_index, rows
 from . import files

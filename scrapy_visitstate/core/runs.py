@@ -1,0 +1,52 @@
+"""When a job's runs began, which tells how often it is run."""
+
+import json
+from itertools import pairwise
+from typing import NamedTuple
+
+from .store import SUMMARY_TABLE, Archive, JsonTable, ReadOnlyTable, Store
+
+#: The runs that are remembered, and those that the period is taken from.
+_REMEMBERED, _RECENT = 400, 6
+_KEY = "runs"
+
+
+class Run(NamedTuple):
+    """The order of the fields is stored. Times are on the crawl's clock."""
+
+    number: int
+    began: float
+    #: The same moment, as the crawl log has it.
+    date: float = 0.0
+    #: When the run before began, if that did not finish.
+    resumes: float | None = None
+    #: The longest recent time between two runs, which those made by hand do not hide. 0 is unknown.
+    period: float = 0.0
+
+
+def has_finished(summary: str | None) -> bool:
+    """``summary`` is the last run's note."""
+    return summary is not None and json.loads(summary).get("reason") == "finished"
+
+
+def runs_of(archive: Archive) -> list[Run]:
+    return [Run(*each) for each in ReadOnlyTable(archive, SUMMARY_TABLE).get(_KEY, [])]
+
+
+def begin_run(store: Store) -> Run:
+    """Call before the last run's summary is replaced. All workers of a run get the same."""
+    runs, now = runs_of(store), store.clock()
+    if runs and runs[-1].number == store.run:
+        return runs[-1]
+    began = store.run_began or now
+    starts = [*(run.began for run in runs[-_RECENT:]), began]
+    is_resumed = runs and not has_finished(store.read_note(SUMMARY_TABLE, "summary"))
+    run = Run(
+        store.run,
+        began,
+        round(store.date() - (now - began), 3),
+        runs[-1].began if is_resumed else None,
+        max((later - earlier for earlier, later in pairwise(starts)), default=0.0),
+    )
+    JsonTable(store, SUMMARY_TABLE).put(_KEY, [*runs[1 - _REMEMBERED :], run])
+    return run

@@ -1,0 +1,1 @@
+"""Finds and reads sitemaps and feeds."""

@@ -1,0 +1,227 @@
+"""Applies what a sitemap lists: it queues new pages, and tells the revisits of the known ones."""
+
+from __future__ import annotations
+
+import base64
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import InitVar, dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+
+from ...core.commands import MarkUnseen
+from ...core.orders.executor import OrderExecutor
+from ...core.origins import Target, target_of_url
+from ...core.records import NAMESPACES, RECURRING, SITEMAPS, seen_key
+from ...core.revisits.lastmod import TRUST_TABLE, Listing
+from ...core.revisits.record import revisit_note
+from ...core.store import JsonTable, NoteKey
+from ..config.policy import registered_domain
+from ..download.crawl_log import FOUND_ON
+from ..features.revisits import LISTING
+from ..loop import EventLoopDriver
+from ..persistence.commits import Committer
+from ..records import SITEMAP, RecordMaker
+from .parser import Entry, Kind, Sitemap
+
+#: For each file: when it was read, what was wrong with it, and the keys of what it lists.
+FILES_TABLE = "sitemaps"
+BATCH = 200
+_KEY_BYTES = len(seen_key(b""))
+T = TypeVar("T")
+
+
+class SitemapFile(NamedTuple):
+    """It travels in its request's meta, so the order of the fields is stored."""
+
+    url: str
+    #: That of the site whose robots.txt leads to it. Its word counts only for that site's pages.
+    domain: str
+    #: The meta of the page that led to the site, if that chose a proxy.
+    route: dict[str, Any]
+    #: The URLs that lead to it, from the robots.txt on.
+    parents: Sequence[str] = []
+    #: How many files its index lists.
+    siblings: int = 1
+    is_guess: bool = False
+
+    @classmethod
+    def of(cls, message: Request | Response) -> SitemapFile | None:
+        return cls(*message.meta[SITEMAP]) if SITEMAP in message.meta else None
+
+    @property
+    def key(self) -> bytes:
+        return _file_key(self.url)
+
+
+@dataclass(eq=False, repr=False)
+class Listings:
+    """Each step may be done twice, since a file counts as read only when its callback has ended."""
+
+    _crawler: Crawler
+    driver: InitVar[EventLoopDriver]
+    _executor: OrderExecutor
+    _committer: Committer
+    _maker: RecordMaker
+    _callback: Callable[..., Any] | None
+
+    def __post_init__(self, driver: EventLoopDriver) -> None:
+        self._driver, self._frontier, self._store = driver, driver.frontier, driver.frontier.store
+        self._files = JsonTable(self._store, FILES_TABLE)
+        self.revisits, self.clock = self._frontier.revisits, self._frontier.clock
+        self.has_seen = self._store.has_seen
+
+    def loaded(self, notes: Collection[NoteKey]) -> AbstractAsyncContextManager[None]:
+        return self._store.notes_loaded(notes, self._driver.wait)
+
+    def begin(self, file: SitemapFile) -> None:
+        source = _source(_file_key(file.parents[-1])) if file.parents else ""
+        with self._store.provided_new(file.key):
+            self.revisits.begin_sitemap(file.key, source, self.clock())
+
+    async def take_index(
+        self,
+        index: SitemapFile,
+        files: list[SitemapFile],
+        problem: str,
+        queue: Callable[[SitemapFile], None],
+    ) -> bool:
+        """Return whether the problem is news, as the two methods below do."""
+        if (old := await self._note_of(index.key)) is None:
+            return False
+        async for batch in self._batches(files):
+            for file in batch:
+                queue(file)
+        return await self._replace(index.key, old, {file.key for file in files}, problem)
+
+    async def take_pages(self, file: SitemapFile, sitemap: Sitemap) -> bool:
+        if (old := await self._note_of(file.key)) is None:
+            return False
+        source = "" if sitemap.kind is Kind.FEED else _source(file.key)
+        listing = Listing(source, site_size=len(sitemap.entries) * file.siblings)
+        members: set[bytes] = set()
+        async for batch in self._batches(sitemap.entries):
+            members |= await self._take_batch(file, batch, listing, old.get("read"))
+        return await self._replace(file.key, old, members if source else set(), sitemap.problem)
+
+    async def take_failure(self, file: SitemapFile, problem: str) -> bool:
+        """Its pages go back to the policy until it has been read again. Its files stay."""
+        if (old := await self._note_of(file.key)) is None:
+            return False
+        await self._delist(file.key, _members(old), files_too=False)
+        async with self.loaded([revisit_note(file.key)]):
+            self.revisits.forget_content(file.key)
+        self._files.put(file.key.hex(), old | {"problem": problem})
+        return problem != str(old.get("problem", ""))
+
+    async def drop(self, key: bytes) -> None:
+        """Stop reading a file, and those that only it lists."""
+        if (old := await self._note_of(key)) is None:
+            return
+        async with self.loaded([revisit_note(key)]):
+            # The end comes first, in case two indexes list each other.
+            self.revisits.end(key)
+        self._frontier.reschedule(key, None)
+        self._store.submit(MarkUnseen(key))
+        await self._delist(key, _members(old), files_too=True)
+        self._files.delete(key.hex())
+
+    async def recall(self, target: Target) -> None:
+        """End the waits of a host's pages."""
+        await self._executor.move_revisits(target, lambda record: self.revisits.recall(record.key))
+        self._driver.sync()
+
+    async def _take_batch(
+        self, file: SitemapFile, batch: list[Entry], listing: Listing, last_read: float | None
+    ) -> set[bytes]:
+        """Return the keys of the pages that its word counts for."""
+        by_host: defaultdict[str, dict[bytes, tuple[Request, bytes, Listing]]] = defaultdict(dict)
+        for url, lastmod in batch:
+            request = Request(url, self._callback, meta={FOUND_ON: file.url, **file.route})
+            fingerprint = self._maker.fingerprint(request)
+            page = request, fingerprint, listing._replace(lastmod=lastmod)
+            by_host[target_of_url(url).host][seen_key(fingerprint, RECURRING)] = page
+        notes = [revisit_note(key) for pages in by_host.values() for key in pages]
+        members: set[bytes] = set()
+        async with self.loaded([*notes, *((TRUST_TABLE, host) for host in by_host)]):
+            for host, pages in by_host.items():
+                is_own = registered_domain(host) == file.domain
+                listings = [(key, page[2]) for key, page in pages.items() if is_own]
+                known = self.revisits.listed(host, listings, self.clock())
+                members.update(key for key, page in listings if page.lastmod is not None)
+                for key, (request, fingerprint, said) in pages.items():
+                    if key not in known:
+                        self._queue(
+                            request, fingerprint, said if is_own else Listing(""), last_read
+                        )
+                    elif known[key] is not None:
+                        self._frontier.reschedule(key, known[key])
+        self._crawler.stats.inc_value("visitstate/sitemaps/urls", len(batch))
+        self._driver.sync()
+        return members
+
+    def _queue(
+        self, request: Request, fingerprint: bytes, listing: Listing, last_read: float | None
+    ) -> None:
+        """A page that a link had led to first begins to recur when it changes."""
+        was_seen = any(self.has_seen(seen_key(fingerprint, each)) for each in NAMESPACES)
+        has_changed = last_read is not None and (listing.lastmod or 0) > last_read
+        if was_seen and not has_changed:
+            return
+        request.meta[LISTING] = listing._replace(was_seen=was_seen)
+        unless_seen = (
+            nullcontext() if has_changed else self._store.provided_new(seen_key(fingerprint))
+        )
+        with self._committer.postponed(), unless_seen:
+            self._crawler.engine.crawl(request)
+
+    async def _note_of(self, key: bytes) -> dict[str, Any] | None:
+        """None if the file has been dropped."""
+        async with self.loaded([revisit_note(key), (FILES_TABLE, key.hex())]):
+            return None if self.revisits.get(key) is None else dict(self._files.get(key.hex(), {}))
+
+    async def _replace(
+        self, key: bytes, old: dict[str, Any], members: set[bytes], problem: str
+    ) -> bool:
+        await self._delist(key, _members(old) - members, files_too=True)
+        keys = base64.b64encode(b"".join(members)).decode()
+        self._files.put(key.hex(), {"read": self._store.date(), "problem": problem, "keys": keys})
+        return bool(problem) and not old.get("problem")
+
+    async def _delist(self, file: bytes, keys: set[bytes], *, files_too: bool) -> None:
+        source, files = _source(file), []
+        async for batch in self._batches(list(keys)):
+            async with self.loaded([revisit_note(key) for key in batch]):
+                for key in batch:
+                    if (entry := self.revisits.get(key)) is None or entry.source != source:
+                        continue
+                    if entry.is_sitemap:
+                        files.append(key)
+                    elif (recalled := self.revisits.recall(key, source)) and entry.wait:
+                        self._frontier.reschedule(key, recalled.opens)
+        self._driver.sync()
+        for key in files if files_too else ():
+            await self.drop(key)
+
+    async def _batches(self, items: list[T]) -> AsyncIterator[list[T]]:
+        for start in range(0, len(items), BATCH):
+            await self._driver.give_way()
+            self._committer.touch()
+            yield items[start : start + BATCH]
+
+
+def _file_key(url: str) -> bytes:
+    return seen_key(url.encode(), SITEMAPS)
+
+
+def _source(key: bytes) -> str:
+    return key[:5].hex()
+
+
+def _members(note: dict[str, Any]) -> set[bytes]:
+    keys = base64.b64decode(note.get("keys", ""))
+    return {keys[start : start + _KEY_BYTES] for start in range(0, len(keys), _KEY_BYTES)}

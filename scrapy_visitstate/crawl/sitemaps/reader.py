@@ -1,0 +1,203 @@
+"""Fetches each site's sitemaps as recurring requests, and queues the pages that they list."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import InitVar, dataclass
+from functools import partial
+from typing import Any
+
+from scrapy import Request, Spider
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy.spidermiddlewares.httperror import HttpError
+from scrapy.spiders import SitemapSpider
+from twisted.python.failure import Failure
+
+from ...core.containers import RecentCache
+from ...core.origins import Target
+from ...core.records import REPORTS, REVISITS, UNFILTERED, Ending, Fate, seen_key
+from ...core.revisits.lastmod import TRUST_TABLE
+from ...core.text import printable
+from ...exceptions import ConfigurationError, RequestRefused
+from ..config.policy import registered_domain
+from ..download.classify import describe
+from ..download.observers import DownloadObserver, DownloadReport
+from ..features.revisits import WANTS_UNCHANGED
+from ..intake.requests import Admission
+from ..loop import in_thread
+from ..records import SITEMAP
+from .listings import Listings, SitemapFile
+from .parser import MAX_BYTES, Kind, Sitemap, parse_robots, parse_sitemap
+
+logger = logging.getLogger(__name__)
+
+#: A robots.txt, and below it indexes of indexes, may lead to a sitemap in so many steps.
+MAX_DEPTH = 4
+_RECALL = "_visitstate_recall"
+
+
+def page_callback(spider: Spider, setting: bool | str) -> Callable[..., Any] | bool:
+    """False if sitemaps are off, and True for the spider's default callback."""
+    if setting and isinstance(spider, SitemapSpider):
+        logger.info("VISITSTATE_SITEMAPS is ignored, since a SitemapSpider reads them by itself")
+        return False
+    if isinstance(setting, bool):
+        return setting
+    if not callable(method := getattr(spider, setting, None)):
+        raise ConfigurationError(
+            f"VISITSTATE_SITEMAPS is {setting!r}, but {type(spider).__name__} has no such method."
+        )
+    return method  # type: ignore[no-any-return]
+
+
+@dataclass(eq=False, repr=False)
+class SitemapReader(DownloadObserver):
+    """A site's robots.txt is the first of its indexes. Each file then recurs by itself."""
+
+    _crawler: Crawler
+    _listings: Listings
+    _is_on: bool
+    callbacks: InitVar[dict[str, Callable[..., Any]]]
+
+    def __post_init__(self, callbacks: dict[str, Callable[..., Any]]) -> None:
+        own = self._sitemap_read, self._sitemap_failed, self._sitemap_recall
+        callbacks.update({each.__name__: each for each in own})
+        self._known_origins = RecentCache[str, bool](10_000)
+        #: The proxy of each request under way, from before the middlewares took its password out.
+        self._proxies: dict[Request, str | None] = {}
+        #: By domain, the files that are under way, and the hosts to be judged once they are read.
+        self._under_way: Counter[str] = Counter()
+        self._doubted: defaultdict[str, set[str]] = defaultdict(set)
+        self._judging: set[str] = set()
+        self._listings.revisits.lastmods.doubted.add(self._doubt)
+
+    def admit(self, request: Request, parent: DownloadReport | None, terms: Admission) -> Admission:
+        """An intake filter. Retries and redirects are left to the revisits."""
+        if _RECALL in request.meta:
+            return Admission(seen_key(b"data:,", UNFILTERED), False, REPORTS, spends=False)
+        if parent is not None or (file := SitemapFile.of(request)) is None:
+            return terms
+        key = file.key
+        begin = partial(self._listings.begin, file)
+        return Admission(key, True, "", key, spends=False, on_queued=(begin,), is_urgent=True)
+
+    def screen(self, download: DownloadReport) -> Fate | None:
+        is_unwanted = not self._is_on and SITEMAP in download.request.meta
+        return Fate(Ending.BLOCKED, "VISITSTATE_SITEMAPS is off") if is_unwanted else None
+
+    def sending(self, download: DownloadReport) -> None:
+        request = download.request
+        if download.is_queued and (file := SitemapFile.of(request)) is not None:
+            self._under_way[file.domain] += 1
+        elif download.is_queued and "proxy" in request.meta:
+            self._proxies[request] = request.meta["proxy"]
+
+    def ended(self, download: DownloadReport, result: Response | Request | None) -> None:
+        request, (host, origin, _, _, group) = download.request, download.record.queue
+        route = {"proxy": self._proxies.pop(request)} if request in self._proxies else {}
+        is_page = download.is_queued and group in ("", REVISITS) and SITEMAP not in request.meta
+        if not (self._is_on and is_page and isinstance(result, Response)):
+            return
+        if origin.startswith("http") and not self._known_origins.get(origin):
+            self._known_origins.put(origin, True)
+            root = SitemapFile(f"{origin}/robots.txt", registered_domain(host), route)
+            self._queue(root, {WANTS_UNCHANGED: True, "dont_obey_robotstxt": True})
+
+    def done(self, download: DownloadReport) -> bool:
+        self._judging.discard(download.request.meta.get(_RECALL, ""))
+        if (file := SitemapFile.of(download.request)) is not None:
+            self._under_way -= Counter([file.domain])
+            if file.domain not in self._under_way:
+                for host in self._doubted.pop(file.domain, ()):
+                    self._doubt(host)
+        return False
+
+    async def _sitemap_read(self, response: Response) -> None:
+        file = SitemapFile.of(response)
+        assert file is not None
+        if response.status == 429 or response.status >= 500:
+            await self._note_failure(file, f"it answers HTTP {response.status}")
+            return
+        body = response.body if response.status < 300 else b""
+        sitemap = await in_thread(
+            partial(parse_sitemap if file.parents else parse_robots, body, response.url)
+        )
+        if response.status >= 300 and file.parents:
+            sitemap.problem = f"it answers HTTP {response.status}"
+        self._crawler.stats.inc_value("visitstate/sitemaps/read", bool(file.parents and body))
+        if sitemap.kind is Kind.INDEX:
+            children = self._children(file, sitemap)
+            is_news = await self._listings.take_index(file, children, sitemap.problem, self._queue)
+        else:
+            is_news = await self._listings.take_pages(file, sitemap)
+        # Many sites have no sitemap, and answer its usual URL with an error or with a page.
+        is_absent = file.is_guess and not sitemap.entries
+        if is_news and not is_absent:
+            _warn(file, sitemap.problem, len(sitemap.entries))
+
+    async def _sitemap_failed(self, failure: Failure) -> None:
+        request: Request = failure.request  # type: ignore[attr-defined]
+        file = SitemapFile.of(request)
+        error = failure.value or Exception()
+        assert file is not None
+        if not self._is_on:
+            await self._listings.drop(file.key)
+        elif isinstance(error, HttpError):
+            await self._sitemap_read(error.response)
+        else:
+            # Scrapy has warned of a file that is too large, and a refusal is told of elsewhere.
+            is_told = isinstance(error, RequestRefused) or "size" in str(error)
+            await self._note_failure(file, "" if is_told else describe(error))
+
+    async def _sitemap_recall(self, response: Response) -> None:
+        host, listings = response.meta[_RECALL], self._listings
+        async with listings.loaded([(TRUST_TABLE, host)]):
+            fault = listings.revisits.lastmods.withdraw_trust(host, listings.clock())
+        if fault:
+            logger.info("The sitemaps of %s are not trusted, since %s", host, fault)
+            self._crawler.stats.inc_value("visitstate/sitemaps/distrusted")
+            await listings.recall(Target(host))
+
+    async def _note_failure(self, file: SitemapFile, problem: str) -> None:
+        if await self._listings.take_failure(file, problem) and not file.is_guess and file.parents:
+            _warn(file, problem, 0)
+
+    def _children(self, index: SitemapFile, sitemap: Sitemap) -> list[SitemapFile]:
+        chain, urls = [*index.parents, index.url], [entry.url for entry in sitemap.entries]
+        if len(chain) > MAX_DEPTH:
+            sitemap.problem, sitemap.entries = f"indexes are nested more than {MAX_DEPTH} deep", []
+            return []
+        if looping := next((url for url in urls if url in chain), None):
+            sitemap.problem = f"it lists {printable(looping, 200)}, which leads back to it"
+        siblings = index.siblings * len(urls) if index.parents else 1
+        return [
+            index._replace(url=url, parents=chain, siblings=siblings, is_guess=sitemap.is_guess)
+            for url in urls
+            if url not in chain
+        ]
+
+    def _queue(self, file: SitemapFile, meta: dict[str, Any] | None = None) -> None:
+        if not self._listings.has_seen(file.key):
+            limits = {"download_maxsize": MAX_BYTES, "download_warnsize": 0}
+            meta = {SITEMAP: list(file), **limits, **file.route, **(meta or {})}
+            request = Request(file.url, self._sitemap_read, errback=self._sitemap_failed, meta=meta)
+            self._crawler.engine.crawl(request)
+
+    def _doubt(self, host: str) -> None:
+        """A request carries the judgement, so that the crawl waits for it, and a crash keeps it."""
+        if (domain := registered_domain(host)) in self._under_way:
+            self._doubted[domain].add(host)
+        elif host not in self._judging:
+            self._judging.add(host)
+            meta = {_RECALL: host, "dont_cache": True}
+            request = Request("data:,", self._sitemap_recall, dont_filter=True, meta=meta)
+            self._crawler.engine.crawl(request)
+
+
+def _warn(file: SitemapFile, problem: str, read: int) -> None:
+    if problem:
+        used = f"{read:,} of its entries are used" if read else "It is not used"
+        logger.warning(
+            "The sitemap %s has a fault: %s. %s.", printable(file.url, 200), problem, used
+        )
