@@ -36,6 +36,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "SCHEDULER_PRIORITY_QUEUE": "scrapy.pqueues.ScrapyPriorityQueue",
         "SCHEDULER_MEMORY_QUEUE": "scrapy.squeues.FifoMemoryQueue",
     },
+    "ranked": {"VISITSTATE_PRIORITY_ACROSS_HOSTS": True},
     "jobdir": _ON_DISK,
     "nolog": {"VISITSTATE_LOG": False},
     "notraps": {"VISITSTATE_TRAPS": "off"},

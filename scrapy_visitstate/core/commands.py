@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeAlias, Type
 
 from .containers import NEVER, PAST
 from .crawl_log import LogEntry, LogFilter
+from .ranking import Ranking
 from .records import Fate, Place, QueueKey, Record
 
 T = TypeVar("T")
@@ -51,6 +52,15 @@ class ClaimedHost(NamedTuple):
     claim: Claim | None = None
     #: If a worker died with it in memory, when that one can last have fetched from it.
     quiet_since: float = PAST
+
+
+class BestClaim(NamedTuple):
+    hosts: list[ClaimedHost]
+    #: When the next host in line is due, and the next that has not been ranked.
+    next_due: float = NEVER
+    next_unranked: float = NEVER
+    #: The best score among the due hosts that are still in line.
+    best: float = PAST
 
 
 class Census(NamedTuple):
@@ -266,6 +276,17 @@ class Restore(Change[list[Record]]):
 
 
 @dataclass
+class RaisePriority(Change[Record | None]):
+    """Give the key's unfinished record this priority, if its own is lower, and answer it."""
+
+    key: bytes
+    priority: int
+
+    def run(self, store: CommandHandler) -> Answer[Record | None]:
+        return store.raise_priority(self.key, self.priority)
+
+
+@dataclass
 class MarkSeen(Change[None]):
     """Put a key that has no record in the seen set, unless it is there."""
 
@@ -336,6 +357,26 @@ class ClaimDue(ClaimedChange[tuple[list[ClaimedHost], float]]):
 
     def void_answer(self) -> tuple[list[ClaimedHost], float]:
         return [], NEVER
+
+
+@dataclass
+class ClaimBest(ClaimedChange[BestClaim]):
+    """Rank some hosts that have fallen due, and claim the best that score at least so much."""
+
+    now: float
+    limit: int
+    least: float
+    ranking: Ranking
+
+    @property
+    def brings_work(self) -> bool:  # type: ignore[override]
+        return self.limit > 0
+
+    def run(self, store: CommandHandler) -> Answer[BestClaim]:
+        return store.claim_best(self.now, self.limit, self.least, self.ranking)
+
+    def void_answer(self) -> BestClaim:
+        return BestClaim([])
 
 
 @dataclass
@@ -417,6 +458,7 @@ class CommandHandler(QueryHandler, Protocol):
     def restore(
         self, records: Sequence[Record], now: float, afresh: bool
     ) -> Answer[list[Record]]: ...
+    def raise_priority(self, key: bytes, priority: int) -> Answer[Record | None]: ...
     def mark_seen(self, key: bytes, fate: Fate) -> None: ...
     def mark_unseen(self, key: bytes) -> None: ...
     def promote(
@@ -427,6 +469,9 @@ class CommandHandler(QueryHandler, Protocol):
     def claim_due(
         self, now: float, limit: int, newest: bool
     ) -> Answer[tuple[list[ClaimedHost], float]]: ...
+    def claim_best(
+        self, now: float, limit: int, least: float, ranking: Ranking
+    ) -> Answer[BestClaim]: ...
     def claim(self, name: str, now: float) -> Answer[ClaimedHost]: ...
     def save(self, hosts: Sequence[SavedHost]) -> None: ...
     def release(self, name: str, due: float) -> None: ...

@@ -26,6 +26,7 @@ from .revisits.schedule import RevisitSchedule
 from .scheduling.eligibility import Budgets, Eligibility, HandOutFilter, RulesCheck
 from .scheduling.gate import FetchGate
 from .scheduling.loader import QueueLoader
+from .scheduling.logins import LoginHolds
 from .scheduling.selector import QueueSelector
 from .scheduling.waits import Ownership, earliest_start
 from .status.live import LiveState
@@ -64,6 +65,7 @@ class Frontier:
         #: How many of them wait for the store to count their page, and those that are ready.
         self._uncounted = 0
         self._ready: deque[Lease] = deque()
+        self.is_ranked = policy.ranking is not None
         self._ownership = ownership = ownership or Ownership()
         emit, now = self.events.append, clock()
         self._budgets = Budgets(store)
@@ -75,11 +77,20 @@ class Frontier:
         self._loader = QueueLoader(policy, store, cache, emit, now)
         self._gate = FetchGate(policy, addresses, eligibility, emit, rng or random.Random())
         self._selector = selector = QueueSelector(
-            policy, cache, addresses, self._loader, eligibility, self._gate, ownership, expects_work
+            policy,
+            store,
+            cache,
+            addresses,
+            self._loader,
+            eligibility,
+            self._gate,
+            ownership,
+            expects_work,
         )
         self._outage = OutageGuard(policy.patience, policy.max_retry_wait, emit)
         self._failures = FailureHandler(policy, self._outage, emit, cache, store.run, now)
-        self._live = LiveState(cache, selector.waits, self._leases)
+        self.logins = LoginHolds(selector, self._failures, clock)
+        self._live = LiveState(cache, selector.waits, self._leases, lambda: selector.level)
         self._controls = HostControls(
             store, cache, selector, self._failures, self._live, clock, emit
         )
@@ -125,6 +136,9 @@ class Frontier:
     def add(self, record: Record) -> None:
         """Queue the record, unless a ``Duplicate`` event says otherwise."""
         self._loader.add(record, self.clock())
+
+    def raise_priority(self, key: bytes, priority: int) -> None:
+        self._loader.raise_priority(key, priority)
 
     def reschedule(self, key: bytes, due: float | None) -> None:
         """Move a recurring record in the calendar. None deletes it."""
@@ -250,22 +264,6 @@ class Frontier:
         if not (lease.visit.purged or lease.refusal):
             self._failures.robots_failed(lease, detail, self.clock())
 
-    def logged_out(self, lease: Lease) -> bool:
-        """Hold the host's queues for a login. Return False if they are held already."""
-        host = lease.visit.host
-        is_news, host.needs_login = not host.needs_login, True
-        self._login_changed(host)
-        return is_news
-
-    def login_ended(self, lease: Lease, *, is_open: bool) -> None:
-        host = lease.visit.host
-        host.is_logging_in, host.needs_login = False, not is_open
-        self._login_changed(host)
-
-    def hold_for_login(self, lease: Lease, cause: str, failures: int) -> None:
-        self._failures.login_failed(lease.visit, cause, failures, self.clock())
-        self._login_changed(lease.visit.host)
-
     def finish(self, lease: Lease, fate: Fate | None = None, entry: LogEntry | None = None) -> None:
         """Close the lease. One from a queue needs the fate of its record."""
         self.refund(lease)
@@ -321,13 +319,14 @@ class Frontier:
         for lease in self._gate.advance(now) if now >= self._gate.next_check else ():
             self._slots_changed(lease, now)
         self._loader.promote(now)
-        self._selector.settle(now)
+        self._selector.advance(now)
         return now
 
     def next_event(self) -> float:
         if self._cache.changed_queues:
             return PAST
-        return min(self._outage.next_round, self._gate.next_check, self._loader.calendar_due)
+        waits = self._outage.next_round, self._gate.next_check, self._loader.calendar_due
+        return min(*waits, self._selector.next_event())
 
     def next_due(self) -> float:
         """When ``next_lease`` may next have something. Valid after ``advance``."""
@@ -343,10 +342,6 @@ class Frontier:
     def save(self) -> None:
         """Give the store all that it needs for a commit."""
         self._cache.save(self.clock(), self._live.describe)
-
-    def _login_changed(self, host: Host) -> None:
-        for visit in host.visits.values():
-            self._selector.visit_changed(visit)
 
     def _retire(self, lease: Lease, fate: Fate, entry: LogEntry | None) -> None:
         record, store = lease.record, self.store
@@ -411,10 +406,8 @@ class Frontier:
             self._ready.append(lease)
             return
         if refusal is None and visit.host.needs_login and not queue.key.exempt:
-            if not visit.host.is_logging_in:
+            if self.logins.begin(visit.host):
                 self._ready.append(self._lease(record, visit, Purpose.LOGIN))
-            visit.host.is_logging_in = True
-            self._login_changed(visit.host)
             return
         queue.take(record)
         lease = self._leases[record.id] = self._lease(record, visit, Purpose.PAGE)

@@ -1,10 +1,12 @@
 """The limits and rules that a frontier is built with."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
+from .ranking import Ranking
 from .revisits.intervals import RevisitRules
+from .runs import Run
 
 DEFAULT_ADDRESS_CONCURRENCY = 8
 
@@ -114,6 +116,8 @@ class Policy:
     learns_pace: bool = False
     #: The hosts whose queues wait for a login.
     login_hosts: frozenset[str] = frozenset()
+    #: With none, hosts take turns.
+    ranking: Ranking | None = None
     #: 0 is no limit.
     max_active_hosts: int = 0
     #: How many fetches an active host gets before it gives way to one that waits.
@@ -126,6 +130,10 @@ class Policy:
     footprint: Footprint = Footprint()
     #: An editor only carries out orders. It lacks the crawl's settings, so hosts keep their pace.
     is_editor: bool = False
+
+    def for_run(self, run: Run) -> "Policy":
+        ranking = self.ranking and replace(self.ranking, epoch=run.began)
+        return replace(self, revisits=replace(self.revisits, run=run), ranking=ranking)
 
     def retry_wait(self, rule: FailureRule, earlier_failures: int) -> float:
         return min(rule.wait * 2.0 ** min(earlier_failures, 64), self.max_retry_wait)

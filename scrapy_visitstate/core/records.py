@@ -27,6 +27,10 @@ REPORTS = "task reports"
 URGENT = 2**62
 
 
+def within_bounds(priority: int) -> int:
+    return max(-URGENT, min(int(priority), URGENT - 1))
+
+
 @dataclass(slots=True, eq=False)
 class Record:
     id: int

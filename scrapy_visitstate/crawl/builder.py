@@ -109,7 +109,7 @@ def build(crawler: Crawler, spider: Spider) -> Runtime:
     except ConfigurationError:
         store.close(store.clock())
         raise
-    policy = replace(policy, revisits=replace(policy.revisits, run=begin_run(store)))
+    policy = policy.for_run(begin_run(store))
     frontier = frontier_for(
         policy, store, rules.allows, filters=[refuse_malformed], expects_work=expects_work
     )
@@ -122,7 +122,7 @@ def build(crawler: Crawler, spider: Spider) -> Runtime:
     feeds.written.add(committer.commit_again)
     backpressure = StartBackpressure(frontier, internals, has_work)
     maker = RecordMaker(crawler, obey_robots=obey_robots)
-    intake = Intake(crawler, spider, driver, internals, maker, storage)
+    intake = Intake(crawler, spider, driver, internals, maker, storage, config.raise_priority)
     log = CrawlLog(crawler, store, internals, config.log)
     if log.is_written:
         intake.storing.add(log.note_source)

@@ -180,6 +180,11 @@ class FrontierHandle:
         """Make it as if the URL had never been seen. Return whether it had been."""
         return await self._executor.forget(self._fingerprint(url))
 
+    async def prioritize(self, url: str | Request, priority: int) -> bool:
+        """Raise a queued request's priority. Return whether it had a lower one."""
+        wanted = values.argument(values.integer, "priority", priority)
+        return await self._executor.raise_priority(self._fingerprint(url), wanted)
+
     async def why(self, url: str | Request) -> Explanation:
         """Pass a request if it takes more than a URL to tell it, as for a POST."""
         address = _as_request(url).url

@@ -84,6 +84,9 @@ class EventLoopDriver:
             due = NEVER
         self._timer.set(min(due, frontier.next_event()))
 
+    def sync_soon(self) -> None:
+        self._timer.set(PAST)
+
     def attend(self) -> None:
         """Like ``sync``, for a change that the engine has had no part in."""
         self.sync()

@@ -77,6 +77,10 @@ class Scheduler(BaseScheduler):
         runtime.committer.touch()
         if (record := runtime.downloads.enqueue(request, runtime.intake.take)) is not None:
             self._count("enqueued", record)
+        if (
+            self._frontier.is_ranked
+        ):  # A full engine would not ask, and a better host must get ready.
+            runtime.driver.sync_soon()
         return record is not None
 
     def next_request(self) -> Request | None:

@@ -1,6 +1,7 @@
 """Columns that repeat a few facts of each saved host, so that a million can be searched at once."""
 
 import ipaddress
+import json
 from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -55,6 +56,12 @@ def facts_of(state: dict[str, Any]) -> tuple[Any, ...]:
         _packed(state["address"]) if "address" in state else None,
         ",".join(marks) or None,
     )
+
+
+def ordered_priority(state: str | None) -> int | None:
+    """From the JSON text of a saved host."""
+    kept = json.loads(state).get("kept_limits", {}) if state and "kept_limits" in state else {}
+    return kept.get("priority")
 
 
 _HEALTH_MARKS = (("broken_since", "broken"), ("banned", "banned"), ("last_error", "failing"))

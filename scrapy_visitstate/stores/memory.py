@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from ..core.commands import (
     DOMAIN_PAGES,
+    BestClaim,
     Census,
     ClaimedHost,
     CommandHandler,
@@ -20,9 +21,10 @@ from ..core.commands import (
     StoreCommand,
     Then,
 )
-from ..core.containers import KeyedHeap
+from ..core.containers import PAST, KeyedHeap
 from ..core.crawl_log import LogEntry, LogFilter
-from ..core.records import Ending, Fate, Place, QueueKey, Record
+from ..core.ranking import Ranking
+from ..core.records import URGENT, Ending, Fate, Place, QueueKey, Record
 from ..core.store import Store
 
 _RANK, _ID = attrgetter("rank"), attrgetter("id")
@@ -50,6 +52,11 @@ class MemoryStore(Store, CommandHandler):
         self._saved: dict[str, SavedHost] = {}
         self._claimed: set[str] = set()
         self._line: KeyedHeap[str] = KeyedHeap()
+        #: Once hosts are claimed by priority, each in line is also in one of these.
+        self._is_ranked = False
+        self._unranked: KeyedHeap[str] = KeyedHeap()
+        self._ranked: KeyedHeap[str] = KeyedHeap()
+        self._best_priorities: dict[str, int] = {}
         self._books: defaultdict[str, dict[str, str]] = defaultdict(dict)
         #: Kept from one batch to the next, so that a long listing sorts once.
         self._sorted_keys: dict[str, list[str]] = {}
@@ -120,6 +127,18 @@ class MemoryStore(Store, CommandHandler):
             self._put(record, Place.QUEUE, now)
         return kept
 
+    def raise_priority(self, key: bytes, priority: int) -> Record | None:
+        record = self._seen.get(key)
+        if not isinstance(record, Record) or record.priority >= priority:
+            return None
+        if (place := self._place_of(record)) not in (Place.QUEUE, Place.CALENDAR):
+            return None
+        record.priority = priority
+        if place is Place.QUEUE:
+            record.not_before = 0.0
+            self._unrank(record.queue.host, priority)
+        return record
+
     def mark_seen(self, key: bytes, fate: Fate) -> None:
         self._seen.setdefault(key, fate)
 
@@ -160,6 +179,25 @@ class MemoryStore(Store, CommandHandler):
             claimed.append(self._claim(self._line.first(), since))
         return claimed, self._line.first_time()
 
+    def claim_best(self, now: float, limit: int, least: float, ranking: Ranking) -> BestClaim:
+        ranked, unranked, claimed = self._ranked, self._unranked, list[ClaimedHost]()
+        if not self._is_ranked:
+            self._is_ranked = True
+            for name in reversed(list(self._line.latest())):
+                self._unrank(name)
+        while (due := unranked.first_time()) <= now:
+            unranked.discard(name := unranked.first())
+            kept = self._saved[name].state.get("kept_limits", {}) if name in self._saved else {}
+            priority = self._best_priorities[name] + ranking.priority_of(name, kept.get("priority"))
+            ranked.put(name, (-ranking.score(priority, due), due))
+
+        def best() -> float:
+            return -ranked.key(ranked.first())[0] if ranked else PAST
+
+        while ranked and len(claimed) < limit and best() >= least:
+            claimed.append(self._claim(ranked.first(), self._line.key(ranked.first())))
+        return BestClaim(claimed, self._line.first_time(), unranked.first_time(), best())
+
     def claim(self, name: str, now: float) -> ClaimedHost:
         return self._claim(name, now)
 
@@ -173,6 +211,7 @@ class MemoryStore(Store, CommandHandler):
         self._claimed.remove(name)
         if name in self._records[Place.QUEUE]:
             self._line.put(name, due)
+            self._unrank(name)
 
     def find(self, key: bytes) -> Found | None:
         record = self._seen.get(key)
@@ -268,6 +307,18 @@ class MemoryStore(Store, CommandHandler):
             self.counters["dormant"] += record.recurs
         elif place is Place.QUEUE and host not in self._claimed:
             self._line.put(host, min(now, self._line.key(host)) if host in self._line else now)
+            self._unrank(host, record.priority)
+
+    def _unrank(self, host: str, priority: int = -URGENT) -> None:
+        """Call when a host has joined the line, or has a new request of this priority there."""
+        if not (self._is_ranked and host in self._line):
+            return
+        if (best := self._best_priorities.get(host)) is None:
+            queues = self._records[Place.QUEUE].get(host, {}).values()
+            best = max((each.priority for queue in queues for each in queue.values()), default=0)
+        self._best_priorities[host] = max(best, priority)
+        self._ranked.discard(host)
+        self._unranked.put(host, self._line.key(host))
 
     def _take(self, record: Record) -> Record:
         place, queue = self._place_of(record), record.queue
@@ -288,7 +339,9 @@ class MemoryStore(Store, CommandHandler):
 
     def _claim(self, name: str, since: float) -> ClaimedHost:
         self._claimed.add(name)
-        self._line.discard(name)
+        for line in (self._line, self._ranked, self._unranked):
+            line.discard(name)
+        self._best_priorities.pop(name, None)
         return self._host(name, since)
 
     def _host(self, name: str, since: float) -> ClaimedHost:

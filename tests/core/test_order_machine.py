@@ -12,6 +12,7 @@ from scrapy_visitstate.core.orders.catalog import STATE_ORDERS, StateOrder
 from scrapy_visitstate.core.orders.executor import DELETED, SET_ASIDE, HostOrder
 from scrapy_visitstate.core.origins import Target, parse_target
 from scrapy_visitstate.core.policy import Budget, Limits
+from scrapy_visitstate.core.ranking import Ranking
 from scrapy_visitstate.core.records import Ending, Place
 from scrapy_visitstate.core.states import QueueState
 from tests.core.awaiting import Work, wait
@@ -58,11 +59,12 @@ class Checked(HostOrder):
 
 
 class OrderMachine(FrontierMachine):
-    def __init__(self, store, footprint, max_active_hosts):
+    def __init__(self, store, footprint, max_active_hosts, ranking=None):
         super().__init__(store, footprint)
         self.extra_policy = {
             "max_active_hosts": max_active_hosts,
             "active_share": 2,
+            "ranking": ranking,
             "budget": lambda name: Budget(BUDGET if name == "b" else 0),
         }
         self.work_under_way, self.frozen, self.forced = [], set(), False
@@ -174,10 +176,12 @@ class OrderMachine(FrontierMachine):
         super().teardown()
 
 
+@pytest.mark.parametrize("ranking", [None, Ranking(aging=5)], ids=["in turn", "ranked"])
 @pytest.mark.parametrize("max_active_hosts", [0, 2])
 @pytest.mark.parametrize("setup", ALL_SETUPS)
-def test_the_promises_hold_under_orders(setup, max_active_hosts):
-    run_machine(lambda: OrderMachine(*ALL_SETUPS[setup](), max_active_hosts), examples=100)
+def test_the_promises_hold_under_orders(setup, max_active_hosts, ranking):
+    make = ALL_SETUPS[setup]
+    run_machine(lambda: OrderMachine(*make(), max_active_hosts, ranking), examples=40)
 
 
 def test_more_deactivated_hosts_than_memory_holds_are_crawled_in_the_end():

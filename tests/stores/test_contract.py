@@ -8,6 +8,7 @@ from scrapy_visitstate.core.commands import (
     DOMAIN_PAGES,
     Add,
     Browse,
+    ClaimBest,
     ClaimDue,
     ClaimHost,
     Find,
@@ -19,6 +20,7 @@ from scrapy_visitstate.core.commands import (
     MarkSeen,
     MarkUnseen,
     Promote,
+    RaisePriority,
     Rejection,
     Release,
     Remove,
@@ -30,7 +32,8 @@ from scrapy_visitstate.core.commands import (
     TakeCensus,
     WriteNote,
 )
-from scrapy_visitstate.core.containers import NEVER
+from scrapy_visitstate.core.containers import NEVER, PAST
+from scrapy_visitstate.core.ranking import Ranking
 from scrapy_visitstate.core.records import Ending, Fate, Place, QueueKey
 from scrapy_visitstate.stores.memory import MemoryStore
 from scrapy_visitstate.stores.postgres.store import PostgresStore
@@ -290,6 +293,38 @@ def test_newest_hosts_in_line_can_be_claimed_first(client):
         client.ask(Add(make_record(client.store, f"http://{name}/"), 10.0 + number))
     claimed, next_due = client.ask(ClaimDue(20.0, 2, newest=True))
     assert ({host.saved.name for host in claimed}, next_due) == ({"c", "d"}, 10.0)
+
+
+def test_best_due_hosts_in_line_can_be_claimed_first(client):
+    def claim(now, limit, least=PAST):
+        answer = client.ask(ClaimBest(now, limit, least, Ranking(bonus)))
+        return {host.saved.name for host in answer.hosts}, answer.best, answer.next_unranked
+
+    def bonus(name):
+        return 2 * (name == "b")
+
+    for name, priority in zip("abcd", (1, 4, 5, 0), strict=True):
+        client.add(f"http://{name}/", priority=priority)
+    assert claim(10.0, 0) == (set(), 6, NEVER)
+    client.add("https://a/", priority=7)
+    assert claim(10.0, 9, least=6) == ({"a", "b"}, 5, NEVER)
+    client.ask(SaveHosts([SavedHost("b", {"kept_limits": {"priority": 20}}, {})]))
+    client.ask(Release("b", 30.0))
+    client.ask(RaisePriority(b"http://d/", 8))
+    assert claim(29.0, 1) == ({"d"}, 5, 30.0)
+    assert claim(30.0, 0) == (set(), 24, NEVER)
+
+
+def test_priority_only_rises_and_an_older_copy_still_finishes_the_record(client):
+    _, second, third = client.add(*pages("a", 3))
+    copy = replace(third)
+    assert client.ask(RaisePriority(third.key, 5)).priority == 5
+    assert [client.ask(RaisePriority(key, 5)) for key in (third.key, b"unknown")] == [None, None]
+    assert client.queued() == ["http://a/2", "http://a/0", "http://a/1"]
+    client.ask(Finish(copy, FETCHED))
+    client.ask(Finish(second, ASIDE))
+    assert [client.ask(RaisePriority(each.key, 9)) for each in (second, third)] == [None, None]
+    assert (client.queued(), client.store.unfinished) == (["http://a/0"], 1)
 
 
 def test_row_that_the_database_rejects_costs_only_itself(client):

@@ -1,5 +1,6 @@
 """``add``: streams a seed file into the job's inbox."""
 
+import json
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
@@ -21,13 +22,14 @@ _NEXT_RUN = "The next run will take them"
 
 def add(call: Call) -> None:
     reading, count = _SeedBatches(call), 0
+    priority = None if call.options.dry_run else call.options.priority
     with ExitStack() as stack:
         advance = stack.enter_context(call.terminal.progress("Adding URLs"))
         send: Callable[[list[str]], None] | None = None
         try:
             for batch in reading.batches():
                 send = send or _sender(call, stack)  # A file that cannot be read leaves no folder.
-                send(batch)
+                send(batch if priority is None else [json.dumps([url, priority]) for url in batch])
                 count += len(batch)
                 advance(len(batch))
         except KeyboardInterrupt:

@@ -30,9 +30,10 @@ _SUMMARIES = {
     "report": "sum up the crawl log",
     "traps": "list the crawler traps that were found, and clear or confirm one",
     **_ORDERS,
-    "limit": "set a host's delay or concurrency, for this run and later ones",
+    "limit": "set a host's delay, concurrency or priority, for this run and later ones",
     "delete": "drop the queued requests whose URLs match",
     "forget": "make it as if a URL had never been seen",
+    "prioritize": "raise the priority of a queued URL",
     "retry": "queue failed requests again",
     "revisit": "make recurring pages due now",
     "add": "add the URLs of a seed file",
@@ -85,10 +86,13 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
     option("queue", "host", help="a host name, perhaps with a port, or an origin")
     option("hosts", "search", nargs="?", help="part of a name, perhaps with a port")
     option(f"limit {host_orders}", "host", type=_target, help="a host name, or an origin")
-    option("why forget", "url")
+    option("why forget prioritize", "url")
+    option("prioritize", "priority", type=_priority)
     option("snooze", "seconds", metavar="TIME", type=_duration, help="such as 90, 10m, 2h or 1d")
     option("limit", "--delay", metavar="TIME", type=_seconds, help="such as 0, 0.5, 10 or 2m")
     option("limit", "--concurrency", metavar="N", type=_up_to(10_000, least=1))
+    option("limit", "--priority", metavar="N", type=_priority, help="added to its requests' own")
+    option("add", "--priority", metavar="N", type=_priority, help="also for those that are queued")
     option("limit", "--clear", action="store_true", help="go back to the settings")
     option("delete", "pattern", help="a whole URL, in which * stands for any text")
     option("delete", "--regex", action="store_true", help="search with a regular expression")
@@ -147,7 +151,7 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
         help="change nothing",
     )
     option(
-        f"{host_orders} limit delete forget retry revisit traps",
+        f"{host_orders} limit delete forget prioritize retry revisit traps",
         "--timeout",
         metavar="TIME",
         type=_duration,
@@ -203,6 +207,12 @@ def _moment(text: str) -> Callable[[float], float]:
             f"{text!r} is not a time ago such as 10m or 2d, or a date such as '2026-05-01 14:00'"
         ) from None
     return lambda now: moment
+
+
+def _priority(text: str) -> int:
+    if not re.fullmatch(r"[+-]?[0-9]{1,15}", text.strip()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of up to 15 digits")
+    return int(text)
 
 
 def _run(text: str) -> int:

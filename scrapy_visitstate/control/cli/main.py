@@ -27,6 +27,7 @@ _HANDLERS: dict[str, Callable[[Call], None]] = {
     "log": log.log,
     "report": report.report,
     "traps": traps.traps,
+    "prioritize": orders.prioritize,
     "retry": orders.retry,
     "revisit": orders.revisit,
     "reset": orders.reset,

@@ -6,7 +6,15 @@ from collections.abc import Iterator
 from itertools import islice
 
 from ...core.crawl_log import LogFilter, Outcome
-from ...core.orders.catalog import STATE_ORDERS, Delete, Forget, KeepLimits, Retry, Revisit
+from ...core.orders.catalog import (
+    STATE_ORDERS,
+    Delete,
+    Forget,
+    KeepLimits,
+    Prioritize,
+    Retry,
+    Revisit,
+)
 from ...core.orders.executor import Order, OrderResult
 from ...core.orders.retry import failed_requests, retry_filter
 from ...core.origins import Target
@@ -23,6 +31,7 @@ from .terminal import Call
 
 #: The URLs that a dry run lists for people.
 _EXAMPLES = 10
+_TAKES_TURNS = " That priority counts only with VISITSTATE_PRIORITY_ACROSS_HOSTS."
 
 
 def steer(call: Call) -> None:
@@ -44,20 +53,30 @@ def steer(call: Call) -> None:
 
 def limit(call: Call) -> None:
     options, host = call.options, call.options.host.host
-    chosen = {"delay": options.delay, "concurrency": options.concurrency}
+    chosen = {
+        "delay": options.delay,
+        "concurrency": options.concurrency,
+        "priority": options.priority,
+    }
     limits = {name: value for name, value in chosen.items() if value is not None}
     if bool(limits) == options.clear:
-        raise Misuse("Give --delay, --concurrency or both, or else --clear.")
+        raise Misuse("Give any of --delay, --concurrency and --priority, or else --clear.")
     with open_job(call.backend) as job:
         if options.clear and not job.archive.has_host(host):
             job.known_queues(Target(host))
         give(call, job, KeepLimits(Target(host), limits))
     with open_job(call.backend) as job:
         kept, queues = job.host_record(host).kept_limits, job.queues(Target(host))
-    wording = {"delay": "a delay of {:g} s", "concurrency": "a concurrency of {}"}
+        note = _TAKES_TURNS * ("priority" in kept and not job.setup.get("is_ranked"))
+    wording = {
+        "delay": "a delay of {:g} s",
+        "concurrency": "a concurrency of {}",
+        "priority": "a priority of {}",
+    }
     words = " and ".join(text.format(kept[name]) for name, text in wording.items() if name in kept)
     call.answer(
-        {"limits": kept, "queues": queues}, f"{host} has {words or 'the limits of the settings'}."
+        {"limits": kept, "queues": queues},
+        f"{host} has {words or 'the limits of the settings'}.{note}",
     )
 
 
@@ -94,6 +113,20 @@ def forget(call: Call) -> None:
             return
         result = give(call, job, Forget(None, fingerprint.hex()))
     call.answer(result, f"Forgot {url}." if result["forgotten"] else f"{url} had not been seen.")
+
+
+def prioritize(call: Call) -> None:
+    fingerprints, priority = Fingerprints(call.settings), call.options.priority
+    with open_job(call.backend) as job:
+        url, fingerprint = fingerprints.of(job, call.options.url)
+        result = give(call, job, Prioritize(None, (fingerprint.hex(), priority)))
+    text = f"{url} now has priority {priority}."
+    if not result["raised"]:
+        with open_job(call.backend) as job:
+            found = fingerprints.explain(job, url)
+        has_it = found.priority is not None
+        text = f"{url} has that priority, or a higher one." if has_it else f"{found}."
+    call.answer(result, text)
 
 
 def retry(call: Call) -> None:

@@ -69,11 +69,13 @@ def _merged(summaries: list[dict[str, Any]]) -> dict[str, Any]:
         conditions.update(one.get("conditions", {}))
     busy = [one for one in complete if one["limit"][0] != "nothing"] or complete
     limits = Counter(tuple(one["limit"]) for one in busy)
+    levels = [one["level"] for one in complete if one.get("level") is not None]
     merged = {
         "history": summaries[0]["history"],
         "states": states,
         "conditions": conditions,
         "is_estimate": any(one["is_estimate"] for one in complete),
+        "level": min(levels, default=None),
         "under_way": sum(one["under_way"] for one in complete),
         "slow_hosts": [name for one in complete for name in one["slow_hosts"]],
         "addresses": [address for one in complete for address in one["addresses"]],
@@ -93,6 +95,7 @@ class Job:
         #: How the last run was set up.
         self.setup: dict[str, Any] = self._published.get("setup", {})
         self.queries = CrawlQueries(archive, at_once)
+        self.queries.level = lambda: self.summary.get("level")
 
     def give(self, order: Order, timeout: float, advance: Advance) -> OrderResult:
         """Have the crawl carry it out, or if it is not running, this process.

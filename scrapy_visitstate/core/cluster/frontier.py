@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from ..commands import Claim, ClaimedHost
-from ..containers import PAST
+from ..containers import NEVER, PAST
 from ..events import HandedOver
 from ..frontier import Frontier
 from ..hosts.cache import can_unload
@@ -20,6 +20,8 @@ from .store import MoveHost, News, Notice, PostOrder, ReadResult, SharedStore
 
 #: The seconds between two counts of the workload.
 BALANCE_INTERVAL = 0.5
+#: With priorities, the seconds between two looks at the best host in line.
+RANK_INTERVAL = 0.25
 #: An entry whose downloads have not ended after this long is kept after all.
 MAX_HANDOVER_TIME = 30.0
 #: An idle copy of another worker's host is dropped after this long, to keep it recent.
@@ -184,6 +186,8 @@ class SharedFrontier(Frontier):
     def _apply_news(self, news: News) -> None:
         self._news = news
         self._cache.line.line_due = news.line_due
+        if news.line_due < NEVER:  # Other workers may have added better hosts.
+            self._cache.joined_line(max(news.line_due, self.clock() + RANK_INTERVAL))
         self._loader.calendar_changed(*news.calendar_due)
         notices, self._postponed = [*self._postponed, *news.notices], []
         for notice in notices:

@@ -54,10 +54,20 @@ class HostCache:
         self.queue_count = 0
         self.claimed: Hook[[Host, ClaimedHost]] = Hook()
         self.released: Hook[[Host]] = Hook()
+        #: Called with the due time of a host that has joined the line, or has more work there.
+        self.joined_line: Hook[[float]] = Hook()
 
     @property
     def has_hosts_in_line(self) -> bool:
-        return self.line.line_due < NEVER or self._claiming or bool(self._wanted)
+        return self.line.line_due < NEVER or self.is_awaiting_hosts
+
+    @property
+    def is_awaiting_hosts(self) -> bool:
+        return self._claiming or bool(self._wanted)
+
+    @property
+    def is_backed_up(self) -> bool:
+        return len(self._addresses.lookups) >= CLAIM_BATCH
 
     def is_claiming(self, now: float) -> bool:
         """Whether hosts are on their way into memory, or are due to be."""
@@ -86,28 +96,36 @@ class HostCache:
 
     def note_in_line(self, due: float) -> None:
         self.line.line_due = min(self.line.line_due, due)
+        self.joined_line(due)
 
     def next_claim(self, now: float) -> float:
         """When the hosts in line are due, to be compared with the hosts in memory."""
         if self._claiming or self._wanted or self.line.line_due == NEVER:
             return NEVER
         is_bounded = self._policy.footprint.host_bytes is not None
-        backed_up, ahead = self._is_backed_up(), self._claims_ahead()
+        backed_up, ahead = self.is_backed_up, self._claims_ahead()
         return self.line.next_claim(now, bounded=is_bounded, backed_up=backed_up, ahead=ahead)
 
-    def claim_due(self, now: float) -> None:
-        line, backed_up = self.line, self._is_backed_up()
+    def claim_due(self, now: float, claim_best: Callable[[float, int], None] | None = None) -> None:
+        """With ``claim_best``, that takes the place of a claim from the line's front."""
+        line, backed_up = self.line, self.is_backed_up
         back = line.takes_the_back(now, backed_up=backed_up)
         until = _FAR_AHEAD if self._claims_ahead() else now
         if back:  # Hosts that have fallen due since the last arrival are no newcomers.
             until = min(now, line.last_arrival or now)
-        room, unused = self._make_room(BACK_BATCH if back else CLAIM_BATCH, now)
+        room, unused = self.make_room(BACK_BATCH if back else CLAIM_BATCH, now)
         line.note_claim(now, back=back, backed_up=backed_up, room=room, unused=unused)
         if self._store.is_shared:  # Other workers do not tell of their arrivals.
             line.last_arrival = NEVER
-        if room:
-            self._claiming, line.line_due = True, NEVER
-            self._store.submit(ClaimDue(until, room, back), self._claimed_due)
+        if room and claim_best is not None and until == now and not back:
+            claim_best(now, room)
+        elif room:
+            self._store.submit(ClaimDue(until, room, back), self.begin_claim())
+
+    def begin_claim(self) -> Callable[[tuple[list[ClaimedHost], float]], None]:
+        """Return what takes the hosts, and the time at which the next in line is due."""
+        self._claiming, self.line.line_due = True, NEVER
+        return self._claimed_due
 
     def with_host(self, name: str, then: Callable[[Host], None]) -> None:
         """Pass the host to ``then``, once it is in memory."""
@@ -214,15 +232,14 @@ class HostCache:
         if not host.queue_count and not host.leases:
             self._idle[host] = None
 
-    def _is_backed_up(self) -> bool:
-        return len(self._addresses.lookups) >= CLAIM_BATCH
-
     def _claims_ahead(self) -> bool:
         """A crowded address may speed up, so spare memory takes hosts back before their time."""
         budget = self._policy.footprint.host_bytes or 0
         return 2 * self._bytes < budget and self._store.counters["crowded_out"] > 0
 
-    def _make_room(self, wanted: int, now: float) -> tuple[int, int]:
+    def make_room(
+        self, wanted: int, now: float, is_lesser: Callable[[Host], bool] = lambda host: False
+    ) -> tuple[int, int]:
         """Return how many hosts may be claimed, and how many have left without a fetch."""
         budget, unused = self._policy.footprint.host_bytes, 0
         if budget is None:
@@ -232,7 +249,10 @@ class HostCache:
             if self._bytes + wanted * HOST_BYTES <= budget:
                 break
             host = next(iter(self._idle or self.hosts.values()))
-            if can_unload(host) and (returns := self._return_time(host, now)) is not None:
+            returns = self._return_time(host, now) if can_unload(host) else None
+            if returns is None and can_unload(host) and is_lesser(host):
+                returns = PAST
+            if returns is not None:
                 unused += bool(host.queue_count) and not any(v.proven for v in host.visits.values())
                 self.unload(host, now, returns)
             else:
@@ -257,7 +277,7 @@ class HostCache:
     def _claimed_due(self, answer: tuple[list[ClaimedHost], float]) -> None:
         claimed, next_due = answer
         self._claiming = False
-        self.note_in_line(next_due)
+        self.line.line_due = min(self.line.line_due, next_due)
         for host in claimed:
             self._admit(host)
         for name in list(self._wanted):
@@ -312,7 +332,15 @@ class HostCache:
         if name and not policy.is_editor:
             host.ban, host.budget = policy.host_ban(name), policy.budget(name)
             host.needs_login = name in policy.login_hosts
+        self.set_priority(host)
         return host
+
+    def set_priority(self, host: Host) -> None:
+        ranking, ordered = self._policy.ranking, host.kept_limits.get("priority")
+        if ranking is not None:
+            host.priority = ranking.priority_of(host.name, ordered)
+        else:  # An editor keeps it for those who look.
+            host.priority = (host.priority if ordered is None else ordered) * self._policy.is_editor
 
     def reprieve(self, visit: VisitState) -> None:
         """Try a purged visit state once more: if it fails again, it is soon purged again."""

@@ -121,6 +121,7 @@ class HostDisplay:
     #: None until a crawl has had the host in memory.
     pace: Pace | None = None
     budget: Budget = NO_BUDGET
+    priority: int = 0
     live: dict[str, LiveQueue] = field(default_factory=dict)
 
 
@@ -140,7 +141,7 @@ class HostRecord:
     interval: float = 0.0
     #: The "delay" and "concurrency" that were ordered, and the "run" that they hold for.
     overrides: dict[str, Any] = field(default_factory=dict)
-    #: Those that were ordered for all runs.
+    #: Those that were ordered for all runs, and a "priority".
     kept_limits: dict[str, Any] = field(default_factory=dict)
     lesson: Lesson | None = None
     address_lesson: Lesson | None = None
@@ -177,6 +178,7 @@ class HostRecord:
             state["pace"] = [pace.delay, pace.concurrency, max(pace.rest, pace.crawl_delay)]
         if (budget := self.display.budget) is not NO_BUDGET:
             state["budget"] = astuple(budget)
+        state["priority"] = self.display.priority
         return _compact(state | {"trouble": self.trouble, "live": self.display.live})
 
     @classmethod
@@ -199,6 +201,7 @@ class HostRecord:
             asked = max((visit.robots.crawl_delay for visit in record.visits.values()), default=0)
             learned = record.lesson.delay if record.lesson else 0.0
             record.display.pace = Pace(delay, concurrency, rest, min(asked, rest), learned)
+        record.display.priority = state.get("priority", 0)
         if "budget" in state:
             record.display.budget = Budget(*state["budget"])
         for origin, (queue_state, wait, *more) in state.get("live", {}).items():

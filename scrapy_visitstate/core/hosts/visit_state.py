@@ -8,6 +8,7 @@ from typing import Any
 
 from ..containers import PAST, KeyedHeap
 from ..policy import NO_BUDGET, Budget, Limits
+from ..ranking import Ranking
 from ..records import URGENT, Ending, Fate, Place, QueueKey, Record
 from .learning import LearnedPace, Lesson
 from .limiters import Limiter, Waiver
@@ -58,6 +59,7 @@ class WorkbenchEntry(Limiter):
 
     def __init__(self, key: str, limits: Limits) -> None:
         super().__init__(key, limits)
+        #: By their scores, negated, and then by since when they have been due.
         self.parked: KeyedHeap[HostLimiter] = KeyedHeap()
         #: The moving average of its fetches' durations.
         self.fetch_time = 1.0
@@ -125,7 +127,8 @@ class HostQueue(QueueWindow):
 
     def precedence(self, head: Record) -> tuple[bool, int, int, int]:
         """Orders the queues of one limiter."""
-        return head.priority < URGENT, self.turn, -head.priority, head.sequence
+        priority = head.priority + self.visit.host.priority
+        return head.priority < URGENT, self.turn, -priority, head.sequence
 
     def take(self, record: Record) -> None:
         super().take(record)
@@ -224,6 +227,8 @@ class Host:
     overrides: dict[str, Any] = field(default_factory=dict)
     #: Those that hold until they are cleared.
     kept_limits: dict[str, Any] = field(default_factory=dict)
+    #: It is added to the priorities of its requests, if those count across hosts.
+    priority: int = 0
     #: Why its name, or its address, is blocked.
     ban: str = ""
     address_ban: str = ""
@@ -251,6 +256,12 @@ class Host:
 
     def all_queues(self) -> list[HostQueue]:
         return [queue for visit in self.visits.values() for queue in visit.queues.values()]
+
+    def score(self, ranking: Ranking) -> float:
+        """That of its best request."""
+        best = max((queue.best_priority() for queue in self.all_queues()), default=PAST)
+        since = self.used_at if self.seniority is None else self.seniority
+        return best + ranking.score(self.priority, since)
 
     def obey_crawl_delays(self, longest: float) -> None:
         asked = max((visit.robots.crawl_delay for visit in self.visits.values()), default=0.0)
@@ -285,13 +296,15 @@ class Host:
                 )
                 for origin, v in self.visits.items()
             },
-            display=HostDisplay(self.pace if limiter.limits.concurrency else None, self.budget),
+            display=HostDisplay(
+                self.pace if limiter.limits.concurrency else None, self.budget, self.priority
+            ),
         )
 
     def restore(self, record: HostRecord, rules: Mapping[str, bytes]) -> None:
         for name in _SAVED:
             setattr(self, name, getattr(record, name))
-        self.budget = record.display.budget
+        self.budget, self.priority = record.display.budget, record.display.priority
         limiter = self.limiter
         if record.last_start >= limiter.last_start:
             limiter.last_start, limiter.stretch = record.last_start, record.stretch or 1.0

@@ -42,6 +42,11 @@ class QueueWindow:
             return self._window[0][2]
         return None
 
+    def best_priority(self) -> float:
+        """A bound, while the first record is on its way from the store."""
+        head = self.first()
+        return -float(self._floor[0]) if head is None else head.priority
+
     def reset(self, stored: int) -> None:
         """Drop the window, because the queue has changed in the store."""
         self._window.clear()
@@ -73,6 +78,20 @@ class QueueWindow:
         else:
             heapq.heappush(self._window, (*rank, record))
             self._trim(capacity)
+
+    def move_up(self, record: Record) -> None:
+        """Note that one of the queue's records has been given a higher priority in the store."""
+        window, sequence = self._window, record.sequence
+        index = next((n for n, entry in enumerate(window) if entry[1] == sequence), None)
+        if index is None:
+            if self.stored and record.id not in self.leased:
+                self._floor = min(self._floor, record.rank)
+            return
+        own = window[index][2]
+        own.priority = max(own.priority, record.priority)
+        while index and own.rank < window[parent := (index - 1) // 2][:2]:
+            window[index], index = window[parent], parent
+        window[index] = (*own.rank, own)
 
     def expect(self, count: int, priority: int) -> None:
         """Note records that another worker has queued, with the highest of their priorities."""

@@ -171,7 +171,7 @@ class Deactivate(StateOrder):
 @dataclass(frozen=True)
 class SetLimits(HostOrder):
     name = "set_limits"
-    #: A "delay", a "concurrency", or both.
+    #: Any of a "delay" and a "concurrency", and if they are kept, a "priority".
     limits: dict[str, float]
 
     def apply(self, host: Host, controls: HostControls) -> None:
@@ -221,6 +221,17 @@ class Forget(Order):
 
     async def run(self, executor: OrderExecutor) -> OrderResult:
         return {"forgotten": await executor.forget(bytes.fromhex(self.fingerprint))}
+
+
+@dataclass(frozen=True)
+class Prioritize(Order):
+    name = "prioritize"
+    #: A fingerprint in hexadecimal, and the priority.
+    wish: tuple[str, int]
+
+    async def run(self, executor: OrderExecutor) -> OrderResult:
+        fingerprint, priority = self.wish
+        return {"raised": await executor.raise_priority(bytes.fromhex(fingerprint), priority)}
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,8 @@ class HostControls:
             host.kept_limits = {**host.kept_limits, **limits}
             host.overrides = {key: old for key, old in host.overrides.items() if key not in limits}
         else:
-            host.kept_limits, host.overrides = {}, {}
+            host.kept_limits, host.overrides, host.priority = {}, {}, 0
+        self._cache.set_priority(host)
         self._apply_limits(
             host, host.limiter.limits if limits else self._cache.configured(host.name)
         )
@@ -221,6 +222,12 @@ class OrderExecutor:
         async with self.holding(host):
             restore = Restore(records, self._store.clock(), afresh=True)
             return len(await self._store.ask(restore, self._wait))
+
+    async def raise_priority(self, fingerprint: bytes, priority: int) -> bool:
+        """Return whether a request that is queued or under way had a lower one."""
+        keys = [seen_key(fingerprint, namespace) for namespace in NAMESPACES]
+        raising = (partial(self._loader.raise_priority, key, priority) for key in keys)
+        return any([await self._wait(ask) for ask in raising])
 
     async def revisit_within(self, fingerprint: bytes, seconds: float) -> RevisitSnapshot | None:
         key = seen_key(fingerprint, RECURRING)

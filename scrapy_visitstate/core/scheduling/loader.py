@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import InitVar, dataclass
 from functools import partial
 
-from ..commands import Add, Hasten, Load, Promote, Rejection, Reschedule
+from ..commands import Add, Hasten, Load, Promote, RaisePriority, Rejection, Reschedule
 from ..containers import NEVER, PAST
 from ..events import Duplicate, Event, Rejected
 from ..hosts.cache import HostCache
 from ..hosts.visit_state import HostQueue
 from ..policy import Policy
-from ..records import Record
+from ..records import Record, within_bounds
 from ..store import Store
 
 #: A window holds about this many seconds of its queue's fetches.
@@ -50,6 +50,16 @@ class QueueLoader:
             record.not_before = 0.0
         self.unanswered += 1
         self._store.submit(Add(record, now), partial(self._added, record, now))
+
+    def raise_priority(
+        self, key: bytes, priority: int, then: Callable[[bool], object] = lambda raised: None
+    ) -> None:
+        def raised(record: Record | None) -> None:
+            if record is not None and not record.not_before:
+                self._move_up(record)
+            then(record is not None)
+
+        self._store.submit(RaisePriority(key, within_bounds(priority)), raised)
 
     def hasten(self, host: str, origin: str) -> None:
         self._store.submit(Hasten(host, origin))
@@ -111,6 +121,13 @@ class QueueLoader:
         queue.visit.last_queued = record.url
         queue.arrive(record, self._capacity(queue))
         self._cache.queue_changed(queue)
+
+    def _move_up(self, record: Record) -> None:
+        if (host := self._cache.owned(record.queue.host)) is None:
+            self._cache.joined_line(PAST)
+        elif (visit := host.visits.get(record.queue.origin)) and record.queue in visit.queues:
+            visit.queues[record.queue].move_up(record)
+            self._cache.queue_changed(visit.queues[record.queue])
 
     def _loaded(self, queue: HostQueue, asked: int, records: list[Record]) -> None:
         if queue.visit.host.is_foreign:  # It was handed over while the load was under way.

@@ -9,8 +9,11 @@ from ..hosts.cache import HostCache
 from ..hosts.limiters import Waiver
 from ..hosts.visit_state import Host, HostLimiter, HostQueue, VisitState, WorkbenchEntry
 from ..policy import Policy
+from ..records import URGENT
 from ..states import Wait
+from ..store import Store
 from .active_hosts import ActiveHosts
+from .best_first import BestFirstClaims
 from .eligibility import Eligibility
 from .gate import FetchGate
 from .loader import QueueLoader
@@ -26,6 +29,7 @@ class QueueSelector:
     """Others only say what has changed. Those queues are placed again before it next matters."""
 
     _policy: Policy
+    store: InitVar[Store]
     _cache: HostCache
     _addresses: Addresses
     _loader: QueueLoader
@@ -34,14 +38,19 @@ class QueueSelector:
     _ownership: Ownership
     _expects_work: Callable[[], bool]
 
-    def __post_init__(self, eligibility: Eligibility) -> None:
-        self._changed = self._cache.changed_queues
+    def __post_init__(self, store: Store, eligibility: Eligibility) -> None:
+        self._changed, ranking = self._cache.changed_queues, self._policy.ranking
         self.active_hosts = ActiveHosts(self._policy, self._cache, self.visit_changed)
         self.waits = Waits(
             self.active_hosts.has_turn, eligibility, self._addresses, self._ownership
         )
         self.bursts = Bursts(self._policy.keepalive_time, eligibility, self.waits)
-        self._workbench = Workbench(eligibility, self.waits, self._prepare, self._cache.line)
+        self._workbench = Workbench(
+            eligibility, self.waits, self._prepare, self._cache.line, ranking
+        )
+        self.best_first = ranking and BestFirstClaims(ranking, store, self._cache, self._best_score)
+        #: With a ranking, the priority of the request that was picked last.
+        self.level: int | None = None
         #: Queues that have records and are expected to fetch them.
         self._working: set[HostQueue] = set()
         #: Queues that will fetch theirs when no others are left.
@@ -54,6 +63,8 @@ class QueueSelector:
         """A queue whose first record is to be fetched or refused now."""
         claims = 0
         while True:
+            if self.best_first:
+                self._workbench.best_score(now)
             due, claim = self._workbench.next_due(), self._next_claim(now)
             if self._can_activate(now, leases_open=leases_open):
                 self._activate(now)
@@ -67,6 +78,8 @@ class QueueSelector:
             elif due > now:
                 return None
             elif (queue := self._workbench.step(now)) is not None:
+                if self.best_first and (best := queue.best_priority()) < URGENT:
+                    self.level = int(best) + queue.visit.host.priority
                 return queue, None
 
     def next_due(self, now: float, *, leases_open: bool) -> float:
@@ -82,6 +95,18 @@ class QueueSelector:
             for queue in queues:
                 self._place(queue, now)
         self._cache.shed_idle(now)
+
+    def advance(self, now: float) -> None:
+        """A better host is claimed and looked up even while nobody asks for a request."""
+        self.settle(now)
+        if self.best_first:
+            self.best_first.advance(now)
+            self.settle(now)
+            while self.active_hosts.has_waiting_hosts and self.active_hosts.has_room:
+                self._activate(now)
+
+    def next_event(self) -> float:
+        return self.best_first.next_event() if self.best_first else NEVER
 
     def visit_changed(self, visit: VisitState) -> None:
         if visit.purged:
@@ -141,10 +166,18 @@ class QueueSelector:
         saves_memory = self._policy.footprint.host_bytes is not None
         if saves_memory and self.active_hosts.has_waiting_hosts and not self.active_hosts.has_room:
             return NEVER
-        return self._cache.next_claim(now)
+        claim = self._cache.next_claim(now)
+        if claim <= now and self.best_first and not self.best_first.allows_claim(now):
+            return NEVER
+        return claim
+
+    def _best_score(self, now: float) -> float:
+        if self.active_hosts.has_waiting_hosts and not self.active_hosts.has_room:
+            return self.active_hosts.best_waiting()
+        return self._workbench.best_score(now)
 
     def _claim(self, now: float) -> None:
-        self._cache.claim_due(now)
+        self._cache.claim_due(now, self.best_first.claim if self.best_first else None)
         if not self._policy.max_active_hosts:
             # They would get their turn at once, and this spares placing them twice.
             for queue in self._changed:

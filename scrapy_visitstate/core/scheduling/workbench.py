@@ -7,13 +7,17 @@ from ..hosts.limiters import Waiver
 from ..hosts.line import SOON, ClaimSchedule
 from ..hosts.visit_state import HostLimiter, HostQueue, WorkbenchEntry
 from ..lease import Lease
+from ..ranking import Ranking
 from ..records import REPORTS
 from .eligibility import Eligibility
+from .timeline import RankedTimeline
 from .waits import Waits
+
+_Waiter = HostQueue | HostLimiter | WorkbenchEntry
 
 
 class Workbench:
-    """Finds the queue that has been due longest, in O(log hosts).
+    """Finds the queue that has been due longest, or with a ranking the best, in O(log hosts).
 
     A queue with a first record waits in exactly one place:
 
@@ -32,13 +36,20 @@ class Workbench:
         waits: Waits,
         prepare: Callable[[HostQueue, float], float],
         line: ClaimSchedule,
+        ranking: Ranking | None,
     ) -> None:
         """``prepare`` starts what a queue needs, and returns when its own waits end."""
         self._eligibility = eligibility
         self._waits = waits
         self._prepare = prepare
         self._line = line
-        self._timeline: KeyedHeap[HostQueue | HostLimiter | WorkbenchEntry] = KeyedHeap()
+        self._ranking = ranking
+        self._ranked = RankedTimeline(self._score) if ranking else None
+        self._timeline = self._ranked or KeyedHeap[_Waiter]()
+
+    def best_score(self, now: float) -> float:
+        """Of the queues that are due. With a ranking, call it before each step."""
+        return self._ranked.best_score(now) if self._ranked else PAST
 
     def next_due(self) -> float:
         return self._timeline.first_time()
@@ -53,6 +64,8 @@ class Workbench:
             if queue not in self._timeline or self._timeline.key(queue) > now:
                 self.remove(queue, now)
                 self._timeline.put(queue, now)
+            elif self._ranked:
+                self._timeline.put(queue, self._timeline.key(queue))
             return
         opens = self._prepare(queue, now)
         if opens > now:
@@ -84,6 +97,8 @@ class Workbench:
         opens = limiter.opens_at(planning=True) if limiter.ready else NEVER
         if (entry := limiter.parked_at) is not None:
             if opens <= now and _entry_of(limiter.ready.first()) is entry:
+                if self._ranked:
+                    self._park(limiter, entry, entry.parked.key(limiter)[1])
                 return
             self._unpark(limiter)
         if opens == NEVER:
@@ -99,7 +114,7 @@ class Workbench:
         if opens == NEVER:
             self._timeline.discard(entry)
         else:
-            self._timeline.put(entry, max(opens, entry.parked.first_time()))
+            self._timeline.put(entry, max(opens, entry.parked.key(entry.parked.first())[1]))
 
     def step(self, now: float) -> HostQueue | None:
         """Deal with the first thing on the timeline, which must be due.
@@ -135,12 +150,10 @@ class Workbench:
             entry.make_room_for(limiter.concurrency)
             # Those parked before it go first, even if the address has just opened.
             if entry.parked or entry.opens_at(planning=True) > now:
-                entry.parked.put(limiter, self._timeline.key(limiter))
-                limiter.parked_at = entry
+                self._park(limiter, entry, self._timeline.key(limiter))
                 if entry.backlog > SOON:
                     self._line.crowded_at = now
                 self._timeline.discard(limiter)
-                self.place_entry(entry)
                 return None
         # Having had its turn, it goes to the back.
         self._unpark(limiter)
@@ -149,6 +162,21 @@ class Workbench:
         limiter.ready.discard(queue)
         self.place_limiter(limiter, now)
         return queue
+
+    def _park(self, limiter: HostLimiter, entry: WorkbenchEntry, since: float) -> None:
+        entry.parked.put(limiter, (-self._score(limiter, since), since))
+        limiter.parked_at = entry
+        self.place_entry(entry)
+
+    def _score(self, waiter: _Waiter, since: float) -> float:
+        if self._ranking is None:
+            return 0
+        if isinstance(waiter, WorkbenchEntry):
+            return -float(waiter.parked.key(waiter.parked.first())[0])
+        queue = waiter if isinstance(waiter, HostQueue) else waiter.ready.first()
+        if (head := queue.head()) is None or queue.key.group == REPORTS:
+            return NEVER
+        return self._ranking.score(head.priority + queue.visit.host.priority, since)
 
     def _unpark(self, limiter: HostLimiter) -> None:
         if (entry := limiter.parked_at) is not None:

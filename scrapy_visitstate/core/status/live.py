@@ -1,6 +1,6 @@
 """Works out the state of each queue from the same waits that order the workbench."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from ..containers import NEVER, PAST
@@ -26,10 +26,18 @@ _WAITS_FOR_A_FETCH = {Wait.HOST_CONCURRENCY, Wait.PROBE, Wait.ROBOTS, Wait.LOGIN
 class LiveState:
     """A view of what the frontier has in memory."""
 
-    def __init__(self, cache: HostCache, waits: Waits, leases: Mapping[int, Lease]) -> None:
+    def __init__(
+        self,
+        cache: HostCache,
+        waits: Waits,
+        leases: Mapping[int, Lease],
+        level: Callable[[], int | None],
+    ) -> None:
         self._cache = cache
         self._waits = waits
         self.leases = leases
+        #: Gives the priority of the request that went last, if priorities count across hosts.
+        self.level = level
 
     @property
     def hosts(self) -> Collection[Host]:

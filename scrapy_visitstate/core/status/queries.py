@@ -70,6 +70,8 @@ class QueueSnapshot:
     pages_left: int | None = None
     #: One word for how it is doing: its trouble if it has any, and else its state.
     condition: str = ""
+    #: What its host adds to the priorities of its requests.
+    priority: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +93,9 @@ class Explanation:
     #: From the crawl log: its latest entries, and the pages that led to it, nearest first.
     attempts: tuple[LogEntry, ...] = ()
     found_via: tuple[str, ...] = ()
+    #: That of a queued request, its host's included, and that of the better ones that it waits for.
+    priority: int | None = None
+    behind: int | None = None
 
     def __str__(self) -> str:
         status = "skipped as a trap" if self.status == "trap" else self.status.replace("_", " ")
@@ -99,7 +104,10 @@ class Explanation:
             parts.append(f"at about position {self.position}")
         if self.failures:
             parts.append(f"after these failures: {', '.join(self.failures)}")
-        if self.waits_for:
+        if self.behind is not None:
+            own = f"{self.priority}, and those that are being fetched have {self.behind}"
+            parts.append(f"behind better requests: its priority is {own}")
+        elif self.waits_for:
             parts.append(f"held back by {self.waits_for}")
         if self.due_in is not None:
             parts.append(f"due in about {duration(self.due_in)}")
@@ -119,6 +127,8 @@ class CrawlQueries:
         self._archive = archive
         self._wait = wait
         self._live = live
+        #: Gives the priority of what is being fetched, if priorities count across hosts.
+        self.level: Callable[[], int | None] = live.level if live else lambda: None
 
     def look(self, target: Target, then: Callable[[list[QueueSnapshot]], None]) -> None:
         self._archive.submit(
@@ -203,7 +213,7 @@ class CrawlQueries:
         if found.place not in QUEUED or found.record is None or queue is None:
             assert found.fate is not None
             return Explanation(url, found.fate.ending.value, found.fate.detail, queue=queue)
-        return _explain_wait(url, found, found.record, queue, self._archive.clock())
+        return _explain_wait(url, found, found.record, queue, self._archive.clock(), self.level())
 
     async def _keys(self, target: Target) -> list[QueueKey]:
         census = await self._archive.ask(TakeCensus(target.host), self._wait)
@@ -270,6 +280,7 @@ def _queue_snapshots(
                 learned_concurrency=(lesson.concurrency or None) if lesson else None,
                 banned=visit.health.banned,
                 pages_left=max(0, host.budget.pages - host.pages) if host.budget.pages else None,
+                priority=host.priority,
                 condition=condition_of(visit, status.state, has_requests=queued > 0),
             )
         )
@@ -301,9 +312,10 @@ def _relevance(found: Found) -> tuple[bool, bool, bool]:
 
 
 def _explain_wait(
-    url: str, found: Found, record: Record, queue: QueueSnapshot, now: float
+    url: str, found: Found, record: Record, queue: QueueSnapshot, now: float, level: int | None
 ) -> Explanation:
-    explain = partial(Explanation, url, failures=record.failures, queue=queue)
+    priority = record.priority + queue.priority
+    explain = partial(Explanation, url, failures=record.failures, queue=queue, priority=priority)
     if found.place is Place.CALENDAR:
         own_wait = "its revisit interval" if record.recurs else "a wait of its own"
         return explain("queued", waits_for=own_wait, due_in=max(0.0, record.not_before - now))
@@ -312,6 +324,9 @@ def _explain_wait(
     if queue.state is QueueState.PURGED and not record.queue.exempt:
         return explain(Ending.PURGED.value, queue.reason)
     ahead = max(0, found.ahead - len(queue.in_process))
+    could_go = queue.state is QueueState.READY or queue.waits_for == Wait.TURN.value
+    if could_go and level is not None and priority < level:
+        return explain("queued", position=ahead + 1, waits_for="better requests", behind=level)
     due_in = None
     if queue.state not in (QueueState.FROZEN, QueueState.INACTIVE) and (queue.rate or not ahead):
         due_in = (queue.due_in or 0.0) + ahead / (queue.rate or 1.0)

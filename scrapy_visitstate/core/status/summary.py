@@ -110,7 +110,7 @@ class CrawlSummary:
         self.conditions: Counter[str] = Counter()
         self._waiting: defaultdict[Wait, list[Host]] = defaultdict(list)
         self._queued: Counter[Host] = Counter()
-        self._hosts = live.hosts
+        self._hosts, self.level = live.hosts, live.level()
         for host in islice(live.hosts, 0, None, self._stride):
             for visit in host.visits.values():
                 state, wait, _ = live.status(visit, now)

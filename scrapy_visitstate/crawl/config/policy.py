@@ -8,8 +8,9 @@ from functools import cache, lru_cache
 from typing import Any
 
 from scrapy.crawler import Crawler
+from scrapy.pqueues import DownloaderAwarePriorityQueue, ScrapyPriorityQueue
 from scrapy.settings import BaseSettings
-from scrapy.utils.misc import build_from_crawler
+from scrapy.utils.misc import build_from_crawler, load_object
 from tldextract import TLDExtract
 
 from ...core.origins import slot_key
@@ -23,6 +24,7 @@ from ...core.policy import (
     Limits,
     Policy,
 )
+from ...core.ranking import Ranking
 from ...core.revisits.intervals import AdaptiveInterval, BalancedInterval, History, RevisitRules
 from ...exceptions import ConfigurationError
 from ..compat.internals import Internals
@@ -61,6 +63,7 @@ def build_policy(
         allow_unreachable_robots=config.robots_unreachable == "allow",
         keepalive_time=config.keepalive_time,
         learns_pace=config.learn_pace,
+        ranking=_ranking(config, settings),
         max_active_hosts=config.max_active_hosts,
         active_share=config.active_share,
         budget=bounds.budget,
@@ -191,6 +194,29 @@ def registered_domain(host: str) -> str:
 def _extractor() -> TLDExtract:
     # The list that comes with the package: nothing is downloaded, and nothing is written.
     return TLDExtract(suffix_list_urls=(), cache_dir=None, include_psl_private_domains=True)
+
+
+def _ranking(config: Config, settings: BaseSettings) -> Ranking | None:
+    queue, is_on = load_object(settings["SCHEDULER_PRIORITY_QUEUE"]), config.priority_across_hosts
+    if is_on is None:
+        is_on = isinstance(queue, type) and issubclass(queue, ScrapyPriorityQueue)
+    if queue not in (DownloaderAwarePriorityQueue, ScrapyPriorityQueue):
+        logger.warning(
+            "SCHEDULER_PRIORITY_QUEUE is %s, which this scheduler does not use: %s.",
+            queue.__name__,
+            "the highest priority goes first, of whichever host"
+            if is_on
+            else "priority orders the requests of each host, and hosts take turns",
+        )
+    hosts = HostTable(config.hosts)
+    if is_on:
+        return Ranking(lambda name: hosts.merged(name).get("priority", 0), config.priority_aging)
+    if config.priority_aging or any("priority" in chosen for chosen in config.hosts.values()):
+        logger.warning(
+            "The priorities of hosts, and VISITSTATE_PRIORITY_AGING, do nothing without "
+            "VISITSTATE_PRIORITY_ACROSS_HOSTS."
+        )
+    return None
 
 
 def _revisit_rules(crawler: Crawler, config: Config) -> RevisitRules:

@@ -66,6 +66,7 @@ class Config:
             delay=values.non_negative,
             rest=values.non_negative,
             concurrency=values.whole(1),
+            priority=values.integer,
             max_pages=values.whole(0),
             max_domain_pages=values.whole(0),
         ),
@@ -93,6 +94,9 @@ class Config:
     memory_mb: int = _setting(128, values.whole(8))
     keepalive_time: float = _setting(0.0, values.non_negative)
     max_idle_connections: int | None = _setting(None, values.whole(0))
+    priority_across_hosts: bool | None = _setting(None, values.boolean)
+    priority_aging: float = _setting(0.0, values.non_negative)
+    raise_priority: bool = _setting(False, values.boolean)
     max_active_hosts: int = _setting(0, values.whole(0))
     active_share: int = _setting(100, values.whole(1))
     max_pages_per_host: int = _setting(0, values.whole(0))

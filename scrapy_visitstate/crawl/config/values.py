@@ -48,6 +48,11 @@ def whole(least: int) -> Parser:
     return lambda name, value: int(_number(name, value, allowed, lambda n: least <= n == int(n)))
 
 
+def integer(name: str, value: Any) -> int:
+    allowed = "a whole number between -10**15 and 10**15"
+    return int(_number(name, value, allowed, lambda n: n == int(n) and abs(n) <= 10**15))
+
+
 def boolean(name: str, value: Any) -> bool:
     word = str(value).lower()
     if word not in {"true", "false", "1", "0"}:

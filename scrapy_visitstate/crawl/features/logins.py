@@ -112,7 +112,7 @@ class Logins(Sessions):
     def bounced(self, lease: Lease, earlier: int) -> bool:
         site = self._site(lease)
         self._crawler.stats.inc_value("visitstate/logged_out")
-        is_news = self._driver.frontier.logged_out(lease)
+        is_news = self._driver.frontier.logins.logged_out(lease)
         if is_news and not site.is_proven and not (earlier and site.has_worked):
             self._failed(lease, "the pages are still logged out after it")
         return site.has_worked
@@ -140,7 +140,7 @@ class Logins(Sessions):
         if self._driver.closed:
             return
         site.is_proven = False
-        frontier.login_ended(lease, is_open=not failure)
+        frontier.logins.ended(lease, is_open=not failure)
         if failure:
             self._failed(lease, masked_error(failure))
         frontier.finish(lease)
@@ -173,7 +173,7 @@ class Logins(Sessions):
         site.failures += 1
         if site.failures <= self._rule.retries:
             logger.warning("The login to %s has failed, and will be tried again: %s", host, cause)
-            self._driver.frontier.hold_for_login(lease, cause, site.failures)
+            self._driver.frontier.logins.back_off(lease, cause, site.failures)
             return
         logger.error(
             "The login to %s has failed %d times in a row: %s. The site is stopped, with its "

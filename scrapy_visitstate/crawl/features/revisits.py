@@ -208,7 +208,7 @@ class RevisitTracker(DownloadObserver):
         visit.is_gone = response.status in (404, 410)
         if visit.is_gone and entry.digest and not entry.is_sitemap:
             visit.change = PageChange.GONE
-            self._stats.inc_value("visitstate/revisits/gone")
+            self._stats.inc_value(f"visitstate/revisits/{visit.change}")
         if 200 <= response.status < 300:
             digest = self._changes.digest
             visit.digest = (

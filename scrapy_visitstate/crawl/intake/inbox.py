@@ -19,6 +19,7 @@ from ...stores.errors import STORE_ERRORS
 from ..compat.internals import Internals
 from ..loop import EventLoopDriver, Timer, in_background
 from ..persistence.commits import Committer
+from .requests import RAISES
 
 logger = logging.getLogger(__name__)
 
@@ -96,9 +97,12 @@ class InboxReader:
             logger.info("Took %d URLs from scrapy visitstate add", self._added)
             self._added = 0
 
-    def _add(self, url: str) -> None:
+    def _add(self, text: str) -> None:
+        """It is a URL, or a JSON array of a URL and its priority."""
+        url, priority = json.loads(text) if text.startswith("[") else (text, None)
+        meta = {} if priority is None else {RAISES: True}
         try:
-            self._crawler.engine.crawl(Request(url))
+            self._crawler.engine.crawl(Request(url, priority=priority or 0, meta=meta))
         except Exception as error:
             logger.error("The added URL %s is skipped: %r", printable(url, 200), error)
 

@@ -8,15 +8,23 @@ from typing import NamedTuple
 from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.dupefilters import BaseDupeFilter, RFPDupeFilter
-from scrapy.pqueues import DownloaderAwarePriorityQueue
-from scrapy.settings import BaseSettings
 from scrapy.utils.misc import build_from_crawler, load_object
 
 from ...core.commands import MarkSeen
 from ...core.containers import Hook
 from ...core.events import Duplicate, Rejected
 from ...core.origins import target_of_url
-from ...core.records import SEEDS, UNFILTERED, URGENT, Ending, Fate, Record, seen_key
+from ...core.records import (
+    RECURRING,
+    SEEDS,
+    UNFILTERED,
+    URGENT,
+    Ending,
+    Fate,
+    Record,
+    seen_key,
+    within_bounds,
+)
 from ...core.text import printable
 from ...exceptions import ConfigurationError, RequestUnstorable
 from ...stores.errors import StoreFailed, Unstorable
@@ -34,6 +42,8 @@ _START_REQUESTS = 2**46
 
 
 EVERY_RUN = "visitstate_every_run"
+#: Has this request raise the priority of the one that it duplicates. It is not stored.
+RAISES = "_visitstate_raises"
 
 
 class Admission(NamedTuple):
@@ -72,6 +82,8 @@ class Intake:
     _internals: Internals
     _maker: RecordMaker
     _storage: Storage
+    #: Whether a duplicate with a higher priority gives that to the request that is queued.
+    _raises: bool
 
     def __post_init__(self, crawler: Crawler, driver: EventLoopDriver) -> None:
         settings = crawler.settings
@@ -83,7 +95,6 @@ class Intake:
         self._lifo = _is_lifo(settings[f"SCHEDULER_{place}_QUEUE"])
         start_queue = settings[f"SCHEDULER_START_{place}_QUEUE"]
         self._start_lifo = _is_lifo(start_queue) if start_queue else None
-        _warn_about_priority_queue(settings)
 
         dupefilter_class = load_object(settings["DUPEFILTER_CLASS"])
         self._has_own_filter = dupefilter_class is not RFPDupeFilter
@@ -124,7 +135,7 @@ class Intake:
         every_run = bool(request.meta.get(EVERY_RUN)) and is_seed(request)
         if every_run:
             request.dont_filter = True
-        terms = _USUAL
+        terms, raises = _USUAL, request.meta.pop(RAISES, self._raises)
         for amend in self.filters:
             if isinstance(amended := amend(request, parent, terms), Drop):
                 self._log_drop(request, amended)
@@ -135,6 +146,8 @@ class Intake:
             key, unique = self._key(request, parent, every_run=every_run)
         if key is None or (unique and self._store.has_seen(key)):
             self._log_drop(request, DUPLICATE)
+            if raises:
+                self._raise_priority(request)
             return None
         self.storing(request, parent)
         record = self._maker.record(request, self._store.new_id(), key)
@@ -150,7 +163,7 @@ class Intake:
             or terms.is_urgent
             or (parent is not None and parent.record.priority == URGENT)
         )
-        record.priority = URGENT if first else max(-URGENT, min(int(request.priority), URGENT - 1))
+        record.priority = URGENT if first else within_bounds(request.priority)
         record.sequence = self._sequence(request, record.id)
         try:
             if delay := take_delay(request, parent.retry_wait if parent else 0.0):
@@ -165,11 +178,19 @@ class Intake:
         for effect in terms.on_queued:
             effect()
         self._frontier.add(record)
+        if raises and unique and self._store.is_shared:  # It may yet prove to be a duplicate.
+            self._raise_priority(request)
         return record
 
     def close(self) -> None:
         if self._seeds is not None:
             self._seeds.close()
+
+    def _raise_priority(self, request: Request) -> None:
+        fingerprint = self._maker.fingerprint(request)
+        self._frontier.raise_priority(seen_key(fingerprint), request.priority)
+        if self._store.counters["revisit_pages"]:
+            self._frontier.raise_priority(seen_key(fingerprint, RECURRING), request.priority)
 
     def _log_drop(self, request: Request, drop: Drop) -> None:
         if drop is DUPLICATE:
@@ -236,13 +257,3 @@ class Intake:
 def _is_lifo(queue_class: str | type) -> bool:
     names = (cls.__name__ for cls in load_object(queue_class).__mro__)
     return next(("Lifo" in name for name in names if "Lifo" in name or "Fifo" in name), True)
-
-
-def _warn_about_priority_queue(settings: BaseSettings) -> None:
-    chosen = load_object(settings["SCHEDULER_PRIORITY_QUEUE"])
-    if chosen is not DownloaderAwarePriorityQueue:
-        logger.warning(
-            "SCHEDULER_PRIORITY_QUEUE is %s, which this scheduler does not use: priority orders "
-            "the requests of each host, and hosts take turns.",
-            chosen.__name__,
-        )

@@ -14,7 +14,7 @@ from scrapy.crawler import Crawler
 from ...core.cluster.store import SharedStore
 from ...core.containers import Hook
 from ...core.policy import HOST_BYTES, Footprint
-from ...core.records import Ending, Fate, Place, Record
+from ...core.records import URGENT, Ending, Fate, Place, Record
 from ...core.store import Store
 from ...core.text import printable
 from ...exceptions import ConfigurationError
@@ -128,6 +128,9 @@ class Storage:
             request = self.codec.decode(record) if isinstance(payload, bytes) else payload
         except Unreadable as error:
             return Fate(Ending.SET_ASIDE, printable(str(error), limit=200), Place.NEXT_RUN)
+        is_raised = request is payload and int(request.priority) < record.priority < URGENT
+        if is_raised and not record.recurs:
+            request.priority = record.priority
         if record.is_afresh:
             request.meta.pop("retry_times", None)
             request.meta["dont_cache"] = True  # The HTTP cache may have kept the failure.

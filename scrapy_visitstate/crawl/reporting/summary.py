@@ -51,6 +51,7 @@ class SummaryPublisher:
                 "spider": crawler.spider.name,
                 "fingerprinter": global_object_name(fingerprinter),
                 "log": store.keeps_log,
+                "is_ranked": self._frontier.is_ranked,
                 "levers": asdict(self._limits.hints),
             },
         )
@@ -89,6 +90,7 @@ class SummaryPublisher:
             "conditions": summary.conditions,
             "is_estimate": summary.is_estimate,
             "under_way": len(self._frontier.leases),
+            "level": summary.level,
             "limit": self._limits.lately(summary),
             "slow_hosts": summary.slow_hosts(),
             "addresses": summary.crowded_addresses(),

@@ -4,8 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from ...core.cluster.ownership import FIRST_REFUSAL, quota
-from ...core.commands import Claim, ClaimedHost, SavedHost
+from ...core.commands import BestClaim, Claim, ClaimedHost, SavedHost
 from ...core.containers import NEVER, PAST
+from ...core.ranking import Ranking
+from .line import best_in_line, rank_due
 from .notifications import Notification, Notifications
 from .queries import PostgresQueries
 from .reset import HOST_ROW, SAVE_HOSTS, host_row
@@ -43,6 +45,15 @@ _TAKE_DUE = """
             SELECT name, due FROM hosts WHERE entry = given.key AND due <= %(now)s
             ORDER BY due {order} LIMIT %(limit)s
         ) AS first ORDER BY due {order} LIMIT %(limit)s
+    ) AS line WHERE hosts.name = line.name RETURNING line.due, line.name, entry
+"""
+_LOCK_CHOSEN = """
+    SELECT key, quiet_since FROM entries WHERE key = ANY(%(keys)s) AND worker IN (0, %(me)s)
+    FOR UPDATE SKIP LOCKED
+"""
+_TAKE_CHOSEN = """
+    UPDATE hosts SET worker = %(me)s, due = NULL FROM (
+        SELECT name, due FROM hosts JOIN given USING (name, entry) WHERE due IS NOT NULL
     ) AS line WHERE hosts.name = line.name RETURNING line.due, line.name, entry
 """
 _LOCK_ONE = """
@@ -106,16 +117,23 @@ class Claims:
         most = min(limit, self._line(now).quota(self.workload))
         entries = {key: time or PAST for key, time in db.run(lock, **values, quota=most)}
         taken = sorted(db.run_on("key text", [(key,) for key in entries], take, **values))
-        keys = {entry for *_, entry in taken}
-        db.run_on("key text", [(key,) for key in keys], _OWN, me=self._me)
-        if self.workload is not None:
-            self.workload += min(most, len(keys))
-        found = PostgresQueries(db).censuses([name for _, name, _ in taken])
-        claimed = [
-            found[name].host._replace(since=due, claim=Claim(entry, entries[entry]))
-            for due, name, entry in taken
-        ]
-        return claimed, self._line(now).next_claim(self.workload)
+        return self._own(taken, entries, most), self._line(now).next_claim(self.workload)
+
+    def claim_best(self, now: float, limit: int, least: float, ranking: Ranking) -> BestClaim:
+        """The quota of free entries still holds, so that the best are spread over the workers."""
+        self._notifications.deliver()
+        db, me = self._db, self._me
+        next_unranked, claimed = rank_due(db, now, ranking), []
+        if limit and (best := best_in_line(db, me, limit, least)):
+            most = min(limit, self._line(now).quota(self.workload))
+            free = list(dict.fromkeys(entry for _, entry, _, owner in best if not owner))
+            keys = [*free[:most], *(entry for _, entry, _, owner in best if owner)]
+            entries = {key: time or PAST for key, time in db.run(_LOCK_CHOSEN, keys=keys, me=me)}
+            chosen = [(name, entry) for name, entry, _, _ in best if entry in entries]
+            taken = db.run_on("name text, entry text", chosen, _TAKE_CHOSEN, me=me)
+            claimed = self._own(sorted(taken), entries, most)
+        score = next((score for _, _, score, _ in best_in_line(db, me, 1)), PAST)
+        return BestClaim(claimed, self._line(now).next_claim(self.workload), next_unranked, score)
 
     def claim(self, name: str, now: float) -> ClaimedHost:
         self._notifications.register([name])
@@ -180,6 +198,19 @@ class Claims:
         release = f"UPDATE hosts SET worker = 0 FROM given WHERE {_IS_MINE}"
         self._db.run_on("name text", [(name,) for name in dues], release, me=self._me)
         self._notifications.put_in_line(dues.items())
+
+    def _own(
+        self, taken: list[tuple[float, str, str]], quiet_since: Mapping[str, float], most_new: int
+    ) -> list[ClaimedHost]:
+        keys = {entry for *_, entry in taken}
+        self._db.run_on("key text", [(key,) for key in keys], _OWN, me=self._me)
+        if self.workload is not None:
+            self.workload += min(most_new, len(keys))
+        found = PostgresQueries(self._db).censuses([name for _, name, _ in taken])
+        return [
+            found[name].host._replace(since=due, claim=Claim(entry, quiet_since[entry]))
+            for due, name, entry in taken
+        ]
 
     def _line(self, now: float) -> DueHosts:
         return DueHosts(*self._db.run(LINE, me=self._me, now=float(now))[0])

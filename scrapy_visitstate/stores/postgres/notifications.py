@@ -44,7 +44,7 @@ _REGISTER = """
 """
 # The host with no name has the reports of tasks, which go ahead of all others.
 _LINE_UP = """
-    UPDATE hosts SET due = CASE
+    UPDATE hosts SET score = NULL, due = CASE
         WHEN NOT EXISTS (SELECT FROM requests WHERE host = hosts.name AND place = 'queue') THEN NULL
         WHEN hosts.name = '' AND given.due IS NOT NULL THEN 0
         ELSE coalesce(hosts.due, given.due)

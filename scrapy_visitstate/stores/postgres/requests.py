@@ -1,7 +1,7 @@
 """Moves the rows of requests between their places, and keeps the seen set."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ...core.commands import Add, Finish, MarkSeen
@@ -212,6 +212,23 @@ class PostgresRequests:
             (record.queue, record.priority, now) for record in restored
         )
         return restored
+
+    def raise_priorities(self, wishes: Mapping[bytes, int]) -> dict[bytes, Record]:
+        """A request that another worker is changing just now is passed over."""
+        update = f"""
+            UPDATE requests SET priority = lower.wanted FROM (
+                SELECT requests.id AS number, wanted FROM given
+                JOIN seen USING (key) JOIN requests ON requests.id = seen.request
+                WHERE priority < wanted AND place || '' IN ('queue', 'calendar')
+                FOR UPDATE OF requests SKIP LOCKED
+            ) AS lower WHERE id = number RETURNING {REQUEST}
+        """
+        raised = [
+            *map(record_of, self._db.run_on("key bytea, wanted bigint", wishes.items(), update))
+        ]
+        # The owner then reads the queue anew.
+        self._notifications.tell_of_removals(each.queue for each in raised if not each.not_before)
+        return {record.key: record for record in raised}
 
     def queue_again(self, kept_in: Place, now: float) -> None:
         """Queue all the requests that are kept in that place."""

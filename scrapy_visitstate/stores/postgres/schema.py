@@ -179,6 +179,11 @@ MIGRATIONS = (
     -- stores/host_index.py explains them.
     ALTER TABLE hosts ADD pages bigint, ADD failures bigint, ADD step float8, ADD asleep float8,
         ADD address bytea, ADD marks text;
+    -- stores/postgres/line.py explains it.
+    ALTER TABLE hosts ADD score float8;
+    CREATE INDEX hosts_ranked ON hosts (score DESC, due)
+        WHERE score IS NOT NULL AND due IS NOT NULL;
+    CREATE INDEX hosts_unranked ON hosts (due) WHERE score IS NULL AND due IS NOT NULL;
     INSERT INTO notes SELECT 'bulletin', 'unlogged', 'true' FROM crawl WHERE run > 0;
     """,
 )

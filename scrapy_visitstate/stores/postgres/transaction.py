@@ -10,6 +10,7 @@ from ...core.cluster.store import Delivery, News, SharedHandler
 from ...core.commands import (
     Add,
     Answer,
+    BestClaim,
     Census,
     Claim,
     ClaimedHost,
@@ -25,6 +26,7 @@ from ...core.commands import (
 )
 from ...core.containers import NEVER
 from ...core.crawl_log import LogEntry, LogFilter
+from ...core.ranking import Ranking
 from ...core.records import Fate, Place, QueueKey, Record
 from ...core.store import NoteKey
 from . import workers
@@ -98,6 +100,7 @@ class _Gathered:
     moves: dict[str, str] = field(default_factory=dict)
     releases: dict[str, float] = field(default_factory=dict)
     rescheduled: list[tuple[bytes, float | None]] = field(default_factory=list)
+    raises: dict[bytes, int] = field(default_factory=dict)
     hastened: set[tuple[str, str]] = field(default_factory=set)
     notes: dict[NoteKey, str | None] = field(default_factory=dict)
     #: What runs after those, one by one.
@@ -130,6 +133,7 @@ class Transaction(SharedHandler):
         # What the last flush has found.
         self._added: set[int] = set()
         self._spent: list[int] = []
+        self._raised: dict[bytes, Record] = {}
         self._moved: dict[str, Claim] = {}
 
     def run(self, who: workers.Identity) -> Receipt:
@@ -221,6 +225,13 @@ class Transaction(SharedHandler):
         self._flush()
         return self._requests.restore(records, now, afresh=afresh)
 
+    def raise_priority(self, key: bytes, priority: int) -> Answer[Record | None]:
+        raises = self._gathered.raises
+        if key in raises and raises[key] >= priority:
+            return None
+        raises[key] = priority
+        return lambda: self._raised.get(key)
+
     def mark_seen(self, key: bytes, fate: Fate) -> None:
         self._gathered.keyed.append(MarkSeen(key, fate))
 
@@ -250,6 +261,11 @@ class Transaction(SharedHandler):
         self, now: float, limit: int, newest: bool
     ) -> Answer[tuple[list[ClaimedHost], float]]:
         return partial(self._claims.claim_due, now, limit, newest)
+
+    def claim_best(
+        self, now: float, limit: int, least: float, ranking: Ranking
+    ) -> Answer[BestClaim]:
+        return partial(self._claims.claim_best, now, limit, least, ranking)
 
     def claim(self, name: str, now: float) -> Answer[ClaimedHost]:
         return partial(self._claims.claim, name, now)
@@ -308,6 +324,7 @@ class Transaction(SharedHandler):
         # Before the additions, which must send a notification for a host that is released.
         self._claims.release(gathered.releases)
         self._requests.insert([(each.record, each.now) for each in added])
+        self._raised = self._requests.raise_priorities(gathered.raises)
         for key, due in gathered.rescheduled:
             self._requests.reschedule(key, due)
         self._requests.hasten(gathered.hastened)

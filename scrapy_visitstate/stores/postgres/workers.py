@@ -85,6 +85,7 @@ def begin(db: Session, who: Identity, *, restarts: bool = False) -> tuple[int, i
         if is_first:
             for table in ("entries", "hosts"):  # This run's settings may shorten their waits.
                 db.run(f"UPDATE {table} SET due = %(now)s WHERE due > %(now)s", now=began)
+            db.run("UPDATE hosts SET score = NULL WHERE score IS NOT NULL AND due IS NOT NULL")
             counters: Counter[str] = Counter()
             PostgresRequests(db, Seen(db), Notifications(db, worker), counters).queue_again(
                 Place.NEXT_RUN, began

@@ -6,6 +6,7 @@ from collections import Counter
 from ...core.containers import NEVER
 from ...core.records import Place, QueueKey, Record
 from .. import rows
+from .line import RankedLine
 from .queries import CLAIMED, QUEUE_COLUMNS, SQLiteQueries
 
 
@@ -18,6 +19,8 @@ class SQLiteRequests:
         self._counters = counters
         self._queue_ids: dict[QueueKey, int] = {}
         self.claimed: set[str] = set()
+        #: None until hosts are claimed by priority.
+        self.ranked: RankedLine | None = None
         #: How many requests are in the queues and the calendar.
         self.unfinished = 0
 
@@ -43,6 +46,20 @@ class SQLiteRequests:
         if not db.execute(grow, (record.id, queue)).rowcount:
             join_line = "UPDATE queues SET size = size + 1, last = ?, due = ? WHERE id = ?"
             db.execute(join_line, (record.id, place_in_line(now), queue))
+        if self.ranked and record.queue.host not in self.claimed:
+            self.ranked.note_change(record.queue.host)
+
+    def raise_priority(self, record: Record, priority: int) -> None:
+        """For a record in a queue or in the calendar."""
+        db, queue = self._db, self.queue_id(record.queue)
+        is_queued, record.priority = self._take_rank(queue, record.rank), priority
+        db.execute("UPDATE requests SET priority = ? WHERE id = ?", (priority, record.id))
+        if is_queued:
+            db.execute(
+                "INSERT INTO ranks_new VALUES (?, ?, ?, ?)", (queue, *record.rank, record.id)
+            )
+        if self.ranked:
+            self.ranked.note_change(record.queue.host)
 
     def schedule(self, record: Record) -> None:
         self.unfinished += 1
@@ -57,18 +74,18 @@ class SQLiteRequests:
     def withdraw(self, record: Record) -> None:
         """Take the record from whichever place it is in."""
         db, queue = self._db, self.queue_id(record.queue)
-        for table in ("ranks_new", "ranks_old"):
-            delete = f"DELETE FROM {table} WHERE queue = ? AND urgency = ? AND sequence = ?"
-            if db.execute(delete, (queue, *record.rank)).rowcount:
-                db.execute("UPDATE queues SET size = size - 1 WHERE id = ?", (queue,))
-                self.unfinished -= 1
-                return
-        if db.execute("DELETE FROM calendar WHERE request = ?", (record.id,)).rowcount:
+        if self._take_rank(queue, record.rank):
+            db.execute("UPDATE queues SET size = size - 1 WHERE id = ?", (queue,))
+            self.unfinished -= 1
+        elif db.execute("DELETE FROM calendar WHERE request = ?", (record.id,)).rowcount:
             self.unfinished -= 1
             self._counters["dormant"] -= record.recurs
-        else:
-            db.execute("DELETE FROM shelf WHERE request = ?", (record.id,))
+        elif db.execute("DELETE FROM shelf WHERE request = ?", (record.id,)).rowcount:
             self._queries.log.supersede("?", record.id)
+        else:  # Its priority has been raised since the caller's copy was read.
+            raised = "requests.id = ? AND priority > ?"
+            for stored in self._queries.records(raised, record.id, record.priority):
+                self.withdraw(stored)
 
     def queue_again(self, place: Place) -> None:
         """Queue all the requests that are kept in that place."""
@@ -86,6 +103,13 @@ class SQLiteRequests:
         )
         self._queries.log.supersede(f"SELECT request {kept}", *name)
         db.execute(f"DELETE {kept}", name)
+
+    def _take_rank(self, queue: int, rank: tuple[int, int]) -> bool:
+        where = "WHERE queue = ? AND urgency = ? AND sequence = ?"
+        return bool(
+            self._db.execute(f"DELETE FROM ranks_new {where}", (queue, *rank)).rowcount
+            or self._db.execute(f"DELETE FROM ranks_old {where}", (queue, *rank)).rowcount
+        )
 
 
 def place_in_line(time: float) -> int | None:

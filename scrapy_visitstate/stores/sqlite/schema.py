@@ -103,6 +103,9 @@ MIGRATIONS = (
     ALTER TABLE queues ADD asleep REAL;
     ALTER TABLE queues ADD address BLOB;
     ALTER TABLE queues ADD marks TEXT;
+    -- stores/sqlite/line.py explains it.
+    ALTER TABLE queues ADD rank REAL;
+    CREATE INDEX ranked_line ON queues (rank, due) WHERE rank IS NOT NULL;
     -- The store fills them in when it finds this.
     INSERT INTO meta SELECT 'unindexed', 'true' FROM meta WHERE name = 'run';
     INSERT INTO notes SELECT 'bulletin', 'unlogged', 'true' FROM meta WHERE name = 'run';

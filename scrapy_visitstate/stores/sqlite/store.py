@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from ...core.commands import (
     DOMAIN_PAGES,
+    BestClaim,
     ClaimedHost,
     CommandHandler,
     Found,
@@ -17,14 +18,16 @@ from ...core.commands import (
     StoreCommand,
     Then,
 )
-from ...core.containers import NEVER
+from ...core.containers import NEVER, PAST
 from ...core.crawl_log import LogEntry
 from ...core.fresh_start import DROPPED_NOTES, KEPT_BOOKS, fresh_counters, fresh_host
+from ...core.ranking import Ranking
 from ...core.records import Ending, Fate, Place, QueueKey, Record
 from ...core.runs import has_finished
 from ...core.store import SUMMARY_TABLE, Store
 from .. import clock, host_index, rows
 from . import files
+from .line import RankedLine
 from .locks import lock, show_life
 from .queries import CLAIMED, SQLiteQueries
 from .requests import SQLiteRequests, place_in_line
@@ -170,6 +173,15 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
         )
         return self._queue(kept, now)
 
+    def raise_priority(self, key: bytes, priority: int) -> Record | None:
+        lower = "requests.id = ? AND priority < ? AND requests.id NOT IN"
+        kept = "(SELECT request FROM shelf WHERE request = requests.id)"
+        for record in self.records(f"{lower} {kept}", self.latest_id(key), priority):
+            self._requests.raise_priority(record, priority)
+            self._wrote()
+            return record
+        return None
+
     def mark_seen(self, key: bytes, fate: Fate) -> None:
         if not self.has_seen(key):
             row = key, rows.fate_text(fate)
@@ -213,6 +225,15 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
         ]
         return claimed, self._earliest("SELECT min(due) FROM queues WHERE due >= 0")
 
+    def claim_best(self, now: float, limit: int, least: float, ranking: Ranking) -> BestClaim:
+        line = self._requests.ranked = self._requests.ranked or RankedLine(self._db)
+        next_unranked, chosen = line.rank_due(now, ranking), line.first(limit, least)
+        taken = self._requests.claimed
+        claimed = [self._claim(name, due) for name, due, _ in chosen if name not in taken]
+        next_due = self._earliest("SELECT min(due) FROM queues WHERE due >= 0")
+        best = next((score for *_, score in line.first(1)), PAST)
+        return BestClaim(claimed, next_due, next_unranked, best)
+
     def claim(self, name: str, now: float) -> ClaimedHost:
         return self._claim(name, now)
 
@@ -235,6 +256,8 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
             "UPDATE queues SET due = CASE WHEN size > 0 THEN ? END WHERE host = ?",
             (place_in_line(due), name),
         )
+        if self._requests.ranked:
+            self._requests.ranked.note_change(name)
 
     def find(self, key: bytes) -> Found | None:
         found = super().find(key)
@@ -320,6 +343,7 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
             self.quiet_since = min(self.clock(), last.crawl + CRASH_MARGIN * self.crashed)
         self._db.execute("BEGIN IMMEDIATE")
         self._db.execute("UPDATE queues SET due = CASE WHEN size > 0 THEN 0 END WHERE due < 0")
+        self._db.execute("UPDATE queues SET rank = NULL WHERE rank IS NOT NULL")
         if self._db.execute("DELETE FROM meta WHERE name = 'unindexed'").rowcount:
             for name, state in self._db.execute("SELECT name, state FROM hosts"):
                 self._index(name, json.loads(state))
@@ -347,6 +371,8 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
     def _claim(self, name: str, since: float) -> ClaimedHost:
         self._requests.claimed.add(name)
         self._db.execute("UPDATE queues SET due = ? WHERE host = ?", (CLAIMED, name))
+        if self._requests.ranked:
+            self._requests.ranked.note_change(name)
         return self.host(name, since)
 
     def _queue(self, records: list[Record], now: float) -> list[Record]:

@@ -1,0 +1,42 @@
+"""Holds a host's queues back until it has been logged in to."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..failures.handler import FailureHandler
+from ..hosts.visit_state import Host
+from ..lease import Lease
+from .selector import QueueSelector
+
+
+@dataclass(eq=False, repr=False)
+class LoginHolds:
+    _selector: QueueSelector
+    _failures: FailureHandler
+    _clock: Callable[[], float]
+
+    def logged_out(self, lease: Lease) -> bool:
+        """Return False if the host's queues are held already."""
+        host = lease.visit.host
+        is_news, host.needs_login = not host.needs_login, True
+        self._changed(host)
+        return is_news
+
+    def begin(self, host: Host) -> bool:
+        """Return False if a login is under way already."""
+        is_first, host.is_logging_in = not host.is_logging_in, True
+        self._changed(host)
+        return is_first
+
+    def ended(self, lease: Lease, *, is_open: bool) -> None:
+        host = lease.visit.host
+        host.is_logging_in, host.needs_login = False, not is_open
+        self._changed(host)
+
+    def back_off(self, lease: Lease, cause: str, failures: int) -> None:
+        self._failures.login_failed(lease.visit, cause, failures, self._clock())
+        self._changed(lease.visit.host)
+
+    def _changed(self, host: Host) -> None:
+        for visit in host.visits.values():
+            self._selector.visit_changed(visit)
