@@ -63,5 +63,5 @@ def test_settings_work_as_text(web, crawl):
 
 def test_choice_of_the_plain_priority_queue_gets_a_warning(web, crawl):
     site = web.site()
-    result = crawl([site.url()], SCHEDULER_PRIORITY_QUEUE="scrapy.pqueues.ScrapyPriorityQueue")
+    result = crawl([site.url()], SCHEDULER_PRIORITY_QUEUE="builtins.list")
     assert len(result.logged("ScrapyPriorityQueue", level="WARNING")) == 1
