@@ -14,6 +14,7 @@ from .compat.internals import Internals
 from .download.lifecycle import DownloadLifecycle
 from .intake.backpressure import StartBackpressure
 from .intake.inbox import InboxReader
+from .launched import Launch, LauncherLink
 from .loop import EventLoopDriver, Timer, sleep
 from .persistence.commits import Committer
 
@@ -64,6 +65,8 @@ class Worker:
         internals.closing.add(frontier.retire)
         internals.closing.add(store.lose_patience)
         internals.after_last_request.append(self._wait_for_locks)
+        launch = Launch.of(crawler.settings)
+        self._link = LauncherLink(crawler, internals, launch) if launch else None
         self._plan_commit()
         self._claim_timer.set(PAST)
 

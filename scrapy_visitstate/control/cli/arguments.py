@@ -41,6 +41,9 @@ _SUMMARIES = {
     "reset": "empty a stopped job, so that its next run starts afresh",
     "compact": "give a stopped job's free space back",
     "dashboard": "serve a live, read-only page on 127.0.0.1",
+    "run": "run a spider on several workers, and watch them",
+    "copy": "copy a stopped job from its folder to a database",
+    "drop": "remove a shared crawl from its database",
 }
 
 
@@ -144,6 +147,14 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
     option("traps", "--clear", metavar="RULE", help="it is no trap: fetch its URLs")
     option("traps", "--confirm", metavar="RULE", help="skip it, even if the crawl only warns")
     option("dashboard", "--port", type=_up_to(65535), default=DEFAULT_PORT, help="0 is any")
+    option("run", "spider")
+    option("run", "--workers", metavar="N", type=_up_to(256, least=1), help="default: one a core")
+    repeated = {"action": "append", "default": []}
+    option("run", "-a", dest="spargs", metavar="NAME=VALUE", help="a spider argument", **repeated)
+    option("run", "-o", "--output", metavar="FILE", help="append items to a feed", **repeated)
+    option("run", "-O", "--overwrite-output", metavar="FILE", help="overwrite a feed", **repeated)
+    option("copy", "--to", metavar="URL", help="default: the VISITSTATE_STORE setting")
+    option("drop", "--yes", action="store_true", help="do not ask")
     option(
         "purge delete forget add retry revisit",
         "--dry-run",

@@ -14,7 +14,7 @@ from ...stores.backend import Backend
 from ...stores.choice import PLACEHOLDER, open_backend
 from ...stores.errors import STORE_ERRORS, CrawlNotNamed, explain
 from ..errors import CommandError, Misuse
-from . import adding, arguments, export, log, orders, questions, report, traps
+from . import adding, arguments, export, log, moving, orders, questions, report, run, traps
 from .terminal import Call, Terminal
 
 _HANDLERS: dict[str, Callable[[Call], None]] = {
@@ -38,6 +38,12 @@ _HANDLERS: dict[str, Callable[[Call], None]] = {
     "add": adding.add,
     "export": export.export,
     "dashboard": questions.dashboard,
+    "drop": moving.drop,
+}
+#: These may make the job, and so find its place by themselves.
+_MAKERS: dict[str, Callable[[Namespace, BaseSettings, Terminal], None]] = {
+    "run": run.run,
+    "copy": moving.copy,
 }
 
 
@@ -46,8 +52,11 @@ def main(words: list[str], settings: BaseSettings) -> int:
     try:
         options = arguments.parse(words)
         _apply_settings(options, settings)
-        backend = _find_backend(options, settings)
-        _HANDLERS[options.command](Call(options, settings, backend, terminal))
+        if options.command in _MAKERS:
+            _MAKERS[options.command](options, settings, terminal)
+        else:
+            backend = _find_backend(options, settings)
+            _HANDLERS[options.command](Call(options, settings, backend, terminal))
         sys.stdout.flush()
     except BrokenPipeError:  # As with `| head`. Python would try to flush again on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -131,6 +131,9 @@ class Feed:
         elif self._replaces or self._is_ftp:
             self._history.put(_key(uri), head.decode("latin-1"))
 
+    def forget_use(self, uri: str) -> None:
+        self._history.delete(_key(uri))
+
     def spool_for(self, uri: str, left: list[Spool]) -> Spool:
         """Take it out of those that earlier runs have left, if it is among them."""
         assert self._folder is not None

@@ -21,10 +21,12 @@ from ...core.store import JsonTable, Store
 from ..compat.feeds import FeedInternals
 from ..download.observers import DownloadObserver, DownloadReport
 from ..exit_status import ExitStatus
+from ..launched import Launch
 from ..persistence.storage import is_empty
 from .feed import Feed
 from .layout import FeedBuffer, FeedLayout, Sink
 from .local import LocalFeed
+from .numbering import WorkerFeeds
 from .spool import FOLDER, Spool
 from .tail import FeedTail
 
@@ -103,11 +105,15 @@ class Feeds(DownloadObserver):
         has_no_history = not history.get("kept") and store.counters[Ending.FETCHED.value] > 0
         if exporter is not None:
             internals = FeedInternals(exporter, self._spider)
+            launch = Launch.of(self._crawler.settings)
+            own = WorkerFeeds(exporter, internals, launch) if launch else None
             for template, options in exporter.feeds.items():
                 layout = FeedLayout(self._crawler, exporter.exporters[options["format"]], options)
                 feed = self._feeds[template] = Feed(
                     template, options, layout, internals, store, folder
                 )
+                if own is not None:
+                    own.begin(feed)
                 feed.check(self._left, has_no_history=has_no_history)
                 feed.warn_if_unsafe(may_overwrite=self._may_overwrite)
             internals.on_new_slot(lambda template: self._feeds[template].next_batch(), self._adopt)

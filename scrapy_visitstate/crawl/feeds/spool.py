@@ -19,10 +19,11 @@ from scrapy.extensions.feedexport import FileFeedStorage, FTPFeedStorage
 from scrapy.utils.defer import ensure_awaitable
 from scrapy.utils.ftp import ftp_makedirs_cwd
 
+from ...stores.folders import SPOOLS
 from ..loop import in_thread
 from .layout import FeedLayout
 
-FOLDER = "visitstate-feeds"
+FOLDER = SPOOLS
 _BLOCK = 2**20
 
 

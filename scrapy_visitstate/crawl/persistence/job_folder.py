@@ -1,9 +1,7 @@
 """Fills in the spider's name and arguments in JOBDIR, as Scrapy does in the URIs of feeds."""
 
-import re
 from contextlib import closing, suppress
 from pathlib import Path
-from urllib.parse import quote
 
 from scrapy import Spider
 from scrapy.crawler import Crawler
@@ -11,7 +9,7 @@ from scrapy.extensions.spiderstate import SpiderState
 
 from ...core.store import SUMMARY_TABLE, ReadOnlyTable
 from ...exceptions import ConfigurationError
-from ...stores.choice import PLACEHOLDER, open_backend
+from ...stores.choice import PLACEHOLDER, filled_in, open_backend
 from ...stores.errors import STORE_ERRORS
 
 
@@ -20,23 +18,13 @@ def fill_in_jobdir(crawler: Crawler, spider: Spider) -> None:
     template = str(crawler.settings["JOBDIR"] or "")
     if not PLACEHOLDER.search(template) or _has_job_of(Path(template), spider):
         return
-
-    def value(found: re.Match[str]) -> str:
-        text = getattr(spider, found[1], None)
-        if not isinstance(text, str | int | float) or text == "":
-            raise ConfigurationError(
-                f"JOBDIR has {found[0]}, but the spider's {found[1]} is {text!r}. Give it one "
-                f"that can name a folder, as with -a {found[1]}=VALUE."
-            )
-        # It cannot lead to another folder.
-        return re.sub(r"^\.", "%2E", quote(str(text), safe=" "))
-
+    folder = filled_in(template, lambda name: getattr(spider, name, None))
     literal = Path(template)
     for made in (literal, *literal.parents):
         with suppress(OSError):
             if PLACEHOLDER.search(str(made)):
                 made.rmdir()
-    folder = crawler.settings.attributes["JOBDIR"].value = PLACEHOLDER.sub(value, template)
+    crawler.settings.attributes["JOBDIR"].value = folder
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)
     except OSError as error:

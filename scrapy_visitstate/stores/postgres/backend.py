@@ -1,22 +1,28 @@
 """A crawl in a PostgreSQL schema, and the view of it from outside. This needs the driver."""
 
+import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 from typing import Any, Literal
 
 from ...core.crawl_log import LogFilter
 from ...core.store import SUMMARY_TABLE, Store
-from ..backend import Backend, Inbox, Inspector, StoreOptions, WorkerRow
+from ..backend import Inbox, Inspector, StoreOptions, WorkerRow
 from ..errors import CrawlNotNamed, NoSuchCrawl, StoreFailed, StoreRefused, Unstorable
 from ..host_index import Dialect, HostSearch, search_clauses, widening
 from ..log_rows import LogSums
+from ..rows import as_text
+from ..shared import Copied, SharedBackend
+from ..sqlite.contents import stopped_job
 from . import schema
 from .columns import MAX_REQUEST_BYTES
+from .copying import BulkSession, JobCopier
 from .inbox import InboxTables, SharedInbox
 from .location import Database, Location
 from .log import like_test
 from .queries import PostgresQueries
-from .session import NOW, ServerClock, Session
+from .session import NOW, ServerClock, Session, quoted
 from .store import PostgresStore
 from .workers import COUNTERS, add_up, is_running, reset
 
@@ -43,9 +49,8 @@ _DIALECT = Dialect(
 )
 
 
-class PostgresBackend(Backend):
+class PostgresBackend(SharedBackend):
     setting = "VISITSTATE_CRAWL"
-    is_shared = True
 
     def __init__(self, database: Database, crawl: str | None) -> None:
         """With no name, the database must have just one crawl."""
@@ -57,9 +62,10 @@ class PostgresBackend(Backend):
         def check(queries: PostgresQueries) -> None:
             self.check_spider(queries.read_note(SUMMARY_TABLE, "setup"), options.spiders)
 
+        location = self._locate()
         try:
             store = PostgresStore(
-                self._location,
+                location,
                 claim_time=options.claim_time,
                 patience=options.patience,
                 cache_bytes=options.cache_bytes,
@@ -68,23 +74,55 @@ class PostgresBackend(Backend):
                 check=check,
             )
         except StoreFailed as error:
-            raise StoreRefused(f"{self._location.database} cannot be used: {error}") from None
+            raise StoreRefused(f"{location.database} cannot be used: {error}") from None
         store.keeps_log = options.keeps_log
         return store, SharedInbox(store)
 
     def inspect(self) -> Inspector:
-        return PostgresInspector(self._location)
+        return PostgresInspector(self._locate())
 
     @contextmanager
     def url_sender(self) -> Iterator[Callable[[list[str]], None]]:
-        with closing(Session(self._location.database, self._location.schema)) as db:
-            if not schema.version_of(db, self._location):  # Older workers may be running.
-                schema.prepare(db, self._location)
+        location = self._locate()
+        with closing(self._session()) as db:
+            if not schema.version_of(db, location):  # Older workers may be running.
+                schema.prepare(db, location)
             yield InboxTables(db).post_urls
 
     def check(self, payload: bytes, url: str) -> None:
         if len(payload) + len(url) > MAX_REQUEST_BYTES:
             raise Unstorable(f"it takes over {MAX_REQUEST_BYTES // 2**20} MB")
+
+    def exists(self) -> bool:
+        with closing(self._session()) as db:
+            return bool(schema.version_of(db, self._locate()))
+
+    def copy_from(self, folder: Path, advance: Callable[[int], None]) -> Copied:
+        with stopped_job(folder) as job:
+            location = self._locate()
+            with closing(BulkSession(location.database, location.schema)) as db:
+                return JobCopier(job, db, advance).copy_to(location, self.name)
+
+    def drop(self) -> bool:
+        with closing(self._session()) as db, db.transaction():
+            db.run("SELECT FROM crawl FOR UPDATE")  # No worker joins without this lock.
+            if is_free := not db.one(f"SELECT true FROM workers WHERE expires > {NOW}"):
+                db.run(f"DROP SCHEMA {quoted(self._locate().schema)} CASCADE")
+        return is_free
+
+    def end_claims(self, pid: int) -> None:
+        with closing(self._session()) as db:
+            db.run(
+                f"UPDATE workers SET expires = least(expires, {NOW}) WHERE name = %(name)s",
+                name=as_text(f"{socket.gethostname()}:{pid}"),
+            )
+
+    def _locate(self) -> Location:
+        return self._location
+
+    def _session(self) -> Session:
+        location = self._locate()
+        return Session(location.database, location.schema)
 
 
 class PostgresInspector(PostgresQueries, Inspector):

@@ -14,6 +14,8 @@ MAX_NAME_BYTES = 63 - len(SCHEMA_PREFIX)
 @dataclass(frozen=True)
 class Database:
     url: str = field(repr=False)
+    #: What to call it, if its URL would say nothing to the user.
+    label: str = ""
 
     def __post_init__(self) -> None:
         if not (
@@ -31,6 +33,8 @@ class Database:
             )
 
     def __str__(self) -> str:
+        if self.label:
+            return self.label
         scheme, _, rest = self.url.partition("://")
         server, slash, name = rest.rpartition("@")[2].partition("?")[0].partition("/")
         # With no host after it, user:password would pass for host:port.

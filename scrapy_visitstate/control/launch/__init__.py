@@ -1,0 +1,1 @@
+"""Runs several workers on one machine, for ``scrapy visitstate run``."""

@@ -1,0 +1,70 @@
+"""Takes a job's folder for a launcher, and makes the job ready for its workers."""
+
+import fcntl
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ...core.fresh_start import has_finished
+from ...core.records import Ending
+from ...core.store import SUMMARY_TABLE
+from ...stores.errors import NoSuchCrawl
+from ...stores.folders import BEGUN_FEEDS, WORKERS, WorkerFolder
+from ..errors import CommandError
+from ..job.job import open_job
+from .plan import Plan
+
+_STATE = "spider.state"
+
+
+@contextmanager
+def taking_folder(folder: Path, tell: Callable[[str], None]) -> Iterator[int]:
+    """Yield a lock for the workers to inherit, since they may outlive a launcher that is killed."""
+    (folder / WORKERS).mkdir(parents=True, exist_ok=True)
+    with (
+        (folder / WORKERS / "launcher.lock").open("ab") as own,
+        (folder / WORKERS / "workers.lock").open("ab") as inherited,
+    ):
+        if not _try_lock(own.fileno()):
+            raise CommandError(f"Another scrapy visitstate run is using {folder}.")
+        if not _try_lock(inherited.fileno()):
+            tell("Waiting for the workers of the last run to stop.")
+            fcntl.flock(inherited, fcntl.LOCK_EX)
+        yield inherited.fileno()
+
+
+def prepare(plan: Plan) -> bool:
+    """Return whether the workers will resume the job."""
+    plan.backend.prepare_launch()
+    is_resumed = _restart_or_resume(plan)
+    if is_resumed:
+        first = WorkerFolder(plan.folder, 1).path
+        if not first.exists() and (plan.folder / _STATE).exists():  # It ran in one process before.
+            first.mkdir()
+            shutil.copy(plan.folder / _STATE, first)
+    else:
+        shutil.rmtree(plan.folder / WORKERS / BEGUN_FEEDS, ignore_errors=True)
+        for path in (plan.folder / WORKERS).glob(f"*/{_STATE}*"):
+            path.unlink()
+    return is_resumed
+
+
+def _restart_or_resume(plan: Plan) -> bool:
+    with suppress(NoSuchCrawl), open_job(plan.backend) as job:
+        archive, counters = job.archive, job.meta["counters"]
+        spiders = [plan.spider, plan.settings["VISITSTATE_RENAMED_FROM"]]
+        plan.backend.check_spider(archive.read_note(SUMMARY_TABLE, "setup"), spiders)
+        is_done = has_finished(archive.read_note(SUMMARY_TABLE, "summary"))
+        if plan.restarts and is_done and not job.meta["running"] and archive.reset():
+            return False
+        return bool(job.meta["unfinished"] or any(counters[each.value] for each in Ending))
+    return False
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

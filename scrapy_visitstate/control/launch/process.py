@@ -1,0 +1,75 @@
+"""One worker's process: a ``scrapy crawl``, with its log and its stats."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from typing import Any
+
+from ...stores.errors import hide_database_urls
+from ...stores.folders import STATS, WORKER_COUNT, WorkerFolder
+from .plan import Plan
+
+_TAIL_LINES, _TAIL_BYTES = 15, 20_000
+
+
+class WorkerProcess:
+    def __init__(self, plan: Plan, folder: WorkerFolder, lock: int) -> None:
+        self.folder = folder
+        self.log = plan.log(folder)
+        self._stats = folder.path / STATS
+        for needed in (folder.path, self.log.parent):
+            needed.mkdir(parents=True, exist_ok=True)
+        self._stats.unlink(missing_ok=True)
+        self._began = time.monotonic()
+        with self.log.open("ab") as log:
+            self._log_start = log.tell()
+            # In a session of its own, it gets one request to stop, and not also the terminal's.
+            self._process = subprocess.Popen(
+                plan.command(folder),
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                env=os.environ | {WORKER_COUNT: str(plan.workers)},
+                pass_fds=[lock],
+                start_new_session=True,
+            )
+        self.pid = self._process.pid
+
+    @property
+    def exit_code(self) -> int | None:
+        """Negative for a signal, and None while it runs."""
+        return self._process.poll()
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self._began
+
+    def stats(self) -> dict[str, Any]:
+        """Empty until its crawl has started."""
+        try:
+            return dict(json.loads(self._stats.read_bytes()))
+        except (FileNotFoundError, ValueError):
+            return {}
+
+    def ask_to_stop(self) -> None:
+        assert self._process.stdin is not None
+        self._process.stdin.close()
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def ending(self) -> str:
+        if (code := self._process.returncode) < 0:
+            return f"was killed by signal {-code} ({signal.strsignal(-code)})"
+        return f"exited with code {code}"
+
+    def last_words(self) -> list[str]:
+        """The end of what this process has logged, from its last error on if that is near."""
+        with self.log.open("rb") as log:
+            log.seek(max(self._log_start, self.log.stat().st_size - _TAIL_BYTES))
+            lines = log.read(_TAIL_BYTES).decode(errors="replace").strip().splitlines()
+        lines = lines[-_TAIL_LINES:]
+        errors = [n for n, line in enumerate(lines) if "CRITICAL: " in line or "ERROR: " in line]
+        return [hide_database_urls(line) for line in lines[min(errors, default=0) :]]

@@ -1,0 +1,78 @@
+"""What a worker does in addition when ``scrapy visitstate run`` has started it."""
+
+import atexit
+import json
+import logging
+import os
+import select
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from scrapy import signals
+from scrapy.crawler import Crawler
+from scrapy.settings import BaseSettings
+from scrapy.utils.asyncio import create_looping_call
+
+from ..stores.folders import STATS, WORKER_COUNT, WorkerFolder
+from .compat.internals import Internals
+from .loop import in_background
+from .persistence.storage import guard_spider_state
+
+logger = logging.getLogger(__name__)
+
+INTERVAL = 0.5
+
+
+class Launch(NamedTuple):
+    folder: WorkerFolder
+    #: How many workers the launcher runs.
+    workers: int
+
+    @classmethod
+    def of(cls, settings: BaseSettings) -> "Launch | None":
+        folder = WorkerFolder.parse(Path(settings["JOBDIR"] or ""))
+        count = os.environ.get(WORKER_COUNT)
+        return cls(folder, int(count)) if folder and count else None
+
+
+class LauncherLink:
+    """Leaves its stats in a file, and stops the crawl when its standard input ends.
+
+    The launcher has the other end of that pipe, so a worker also stops if the launcher is killed.
+    """
+
+    def __init__(self, crawler: Crawler, internals: Internals, launch: Launch) -> None:
+        self._crawler = crawler
+        self._path = launch.folder.path / STATS
+        self._ticker = create_looping_call(self._tick)
+        guard_spider_state(launch.folder.path)
+        internals.closing.add(self._closing)
+        crawler.signals.connect(self._started, signals.engine_started)
+        atexit.register(self._write_stats)  # A feed can change the reason after the last signal.
+
+    def _started(self) -> None:
+        self._ticker.start(INTERVAL)
+
+    def _closing(self) -> None:
+        if self._ticker.running:
+            self._ticker.stop()
+
+    def _tick(self) -> None:
+        self._write_stats()
+        is_ended, _, _ = select.select([sys.stdin], [], [], 0)  # Nothing is ever written to it.
+        if is_ended and self._crawler.crawling and self._crawler.engine.running:
+            logger.info("The launcher is stopping or has gone, so this worker stops")
+            in_background(self._crawler.stop_async())
+
+    def _write_stats(self) -> None:
+        stats = {
+            str(name): value
+            for name, value in self._crawler.stats.get_stats().items()
+            if type(value) in (int, float) or name == "finish_reason"
+        }
+        draft = self._path.with_suffix(".new")
+        with suppress(OSError):
+            draft.write_text(json.dumps(stats, default=str), encoding="ascii")
+            draft.replace(self._path)

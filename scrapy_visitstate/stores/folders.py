@@ -1,0 +1,56 @@
+"""What a job's folder has beside its database, for the crawl and the command to agree on."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+#: The folder of a job's own PostgreSQL.
+SERVER = "visitstate-postgres"
+#: The folder of ``scrapy visitstate run``. Each worker's JOBDIR is in it, under its number.
+WORKERS = "visitstate-workers"
+#: In that folder, a file for each feed that has been begun since the job was last empty.
+BEGUN_FEEDS = "feeds"
+#: In any JOBDIR, the items that have yet to be delivered.
+SPOOLS = "visitstate-feeds"
+#: In a worker's JOBDIR, its latest stats.
+STATS = "stats.json"
+#: The environment variable in which a launcher tells its workers how many they are.
+WORKER_COUNT = "SCRAPY_VISITSTATE_WORKERS"
+MAX_WORKERS = 256
+
+_EXTENSION = re.compile(r"(\.\w+(\.(gz|bz2|xz|lzma))?)?\Z")
+
+
+class WorkerFolder(NamedTuple):
+    job: Path
+    number: int
+
+    @classmethod
+    def parse(cls, jobdir: Path) -> "WorkerFolder | None":
+        is_one = jobdir.parent.name == WORKERS and jobdir.name.isdecimal()
+        return cls(jobdir.parent.parent, int(jobdir.name)) if is_one else None
+
+    @classmethod
+    def all_in(cls, job: Path) -> "list[WorkerFolder]":
+        return sorted(filter(None, map(cls.parse, (job / WORKERS).glob("*"))))
+
+    @property
+    def path(self) -> Path:
+        return self.job / WORKERS / str(self.number)
+
+
+def has_server(folder: Path) -> bool:
+    return (folder / SERVER / "data").exists()
+
+
+def has_undelivered_items(jobdir: Path) -> bool:
+    return any((jobdir / SPOOLS).glob("*.json"))
+
+
+def worker_mark(number: int) -> str:
+    return f"-worker{number}"
+
+
+def numbered(name: str, number: int) -> str:
+    """A worker's own version of a path or a URI, such as items-worker2.jsonl.gz."""
+    return _EXTENSION.sub(rf"{worker_mark(number)}\g<0>", name, count=1)

@@ -1,0 +1,139 @@
+"""Makes a crawl's schema from a stopped job's folder, in one transaction."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from ...core.records import Ending, Fate
+from ...core.store import SUMMARY_TABLE, UNLOGGED
+from ...core.text import printable
+from .. import clock, log_rows, rows
+from ..errors import StoreRefused
+from ..shared import Copied
+from ..sqlite.contents import JobContents
+from ..sqlite.store import CRASH_MARGIN
+from . import schema
+from .columns import MAX_REQUEST_BYTES, REQUEST, note_key, queue_text
+from .location import Location
+from .notes import write_notes
+from .notifications import Notifications
+from .requests import PostgresRequests, Seen
+from .reset import HOST_ROW, host_row
+from .session import NOW, Session
+
+_BATCH = 5000
+#: No worker has this id, so no notification is taken for the sender's own.
+_SENDER = -1
+_HOST_COLUMNS = ", ".join(column.split()[0] for column in HOST_ROW.split(","))
+
+
+class BulkSession(Session):
+    def write_rows(self, table: str, columns: str, given: Iterable[Sequence[Any]]) -> None:
+        """Stream the rows. Call it in a transaction, which translates its errors."""
+        with self._db.cursor().copy(f"COPY {table} ({columns}) FROM STDIN".encode()) as stream:
+            for row in given:
+                stream.write_row(row)
+
+
+class JobCopier:
+    def __init__(self, job: JobContents, db: BulkSession, advance: Callable[[int], None]) -> None:
+        self._job = job
+        self._db = db
+        self._advance = advance
+        self._meta = job.meta()
+        self._notifications = Notifications(db, _SENDER)
+
+    def copy_to(self, location: Location, name: str) -> Copied:
+        db, job, meta = self._db, self._job, self._meta
+        with db.transaction():
+            db.run("SET LOCAL idle_in_transaction_session_timeout = 0")
+            db.run("SET LOCAL statement_timeout = 0")
+            db.run("SELECT pg_advisory_xact_lock(hashtext(%(name)s))", name=location.schema)
+            if schema.version_of(db, location):
+                raise StoreRefused(f"There is already a crawl {name}. Drop it, or choose another.")
+            schema.prepare(db, location)
+            now, last = db.one(f"SELECT {NOW}"), clock.Reading(*meta["clock"])
+            offset = now - clock.resume(last)()
+            stopped = min(now, last.crawl + offset + CRASH_MARGIN * meta["running"])
+            self._write("requests", f"{REQUEST}, place", self._requests())
+            seen = self._write("seen", "key, request, fate", job.seen())
+            entries = self._write("log", log_rows.COLUMNS, job.log_entries())
+            hosts = self._copy_hosts(stopped, now)
+            self._copy_notes()
+            for table in ("orders", "urls"):
+                self._write(table, "text", ((rows.as_text(text),) for text in job.waiting(table)))
+            counters = Counter[str](meta["counters"])
+            counters["unfinished"] = meta["unfinished"]
+            lost = self._end_unstored(counters, now)
+            db.run("UPDATE ids SET last = %(last)s", last=meta["last_id"])
+            db.run(
+                """
+                UPDATE crawl SET run = %(run)s, changed = %(changed)s,
+                    has_stopped = %(has_stopped)s, counters = %(counters)s
+                """,
+                run=meta["run"],
+                changed=stopped,
+                has_stopped=not meta["running"],
+                counters=json.dumps(counters),
+            )
+            db.run("ANALYZE requests, seen, hosts, entries, notes, log")
+        return Copied(counters["unfinished"], seen, hosts, entries, lost, offset)
+
+    def _write(self, table: str, columns: str, given: Iterable[Sequence[Any]]) -> int:
+        count = 0
+
+        def counted() -> Iterator[Sequence[Any]]:
+            nonlocal count
+            for count, row in enumerate(given, 1):
+                if not count % _BATCH:
+                    self._advance(_BATCH)
+                yield row
+
+        self._db.write_rows(table, columns, counted())
+        self._advance(count % _BATCH)
+        return count
+
+    def _requests(self) -> Iterator[tuple[Any, ...]]:
+        for queue, due, place, row in self._job.requests():
+            record = rows.from_row(queue, row)
+            payload = record.payload or b""
+            if len(payload) + len(record.url) > MAX_REQUEST_BYTES:
+                raise StoreRefused(
+                    f"The request for {printable(record.url, 200)} takes over "
+                    f"{MAX_REQUEST_BYTES // 2**20} MB, which a shared crawl cannot store. Remove "
+                    "it with scrapy visitstate delete."
+                )
+            yield queue.host, queue_text(queue), due, *rows.to_row(record, payload), place
+
+    def _copy_hosts(self, stopped: float, now: float) -> int:
+        def host_rows() -> Iterator[tuple[Any, ...]]:
+            for name, text in self._job.hosts():
+                state = json.loads(text or "{}")
+                yield state.get("address", name), crashed_at, *host_row(name, state)
+
+        # After a crash, a host's last fetches may be missing from what is saved of it.
+        crashed_at = stopped if self._meta["running"] else None
+        count = self._write("hosts", f"entry, quiet_since, {_HOST_COLUMNS}", host_rows())
+        entries = "INSERT INTO entries (key, quiet_since) SELECT DISTINCT entry, %(at)s FROM hosts"
+        self._db.run(entries, at=float(stopped))
+        self._write("robots", "host, origin, rules", self._job.robots())
+        line = self._job.line()
+        while batch := list(islice(line, _BATCH)):
+            self._notifications.put_in_line((name, min(due, now)) for name, due in batch)
+        return count
+
+    def _copy_notes(self) -> None:
+        notes = ((book, *note_key(key), text) for book, key, text in self._job.notes())
+        self._write("notes", "book, key, long_key, text", notes)
+        if not self._job.log.exists:
+            write_notes(self._db, {(SUMMARY_TABLE, UNLOGGED): "true"})
+
+    def _end_unstored(self, counters: Counter[str], now: float) -> int:
+        """As the job's next run would: they are accepted if the spider yields them again."""
+        requests = PostgresRequests(self._db, Seen(self._db), self._notifications, counters)
+        fate = Fate(Ending.LOST, "it could not be stored")
+        lost = len(requests.remove(self._job.unstored(), fate, now))
+        counters[Ending.LOST.value] += lost
+        return lost
