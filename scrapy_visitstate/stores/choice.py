@@ -48,8 +48,9 @@ def private_backend(folder: Path, *, is_worker: bool = False) -> SharedBackend:
     """The crawl in the folder's own PostgreSQL, which is made when it is first used."""
     if folder.exists() and not folder.is_dir():
         raise StoreRefused(f"JOBDIR {folder} cannot be used: it is not a folder.")
-    files.check_folder(folder)
-    _refuse_if_kept_elsewhere(folder)
+    if not has_server(folder):
+        files.check_folder(folder)
+        _refuse_if_kept_elsewhere(folder)
     _require_driver("A job with several workers")
     from .postgres.private import PrivateBackend
 

@@ -1,8 +1,9 @@
 """Makes a crawl's schema from a stopped job's folder, in one transaction."""
 
 import json
+import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -23,18 +24,24 @@ from .requests import PostgresRequests, Seen
 from .reset import HOST_ROW, host_row
 from .session import NOW, Session
 
-_BATCH = 5000
+_BATCH, _BATCH_BYTES = 5000, 4 * 2**20
 #: No worker has this id, so no notification is taken for the sender's own.
 _SENDER = -1
 _HOST_COLUMNS = ", ".join(column.split()[0] for column in HOST_ROW.split(","))
 
 
 class BulkSession(Session):
-    def write_rows(self, table: str, columns: str, given: Iterable[Sequence[Any]]) -> None:
-        """Stream the rows. Call it in a transaction, which translates its errors."""
+    def write_some(self, table: str, columns: str, given: Iterator[Sequence[Any]]) -> int:
+        """Write the next rows, and return how many. Call it in a transaction.
+
+        The driver keeps all that the server has yet to read, so one statement takes only so much.
+        """
+        count = size = 0
         with self._db.cursor().copy(f"COPY {table} ({columns}) FROM STDIN".encode()) as stream:
-            for row in given:
+            while size < _BATCH_BYTES and (row := next(given, None)) is not None:
                 stream.write_row(row)
+                count, size = count + 1, size + sum(map(sys.getsizeof, row))
+        return count
 
 
 class JobCopier:
@@ -81,19 +88,12 @@ class JobCopier:
             db.run("ANALYZE requests, seen, hosts, entries, notes, log")
         return Copied(counters["unfinished"], seen, hosts, entries, lost, offset)
 
-    def _write(self, table: str, columns: str, given: Iterable[Sequence[Any]]) -> int:
-        count = 0
-
-        def counted() -> Iterator[Sequence[Any]]:
-            nonlocal count
-            for count, row in enumerate(given, 1):
-                if not count % _BATCH:
-                    self._advance(_BATCH)
-                yield row
-
-        self._db.write_rows(table, columns, counted())
-        self._advance(count % _BATCH)
-        return count
+    def _write(self, table: str, columns: str, given: Iterator[Sequence[Any]]) -> int:
+        total = 0
+        while count := self._db.write_some(table, columns, given):
+            total += count
+            self._advance(count)
+        return total
 
     def _requests(self) -> Iterator[tuple[Any, ...]]:
         for queue, due, place, row in self._job.requests():
