@@ -46,6 +46,7 @@ class LauncherLink:
     def __init__(self, crawler: Crawler, internals: Internals, launch: Launch) -> None:
         self._crawler = crawler
         self._path = launch.folder.path / STATS
+        self._has_started = False
         self._ticker = create_looping_call(self._tick)
         guard_spider_state(launch.folder.path)
         internals.closing.add(self._closing)
@@ -53,6 +54,7 @@ class LauncherLink:
         atexit.register(self._write_stats)  # A feed can change the reason after the last signal.
 
     def _started(self) -> None:
+        self._has_started = True
         self._ticker.start(INTERVAL)
 
     def _closing(self) -> None:
@@ -72,6 +74,8 @@ class LauncherLink:
             for name, value in self._crawler.stats.get_stats().items()
             if type(value) in (int, float) or name == "finish_reason"
         }
+        if not self._has_started and stats.get("finish_reason") in (None, "shutdown"):
+            return  # So the launcher knows that the crawl could not start.
         draft = self._path.with_suffix(".new")
         with suppress(OSError):
             draft.write_text(json.dumps(stats, default=str), encoding="ascii")

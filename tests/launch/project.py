@@ -16,6 +16,11 @@ CONCURRENT_ITEMS = 2
 HTTPPROXY_ENABLED = REMOTE_CONTROL_ENABLED = TELNETCONSOLE_ENABLED = False
 
 
+class BrokenPipeline:
+    def open_spider(self):
+        raise ValueError("There is nowhere to put items")
+
+
 class Walk(Spider):
     name = "walk"
     custom_settings = {"FEEDS": {"own/%(name)s.json": {"format": "json"}}}

@@ -110,6 +110,10 @@ def test_ways_for_a_run_to_end(launch, web, postgres, location):
     assert "VISITSTATE_HOST_REST" in cause
     assert last.endswith("Worker 1 cannot start. Its log is crawl-worker1.log.")
 
+    result = start("/0", "-s", 'ITEM_PIPELINES={"tests.launch.project.BrokenPipeline": 1}').wait()
+    assert result.code == 1
+    assert result.err.splitlines()[-2] == "  ValueError: There is nowhere to put items"
+
     launcher = start("/0", workers=2)
     chains.wait_for_more(5)
     launcher.process.send_signal(signal.SIGINT)

@@ -55,7 +55,7 @@ def run(options: Namespace, settings: BaseSettings, terminal: Terminal) -> None:
         _show(terminal, plan, totals)
     if supervisor.failure is not None:
         worker, what = supervisor.failure
-        for line in worker.last_words() if supervisor.reason == "worker_died" else ():
+        for line in worker.last_words():
             terminal.warn(f"  {line}")
         raise CommandError(f"Worker {worker.folder.number} {what}. Its log is {worker.log}.")
     if supervisor.is_interrupted:

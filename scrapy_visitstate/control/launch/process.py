@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -11,7 +12,9 @@ from ...stores.errors import hide_database_urls
 from ...stores.folders import STATS, WORKER_COUNT, WorkerFolder
 from .plan import Plan
 
-_TAIL_LINES, _TAIL_BYTES = 15, 20_000
+_TAIL_LINES, _TAIL_BYTES = 15, 50_000
+_RECORD_START = re.compile(r"(?m)^(?=.*\b(?:DEBUG|INFO|WARNING|ERROR|CRITICAL): |Traceback \()")
+_ERROR = re.compile(r".*\b(ERROR|CRITICAL): |Traceback \(")
 
 
 class WorkerProcess:
@@ -66,10 +69,11 @@ class WorkerProcess:
         return f"exited with code {code}"
 
     def last_words(self) -> list[str]:
-        """The end of what this process has logged, from its last error on if that is near."""
+        """The last error that this process has logged, or else the end of its log."""
         with self.log.open("rb") as log:
             log.seek(max(self._log_start, self.log.stat().st_size - _TAIL_BYTES))
-            lines = log.read(_TAIL_BYTES).decode(errors="replace").strip().splitlines()
-        lines = lines[-_TAIL_LINES:]
-        errors = [n for n, line in enumerate(lines) if "CRITICAL: " in line or "ERROR: " in line]
-        return [hide_database_urls(line) for line in lines[min(errors, default=0) :]]
+            text = log.read(_TAIL_BYTES).decode(errors="replace").strip()
+        errors = [record for record in _RECORD_START.split(text) if _ERROR.match(record)]
+        if errors and self._process.returncode >= 0:  # A signal leaves no error.
+            text = errors[-1].strip()
+        return [hide_database_urls(line) for line in text.splitlines()[-_TAIL_LINES:]]

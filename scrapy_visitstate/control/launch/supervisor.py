@@ -92,7 +92,7 @@ class Supervisor:
                 self._plan.backend.end_claims(worker.pid)
             self._died(worker, has_started=bool(stats))
         elif code:
-            self._fail(worker, reason, f"has closed with {reason}")
+            self._fail(worker, reason, f"has failed, and closed with {reason}")
         elif reason in _LIKE_DEATH and not self._is_spare(worker.folder):
             self._died(worker, has_started=True, how=f"has closed with {reason}")
         elif reason != "finished" and not self._is_spare(worker.folder):
