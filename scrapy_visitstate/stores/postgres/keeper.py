@@ -26,7 +26,7 @@ _INTERVAL = 1.0
 @contextmanager
 def locked(path: Path, kind: int = fcntl.LOCK_EX) -> Iterator[int]:
     """Yield the descriptor. A process that inherits it holds the lock too, and may outlast this."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    descriptor = os.open(path, os.O_RDWR)  # Making it would get in the way of a deletion.
     try:
         fcntl.flock(descriptor, kind)
         yield descriptor

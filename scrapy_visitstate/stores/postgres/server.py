@@ -55,6 +55,8 @@ class PrivateServer:
         if not self._data.exists():
             programs_for(self._data)  # If there are none, no folder is left behind.
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
+        for name in (CHANGING, USERS, RUNNING, KEEPER):
+            (self._folder / name).touch(0o600)
         with locked(self._folder / CHANGING) as changing:
             if not self._data.exists():
                 self._create(changing)
