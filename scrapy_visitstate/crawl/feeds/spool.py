@@ -55,8 +55,10 @@ class Spool:
 
     @classmethod
     def left_in(cls, folder: Path) -> list[Spool]:
-        for path in folder.glob("*"):  # A kill before the first commit leaves only these.
-            if path.suffix in (".items", ".new") and not path.with_suffix(".json").exists():
+        for draft in folder.glob("*.new"):
+            draft.unlink()
+        for path in folder.glob("*.items"):  # A kill before the first commit leaves only this.
+            if not path.with_suffix(".json").exists():
                 path.unlink()
         paths = sorted(folder.glob("*.json"), key=lambda path: path.stat().st_mtime)
         return [cls(path, SpoolFacts(**json.loads(path.read_bytes()))) for path in paths]
