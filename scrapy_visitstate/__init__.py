@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .crawl.features.logins import Login
     from .crawl.handle import get_frontier
     from .crawl.middleware import DownloaderMiddleware
+    from .crawl.rules.spider import CrawlSpider
     from .crawl.scheduler import Addon, Scheduler
     from .tasks.scope import Scope
     from .tasks.spider import TaskSpider
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Addon",
+    "CrawlSpider",
     "DownloaderMiddleware",
     "Login",
     "Scheduler",
@@ -36,6 +38,7 @@ __all__ = [
 
 _HOMES = {
     "Addon": ".crawl.scheduler",
+    "CrawlSpider": ".crawl.rules.spider",
     "DownloaderMiddleware": ".crawl.middleware",
     "Login": ".crawl.features.logins",
     "Scheduler": ".crawl.scheduler",

@@ -21,6 +21,7 @@ from ...core.origins import split_origin
 from ...core.records import FILTERED, RECURRING, seen_key
 from ...core.store import Store
 from ..config.settings import Config
+from ..intake.requests import EVERY_RUN
 from ..records import fingerprint_function
 from .content import is_html
 from .revisits import REVISIT
@@ -145,7 +146,7 @@ class KnownLinks:
         self._fingerprint = fingerprint_function(crawler.request_fingerprinter)
         self._patterns = config.revisit_patterns
         # Anything else might tell two requests for one URL apart, or want to see each.
-        self._is_safe = (
+        self._may_drop = (
             type(crawler.request_fingerprinter) is RequestFingerprinter
             and load_object(settings["DUPEFILTER_CLASS"]) is RFPDupeFilter
             and not settings.getbool("DUPEFILTER_DEBUG")
@@ -153,21 +154,41 @@ class KnownLinks:
         self.links = RecentCache[str, bool](config.memory_mb * 2**20 * _SHARE / _BYTES_PER_LINK / 2)
         store.key_forgotten.add(self.links.clear)
 
-    def applies_to(self, arguments: dict[str, Any]) -> bool:
-        """Whether the requests that these arguments make are told apart by their URLs alone."""
-        meta = arguments.get("meta") or {}
+    def applies_to(self, method: str, body: object, dont_filter: object, meta: Any) -> bool:
+        """Whether such requests are told apart by their URLs alone. If not, none is learned."""
         return (
-            self._is_safe
-            and arguments.get("method", "GET").upper() == "GET"
-            and not (arguments.get("body") or arguments.get("dont_filter"))
-            and not (REVISIT in meta or meta.get("verbatim_url"))
+            self._may_drop
+            and method.upper() == "GET"
+            and not (body or dont_filter)
+            and not (meta and (REVISIT in meta or meta.get(EVERY_RUN) or meta.get("verbatim_url")))
         )
+
+    def fragment_of(self, link: str) -> str:
+        """What a key needs of the fragment. No fingerprint has it, but revisit patterns see it."""
+        return "".join(link.partition("#")[1:]) if self._patterns else ""
+
+    def has_url(self, url: str) -> bool:
+        """Whether ``has_request`` has lately been true of a plain request for it."""
+        return bool(self.links.get(self._key_of(url)))
+
+    def has_request(self, request: Request) -> bool:
+        """Whether the scheduler is sure to drop it as a duplicate."""
+        if not self.applies_to(request.method, request.body, request.dont_filter, request.meta):
+            return False
+        key = self._key_of(request.url)
+        return self.links.get(key) or self.learn(key, request)
+
+    def _key_of(self, url: str) -> str:
+        return url if self._patterns else url.partition("#")[0]
 
     def learn(self, link: str, request: Request) -> bool:
         """Return whether the link's request has been seen."""
         choices = (value for regex, value in self._patterns.items() if regex.search(request.url))
         namespace = FILTERED if next(choices, False) is False else RECURRING
-        key = seen_key(self._fingerprint(request), namespace)
+        try:
+            key = seen_key(self._fingerprint(request), namespace)
+        except ValueError:
+            return False  # The scheduler reports a malformed URL.
         if is_seen := self._store.has_seen(key):
             self.links.put(link, True)
         return is_seen
@@ -180,14 +201,15 @@ class KnownLinks:
 def requests_for(
     response: Response, links: Iterable[str], known: KnownLinks | None, arguments: dict[str, Any]
 ) -> Iterator[Request]:
-    if known is None or not known.applies_to(arguments):
+    options = map(arguments.get, ("body", "dont_filter", "meta"))
+    if known is None or not known.applies_to(arguments.get("method", "GET"), *options):
         yield from filter(None, (_request(response, link, arguments) for link in links))
         return
     base = get_base_url(response) if isinstance(response, TextResponse) else response.url
     encoding = arguments.get("encoding") or getattr(response, "encoding", "")
     spelling, dropped = Spelling(base, str(encoding)), 0
     for link in links:
-        key = spelling.key(link)
+        key = spelling.key(link) + known.fragment_of(link)
         if known.links.get(key):
             dropped += 1
         elif (request := _request(response, link, arguments)) is not None:

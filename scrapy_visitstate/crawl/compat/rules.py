@@ -1,0 +1,128 @@
+"""The private parts of Scrapy's CrawlSpider and LinkExtractor."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy.link import Link
+from scrapy.linkextractors.lxmlhtml import LxmlLinkExtractor, LxmlParserLinkExtractor
+from scrapy.spiders import CrawlSpider, Rule
+
+#: A page's requests pass through these on their way to the engine.
+_SPIDER_METHODS = "_parse", "_callback", "parse_with_rules", "_requests_to_follow"
+_EXTRACTOR_METHODS = "extract_links", "_extract_links", "_process_links", "_link_allowed"
+_OPTIONS = {
+    *("allow_res", "deny_res", "allow_domains", "deny_domains", "deny_extensions"),
+    *("restrict_xpaths", "restrict_text", "canonicalize", "link_extractor"),
+}
+_PARSER_OPTIONS = {"scan_tag", "scan_attr", "process_attr", "unique", "strip", "link_key"}
+_DEFAULT = LxmlLinkExtractor()
+#: False if this version of Scrapy has an option or lacks a method, unlike those that we know.
+_IS_FAMILIAR = (
+    vars(_DEFAULT).keys() == _OPTIONS
+    and vars(_DEFAULT.link_extractor).keys() == _PARSER_OPTIONS
+    and all(hasattr(LxmlLinkExtractor, name) for name in _EXTRACTOR_METHODS)
+    and all(hasattr(CrawlSpider, name) for name in (*_SPIDER_METHODS, "_build_request"))
+)
+_TAG = re.compile("[a-z][a-z0-9-]*")
+
+
+class RuleInternals:
+    """Reads the spider at each call, since some spiders compile new rules while they crawl."""
+
+    def __init__(self, spider: CrawlSpider) -> None:
+        self._spider: Any = spider
+
+    @property
+    def rules(self) -> Sequence[Rule]:
+        rules: Sequence[Rule] = self._spider._rules
+        return rules
+
+    @property
+    def follows_links(self) -> bool:
+        return bool(getattr(self._spider, "_follow_links", True))
+
+    @property
+    def build_request(self) -> Callable[[int, Link], Request]:
+        build: Callable[[int, Link], Request] = self._spider._build_request
+        return build
+
+    @property
+    def builds_plain_requests(self) -> bool:
+        return _is_inherited(self._spider, CrawlSpider, "_build_request")
+
+    def is_customized(self, ours: type) -> bool:
+        """Whether any code but Scrapy's and the class ``ours`` has a hand in following links."""
+        owners = set(type(self._spider).__mro__) - set(ours.__mro__)
+        return not _IS_FAMILIAR or any(
+            name in vars(owner) for owner in (self._spider, *owners) for name in _SPIDER_METHODS
+        )
+
+    def is_callback_of(self, response: Response) -> bool:
+        """Whether the engine gave the response to the rules, and not to a method of the user's."""
+        request = response.request
+        return request is not None and request.callback in (None, self._spider._callback)
+
+
+class Scan(NamedTuple):
+    """How a link extractor finds links, before it filters them."""
+
+    #: No other tag can be wanted. It is "*" if any can.
+    tags: tuple[str, ...]
+    wants_tag: Callable[[str], bool]
+    wants_attribute: Callable[[str], bool]
+    strips: bool
+    process_value: Callable[[Any], Any] | None
+    #: Links that share it are duplicates. With None, duplicates are kept.
+    key: Callable[[Link], str] | None
+    #: Scrapy's own test of all the filters.
+    allows: Callable[[Link], bool]
+
+
+def scan_of(extractor: Any) -> Scan | None:
+    """None unless the extractor does just what Scrapy's does."""
+    if not (
+        _IS_FAMILIAR
+        and all(_is_inherited(extractor, LxmlLinkExtractor, name) for name in _EXTRACTOR_METHODS)
+        and type(parser := extractor.link_extractor) is LxmlParserLinkExtractor
+        and vars(parser).keys() == _PARSER_OPTIONS
+    ):
+        return None
+    processes = parser.process_attr is not _DEFAULT.link_extractor.process_attr
+    return Scan(
+        _tags_of(parser.scan_tag),
+        parser.scan_tag,
+        parser.scan_attr,
+        parser.strip,
+        parser.process_attr if processes else None,
+        parser.link_key if parser.unique else None,
+        extractor._link_allowed,
+    )
+
+
+def _tags_of(test: Any) -> tuple[str, ...]:
+    default: Any = _DEFAULT.link_extractor.scan_tag
+    if isinstance(test, partial) and test.func is getattr(default, "func", None):
+        tags = tuple(test.args[0])
+        if tags and all(isinstance(tag, str) and _TAG.fullmatch(tag) for tag in tags):
+            return tags
+    return ("*",)
+
+
+def _is_inherited(instance: object, base: type, name: str) -> bool:
+    return getattr(getattr(instance, name, None), "__func__", None) is getattr(base, name)
+
+
+def foreign_output_middlewares(crawler: Crawler) -> list[str]:
+    """The names of the spider middlewares, other than Scrapy's, that see a callback's output."""
+    engine: Any = crawler.engine
+    return [
+        type(each).__name__
+        for each in engine.scraper.spidermw.middlewares
+        if not type(each).__module__.startswith("scrapy.spidermiddlewares.")
+        and (hasattr(each, "process_spider_output") or hasattr(each, "process_spider_output_async"))
+    ]

@@ -1,0 +1,1 @@
+"""A CrawlSpider that spends little on the links that the crawl already knows."""

@@ -1,0 +1,109 @@
+"""Applies a CrawlSpider's rules, and drops known links as early as each rule permits."""
+
+import logging
+from collections.abc import AsyncIterator, Iterator
+from functools import cached_property
+from typing import Any
+
+from scrapy import Request, spiders
+from scrapy.http import HtmlResponse, Response
+from scrapy.link import Link
+
+from ..builder import OPEN
+from ..compat.rules import RuleInternals, foreign_output_middlewares
+from ..features.links import KnownLinks
+from .extraction import find_links
+
+logger = logging.getLogger(__name__)
+
+_KEEP_REQUEST = spiders.Rule().process_request
+
+
+class CrawlSpider(spiders.CrawlSpider):
+    """Scrapy's CrawlSpider, with the same pages and callbacks, but faster where links are many."""
+
+    async def parse_with_rules(
+        self, response: Response, callback: Any, cb_kwargs: dict[str, Any], follow: bool = True
+    ) -> AsyncIterator[Any]:
+        follower = self.__follower
+        is_ours = follower.takes(response)
+        outputs = super().parse_with_rules(response, callback, cb_kwargs, follow and not is_ours)
+        async for output in outputs:
+            yield output
+        if follow and is_ours and isinstance(response, HtmlResponse):
+            for output in follower.requests(response):
+                yield output
+
+    @cached_property
+    def __follower(self) -> "RuleFollower":
+        return RuleFollower(self)
+
+
+class RuleFollower:
+    def __init__(self, spider: CrawlSpider) -> None:
+        self._spider = spider
+        self._internals = RuleInternals(spider)
+        self._is_customized = self._internals.is_customized(CrawlSpider)
+        if self._is_customized:
+            logger.info(
+                "%s changes how rules are applied, so it is no faster than Scrapy's CrawlSpider.",
+                type(spider).__name__,
+            )
+
+    def takes(self, response: Response) -> bool:
+        """Other code that gets the requests might have a use for any, so Scrapy makes those."""
+        internals = self._internals
+        return (
+            not self._is_customized
+            and internals.follows_links
+            and internals.is_callback_of(response)
+        )
+
+    def requests(self, response: HtmlResponse) -> Iterator[Any]:
+        known, dropped = self._known_links(), 0
+        build = self._internals.build_request
+        try:
+            for number, rule, links in self._links_by_rule(response):
+                is_plain = (
+                    rule.process_request is _KEEP_REQUEST and self._internals.builds_plain_requests
+                )
+                for link in links:
+                    if known and is_plain and known.has_url(link.url):
+                        dropped += 1
+                        continue
+                    request = rule.process_request(build(number, link), response)
+                    if known and isinstance(request, Request) and known.has_request(request):
+                        dropped += 1
+                    elif request is not None:
+                        yield request
+        finally:
+            if known:
+                known.count(dropped)
+
+    def _links_by_rule(self, response: HtmlResponse) -> Iterator[tuple[int, Any, Iterator[Link]]]:
+        """A link belongs to the first rule that keeps it, even if its request is then dropped."""
+        taken: set[Link] = set()
+
+        def taking(links: Any) -> Iterator[Link]:
+            for link in links:
+                taken.add(link)
+                yield link
+
+        rules: Any = self._internals.rules
+        for number, rule in enumerate(rules):
+            found = find_links(rule.link_extractor, response)
+            links = rule.process_links([link for link in found if not taken or link not in taken])
+            yield number, rule, iter(links) if number == len(rules) - 1 else taking(links)
+
+    def _known_links(self) -> KnownLinks | None:
+        runtime = OPEN.get(self._spider.crawler) if hasattr(self._spider, "crawler") else None
+        return runtime.known_links if runtime and self._goes_straight_to_engine else None
+
+    @cached_property
+    def _goes_straight_to_engine(self) -> bool:
+        if names := foreign_output_middlewares(self._spider.crawler):
+            logger.info(
+                "Known links are not dropped early, since a spider middleware may want them: %s.",
+                ", ".join(names),
+            )
+        return not names
