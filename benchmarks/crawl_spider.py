@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -111,12 +112,12 @@ def main() -> None:
     parser.add_argument("sites", nargs="*", default=["dense", PYTHON_DOCS], metavar="SITE")
     parser.add_argument("--sides", default="stock,ours", help="the first gives the true pages")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--pages", type=int, default=200, help="on each host of dense")
+    parser.add_argument("--pages", type=int, default=150, help="on each host of dense")
     parser.add_argument("--crawl", nargs="+", help=argparse.SUPPRESS)
     job = parser.parse_args()
     if job.crawl:
         with tempfile.TemporaryDirectory() as folder:
-            SETTINGS["jobdir"]["JOBDIR"] = folder
+            os.chdir(folder)
             crawl(*job.crawl)
         return
     figures = {}

@@ -21,7 +21,7 @@ _OPTIONS = {
 }
 _PARSER_OPTIONS = {"scan_tag", "scan_attr", "process_attr", "unique", "strip", "link_key"}
 _DEFAULT = LxmlLinkExtractor()
-#: False if this version of Scrapy has an option or lacks a method, unlike those that we know.
+#: An option that a later Scrapy adds would be ignored here, so then Scrapy does all the work.
 _IS_FAMILIAR = (
     vars(_DEFAULT).keys() == _OPTIONS
     and vars(_DEFAULT.link_extractor).keys() == _PARSER_OPTIONS
@@ -55,17 +55,23 @@ class RuleInternals:
     def builds_plain_requests(self) -> bool:
         return _is_inherited(self._spider, CrawlSpider, "_build_request")
 
-    def is_customized(self, ours: type) -> bool:
-        """Whether any code but Scrapy's and the class ``ours`` has a hand in following links."""
-        owners = set(type(self._spider).__mro__) - set(ours.__mro__)
-        return not _IS_FAMILIAR or any(
-            name in vars(owner) for owner in (self._spider, *owners) for name in _SPIDER_METHODS
-        )
+    def obstacle(self, ours: type) -> str | None:
+        """Why the class ``ours`` must leave it to Scrapy to follow links, if it must."""
+        if not _IS_FAMILIAR:
+            return "this version of Scrapy follows links in a new way"
+        owners = self._spider, *(set(type(self._spider).__mro__) - set(ours.__mro__))
+        names = (name for name in _SPIDER_METHODS if any(name in vars(each) for each in owners))
+        return next((f"it overrides {name}" for name in names), None)
 
-    def is_callback_of(self, response: Response) -> bool:
-        """Whether the engine gave the response to the rules, and not to a method of the user's."""
-        request = response.request
-        return request is not None and request.callback in (None, self._spider._callback)
+    def is_called_by_engine(self, response: Response, callback: object) -> bool:
+        """Whether ``parse_with_rules`` got these from Scrapy, and not from a user's method."""
+        spider, request = self._spider, response.request
+        if request is None:
+            return False
+        if request.callback is None:
+            return bool(callback == spider.parse_start_url)
+        is_of_rule = request.callback == spider._callback
+        return bool(is_of_rule and callback == self.rules[request.meta["rule"]].callback)
 
 
 class Scan(NamedTuple):

@@ -16,7 +16,7 @@ from ..compat.rules import Scan, scan_of
 from .urls import Resolver, resolver
 
 #: The host and the path. A path with a ";" is left to Scrapy, as part of it may not count.
-_HOST_AND_PATH = re.compile(r"https?://([^/?#]+)([^?#;]*)(?![^?#])")
+_HOST_AND_PATH = re.compile(r"https?://([^/?#]+)(/[^?#;]*|)(?![^?#])")
 #: A longer URL is not cached, so that the cache is bounded in bytes too.
 _LONGEST_CACHED = 300
 _cached_canonical = lru_cache(maxsize=4096)(canonicalize_url)
@@ -47,12 +47,10 @@ def _links_in(root: Any, scan: Scan, resolve: Resolver) -> Iterator[Link]:
     for element in root.iter(*scan.tags):
         if not wants_tag(element.tag):
             continue
-        attributes = element.items()
-        for name, value in attributes:
+        for name, value in element.items():
             if wants_attribute(name) and (url := resolve(value.strip(white_space))) is not None:
                 text = str(element.text_content()) if len(element) else element.text or ""
-                nofollow = len(attributes) > 1 or name == "rel"
-                yield Link(url, text, "", nofollow and rel_has_nofollow(element.get("rel")))
+                yield Link(url, text, "", rel_has_nofollow(element.get("rel")))
 
 
 def _distinct(links: Iterable[Link], scan: Scan) -> Iterable[Link]:
@@ -79,7 +77,7 @@ def _filter(extractor: LinkExtractor, scan: Scan) -> Callable[[Link], bool]:
             or (deny and _any_finds(deny, url))
             or (inside and not host.endswith(inside))
             or host.endswith(outside)
-            or ("." in path and path.lower().endswith(extensions))
+            or path.lower().endswith(extensions)
             or (texts and not _any_finds(texts, link.text))
         )
 

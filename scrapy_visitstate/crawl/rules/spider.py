@@ -1,7 +1,7 @@
 """Applies a CrawlSpider's rules, and drops known links as early as each rule permits."""
 
 import logging
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -26,11 +26,11 @@ class CrawlSpider(spiders.CrawlSpider):
         self, response: Response, callback: Any, cb_kwargs: dict[str, Any], follow: bool = True
     ) -> AsyncIterator[Any]:
         follower = self.__follower
-        is_ours = follower.takes(response)
-        outputs = super().parse_with_rules(response, callback, cb_kwargs, follow and not is_ours)
+        is_taken = follow and follower.takes(response, callback)
+        outputs = super().parse_with_rules(response, callback, cb_kwargs, follow and not is_taken)
         async for output in outputs:
             yield output
-        if follow and is_ours and isinstance(response, HtmlResponse):
+        if is_taken and isinstance(response, HtmlResponse):
             for output in follower.requests(response):
                 yield output
 
@@ -40,33 +40,33 @@ class CrawlSpider(spiders.CrawlSpider):
 
 
 class RuleFollower:
+    """Kept apart from the spider, so that no name of a subclass clashes with one of these."""
+
     def __init__(self, spider: CrawlSpider) -> None:
         self._spider = spider
         self._internals = RuleInternals(spider)
-        self._is_customized = self._internals.is_customized(CrawlSpider)
-        if self._is_customized:
+        self._obstacle = self._internals.obstacle(CrawlSpider)
+        if self._obstacle:
             logger.info(
-                "%s changes how rules are applied, so it is no faster than Scrapy's CrawlSpider.",
-                type(spider).__name__,
+                "%s is no faster than Scrapy's CrawlSpider, because %s.",
+                *(type(spider).__name__, self._obstacle),
             )
 
-    def takes(self, response: Response) -> bool:
-        """Other code that gets the requests might have a use for any, so Scrapy makes those."""
-        internals = self._internals
+    def takes(self, response: Response, callback: object) -> bool:
+        """Where the user's code gets the page's requests, it may have a use for the known ones."""
         return (
-            not self._is_customized
-            and internals.follows_links
-            and internals.is_callback_of(response)
+            self._obstacle is None
+            and self._internals.follows_links
+            and self._internals.is_called_by_engine(response, callback)
         )
 
     def requests(self, response: HtmlResponse) -> Iterator[Any]:
         known, dropped = self._known_links(), 0
         build = self._internals.build_request
+        builds_plain_requests = self._internals.builds_plain_requests
         try:
             for number, rule, links in self._links_by_rule(response):
-                is_plain = (
-                    rule.process_request is _KEEP_REQUEST and self._internals.builds_plain_requests
-                )
+                is_plain = builds_plain_requests and rule.process_request is _KEEP_REQUEST
                 for link in links:
                     if known and is_plain and known.has_url(link.url):
                         dropped += 1
@@ -80,11 +80,11 @@ class RuleFollower:
             if known:
                 known.count(dropped)
 
-    def _links_by_rule(self, response: HtmlResponse) -> Iterator[tuple[int, Any, Iterator[Link]]]:
+    def _links_by_rule(self, response: HtmlResponse) -> Iterator[tuple[int, Any, Iterable[Link]]]:
         """A link belongs to the first rule that keeps it, even if its request is then dropped."""
         taken: set[Link] = set()
 
-        def taking(links: Any) -> Iterator[Link]:
+        def taking(links: Iterable[Link]) -> Iterator[Link]:
             for link in links:
                 taken.add(link)
                 yield link
@@ -93,7 +93,7 @@ class RuleFollower:
         for number, rule in enumerate(rules):
             found = find_links(rule.link_extractor, response)
             links = rule.process_links([link for link in found if not taken or link not in taken])
-            yield number, rule, iter(links) if number == len(rules) - 1 else taking(links)
+            yield number, rule, links if number == len(rules) - 1 else taking(links)
 
     def _known_links(self) -> KnownLinks | None:
         runtime = OPEN.get(self._spider.crawler) if hasattr(self._spider, "crawler") else None
