@@ -104,6 +104,13 @@ def test_forgotten_link_is_followed_again(web, crawl):
     assert len(site.visits_to("/nav")) == 2
 
 
+def test_link_recurs_although_it_is_known_with_a_fragment(web, job):
+    routes = {f"/{n}": page(f"/{n + 1}", "/nav#top" if n < 3 else "/nav") for n in range(6)}
+    site = web.site(routes=routes)
+    result = job([site.url("/0")], spider=FollowSpider, VISITSTATE_REVISIT_PATTERNS={"/nav$": True})
+    assert result.stats["visitstate/revisits/added"] == 1
+
+
 def test_arguments_and_links_that_are_skipped():
     crawler = Crawler(LinkSpider, {"SCHEDULER": "scrapy_visitstate.Scheduler"})
     follow = get_frontier(crawler).follow
