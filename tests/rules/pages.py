@@ -85,6 +85,6 @@ _OPTIONS = {
     "process_value": [last_segment, with_no_query, str.encode],
 }
 ARGUMENTS = inspect.signature(LinkExtractor).parameters
-_choices = [(name, value) for name in ARGUMENTS for value in _OPTIONS.get(name, ())]
+CHOICES = [(name, value) for name in ARGUMENTS for value in _OPTIONS.get(name, ())]
 UNTRIED = ARGUMENTS.keys() - _OPTIONS.keys()
-options = st.lists(one(_choices), max_size=3).map(dict)
+options = st.lists(one(CHOICES), max_size=3).map(dict)

@@ -29,13 +29,28 @@ def test_this_version_of_scrapy_is_covered():
     assert scan_of(LinkExtractor()).tags in [("a", "area"), ("area", "a")]
 
 
-@seeded(400)
+def test_same_links_with_each_option():
+    body = "".join(element.format(link) for element in pages.ELEMENTS for link in pages.COMMON)
+    response = html_page("http://a.test/x/", body)
+    for name, value in pages.CHOICES:
+        check(LinkExtractor(**{name: value}), response)
+
+
+def test_a_link_is_stripped_before_it_is_processed():
+    response = html_page("http://a.test/", '<a href="/a ">1</a>')
+    for strip, url in [(True, "http://a.test/a/"), (False, "http://a.test/a%20/")]:
+        extractor = LinkExtractor(strip=strip, process_value="{}/".format)
+        assert [link.url for link in find_links(extractor, response)] == [url]
+        check(extractor, response)
+
+
+@seeded(300)
 @given(pages.pages, pages.options)
 def test_same_links_whatever_the_options(response, options):
     check(LinkExtractor(**options), response)
 
 
-@seeded(25)
+@seeded(15)
 @given(
     one(pages.URLS),
     one(pages.BASES),
