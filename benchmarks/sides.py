@@ -103,6 +103,10 @@ class Rules(CrawlSpider):
             yield Request(url)
 
 
+class OurRules(Rules, scrapy_visitstate.CrawlSpider):
+    pass
+
+
 def task_spider() -> type[Spider]:
     class Tasks(scrapy_visitstate.TaskSpider):
         name = "bench"
@@ -118,6 +122,7 @@ SPIDERS = {
     "follow": lambda: Follow,
     "followall": lambda: FollowAll,
     "crawlspider": lambda: Rules,
+    "rules": lambda: OurRules,
     "tasks": task_spider,
 }
 

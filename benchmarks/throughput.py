@@ -40,7 +40,8 @@ PLAN = [
     f"hostile:ours,ours+jobdir,{_TUNED}",
     "mixed-half:ours",
     "hostile-half:ours",
-    "dense:ours+follow,ours+follow+jobdir,ours+tasks,ours+tasks+jobdir,stock+crawlspider,crawlee",
+    "dense:ours+rules,ours+rules+jobdir,stock+crawlspider,crawlee",
+    "dense:ours+follow,ours+follow+jobdir,ours+tasks,ours+tasks+jobdir",
     "finite:ours+jobdir,stock+jobdir,stock+sqlite,redis",
 ]
 PATIENCE = 300

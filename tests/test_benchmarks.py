@@ -45,6 +45,12 @@ def test_throughput():
     assert stock["breaches"][1] > 0 or stock["pages"][1] >= more_than_seeds
 
 
+def test_cores(postgres_programs):
+    figures = json.loads(run("cores", "--rounds=1", "--warm-up=0", "--seconds=0.1"))["--workers 2"]
+    assert figures["speed_up"][1] > 0
+    assert [figures[name][1] for name in ("fetched_twice", "items_missing")] == [0, 0]
+
+
 def test_server_sees_each_limit_broken():
     hasty, crowded = Server(Workload(1, 1, delay=LAG + 60)), Server(Workload(1, 1, concurrency=1))
     for server in (hasty, crowded):
@@ -132,7 +138,22 @@ def test_links(nginx, tmp_path):
     assert figures["ours"]["pairs"] == 1
 
 
+def test_crawl_spider(nginx):
+    [sides] = json.loads(run("crawl_spider", "dense", "--pages=2", "--rounds=1")).values()
+    assert [(side["pages"], side["same_pages"]) for side in sides.values()] == [(40, True)] * 2
+
+
 def test_traps():
     figures = json.loads(run("traps", "subdomains", "--seeds=100"))["subdomains"]
     assert figures["lost"] == [0]
     assert 500 < figures["fetches"][0] <= 1000
+
+
+def test_nightly():
+    figures = json.loads(run("nightly", "--pages=30", "--nights=1", "--changing=0.1"))["honest"]
+    assert (figures["freshness"], figures["most_percent"] < 100) == (1, True)
+
+
+def test_priorities():
+    figures = json.loads(run("priorities", "order", "--hosts=50", "--sides=ours"))
+    assert figures["ours"]["best_percent"] > 50

@@ -52,7 +52,7 @@ logger = logging.getLogger(__name__)
 
 
 class Runtime(NamedTuple):
-    """What the three ways in are built on: the scheduler, ``get_frontier`` and ``TaskSpider``."""
+    """What the four ways in are built on: the scheduler, ``get_frontier`` and the two spiders."""
 
     driver: EventLoopDriver
     internals: Internals

@@ -61,7 +61,7 @@ def test_settings_work_as_text(web, crawl):
     assert result.duration < 20
 
 
-def test_choice_of_the_plain_priority_queue_gets_a_warning(web, crawl):
+def test_priority_queue_of_the_projects_own_gets_a_warning(web, crawl):
     site = web.site()
     result = crawl([site.url()], SCHEDULER_PRIORITY_QUEUE="builtins.list")
-    assert len(result.logged("ScrapyPriorityQueue", level="WARNING")) == 1
+    assert len(result.logged("SCHEDULER_PRIORITY_QUEUE is list", level="WARNING")) == 1

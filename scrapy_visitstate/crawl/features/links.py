@@ -149,7 +149,7 @@ class KnownLinks:
         self._may_drop = (
             type(crawler.request_fingerprinter) is RequestFingerprinter
             and load_object(settings["DUPEFILTER_CLASS"]) is RFPDupeFilter
-            and not settings.getbool("DUPEFILTER_DEBUG")
+            and not (settings.getbool("DUPEFILTER_DEBUG") or config.raise_priority)
         )
         self.links = RecentCache[str, bool](config.memory_mb * 2**20 * _SHARE / _BYTES_PER_LINK / 2)
         store.key_forgotten.add(self.links.clear)
