@@ -25,13 +25,16 @@ from typing import Any
 
 from scrapy import Request, Spider, signals
 from scrapy.crawler import AsyncCrawlerProcess
+from scrapy.http import Response
 
 from benchmarks.loopback import crawl_settings, host_name
 from benchmarks.server import Server
 from benchmarks.workloads import Workload
 from scrapy_visitstate.core.lease import Attempts, FetchResult
+from scrapy_visitstate.core.records import Ending, Fate
 from scrapy_visitstate.crawl.builder import OPEN
 
+FETCHED, RESPONSE = Fate(Ending.FETCHED, "200"), Response("http://a.test/")
 OURS = {"SCHEDULER": "scrapy_visitstate.Scheduler"}
 
 
@@ -67,7 +70,8 @@ class Cycles(Spider):
 
     def _end(self, request: Request) -> None:
         if (runtime := OPEN.get(self.crawler)) is not None:
-            [lease] = runtime.driver.frontier.leases.values()
+            download = runtime.downloads._expected[request]
+            lease, download.fate, download.response = download.lease, FETCHED, RESPONSE
             runtime.driver.frontier.try_start(lease)
             runtime.driver.frontier.fetched(lease, FetchResult(responded=True), Attempts())
             runtime.internals.request_done(request)

@@ -62,6 +62,8 @@ class Frontier:
         self._leases: dict[int, Lease] = {}
         #: The leases that came from the queues, by the id of their record.
         self.leases: Mapping[int, Lease] = self._leases
+        #: How many have been finished.
+        self.ended = 0
         #: How many of them wait for the store to count their page, and those that are ready.
         self._uncounted = 0
         self._ready: deque[Lease] = deque()
@@ -274,6 +276,7 @@ class Frontier:
             del lease.queue.leased[lease.record.id]
             del self._leases[lease.record.id]
             self._retire(lease, fate, entry)
+            self.ended += 1
             self.store.counters[fate.ending.value] += 1
             if not len(lease.queue):  # It may be dropped now.
                 self._cache.queue_changed(lease.queue)

@@ -16,6 +16,8 @@ from ..core.revisits.schedule import SITEMAP_COUNT
 from ..core.runs import begin_run
 from ..exceptions import ConfigurationError, FrontierClosed
 from .compat.internals import Internals
+from .compat.output import start_tasks_on_demand
+from .compat.tuning import tune
 from .config.policy import build_policy
 from .config.settings import Config
 from .download.classify import Classifier
@@ -85,6 +87,7 @@ def build(crawler: Crawler, spider: Spider) -> Runtime:
     # Whatever may refuse its settings comes before the store is opened.
     config = Config.read(crawler.settings)
     internals = Internals(crawler)
+    start_tasks_on_demand(crawler)
     storage = Storage(crawler, spider, config)
     logins = declared_logins(spider)
     policy = build_policy(crawler, config, internals, storage.footprint)
@@ -136,7 +139,10 @@ def build(crawler: Crawler, spider: Spider) -> Runtime:
     downloads = DownloadLifecycle(crawler, config, *parts)
     downloads.observers.append(feeds)
     robots = RobotsFetcher(crawler, config, driver, downloads, internals, rules, storage.peek)
-    lookups = Lookups(crawler, driver)
+    threads = (
+        tune(crawler) if config.tune else crawler.settings.getint("REACTOR_THREADPOOL_MAXSIZE")
+    )
+    lookups = Lookups(crawler, driver, threads)
     limits = LimitFinder(crawler, config, frontier, internals)
     reporter = Reporter(crawler, config, driver, limits, storage.backend)
 

@@ -8,7 +8,6 @@ from scrapy import Request, Spider
 from scrapy.core.scheduler import BaseScheduler
 from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
-from scrapy.statscollectors import MemoryStatsCollector
 from scrapy.utils.defer import deferred_from_coro
 from twisted.internet.defer import Deferred
 
@@ -17,6 +16,7 @@ from ..core.lease import Purpose
 from ..core.records import Record
 from .builder import OPEN, build
 from .compat.process import clean_start_up_errors
+from .compat.stats import stat_counter
 from .middleware import DownloaderMiddleware
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class Scheduler(BaseScheduler):
             self._runtime = OPEN[self._crawler] = build(self._crawler, spider)
         self._is_open = True
         self._frontier = self._runtime.driver.frontier
-        self._stats = self._crawler.stats
+        self._count_stat = stat_counter(self._crawler)
         return self._runtime.intake.dupefilter.open()
 
     def close(self, reason: str) -> Deferred[None] | None:
@@ -111,13 +111,9 @@ class Scheduler(BaseScheduler):
         return None
 
     def _count(self, what: str, record: Record) -> None:
-        # Each call to Scrapy's own collector is a fortieth of the scheduler's time, so make one.
-        counts = self._stats.get_stats() if type(self._stats) is MemoryStatsCollector else None
-        for key in _STATS[what, isinstance(record.payload, Request)]:
-            if counts is None:
-                self._stats.inc_value(key)
-            else:
-                counts[key] = counts.get(key, 0) + 1
+        place, total = _STATS[what, isinstance(record.payload, Request)]
+        self._count_stat(place)
+        self._count_stat(total)
 
 
 class Addon:

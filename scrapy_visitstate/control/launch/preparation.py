@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ...core.fresh_start import has_finished
 from ...core.records import Ending
+from ...core.runs import has_finished
 from ...core.store import SUMMARY_TABLE
 from ...stores.errors import NoSuchCrawl
 from ...stores.folders import BEGUN_FEEDS, WORKERS, WorkerFolder

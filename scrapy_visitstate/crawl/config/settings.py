@@ -92,6 +92,7 @@ class Config:
     robots_ttl: float = _setting(86400.0, values.positive)
     robots_unreachable: str = _setting("refuse", values.one_of("refuse", "allow"))
     memory_mb: int = _setting(128, values.whole(8))
+    tune: bool = _setting(False, values.boolean)
     keepalive_time: float = _setting(0.0, values.non_negative)
     max_idle_connections: int | None = _setting(None, values.whole(0))
     priority_across_hosts: bool | None = _setting(None, values.boolean)

@@ -35,6 +35,7 @@ from ...core.store import Store
 from ...core.text import plural
 from ...stores.backend import Backend
 from ..compat.internals import Internals
+from ..compat.stats import stat_counter
 from ..records import IS_LOGIN, SITEMAP, TASK, is_seed
 from .observers import DownloadReport
 from .state import Download
@@ -48,6 +49,7 @@ TRIM_BATCH = 3000
 #: The hosts whose losses are counted for the summary, and those that it names.
 COUNTED_HOSTS, NAMED_HOSTS = 10_000, 5
 _NOTED = {*KEPT, *FAILED}
+_COUNTERS = {each: (f"outcomes/{each}", f"visitstate/outcomes/{each}") for each in Outcome}
 _OF_PURPOSE = {
     Purpose.PAGE: Outcome.DIRECT,
     Purpose.ROBOTS: Outcome.ROBOTS_TXT,
@@ -65,6 +67,7 @@ class CrawlLog:
         self._crawler = crawler
         self._store = store
         self._internals = internals
+        self._count_stat = stat_counter(crawler)
         #: A crawl in memory has only the entries of failures made, for its retries.
         self.is_written = store.durable and store.keeps_log
         self._max_age = None if isinstance(setting, bool) else setting
@@ -227,8 +230,9 @@ class CrawlLog:
 
     def _count(self, outcome: Outcome) -> None:
         self._outcomes[outcome] += 1
-        self._store.counters[f"outcomes/{outcome.value}"] += 1
-        self._crawler.stats.inc_value(f"visitstate/outcomes/{outcome.value}")
+        counter, stat = _COUNTERS[outcome]
+        self._store.counters[counter] += 1
+        self._count_stat(stat)
 
     def _note_if_failed(self, entry: LogEntry) -> None:
         if entry.outcome in FAILED:

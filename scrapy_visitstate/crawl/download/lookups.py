@@ -18,7 +18,7 @@ OnAddresses = Callable[[list[str]], object]
 
 
 class Lookups:
-    def __init__(self, crawler: Crawler, driver: EventLoopDriver) -> None:
+    def __init__(self, crawler: Crawler, driver: EventLoopDriver, threads: int) -> None:
         settings = crawler.settings
         self._crawler = crawler
         self._driver = driver
@@ -27,7 +27,7 @@ class Lookups:
         self._resolve = _ask_reactor if has_reactor else _ask_event_loop
         self._timeout = settings.getfloat("DNS_TIMEOUT")
         # More than the threads could take would spend their DNS_TIMEOUT waiting for one.
-        self._free = max(1, settings.getint("REACTOR_THREADPOOL_MAXSIZE") - 1)
+        self._free = max(1, threads - 1)
         self._waiting: OrderedDict[str, None] = OrderedDict()
         self._takes_newest = False
         self._timeouts: dict[str, Any] = {}

@@ -1,4 +1,4 @@
-"""Commits the crawl every second."""
+"""Commits the crawl several times a second."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,10 @@ from scrapy.utils.asyncio import create_looping_call
 from ...core.containers import Hook
 from ...core.frontier import Frontier
 
-INTERVAL = 0.8
+#: A crash repeats the pages that have ended in about so many seconds.
+INTERVAL = 0.2
+#: While no page ends, only every so many ticks commit.
+QUIET_TICKS = 4
 
 
 class Committer:
@@ -22,6 +25,7 @@ class Committer:
         self._frontier = frontier
         self._due = frontier.clock() + INTERVAL
         self._active = False
+        self._ticks = self._ended = 0
         self._postponements = 0
         self.before_commit: Hook[[]] = Hook()
         self._timer = create_looping_call(self._tick)
@@ -31,7 +35,7 @@ class Committer:
     def touch(self) -> None:
         """Note activity. A busy event loop may keep the timer waiting, so commit if it is late."""
         is_free = self._timer.running and not self._postponements
-        if is_free and self._frontier.clock() > self._due + 0.1:
+        if is_free and self._frontier.clock() > self._due + 0.05:
             self._tick()
         self._active = True  # The caller's change comes after that commit.
 
@@ -51,7 +55,7 @@ class Committer:
 
     def commit(self) -> None:
         if self._timer.running:
-            self._active = True
+            self._active, self._ticks = True, QUIET_TICKS
             self._tick()
 
     def close(self) -> None:
@@ -62,10 +66,11 @@ class Committer:
 
     def _tick(self) -> None:
         frontier = self._frontier
+        self._due, self._ticks = frontier.clock() + INTERVAL, self._ticks + 1
         # While anything is under way, commits also record that the crawl is still fetching.
-        if self._active or frontier.leases or frontier.has_changes:
-            self._due = frontier.clock() + INTERVAL
-            self._active = bool(frontier.leases)
+        has_news = self._active or frontier.leases or frontier.has_changes
+        if frontier.ended != self._ended or (has_news and self._ticks >= QUIET_TICKS):
+            self._active, self._ticks, self._ended = bool(frontier.leases), 0, frontier.ended
             self._prepare()
             frontier.store.commit(frontier.clock())
 

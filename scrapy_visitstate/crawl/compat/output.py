@@ -1,0 +1,84 @@
+"""Handles a callback's output as Scrapy does, but starts only the tasks that it needs.
+
+Scrapy starts CONCURRENT_ITEMS tasks for every response, which takes a third of a light crawl's time.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+from scrapy import Request
+from scrapy.core.scraper import Scraper
+from scrapy.crawler import Crawler
+from scrapy.utils.asyncgen import as_async_generator
+from scrapy.utils.asyncio import is_asyncio_available
+from scrapy.utils.defer import aiter_errback
+
+from .internals import require
+
+logger = logging.getLogger(__name__)
+
+
+def start_tasks_on_demand(crawler: Crawler) -> None:
+    scraper: Any = crawler.engine.scraper
+    is_stock = type(scraper) is Scraper and "handle_spider_output_async" not in vars(scraper)
+    if not (is_stock and is_asyncio_available()):
+        return
+    for name in ("handle_spider_output_async", "handle_spider_error", "concurrent_items"):
+        require(scraper, name, "Scraper")
+
+    async def handle(result: Any, request: Request, response: Any) -> None:
+        outputs = result if isinstance(result, AsyncIterator) else as_async_generator(result)
+        pool = OutputPool(
+            lambda output: scraper._process_spidermw_output_async(output, response),
+            scraper.concurrent_items,
+        )
+        await pool.run(aiter_errback(outputs, scraper.handle_spider_error, request, response))
+
+    scraper.handle_spider_output_async = handle
+
+
+class OutputPool:
+    """As in Scrapy, outputs start in order, and the callback runs ahead by twice the pool's size."""
+
+    def __init__(self, process: Callable[[Any], Awaitable[None]], size: int) -> None:
+        self._process = process
+        self._size = max(1, size)
+        self._waiting: deque[Any] = deque()
+        self._tasks: set[asyncio.Task[None]] = set()
+        #: Whether a task has been made that has yet to run.
+        self._is_starting = False
+        self._room: asyncio.Future[None] | None = None
+
+    async def run(self, outputs: AsyncIterator[Any]) -> None:
+        async for output in outputs:
+            if len(self._waiting) >= 2 * self._size:
+                self._room = asyncio.get_running_loop().create_future()
+                await self._room
+            self._waiting.append(output)
+            self._add_task()
+        while self._tasks:
+            await next(iter(self._tasks))
+
+    def _add_task(self) -> None:
+        if self._waiting and not self._is_starting and len(self._tasks) < self._size:
+            self._is_starting = True
+            self._tasks.add(asyncio.create_task(self._work()))
+
+    async def _work(self) -> None:
+        self._is_starting = False
+        try:
+            while self._waiting:
+                output = self._waiting.popleft()
+                if self._room is not None and not self._room.done():
+                    self._room.set_result(None)
+                if not isinstance(output, Request):  # An item may wait, and must hold up no other.
+                    self._add_task()
+                await self._process(output)
+        except Exception:
+            logger.exception("Error while handling a callback's output")
+        finally:
+            self._tasks.discard(asyncio.current_task())
+            self._add_task()
