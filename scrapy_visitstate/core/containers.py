@@ -17,56 +17,53 @@ P = ParamSpec("P")
 _arrivals = itertools.count()
 
 
-class KeyedHeap(Generic[T]):
-    """Items ordered by key, then by when they got it. Every operation is O(log n), amortized."""
+class KeyedHeap(dict[T, tuple[Any, int, T]]):
+    """Items ordered by key, then by when they got it. Every operation is O(log n), amortized.
 
-    __slots__ = ("_current", "_heap")
+    It is a dict only to make ``in`` and ``len`` quick. Change it through the methods below.
+    """
+
+    __slots__ = ("_heap",)
 
     def __init__(self) -> None:
         self._heap: list[tuple[Any, int, T]] = []
-        self._current: dict[T, tuple[Any, int, T]] = {}
-
-    def __len__(self) -> int:
-        return len(self._current)
-
-    def __contains__(self, item: T) -> bool:
-        return item in self._current
 
     def key(self, item: T) -> Any:
-        return self._current[item][0]
+        return self[item][0]
 
     def put(self, item: T, key: Any) -> None:
-        old = self._current.get(item)
-        if old is not None and old[0] == key:
+        if item in self and self[item][0] == key:
             return
-        entry = self._current[item] = (key, next(_arrivals), item)
-        heapq.heappush(self._heap, entry)
+        entry = self[item] = (key, next(_arrivals), item)
         # Outdated entries stay in the heap until they surface or outnumber the rest.
-        if len(self._heap) > 2 * len(self._current) + 4:
-            self._heap = list(self._current.values())
+        if len(self) == 1:
+            self._heap = [entry]
+        elif len(self._heap) > 2 * len(self) + 4:
+            self._heap = list(self.values())
             heapq.heapify(self._heap)
+        else:
+            heapq.heappush(self._heap, entry)
 
     def discard(self, item: T) -> None:
-        if self._current.pop(item, None) is not None and not self._current:
-            self._heap.clear()
+        if item in self:
+            del self[item]
+            if not self:
+                self._heap.clear()
 
     def first(self) -> T:
-        return self._top()[2]
+        heap = self._heap
+        while self.get(heap[0][2]) is not heap[0]:
+            heapq.heappop(heap)
+        return heap[0][2]
 
     def latest(self) -> Iterator[T]:
         """The items in the reverse of the order in which they were first put in."""
-        return reversed(self._current)
+        return reversed(self)
 
     def first_time(self) -> float:
         """The smallest key of a heap whose keys are times."""
-        time: float = self._top()[0] if self._current else NEVER
+        time: float = self[self.first()][0] if self else NEVER
         return time
-
-    def _top(self) -> tuple[Any, int, T]:
-        heap = self._heap
-        while self._current.get(heap[0][2]) is not heap[0]:
-            heapq.heappop(heap)
-        return heap[0]
 
 
 class RecentCache(Generic[K, T]):

@@ -1,6 +1,6 @@
 """Handles a callback's output as Scrapy does, but starts only the tasks that it needs.
 
-Scrapy starts CONCURRENT_ITEMS tasks for every response, which takes a third of a light crawl's time.
+Scrapy starts CONCURRENT_ITEMS tasks for every response: a third of a light crawl's time.
 """
 
 import asyncio
@@ -41,7 +41,7 @@ def start_tasks_on_demand(crawler: Crawler) -> None:
 
 
 class OutputPool:
-    """As in Scrapy, outputs start in order, and the callback runs ahead by twice the pool's size."""
+    """As in Scrapy, outputs start in order, and the callback runs ahead by twice the size."""
 
     def __init__(self, process: Callable[[Any], Awaitable[None]], size: int) -> None:
         self._process = process
