@@ -21,6 +21,7 @@ PAGES = {
     "library.test": 5,
     "flaky.test": 6,
     "busy.test": 6,
+    "strict.test": 16,
 }
 CLOCK_TOLERANCE = 0.01
 
@@ -64,6 +65,10 @@ def test_demo(tmp_path, options):
 
 def check_every_url_ends_once(items):
     assert len({item["url"] for item in items}) == len(items)
+    trapped = [item for item in items if host_of(item) == "forum.test"]
+    assert len({urlsplit(item["url"]).path for item in trapped if "error" not in item}) == 5
+    assert {item.get("error") for item in trapped} == {None, "CrawlerTrap"}
+    items = [item for item in items if item not in trapped]
     assert Counter(host_of(item) for item in items if "error" not in item) == PAGES
     assert Counter((host_of(item), item["error"]) for item in items if "error" in item) == {
         ("shop.test", "ForbiddenByRobots"): 2,
@@ -73,7 +78,7 @@ def check_every_url_ends_once(items):
 
 
 def check_only_allowed_urls_are_fetched(hits):
-    assert {hit["host"] for hit in hits} == set(PAGES)
+    assert {hit["host"] for hit in hits} == {*PAGES, "forum.test"}
     assert not [hit for hit in hits if hit["path"].startswith("/private/")]
     for host in PAGES:
         assert having(hits, host=host, path="/robots.txt") == having(hits, host=host)[:1]
@@ -95,6 +100,9 @@ def check_summary(text):
     assert re.search(r"flaky\.test .* 6/6 .* 3 dropped", text)
     assert re.search(r"busy\.test .* 6/6 .* 1 answered 429", text)
     assert re.search(r"dead\.test .* 0/25 .* 25 HostPurged", text)
+    assert re.search(r"Rule +\w+: forum\.test", text)
+    assert re.search(r"purged +26", text)
+    assert re.search(r"\.test: one request in", text)
 
 
 @pytest.mark.parametrize(

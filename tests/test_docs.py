@@ -18,7 +18,8 @@ from scrapy_visitstate.crawl.config.settings import PREFIX, Config
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
 PACKAGE = ROOT / "scrapy_visitstate"
-PAGES = [ROOT / "README.md", ROOT / "sample_project/README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "sample_project/README.md", ROOT / "CHANGELOG.md"]
+PAGES += sorted(DOCS.glob("*.md"))
 SETTINGS = {PREFIX + option.name.upper(): option.default_factory() for option in fields(Config)}
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

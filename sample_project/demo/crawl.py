@@ -31,9 +31,10 @@ _SETTINGS = {
     "VISITSTATE_FAILURES": json.dumps(
         {kind: {"wait": 1} for kind in ("dns", "connect", "dropped", "throttled")}
     ),
+    "VISITSTATE_TRAPS": "skip",
     "DOWNLOAD_TIMEOUT": 5,
     "LOGSTATS_INTERVAL": 2,
-    "CLOSESPIDER_TIMEOUT": 50,
+    "CLOSESPIDER_TIMEOUT": 120,
     "TELNETCONSOLE_ENABLED": False,
     "REMOTE_CONTROL_ENABLED": False,
     # A proxy from the environment could not reach these hosts.
@@ -51,12 +52,17 @@ def write_seeds(web: DemoWeb, path: Path) -> None:
     path.write_text("\n".join(urls) + "\n", encoding="utf-8")
 
 
-def run_crawl(web: DemoWeb, *, seeds: Path, items: Path, log: Path) -> int:
+def run_crawl(web: DemoWeb, *, seeds: Path, items: Path, log: Path, job: Path) -> int:
     """Crawl in a process of its own, and return its exit status."""
-    settings = {**_SETTINGS, "DEMO_ADDRESSES": json.dumps(web.addresses)}
+    settings = {**_SETTINGS, "JOBDIR": job, "DEMO_ADDRESSES": json.dumps(web.addresses)}
     command = [sys.executable, "-m", "scrapy", "crawl", "broad", "-a", f"seeds={seeds}"]
     command += ["-O", f"{items}:jsonlines"]
     for name, value in settings.items():
         command += ["-s", f"{name}={value}"]
     with log.open("wb") as file:
         return subprocess.run(command, cwd=PROJECT, stderr=file, check=False).returncode
+
+
+def ask(job: Path, *words: str) -> str:
+    command = [sys.executable, "-m", "scrapy", "visitstate", *words, "--jobdir", str(job)]
+    return subprocess.check_output(command, cwd=PROJECT, encoding="utf-8").rstrip()

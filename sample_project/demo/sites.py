@@ -13,7 +13,7 @@ class Site:
     about: str
     pages: int = 5
     robots: str | None = None
-    trouble: Literal["flaky", "throttling", "dead"] | None = None
+    trouble: Literal["flaky", "throttling", "limited", "trap", "dead"] | None = None
 
     @property
     def paths(self) -> list[str]:
@@ -23,6 +23,8 @@ class Site:
 GOOD_PAGES_BEFORE_TROUBLE = 2
 DROPPED_CONNECTIONS = 3
 RETRY_AFTER = 3
+#: The limited site refuses a request that comes sooner after the last one that it accepted.
+LEAST_GAP = 0.6
 PRIVATE_PATHS = ["/private/orders", "/private/account"]
 
 SEEDED_SITES = [
@@ -34,6 +36,8 @@ SEEDED_SITES = [
     Site("library.test", "127.0.0.4", "Crawl-delay: 1", robots="Crawl-delay: 1"),
     Site("flaky.test", "127.0.0.5", "drops connections", pages=6, trouble="flaky"),
     Site("busy.test", "127.0.0.6", f"Retry-After: {RETRY_AFTER}", pages=6, trouble="throttling"),
+    Site("strict.test", "127.0.0.8", "unstated rate limit", pages=16, trouble="limited"),
+    Site("forum.test", "127.0.0.9", "session ids in URLs", pages=5, trouble="trap"),
     Site("dead.test", "127.0.0.7", "port closed", pages=25, trouble="dead"),
     Site("gone.test", None, "not in DNS", pages=1),
 ]

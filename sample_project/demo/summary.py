@@ -32,7 +32,7 @@ def _host_table(hits: list[Hit], items: list[Item]) -> list[str]:
     for site in SEEDED_SITES:
         own_hits = [hit for hit in hits if hit.host == site.name]
         own_items = [item for item in items if urlsplit(item["url"]).hostname == site.name]
-        pages = sum("error" not in item for item in own_items)
+        pages = len({urlsplit(item["url"]).path for item in own_items if "error" not in item})
         gap = _smallest(after.start - before.start for before, after in pairwise(own_hits))
         events = [*_setbacks(own_hits), *_errors(own_items)]
         story = "; ".join(events) or ("all fetched" if pages == site.pages else "unfinished")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 import socket
 import time
 from contextlib import ExitStack
@@ -70,11 +71,17 @@ class DemoWeb(ExitStack):
                 not failed or self.now() < failed[0].end + sites.RETRY_AFTER
             ):
                 return 429, ""
+        accepted = [hit.start for hit in earlier if hit.status == 200]
+        if site.trouble == "limited" and accepted and self.now() < accepted[-1] + sites.LEAST_GAP:
+            return 429, ""
+        session = f"?sid={secrets.token_hex(16)}" if site.trouble == "trap" else ""
+        path = path.partition("?")[0]
         paths = site.paths + (sites.PRIVATE_PATHS if "Disallow" in (site.robots or "") else [])
         if path not in paths:
             return 404, ""
-        links = "".join(f'<a href="{to}">{to}</a>' for to in [*paths, self.url(sites.OFFSITE, "/")])
-        return 200, f"<!doctype html><title>{site.name}{path}</title>{links}"
+        targets = [*paths, self.url(sites.OFFSITE, "/")]
+        links = "".join(f'<a href="{to}{session}">{to}</a>' for to in targets)
+        return 200, f"<!doctype html><title>{site.name}{path}</title><h1>This is {path}</h1>{links}"
 
     def _open_port(self, site: Site) -> int:
         any_port = (self.addresses[site.name], 0)
@@ -108,7 +115,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Type", "text/plain" if self.path.endswith("txt") else "text/html")
         self.send_header("Content-Length", str(len(content)))
         self.send_header("Connection", "close")
-        if status == 429:
+        if status == 429 and self.site.trouble == "throttling":
             self.send_header("Retry-After", str(sites.RETRY_AFTER))
         self.end_headers()
         self.wfile.write(content)

@@ -1,0 +1,84 @@
+"""A callback's output is handled as in Scrapy, and the process is tuned only if it is asked for."""
+
+import asyncio
+import gc
+
+import pytest
+from scrapy import Request, Spider
+
+from tests.support.runner import on_every_reactor
+
+
+class Busy(Spider):
+    name = "busy"
+
+    async def start(self):
+        for url in self.seeds:
+            yield Request(url)
+
+    async def parse(self, response):
+        for number in range(40):
+            yield {"number": number}
+            if number == 20:
+                yield Request(response.urljoin("/next"), self.follow)
+                await asyncio.sleep(0.2)
+        raise RuntimeError("The items before it still count")
+
+    def follow(self, response):
+        yield {"number": "next"}
+
+
+class Slow:
+    """Notes on each item how many were in the pipeline with it, and as which it came."""
+
+    under_way = count = 0
+
+    async def process_item(self, item):
+        if item["number"] != "next":
+            self.under_way, self.count = self.under_way + 1, self.count + 1
+            item |= {"at_once": self.under_way, "place": self.count}
+            await asyncio.sleep(0.01 * (item["number"] % 3))
+            self.under_way -= 1
+        return item
+
+
+@pytest.mark.parametrize("limit", [1, 4, 100])
+def test_pipelines_get_the_same_items_in_order_and_as_many_at_once(web, crawl, limit):
+    site, seen = web.site(), []
+    for stock in (True, False):
+        settings = {"CONCURRENT_ITEMS": limit, "ITEM_PIPELINES": {Slow: 1}}
+        result = crawl([site.url()], spider=Busy, stock=stock, check=False, **settings)
+        items = [item for item in result.items if "place" in item]
+        order = sorted((item["place"], item["number"]) for item in items)
+        errors = result.stats["spider_exceptions/count"]
+        seen.append((order, max(item["at_once"] for item in items), len(result.items), errors))
+    assert seen[0] == seen[1]
+    assert seen[1][1:] == (min(limit, 21), 41, 1)
+
+
+class Introspective(Spider):
+    name = "introspective"
+
+    async def start(self):
+        yield {"thresholds": gc.get_threshold()[0]}
+
+
+class OwnThresholds:
+    def __init__(self):
+        gc.set_threshold(1234)
+
+
+@on_every_reactor
+def test_tuning_says_what_it_changes(crawl, reactor):
+    result = crawl(spider=Introspective, VISITSTATE_TUNE=True)
+    [line] = result.logged("VISITSTATE_TUNE has set the garbage collector's")
+    assert ("THREADPOOL_MAXSIZE to 50" in line) == (reactor != "none")
+    assert result.items == [{"thresholds": 50_000}]
+
+
+def test_tuning_leaves_alone_what_the_user_has_set(crawl):
+    own = {"EXTENSIONS": {OwnThresholds: 0}, "REACTOR_THREADPOOL_MAXSIZE": 10}
+    result = crawl(spider=Introspective, VISITSTATE_TUNE=True, **own)
+    assert result.logged("VISITSTATE_TUNE has set nothing")
+    assert result.items == [{"thresholds": 1234}]
+    assert crawl(spider=Introspective).items[0]["thresholds"] <= 2000
