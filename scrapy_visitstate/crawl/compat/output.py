@@ -48,8 +48,8 @@ class OutputPool:
         self._size = max(1, size)
         self._waiting: deque[Any] = deque()
         self._tasks: set[asyncio.Task[None]] = set()
-        #: Whether a task has been made that has yet to run.
-        self._is_starting = False
+        #: How many of them have yet to run.
+        self._starting = 0
         self._room: asyncio.Future[None] | None = None
 
     async def run(self, outputs: AsyncIterator[Any]) -> None:
@@ -58,27 +58,28 @@ class OutputPool:
                 self._room = asyncio.get_running_loop().create_future()
                 await self._room
             self._waiting.append(output)
-            self._add_task()
+            if not (self._starting and isinstance(output, Request)):  # A request never waits.
+                self._add_task()
         while self._tasks:
             await next(iter(self._tasks))
 
     def _add_task(self) -> None:
-        if self._waiting and not self._is_starting and len(self._tasks) < self._size:
-            self._is_starting = True
+        if self._waiting and len(self._tasks) < self._size:
+            self._starting += 1
             self._tasks.add(asyncio.create_task(self._work()))
 
     async def _work(self) -> None:
-        self._is_starting = False
+        self._starting -= 1
         try:
             while self._waiting:
                 output = self._waiting.popleft()
                 if self._room is not None and not self._room.done():
                     self._room.set_result(None)
-                if not isinstance(output, Request):  # An item may wait, and must hold up no other.
-                    self._add_task()
-                await self._process(output)
-        except Exception:
-            logger.exception("Error while handling a callback's output")
+                if not (self._starting or isinstance(output, Request)):
+                    self._add_task()  # An item may wait, and must not hold up what follows it.
+                try:
+                    await self._process(output)
+                except Exception:
+                    logger.exception("Error while handling a callback's output")
         finally:
             self._tasks.discard(asyncio.current_task())
-            self._add_task()

@@ -96,7 +96,7 @@ def _checked(request: Request, asked: object) -> bool | float:
 
 
 @dataclass(slots=True)
-class _PageVisit:
+class _Attempt:
     #: For the recurring request itself, a copy from before the middlewares changed it.
     template: Request | None
     is_conditional: bool = False
@@ -126,7 +126,7 @@ class RevisitTracker(DownloadObserver):
         self._storage = storage
         self._choice = RevisitChoice(config, durable=driver.frontier.store.durable)
         self._changes = Changes(config)
-        self._visits: dict[Request, _PageVisit] = {}
+        self._visits: dict[Request, _Attempt] = {}
         #: What each visit that is done has found, until the crawl log takes it.
         self.changes: dict[Request, PageChange] = {}
         driver.on(Duplicate, self._found_late)
@@ -162,7 +162,7 @@ class RevisitTracker(DownloadObserver):
         request, record = download.request, download.record
         if record.revisit_key is None or not download.is_queued:
             return
-        visit = self._visits[request] = _PageVisit(_template(request) if record.recurs else None)
+        visit = self._visits[request] = _Attempt(_template(request) if record.recurs else None)
         entry = self._revisits.get(record.revisit_key)
         if entry is not None and entry.visits:
             request.meta["dont_cache"] = True  # A cached copy could never show a change.
@@ -203,7 +203,7 @@ class RevisitTracker(DownloadObserver):
             self._stats.inc_value("visitstate/revisits/added", -1)
 
     def _compare(
-        self, request: Request, response: Response, visit: _PageVisit, entry: RevisitRecord
+        self, request: Request, response: Response, visit: _Attempt, entry: RevisitRecord
     ) -> None:
         visit.is_gone = response.status in (404, 410)
         if visit.is_gone and entry.digest and not entry.is_sitemap:
@@ -229,7 +229,7 @@ class RevisitTracker(DownloadObserver):
             request.meta["handle_httpstatus_all"] = True
 
     def _settle(
-        self, download: DownloadReport, key: bytes, visit: _PageVisit
+        self, download: DownloadReport, key: bytes, visit: _Attempt
     ) -> RevisitRecord | None:
         now = self._frontier.clock()
         if (
