@@ -54,7 +54,8 @@ SETTINGS: dict[str, dict[str, Any]] = {
     },
     "postgres": {**_OURS, "VISITSTATE_STORE": os.environ.get("BENCH_STORE")},
     "16": {"CONCURRENT_REQUESTS": 16},
-    "items100": {"CONCURRENT_ITEMS": 100},
+    "items1": {"CONCURRENT_ITEMS": 1},
+    "tune": {"VISITSTATE_TUNE": True},
     "uvloop": {"ASYNCIO_EVENT_LOOP": "uvloop.Loop"},
     "noreactor": {"TWISTED_REACTOR_ENABLED": False},
     "threads50": {"REACTOR_THREADPOOL_MAXSIZE": 50},
@@ -136,6 +137,7 @@ def run_scrapy(parts: list[str], workload: Workload, port: int) -> None:
         "DOWNLOAD_TIMEOUT": workload.timeout,
         "LOG_LEVEL": "CRITICAL",
     }
+    del settings["CONCURRENT_ITEMS"]
     spider = Links
     for part in parts:
         if part in SPIDERS:

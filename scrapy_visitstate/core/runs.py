@@ -22,6 +22,8 @@ class Run(NamedTuple):
     resumes: float | None = None
     #: The longest recent time between two runs, which those made by hand do not hide. 0 is unknown.
     period: float = 0.0
+    #: The time since the first run.
+    age: float = 0.0
 
 
 def has_finished(summary: str | None) -> bool:
@@ -47,6 +49,7 @@ def begin_run(store: Store) -> Run:
         round(store.date() - (now - began), 3),
         runs[-1].began if is_resumed else None,
         max((later - earlier for earlier, later in pairwise(starts)), default=0.0),
+        runs[-1].age + began - runs[-1].began if runs else 0.0,
     )
     JsonTable(store, SUMMARY_TABLE).put(_KEY, [*runs[1 - _REMEMBERED :], run])
     return run

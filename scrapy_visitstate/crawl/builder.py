@@ -47,7 +47,8 @@ from .reporting.summary import SummaryPublisher
 from .robots.fetcher import RobotsFetcher
 from .robots.rules import RobotsRules
 from .sitemaps.listings import Listings
-from .sitemaps.reader import SitemapReader, page_callback
+from .sitemaps.pages import page_requests
+from .sitemaps.reader import SitemapReader
 from .worker import Worker
 
 logger = logging.getLogger(__name__)
@@ -96,7 +97,7 @@ def build(crawler: Crawler, spider: Spider) -> Runtime:
     stock_robots = crawler.get_downloader_middleware(RobotsTxtMiddleware)
     obey_robots = crawler.settings.getbool("ROBOTSTXT_OBEY") and _is_ours_to_do(stock_robots)
     rules = RobotsRules(crawler, storage.robots_bytes, storage.user_agent)
-    sitemap_pages = page_callback(spider, config.sitemaps)
+    sitemap_pages = page_requests(spider, config.sitemaps)
     detector = config.spam_detector and build_from_crawler(config.spam_detector, crawler)
 
     def has_work() -> bool:
@@ -159,10 +160,9 @@ def build(crawler: Crawler, spider: Spider) -> Runtime:
     log.changes = revisits.changes
     downloads.observers.append(revisits)
     if sitemap_pages or store.counters[SITEMAP_COUNT]:  # Once they are off, it drops them.
-        callback = sitemap_pages if callable(sitemap_pages) else None
-        listings = Listings(crawler, driver, executor, committer, maker, callback)
+        listings = Listings(crawler, driver, executor, committer, maker)
         callbacks = storage.codec.internal_callbacks
-        sitemaps = SitemapReader(crawler, listings, bool(sitemap_pages), callbacks)
+        sitemaps = SitemapReader(crawler, listings, sitemap_pages, callbacks)
         intake.filters.append(sitemaps.admit)
         downloads.screens.append(sitemaps.screen)
         downloads.observers.append(sitemaps)

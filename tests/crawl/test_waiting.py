@@ -1,8 +1,9 @@
 """A host or a request that waits holds up nothing else."""
 
 from scrapy import signals
+from scrapy.utils.asyncio import call_later
 
-from tests.support.behaviours import failing, page, redirect, status
+from tests.support.behaviours import failing, page, redirect, slow, status
 from tests.support.runner import on_every_reactor
 from tests.support.settings import short_waits
 from tests.support.spiders import LinkSpider, seed
@@ -72,3 +73,19 @@ def test_copies_of_a_delayed_request_do_not_inherit_the_wait(web, crawl):
     assert paths(site.visits) == ["/", "/", "/moved", "/child"]
     assert site.visits[0].start - result.opened_at >= 2
     assert max(gaps(site.visits)) < 2
+
+
+class ManySeeds(LinkSpider):
+    async def start(self):
+        turns = []
+        yield self.request(self.seeds[0])
+        for number in range(1000):
+            call_later(0, turns.append, number)
+            yield self.request(self.seeds[0])
+        yield {"turns": len(turns)}
+
+
+def test_long_start_lets_the_downloads_of_a_full_engine_go_on(web, crawl):
+    site = web.site(default=slow(1))
+    result = crawl([site.url()], spider=ManySeeds, CONCURRENT_REQUESTS=1, LOG_LEVEL="INFO")
+    assert next(item["turns"] for item in result.items if "turns" in item) > 700

@@ -99,6 +99,16 @@ def test_neither_a_run_by_hand_nor_a_resumed_one_costs_a_night():
     assert job.run(3 * DAY) == job.run(4 * DAY) == job.keys
 
 
+def test_trial_runs_are_not_taken_for_the_period():
+    job = Job(20)
+    for minutes in range(0, 15, 3):
+        job.versions[b"0"] += 1
+        job.run(DAY + 60 * minutes)
+        for key in job.keys if minutes < 12 else ():
+            job.schedule.bring_forward(key, job.now)
+    assert job.run(2 * DAY) == job.keys
+
+
 def test_frequent_runs_move_fetches_to_the_pages_that_change():
     job, rng, counts = Job(20, first=7 * DAY), random.Random(0), dict.fromkeys(range(20), 0)
     for night in range(1, 141):

@@ -22,17 +22,18 @@ XML = """<?xml version="1.0" encoding="UTF-8"?>
 </urlset>"""
 RSS = """<rss><channel><link>https://a.test/</link><image><link>https://a.test/i</link></image>
 <item><link>https://a.test/café</link><pubDate>Fri, 01 May 2026 14:00:00 +0200</pubDate></item>
-<item><title>No link</title></item><item><link>https://a.test/b?x=1&amp;y=2</link></item>
+<item><guid isPermaLink="false">http://id</guid></item><item><guid>https://a.test/b?x=1&amp;y=2</guid></item>
 </channel></rss>"""
 ATOM = """<feed xmlns="http://www.w3.org/2005/Atom"><link href="https://a.test/"/>
 <entry><link rel="edit" href="/edit"/><link href="/café"/><updated>2026-05-01T12:00Z</updated>
-</entry><entry><link rel="alternate" href="https://a.test/b?x=1&amp;y=2"/></entry></feed>"""
+</entry><entry><link rel="alternate" hreflang="en" href="https://a.test/b?x=1&amp;y=2"/></entry></feed>"""
 TEXT = "https://a.test/café\n\n  https://a.test/b?x=1&y=2"
 SPELLINGS = {
     "plain": str.encode,
     "BOM": lambda text: text.encode("utf-8-sig"),
     "UTF-16": lambda text: text.replace("UTF-8", "UTF-16").encode("utf-16"),
     "blank lines first": lambda text: f"\ufeff\r\n \n{text}".encode(),
+    "bare ampersands": lambda text: text.replace("&amp;", "&").encode(),
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
     "CR": lambda text: text.replace("\n", "\r").encode(),
     "gzip": lambda text: gzip.compress(text.encode()),
@@ -55,7 +56,8 @@ def test_each_format_gives_the_same_urls(spelling):
     ("body", "count", "problem"),
     [
         (XML.encode()[:-40], 1, "not well-formed XML"),
-        (XML.replace("<![CDATA[", "").replace("]]>", "").encode(), 1, "line 8"),
+        (XML.replace("]]></loc>", "]]>").encode(), 1, "line 8"),
+        (f"{XML}<script>track()</script>".encode(), 2, "not well-formed XML"),
         (XML.encode("cp1252"), 0, "not well-formed XML"),
         (gzip.compress(XML.encode())[:-20], 0, "cannot be unpacked"),
         (b"<!DOCTYPE html><html><body>Not found", 0, "begins with <html>"),

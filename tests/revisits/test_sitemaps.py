@@ -4,7 +4,9 @@ import time
 from collections import Counter
 
 import pytest
-from scrapy.spiders import SitemapSpider
+from scrapy import Request
+from scrapy.linkextractors import LinkExtractor
+from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
 
 from benchmarks import nightly
 from benchmarks.nightly import DAY, Later, Site
@@ -36,6 +38,20 @@ class OnsiteSpider(LinkSpider):
 class StockSpider(SitemapSpider):
     name = "stock"
     sitemap_rules = [("/p/", "product")]
+
+    def product(self, response):
+        yield {"url": response.url}
+
+
+class RuledSpider(CrawlSpider):
+    name = "ruled"
+    rules = [
+        Rule(LinkExtractor(restrict_css="nav")),
+        Rule(LinkExtractor(allow="/p/", deny="/p/no"), "product"),
+    ]
+
+    async def start(self):
+        yield Request(self.seeds[0])
 
     def product(self, response):
         yield {"url": response.url}
@@ -138,12 +154,12 @@ def test_pages_return_to_the_policy_when_nothing_speaks_for_them(web, night):
     assert len(night(0, site, "/", **on).items) == 121
     site.routes |= {"/sitemap.xml": index("/one"), "/one": urlset(*ones[5:])}
     second = set(paths(night(1, site, "/", **on).visits))
-    assert {*ones[:5], *twos} <= second
+    assert set(ones[:5]) <= second
     assert not set(ones) <= second
 
     site.routes["/one"] = status(500)
     third = night(3, site, "/", **on)
-    assert set(ones) - second <= set(paths(third.visits))
+    assert {*ones, *twos} - second <= set(paths(third.visits))
     assert "/two" not in paths(third.visits)
     site.routes["/one"] = urlset(*ones)
     night(3.1, site, "/", **on)
@@ -154,14 +170,14 @@ def test_pages_return_to_the_policy_when_nothing_speaks_for_them(web, night):
 
 def test_listed_urls_pass_the_filters_and_each_fault_costs_one_warning(web, crawl):
     other = web.site("other.test")
-    names = "/loop", "/broken", "/missing", "/feed", "/deep/1"
+    names = "/loop", "/broken", "/missing", "/feed", "/deep/1", "/secret.xml", other.url("/map")
     site = web.site(routes={"/": page("/linked"), "/feed": redirect("/rss")})
     site.routes |= {f"/deep/{n}": index(f"/deep/{n + 1}") for n in range(9)}
     site.routes |= {
         "/robots.txt": robots("Disallow: /secret", *(f"Sitemap: {name}" for name in names)),
         "/loop": index("/loop", "/list"),
         "/list": respond("\n".join([*map(site.url, ["/a", "/secret", "/a", "/"]), other.url()])),
-        "/broken": respond("<urlset><url><loc>/b</loc></url><url><loc>/c?&</loc></url></urlset>"),
+        "/broken": respond("<urlset><url><loc>/b</loc></url><url><loc>/c<</loc></url></urlset>"),
         "/missing": status(404),
         "/rss": respond("<rss><channel><item><link>/news</link></item></channel></rss>"),
     }
@@ -172,10 +188,40 @@ def test_listed_urls_pass_the_filters_and_each_fault_costs_one_warning(web, craw
     assert (other.visits, site.visits_to("/secret"), site.visits_to("/deep/5")) == ([], [], [])
     assert max(Counter(paths(site.page_visits)).values()) == 1
     assert_paced(site.visits, 0.05)
-    assert len(result.logged("The sitemap ", level="WARNING")) == 4
-    for fault in ("leads back to it", "not well-formed", "HTTP 404", "nested more than 4 deep"):
+    assert len(result.logged("The sitemap ", level="WARNING")) == 6
+    for fault in (
+        "leads back to it",
+        "well-formed",
+        "HTTP 404",
+        "4 deep",
+        "disallows",
+        "allowed_domains",
+    ):
         assert result.logged("The sitemap ", fault, level="WARNING")
     assert result.logged("5 pages succeeded")
+
+
+def test_listed_pages_go_to_the_rules_of_a_crawl_spider(web, crawl):
+    site = web.site(routes={"/sitemap.xml": urlset("/p/1", "/p/no", "/p/2.zip", "/about")})
+    result = crawl([site.url()], spider=RuledSpider, VISITSTATE_SITEMAPS=True)
+    assert (result.fetched, pages_of(site.visits)) == ([site.url("/p/1")], ["/p/1"])
+    assert result.logged("takes links by where they stand", level="WARNING")
+
+
+def test_redirects_a_moved_sitemap_and_a_page_that_returns_lose_and_repeat_nothing(web, night):
+    site = web.site(routes={"/": page("/old", "/old2", "/soft", "/p/1", "/moved")})
+    site.routes |= {"/old": redirect("/p/1", 301), "/old2": redirect("/p/1", 308)}
+    site.routes |= {"/soft": redirect("/"), "/moved": redirect("/p/4", 301), "/p/2": status(404)}
+    site.routes |= {"/sitemap.xml": index("/a", "/b"), "/a": index("/c"), "/b": index()}
+    site.routes["/c"], settings = urlset("/p/2"), {**RECIPE, "VISITSTATE_SITEMAPS": True}
+    assert sorted(night(0, site, "/", **settings).fetched) == [
+        *map(site.url, ("/", "/p/1", "/p/4"))
+    ]
+    site.routes |= {"/a": index(), "/b": index("/c"), "/p/1": page("/")}
+    assert night(1, site, "/", **settings).fetched == [site.url("/p/1")]
+    night(2, site, "/", **settings)
+    site.routes |= {"/c": urlset("/p/2", "/p/3", lastmod="2099-01-01"), "/p/2": page()}
+    assert sorted(night(3, site, "/", **settings).fetched) == [site.url("/p/2"), site.url("/p/3")]
 
 
 def test_crawl_killed_in_the_middle_of_an_index_has_every_url(web, job):

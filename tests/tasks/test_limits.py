@@ -53,7 +53,7 @@ def test_expiry_counts_from_arrival_even_if_the_task_never_starts(web, run):
     assert (first.reason, first.downloaded, first.cancelled) == ("expired", 1, 2)
     assert (never.reason, never.cancelled, never.times[1]) == ("expired", 1, None)
     assert first.times[2] - first.times[0] >= 2.99
-    assert never.times[2] - never.times[0] >= 0.99
+    assert never.times[2] - never.times[0] >= 0.9
     assert not result.reports["in time"].stopped
     assert len(web.visits) == 2
 

@@ -14,6 +14,7 @@ class BestFirstSpider(Spider):
     custom_settings = {
         "VISITSTATE_PRIORITY_ACROSS_HOSTS": True,
         "VISITSTATE_RAISE_PRIORITY": True,
+        "DEPTH_LIMIT": 0,
         "CLOSESPIDER_PAGECOUNT": 1000,
     }
 

@@ -152,8 +152,8 @@ class LastmodJudge:
 def adopt(entry: RevisitRecord, listing: Listing) -> None:
     if listing.lastmod is not None:
         entry.lastmod = max(listing.lastmod, entry.lastmod or listing.lastmod)
-    if listing.source and (listing.lastmod is not None or entry.is_sitemap):
-        if entry.source != listing.source and not entry.is_sitemap:
+    if listing.source and listing.lastmod is not None:
+        if entry.source != listing.source:
             least, most = SAMPLE_BOUNDS
             entry.sample = max(least, min(listing.site_size // SAMPLED_PAGES, most))
         entry.source = listing.source

@@ -61,8 +61,10 @@ class RevisitRecord:
     early: float = 0.0
     #: Whether it is not a page, but a file that lists pages or other such files.
     is_sitemap: bool = False
-    #: The sitemap that has listed it last.
+    #: The sitemap that has listed it last. For a sitemap, all that list it, with spaces between.
     source: str = ""
+    #: For a sitemap, since when none does.
+    orphaned: float | None = None
     #: The latest time of change that a sitemap or a feed has given, in seconds since 1970.
     lastmod: float | None = None
     #: While its sitemap is trusted, it is checked once in so many first intervals, on average.

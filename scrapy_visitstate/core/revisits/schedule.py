@@ -28,6 +28,7 @@ MEMORY = 32
 MISSES = 3
 #: A run takes the pages that have no more than this share of their interval left.
 EARLY = 1 / 8
+_NEARLY = 0.75
 #: The counter of the sitemaps that recur.
 SITEMAP_COUNT = "revisit_sitemaps"
 
@@ -142,6 +143,23 @@ class RevisitSchedule:
 
         return self._update(key, update)
 
+    def set_listed(self, key: bytes, index: str, now: float, *, is_listed: bool) -> None:
+        """Note that an index lists a sitemap, or does so no more."""
+
+        def update(entry: RevisitRecord) -> None:
+            others = {*entry.source.split()} - {index}
+            entry.source = " ".join(sorted([*others, index] if is_listed else others))
+            entry.orphaned = None if entry.source else entry.orphaned or now
+
+        self._update(key, update)
+
+    def is_abandoned(self, key: bytes, now: float) -> bool:
+        """A sitemap that no index lists is kept for a while, as it may be moving to another."""
+        entry = self.get(key)
+        if entry is None or entry.orphaned is None:
+            return entry is None
+        return (self._run.began if self._run else now) - entry.orphaned > entry.interval / 2
+
     def listed(
         self, host: str, listings: Iterable[tuple[bytes, Listing]], now: float
     ) -> dict[bytes, float | None]:
@@ -186,8 +204,9 @@ class RevisitSchedule:
         if self._budget is not None and self._is_budgeted(entry):
             entry.rate_class = class_of(self._rate(entry, url))
             entry.interval = self._budget.interval(entry.rate_class)
-            if self._rules.is_balanced and self._run is not None and not self._run.period:
-                entry.interval = min(entry.interval, entry.first)  # It may be due in every run.
+            if self._rules.is_balanced and self._run and self._run.age < _NEARLY * entry.first:
+                # The runs so far may have been trials, and the real ones may be an interval apart.
+                entry.interval = min(entry.interval, entry.first)
         elif self._rules.is_balanced:
             entry.interval = entry.first
         elif revisits:
@@ -197,7 +216,7 @@ class RevisitSchedule:
     def _is_budgeted(self, entry: RevisitRecord) -> bool:
         """A page whose share pays for a visit in every run gets just that."""
         if self._rules.is_balanced:
-            return self._run is None or self._run.period < 0.75 * entry.first
+            return self._run is None or self._run.period < _NEARLY * entry.first
         return self._budget is not None
 
     def _rate(self, entry: RevisitRecord, url: str) -> float:

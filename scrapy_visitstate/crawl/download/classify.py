@@ -18,6 +18,7 @@ from ...core.text import printable
 from ..config import values
 from ..config.policy import override_rule
 from ..config.settings import Config
+from ..records import SITEMAP
 from . import headers
 
 # Not any class named TimeoutError: Playwright's also means that a selector never appeared.
@@ -56,6 +57,7 @@ class Classifier:
         status = response.status
         retry_after = headers.retry_after(response) if status in (429, 503) else None
         is_challenge = b"Cf-Mitigated" in response.headers
+        is_page = request.method == "GET" and SITEMAP not in request.meta
         may_be_ban = is_challenge or status in _BAN_STATUSES
         if status == 429 or retry_after is not None:
             kind = "throttled"
@@ -72,7 +74,7 @@ class Classifier:
             detail=f"HTTP {status}{' with a challenge' * is_challenge}",
             retry_after=retry_after or 0.0,
             quota=headers.quota(response),
-            is_good=200 <= status < 300 and request.method == "GET" and not may_be_ban,
+            is_good=200 <= status < 300 and is_page and not may_be_ban,
             may_be_ban=may_be_ban,
         )
 

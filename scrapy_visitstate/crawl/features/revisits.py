@@ -139,7 +139,10 @@ class RevisitTracker(DownloadObserver):
         listing = request.meta.pop(LISTING, None)
         if terms.key is not None:
             return terms
-        if not (cause or (wanted := self._choice.of(request, is_listed=listing is not None))):
+        if parent is not None and cause is not None:
+            if wanted := self._recurs_by_itself(request, parent):
+                cause = None
+        elif not (wanted := self._choice.of(request, is_listed=listing is not None)):
             return terms
         fingerprint = self._maker.fingerprint(request)
         replaced = MarkSeen(seen_key(fingerprint), Fate(Ending.REPLACED, "a recurring request"))
@@ -192,6 +195,21 @@ class RevisitTracker(DownloadObserver):
         elif entry is not None:
             self._frontier.add(self._next_visit(record, visit.template, entry))
         return True
+
+    def _recurs_by_itself(self, request: Request, parent: DownloadReport) -> bool | float:
+        """For what replaces a recurring page. If so, the first page only points to it."""
+        first, visit = parent.record.revisit_key, self._visits.get(parent.request)
+        entry = self._revisits.get(first) if first else None
+        if visit is None or entry is None or entry.is_sitemap or request.url == parent.request.url:
+            return False
+        if (key := seen_key(self._maker.fingerprint(request), RECURRING)) == first:
+            return False
+        wanted: bool | float = self._frontier.store.has_seen(key)
+        if not wanted and parent.status in (301, 308):
+            wanted = self._choice.of(request, is_listed=bool(entry.source))
+        if wanted:
+            visit.is_answered, visit.digest = True, digest_of(request.url)
+        return wanted
 
     def _begin(self, key: bytes, interval: float | None, listing: Listing | None) -> None:
         with self._frontier.store.provided_new(key):

@@ -12,6 +12,8 @@ from ..loop import answer_of, sleep
 
 #: While the crawl closes, a wait takes this long, so that an endless ``start()`` adds little.
 CLOSING_PAUSE = 0.2
+#: The event loop gets a turn after so many outputs of ``start()``.
+OUTPUTS_PER_TURN = 100
 
 
 class StartBackpressure:
@@ -25,7 +27,9 @@ class StartBackpressure:
         #: How many requests were found to be frozen, and in how many visit states.
         self._frozen_requests = self._frozen_visits = 0
         self._internals = internals
+        self._outputs = 0
         internals.closing.add(self._on_closing)
+        internals.before_start_output(self._give_way)
 
     def expects_work(self) -> bool:
         """A ``start()`` that waits for room does not count: it may wait for deactivated hosts."""
@@ -51,6 +55,12 @@ class StartBackpressure:
         for waiter in [each for each in self._waiters if self._has_room(each[0])]:
             self._waiters.remove(waiter)
             call_later(0, waiter[1], None)
+
+    async def _give_way(self) -> None:
+        """A full engine reads on with no pause, and its downloads would reach their hosts late."""
+        self._outputs += 1
+        if not self._outputs % OUTPUTS_PER_TURN:
+            await sleep(0)
 
     async def _linger(self) -> None:
         """The close waits for callbacks, but not for ``start()``, which Scrapy then cancels."""

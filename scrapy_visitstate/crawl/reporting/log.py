@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 SAMPLE = 5000
 #: A wait of so many seconds is worth a line in the log.
 LONG_WAIT = 30.0
+_REVISIT = "To have its recurring pages checked now, run scrapy visitstate revisit. "
 
 
 @dataclass(eq=False, repr=False)
@@ -61,6 +62,7 @@ class Reporter:
         for name, lesson in self._frontier.summary(SAMPLE).lessons():
             self._crawler.stats.set_value(f"visitstate/learned_pace/{name}", str(lesson))
         store = self._frontier.store
+        has_revisits = store.counters["revisit_pages"] > 0
         if (
             self._backend is not None
             and store.run > 1
@@ -71,9 +73,9 @@ class Reporter:
         ):
             self._log.warning(
                 "There was nothing to do: the job in %s has nothing due, and has had all these "
-                "start requests before. To crawl again from the start, use a new %s, run "
+                "start requests before. %sTo crawl again from the start, use a new %s, run "
                 "scrapy visitstate reset, or set VISITSTATE_RESTART_FINISHED.",
-                *(self._backend.name, self._backend.setting),
+                *(self._backend.name, _REVISIT * has_revisits, self._backend.setting),
             )
 
     def _log_what_is_left(self, reason: str) -> None:

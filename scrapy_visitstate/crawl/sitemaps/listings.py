@@ -7,16 +7,17 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import InitVar, dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from ...core.commands import MarkUnseen
+from ...core.commands import Find, Found, MarkUnseen
 from ...core.orders.executor import OrderExecutor
 from ...core.origins import Target, target_of_url
-from ...core.records import NAMESPACES, RECURRING, SITEMAPS, seen_key
+from ...core.records import NAMESPACES, RECURRING, SITEMAPS, Ending, Fate, seen_key
 from ...core.revisits.lastmod import TRUST_TABLE, Listing
 from ...core.revisits.record import revisit_note
 from ...core.store import JsonTable, NoteKey
@@ -26,12 +27,13 @@ from ..features.revisits import LISTING
 from ..loop import EventLoopDriver
 from ..persistence.commits import Committer
 from ..records import SITEMAP, RecordMaker
-from .parser import Entry, Kind, Sitemap
+from .parser import Kind, Sitemap
 
 #: For each file: when it was read, what was wrong with it, and the keys of what it lists.
 FILES_TABLE = "sitemaps"
 BATCH = 200
 _KEY_BYTES = len(seen_key(b""))
+_GONE = Fate(Ending.FETCHED, "404"), Fate(Ending.FETCHED, "410")
 T = TypeVar("T")
 
 
@@ -58,6 +60,15 @@ class SitemapFile(NamedTuple):
         return _file_key(self.url)
 
 
+class ListedPage(NamedTuple):
+    request: Request
+    host: str
+    fingerprint: bytes
+    listing: Listing
+    #: Whether its lastmod is later than the file's last reading.
+    has_changed: bool
+
+
 @dataclass(eq=False, repr=False)
 class Listings:
     """Each step may be done twice, since a file counts as read only when its callback has ended."""
@@ -67,7 +78,6 @@ class Listings:
     _executor: OrderExecutor
     _committer: Committer
     _maker: RecordMaker
-    _callback: Callable[..., Any] | None
 
     def __post_init__(self, driver: EventLoopDriver) -> None:
         self._driver, self._frontier, self._store = driver, driver.frontier, driver.frontier.store
@@ -93,19 +103,30 @@ class Listings:
         """Return whether the problem is news, as the two methods below do."""
         if (old := await self._note_of(index.key)) is None:
             return False
+        source = _source(index.key)
         async for batch in self._batches(files):
-            for file in batch:
-                queue(file)
+            async with self.loaded([revisit_note(file.key) for file in batch]):
+                for file in batch:
+                    self.revisits.set_listed(file.key, source, self.clock(), is_listed=True)
+                    queue(file)
         return await self._replace(index.key, old, {file.key for file in files}, problem)
 
-    async def take_pages(self, file: SitemapFile, sitemap: Sitemap) -> bool:
+    async def take_pages(
+        self, file: SitemapFile, sitemap: Sitemap, request_for: Callable[[str], Request | None]
+    ) -> bool:
         if (old := await self._note_of(file.key)) is None:
             return False
         source = "" if sitemap.kind is Kind.FEED else _source(file.key)
         listing = Listing(source, site_size=len(sitemap.entries) * file.siblings)
         members: set[bytes] = set()
         async for batch in self._batches(sitemap.entries):
-            members |= await self._take_batch(file, batch, listing, old.get("read"))
+            pages = [
+                self._page(file, request, listing._replace(lastmod=lastmod), old.get("read"))
+                for url, lastmod in batch
+                if (request := request_for(url)) is not None
+            ]
+            members |= await self._take_batch(pages)
+            self._crawler.stats.inc_value("visitstate/sitemaps/urls", len(batch))
         return await self._replace(file.key, old, members if source else set(), sitemap.problem)
 
     async def take_failure(self, file: SitemapFile, problem: str) -> bool:
@@ -119,13 +140,11 @@ class Listings:
         return problem != str(old.get("problem", ""))
 
     async def drop(self, key: bytes) -> None:
-        """Stop reading a file, and those that only it lists."""
+        """Call for a file that is under way, and is not to be read again."""
         if (old := await self._note_of(key)) is None:
             return
         async with self.loaded([revisit_note(key)]):
-            # The end comes first, in case two indexes list each other.
             self.revisits.end(key)
-        self._frontier.reschedule(key, None)
         self._store.submit(MarkUnseen(key))
         await self._delist(key, _members(old), files_too=True)
         self._files.delete(key.hex())
@@ -135,49 +154,57 @@ class Listings:
         await self._executor.move_revisits(target, lambda record: self.revisits.recall(record.key))
         self._driver.sync()
 
-    async def _take_batch(
-        self, file: SitemapFile, batch: list[Entry], listing: Listing, last_read: float | None
-    ) -> set[bytes]:
-        """Return the keys of the pages that its word counts for."""
-        by_host: defaultdict[str, dict[bytes, tuple[Request, bytes, Listing]]] = defaultdict(dict)
-        for url, lastmod in batch:
-            request = Request(url, self._callback, meta={FOUND_ON: file.url, **file.route})
-            fingerprint = self._maker.fingerprint(request)
-            page = request, fingerprint, listing._replace(lastmod=lastmod)
-            by_host[target_of_url(url).host][seen_key(fingerprint, RECURRING)] = page
-        notes = [revisit_note(key) for pages in by_host.values() for key in pages]
-        members: set[bytes] = set()
-        async with self.loaded([*notes, *((TRUST_TABLE, host) for host in by_host)]):
-            for host, pages in by_host.items():
-                is_own = registered_domain(host) == file.domain
-                listings = [(key, page[2]) for key, page in pages.items() if is_own]
-                known = self.revisits.listed(host, listings, self.clock())
-                members.update(key for key, page in listings if page.lastmod is not None)
-                for key, (request, fingerprint, said) in pages.items():
-                    if key not in known:
-                        self._queue(
-                            request, fingerprint, said if is_own else Listing(""), last_read
-                        )
-                    elif known[key] is not None:
-                        self._frontier.reschedule(key, known[key])
-        self._crawler.stats.inc_value("visitstate/sitemaps/urls", len(batch))
-        self._driver.sync()
-        return members
-
-    def _queue(
-        self, request: Request, fingerprint: bytes, listing: Listing, last_read: float | None
-    ) -> None:
-        """A page that a link had led to first begins to recur when it changes."""
-        was_seen = any(self.has_seen(seen_key(fingerprint, each)) for each in NAMESPACES)
+    def _page(
+        self, file: SitemapFile, request: Request, listing: Listing, last_read: float | None
+    ) -> ListedPage:
+        request.meta.update({FOUND_ON: file.url, **file.route})
+        host = target_of_url(request.url).host
+        if registered_domain(host) != file.domain:
+            listing = Listing("")
         has_changed = last_read is not None and (listing.lastmod or 0) > last_read
-        if was_seen and not has_changed:
+        return ListedPage(request, host, self._maker.fingerprint(request), listing, has_changed)
+
+    async def _take_batch(self, pages: list[ListedPage]) -> set[bytes]:
+        """Return the keys of the pages that have a lastmod."""
+        by_key = {seen_key(page.fingerprint, RECURRING): page for page in pages}
+        by_host: defaultdict[str, list[tuple[bytes, Listing]]] = defaultdict(list)
+        for key, page in by_key.items():
+            by_host[page.host].append((key, page.listing))
+        known: dict[bytes, float | None] = {}
+        async with self.loaded([*map(revisit_note, by_key), *((TRUST_TABLE, h) for h in by_host)]):
+            for host, listings in by_host.items():
+                known |= self.revisits.listed(host, listings, self.clock())
+            for key, opens in known.items():
+                if opens is not None:
+                    self._frontier.reschedule(key, opens)
+        others = {key: page for key, page in by_key.items() if key not in known}
+        await self._forget_gone([key for key, page in others.items() if page.has_changed])
+        for page in others.values():
+            self._queue(page)
+        self._driver.sync()
+        return {key for key, page in by_key.items() if page.listing.lastmod is not None}
+
+    async def _forget_gone(self, keys: list[bytes]) -> None:
+        """A page whose revisits ended because it was gone may recur again once it has changed."""
+
+        def found(key: bytes, last: Found | None) -> None:
+            if last is not None and last.record is None and last.fate in _GONE:
+                self._store.submit(MarkUnseen(key))
+
+        for key in keys:
+            self._store.submit(Find(key), partial(found, key))
+        if keys:  # Answers come in order.
+            await self._store.ask(Find(keys[-1]), self._driver.wait)
+
+    def _queue(self, page: ListedPage) -> None:
+        """A page that a link had led to first begins to recur when it changes."""
+        was_seen = any(self.has_seen(seen_key(page.fingerprint, each)) for each in NAMESPACES)
+        if was_seen and not page.has_changed:
             return
-        request.meta[LISTING] = listing._replace(was_seen=was_seen)
-        unless_seen = (
-            nullcontext() if has_changed else self._store.provided_new(seen_key(fingerprint))
-        )
-        with self._committer.postponed(), unless_seen:
-            self._crawler.engine.crawl(request)
+        page.request.meta[LISTING] = page.listing._replace(was_seen=was_seen)
+        unless_seen = self._store.provided_new(seen_key(page.fingerprint))
+        with self._committer.postponed(), nullcontext() if page.has_changed else unless_seen:
+            self._crawler.engine.crawl(page.request)
 
     async def _note_of(self, key: bytes) -> dict[str, Any] | None:
         """None if the file has been dropped."""
@@ -193,19 +220,19 @@ class Listings:
         return bool(problem) and not old.get("problem")
 
     async def _delist(self, file: bytes, keys: set[bytes], *, files_too: bool) -> None:
-        source, files = _source(file), []
+        source = _source(file)
         async for batch in self._batches(list(keys)):
             async with self.loaded([revisit_note(key) for key in batch]):
                 for key in batch:
-                    if (entry := self.revisits.get(key)) is None or entry.source != source:
+                    if (entry := self.revisits.get(key)) is None:
                         continue
-                    if entry.is_sitemap:
-                        files.append(key)
-                    elif (recalled := self.revisits.recall(key, source)) and entry.wait:
-                        self._frontier.reschedule(key, recalled.opens)
+                    if entry.is_sitemap and files_too:
+                        self.revisits.set_listed(key, source, self.clock(), is_listed=False)
+                    elif entry.source == source and not entry.is_sitemap:
+                        recalled = self.revisits.recall(key, source)
+                        if recalled is not None and entry.wait:
+                            self._frontier.reschedule(key, recalled.opens)
         self._driver.sync()
-        for key in files if files_too else ():
-            await self.drop(key)
 
     async def _batches(self, items: list[T]) -> AsyncIterator[list[T]]:
         for start in range(0, len(items), BATCH):

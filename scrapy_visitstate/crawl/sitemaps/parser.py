@@ -24,6 +24,9 @@ from ...core.text import plural, printable
 MAX_URLS, MAX_BYTES, MAX_URL_LENGTH = 50_000, 50 * 2**20, 2048
 #: A bare date has ended in every time zone this long after it began in Greenwich.
 _END_OF_DAY = 36 * 3600
+_CHUNK = 2**16
+_PREAMBLE = re.compile(rb"\A(?:\xef\xbb\xbf|\s|<!--[^>]*-->){1,1000}")
+_BARE_AMPERSAND = re.compile(rb"(<!\[CDATA\[.*?(?:\]\]>|\Z))|&(?!#?\w{1,20};)", re.DOTALL)
 _DATE = re.compile(r"(\d{4}-\d\d-\d\d)(?:[T ]\s*(\d\d:\d\d(?::\d\d)?)([.,]\d+)?)? ?(.*)")
 _OFFSET = re.compile(r"([+-])(\d\d):?(\d\d)?|Z|UTC|GMT|")
 
@@ -60,6 +63,7 @@ class Sitemap:
     problem: str = ""
     #: Whether its entry is only the usual place of a sitemap, which no robots.txt has named.
     is_guess: bool = False
+    has_known_root: bool = False
 
 
 class _Malformed(Exception):
@@ -141,15 +145,12 @@ def _usable(text: str, base: str) -> str | None:
 
 def _xml_entries(body: bytes, sitemap: Sitemap) -> Iterator[tuple[str, str]]:
     """Set the sitemap's kind on the way. Only one entry is in memory at a time."""
-    stream = io.BytesIO(body)
-    # Many sites send blank lines first, which XML does not allow before its declaration.
-    if blank := re.match(rb"(?:\xef\xbb\xbf|\s)+(?=<(?!\0))", body):
-        stream.seek(blank.end())
-    events = etree.iterparse(stream, ("start", "end"), resolve_entities=False, remove_comments=True)
+    events = _xml_events(body)
     _, root = next(events)
     if _name(root) not in _FORMATS:
         raise _Malformed(f"it is not a sitemap, but begins with <{printable(_name(root), 40)}>")
     sitemap.kind, entry, link, times = _FORMATS[_name(root)]
+    sitemap.has_known_root = True
     is_in_entry = False
     for event, element in events:
         is_entry = _name(element) == entry
@@ -166,12 +167,29 @@ def _xml_entries(body: bytes, sitemap: Sitemap) -> Iterator[tuple[str, str]]:
                 del parent[: parent.index(element)]
 
 
+def _xml_events(body: bytes) -> Iterator[tuple[str, Any]]:
+    if b"\0" not in body[:4]:  # Two faults are so common that Scrapy's own parser bears them.
+        body = _BARE_AMPERSAND.sub(lambda found: found[1] or b"&amp;", _PREAMBLE.sub(b"", body, 1))
+    parser = etree.XMLPullParser(("start", "end"), resolve_entities=False, remove_comments=True)
+    try:
+        for start in range(0, len(body), _CHUNK):
+            parser.feed(body[start : start + _CHUNK])
+            yield from parser.read_events()
+        parser.close()
+    except etree.XMLSyntaxError:
+        yield from parser.read_events()
+        raise
+    yield from parser.read_events()
+
+
 def _texts(entry: Any) -> dict[str, str]:
     texts: dict[str, str] = {}
     for child in entry:
-        if child.get("rel", "alternate") == "alternate" and not child.get("hreflang"):
+        if child.get("rel", "alternate") == "alternate" and child.get("isPermaLink") != "false":
             text = child.get("href") or child.text or ""
             texts.setdefault(_name(child), text.strip())
+    if texts.get("guid", "").startswith("http"):
+        texts.setdefault("link", texts["guid"])
     return texts
 
 

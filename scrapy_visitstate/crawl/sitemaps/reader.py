@@ -7,11 +7,12 @@ from dataclasses import InitVar, dataclass
 from functools import partial
 from typing import Any
 
-from scrapy import Request, Spider
+from scrapy import Request
 from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
+from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 from scrapy.spidermiddlewares.httperror import HttpError
-from scrapy.spiders import SitemapSpider
 from twisted.python.failure import Failure
 
 from ...core.containers import RecentCache
@@ -19,7 +20,7 @@ from ...core.origins import Target
 from ...core.records import REPORTS, REVISITS, UNFILTERED, Ending, Fate, seen_key
 from ...core.revisits.lastmod import TRUST_TABLE
 from ...core.text import printable
-from ...exceptions import ConfigurationError, RequestRefused
+from ...exceptions import ForbiddenByRobots, RequestRefused
 from ..config.policy import registered_domain
 from ..download.classify import describe
 from ..download.observers import DownloadObserver, DownloadReport
@@ -28,27 +29,15 @@ from ..intake.requests import Admission
 from ..loop import in_thread
 from ..records import SITEMAP
 from .listings import Listings, SitemapFile
-from .parser import MAX_BYTES, Kind, Sitemap, parse_robots, parse_sitemap
+from .pages import PageRequests
+from .parser import MAX_BYTES, Entry, Kind, Sitemap, parse_robots, parse_sitemap
 
 logger = logging.getLogger(__name__)
 
 #: A robots.txt, and below it indexes of indexes, may lead to a sitemap in so many steps.
 MAX_DEPTH = 4
 _RECALL = "_visitstate_recall"
-
-
-def page_callback(spider: Spider, setting: bool | str) -> Callable[..., Any] | bool:
-    """False if sitemaps are off, and True for the spider's default callback."""
-    if setting and isinstance(spider, SitemapSpider):
-        logger.info("VISITSTATE_SITEMAPS is ignored, since a SitemapSpider reads them by itself")
-        return False
-    if isinstance(setting, bool):
-        return setting
-    if not callable(method := getattr(spider, setting, None)):
-        raise ConfigurationError(
-            f"VISITSTATE_SITEMAPS is {setting!r}, but {type(spider).__name__} has no such method."
-        )
-    return method  # type: ignore[no-any-return]
+_UNWANTED = Fate(Ending.BLOCKED, "this sitemap is no longer read")
 
 
 @dataclass(eq=False, repr=False)
@@ -57,7 +46,8 @@ class SitemapReader(DownloadObserver):
 
     _crawler: Crawler
     _listings: Listings
-    _is_on: bool
+    #: None if sitemaps are off.
+    _pages: PageRequests | None
     callbacks: InitVar[dict[str, Callable[..., Any]]]
 
     def __post_init__(self, callbacks: dict[str, Callable[..., Any]]) -> None:
@@ -83,8 +73,10 @@ class SitemapReader(DownloadObserver):
         return Admission(key, True, "", key, spends=False, on_queued=(begin,), is_urgent=True)
 
     def screen(self, download: DownloadReport) -> Fate | None:
-        is_unwanted = not self._is_on and SITEMAP in download.request.meta
-        return Fate(Ending.BLOCKED, "VISITSTATE_SITEMAPS is off") if is_unwanted else None
+        if (file := SitemapFile.of(download.request)) is None:
+            return None
+        is_abandoned = self._listings.revisits.is_abandoned(file.key, self._listings.clock())
+        return _UNWANTED if is_abandoned or self._pages is None else None
 
     def sending(self, download: DownloadReport) -> None:
         request = download.request
@@ -97,7 +89,7 @@ class SitemapReader(DownloadObserver):
         request, (host, origin, _, _, group) = download.request, download.record.queue
         route = {"proxy": self._proxies.pop(request)} if request in self._proxies else {}
         is_page = download.is_queued and group in ("", REVISITS) and SITEMAP not in request.meta
-        if not (self._is_on and is_page and isinstance(result, Response)):
+        if not (self._pages and is_page and isinstance(result, Response)):
             return
         if origin.startswith("http") and not self._known_origins.get(origin):
             self._known_origins.put(origin, True)
@@ -130,9 +122,10 @@ class SitemapReader(DownloadObserver):
             children = self._children(file, sitemap)
             is_news = await self._listings.take_index(file, children, sitemap.problem, self._queue)
         else:
-            is_news = await self._listings.take_pages(file, sitemap)
+            assert self._pages is not None
+            is_news = await self._listings.take_pages(file, sitemap, partial(self._pages, response))
         # Many sites have no sitemap, and answer its usual URL with an error or with a page.
-        is_absent = file.is_guess and not sitemap.entries
+        is_absent = file.is_guess and not (sitemap.entries or sitemap.has_known_root)
         if is_news and not is_absent:
             _warn(file, sitemap.problem, len(sitemap.entries))
 
@@ -141,14 +134,22 @@ class SitemapReader(DownloadObserver):
         file = SitemapFile.of(request)
         error = failure.value or Exception()
         assert file is not None
-        if not self._is_on:
+        if isinstance(error, RequestRefused) and error.reason == _UNWANTED.detail:
             await self._listings.drop(file.key)
         elif isinstance(error, HttpError):
             await self._sitemap_read(error.response)
         else:
             # Scrapy has warned of a file that is too large, and a refusal is told of elsewhere.
-            is_told = isinstance(error, RequestRefused) or "size" in str(error)
-            await self._note_failure(file, "" if is_told else describe(error))
+            is_told = (
+                isinstance(error, RequestRefused)
+                or "size" in repr(error.__cause__ or error).lower()
+            )
+            problem = "" if is_told else describe(error)
+            if isinstance(error, ForbiddenByRobots):
+                problem = "robots.txt disallows it"
+            elif type(error) is IgnoreRequest and not is_told:
+                problem = "a middleware has dropped it"
+            await self._note_failure(file, problem)
 
     async def _sitemap_recall(self, response: Response) -> None:
         host, listings = response.meta[_RECALL], self._listings
@@ -170,12 +171,23 @@ class SitemapReader(DownloadObserver):
             return []
         if looping := next((url for url in urls if url in chain), None):
             sitemap.problem = f"it lists {printable(looping, 200)}, which leads back to it"
+        urls = [url for url in urls if url not in chain]
+        if offsite := next((url for url in urls if self._is_offsite(url)), None):
+            sitemap.problem = f"it lists {printable(offsite, 200)}, which is not in allowed_domains"
+        urls = [url for url in urls if not (offsite and self._is_offsite(url))]
+        sitemap.entries = [*map(Entry, urls)]
         siblings = index.siblings * len(urls) if index.parents else 1
         return [
             index._replace(url=url, parents=chain, siblings=siblings, is_guess=sitemap.is_guess)
             for url in urls
-            if url not in chain
         ]
+
+    def _is_offsite(self, url: str) -> bool:
+        offsite = self._crawler.get_downloader_middleware(OffsiteMiddleware)
+        spider = self._crawler.spider
+        return not (
+            offsite is None or spider is None or offsite.should_follow(Request(url), spider)
+        )
 
     def _queue(self, file: SitemapFile, meta: dict[str, Any] | None = None) -> None:
         if not self._listings.has_seen(file.key):
@@ -197,7 +209,9 @@ class SitemapReader(DownloadObserver):
 
 def _warn(file: SitemapFile, problem: str, read: int) -> None:
     if problem:
-        used = f"{read:,} of its entries are used" if read else "It is not used"
         logger.warning(
-            "The sitemap %s has a fault: %s. %s.", printable(file.url, 200), problem, used
+            "The sitemap %s cannot be used in full: %s. Entries that are used: %d",
+            printable(file.url, 200),
+            problem,
+            read,
         )
