@@ -280,9 +280,9 @@ class Frontier:
             self.store.counters[fate.ending.value] += 1
             if not len(lease.queue):  # It may be dropped now.
                 self._cache.queue_changed(lease.queue)
-        visit.fetching_robots &= lease.purpose is not Purpose.ROBOTS
-        visit.is_checking_ban &= lease.purpose is not Purpose.BAN_CHECK
-        if lease.purpose in (Purpose.ROBOTS, Purpose.BAN_CHECK) or lease.unjudged is not None:
+        if lease.purpose is not Purpose.PAGE or lease.unjudged is not None:
+            visit.fetching_robots &= lease.purpose is not Purpose.ROBOTS
+            visit.is_checking_ban &= lease.purpose is not Purpose.BAN_CHECK
             self._selector.visit_changed(visit)
         for limiter in lease.limiters:
             self._cache.limiters.release(limiter, now)
@@ -319,9 +319,11 @@ class Frontier:
         now = self.clock()
         if now >= self._outage.next_round:
             self._outage.advance(now)
-        for lease in self._gate.advance(now) if now >= self._gate.next_check else ():
-            self._slots_changed(lease, now)
-        self._loader.promote(now)
+        if now >= self._gate.next_check:
+            for lease in self._gate.advance(now):
+                self._slots_changed(lease, now)
+        if now >= self._loader.calendar_due:
+            self._loader.promote(now)
         self._selector.advance(now)
         return now
 
@@ -360,7 +362,7 @@ class Frontier:
             store.submit(Finish(record, fate, entry))
 
     def _slots_changed(self, lease: Lease, now: float) -> None:
-        self._selector.limiters_changed(lease.limiters, {lease.reserved_entry, lease.entry}, now)
+        self._selector.limiters_changed(lease.limiters, (lease.reserved_entry, lease.entry), now)
         if lease.is_probe and lease.stage is Stage.RELEASED:
             self._selector.visit_changed(lease.visit)
         self._selector.host_changed(lease.visit.host)
@@ -395,13 +397,13 @@ class Frontier:
     def _hand_out(self, queue: HostQueue, waiver: Waiver | None, now: float) -> None:
         visit, record, eligibility = queue.visit, queue.head(), self._eligibility
         assert record is not None
-        self._cache.queue_changed(queue)
         refusal = eligibility.refusal(visit, record, now)
         if visit.health.broken and refusal is None:
             probe = queue.least_tried()
             if not eligibility.needs_robots(visit, probe, now):
                 record, refusal = probe, eligibility.refusal(visit, probe, now)
-        if refusal is None and eligibility.needs_robots(visit, record, now):
+        if refusal is None and record.obeys_robots and eligibility.needs_robots(visit, record, now):
+            self._cache.queue_changed(queue)
             lease = self._lease_robots(visit, record)
             if not queue.key.exempt:
                 self._gate.reserve(lease)
@@ -418,8 +420,11 @@ class Frontier:
         visit.last_dequeued = record.url
         eligibility.note_use(lease)
         if refusal is None:
+            self._cache.records_changed(queue)
             self._gate.reserve(lease)
             self._selector.active_hosts.spend(visit, now)
+        else:
+            self._cache.queue_changed(queue)
         if refusal is None and record.spends:
             self._uncounted += 1
             self._cache.changed(visit.host)

@@ -42,8 +42,9 @@ class HostCache:
             lambda key: HostLimiter(key, self._policy.slot_limits(key)), self._store.quiet_since
         )
         self._no_limiter = HostLimiter("", Limits(concurrency=2**31))
-        #: The queues that the selector has to look at again.
-        self.changed_queues: dict[HostQueue, None] = {}
+        #: The queues that the selector has to look at again. One is marked True if it was ready to
+        #: fetch, and only its records have changed.
+        self.changed_queues: dict[HostQueue, bool | None] = {}
         self._idle: OrderedDict[Host, None] = OrderedDict()
         self._unsaved: set[Host] = set()
         self._wanted: dict[str, list[Callable[[Host], None]]] = {}
@@ -88,6 +89,10 @@ class HostCache:
 
     def queue_changed(self, queue: HostQueue) -> None:
         self.changed_queues[queue] = None
+
+    def records_changed(self, queue: HostQueue) -> None:
+        """For a queue that was ready to fetch."""
+        self.changed_queues.setdefault(queue, True)
 
     def count(self, host: Host, **changes: int) -> None:
         """Change the store's counters, unless the host's owner does that."""
@@ -149,7 +154,7 @@ class HostCache:
         return visit
 
     def queue(self, host: Host, key: QueueKey, stored: int = 0) -> HostQueue:
-        visit = self.visit(host, key.origin)
+        visit = host.visits.get(key.origin) or self.visit(host, key.origin)
         queue = visit.queues.get(key)
         if queue is None:
             limiter = (

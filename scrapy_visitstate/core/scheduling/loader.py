@@ -28,6 +28,7 @@ class QueueLoader:
 
     def __post_init__(self, policy: Policy, now: float) -> None:
         self._footprint = policy.footprint
+        self._is_bounded = policy.footprint.records_per_queue is not None
         #: Revisits that are due later are left to another run.
         self._horizon = policy.revisits.run.began if policy.revisits.run else now
         if policy.revisits.forever:
@@ -43,10 +44,8 @@ class QueueLoader:
         return revisit if revisit < other and revisit <= self._horizon else other
 
     def add(self, record: Record, now: float) -> None:
-        host = self._cache.hosts.get(record.queue.host)
-        visit = host.visits.get(record.queue.origin) if host else None
-        is_doomed = visit and visit.purged and not record.queue.exempt
-        if not record.recurs and (record.not_before <= now or is_doomed):
+        is_delayed = record.not_before and not record.recurs
+        if is_delayed and (record.not_before <= now or self._is_doomed(record)):
             record.not_before = 0.0
         self.unanswered += 1
         self._store.submit(Add(record, now), partial(self._added, record, now))
@@ -75,8 +74,6 @@ class QueueLoader:
         self._due = {True: next_revisit, False: next_other}
 
     def promote(self, now: float) -> None:
-        if self.calendar_due > now:
-            return
         for recurring, until in ((False, now), (True, min(now, self._horizon))):
             if self._due[recurring] <= until:
                 self._due[recurring] = NEVER
@@ -94,16 +91,21 @@ class QueueLoader:
                 Load(queue.key, limit, queue.begin_load()), partial(self._loaded, queue, limit)
             )
 
+    def _is_doomed(self, record: Record) -> bool:
+        host = self._cache.hosts.get(record.queue.host)
+        visit = host.visits.get(record.queue.origin) if host else None
+        return visit is not None and visit.purged and not record.queue.exempt
+
     def _added(self, record: Record, now: float, is_new: bool | Rejection) -> None:
         self.unanswered -= 1
-        if isinstance(is_new, Rejection):
+        if is_new is True and not record.not_before:
+            self._arrive(record, now)
+        elif isinstance(is_new, Rejection):
             self._emit(Rejected(record, is_new.reason))
         elif not is_new:
             self._emit(Duplicate(record))
-        elif record.not_before:
-            self._due[record.recurs] = min(self._due[record.recurs], record.not_before)
         else:
-            self._arrive(record, now)
+            self._due[record.recurs] = min(self._due[record.recurs], record.not_before)
 
     def _promoted(self, now: float, recurring: bool, answer: tuple[list[Record], float]) -> None:
         records, next_due = answer
@@ -119,8 +121,11 @@ class QueueLoader:
             return
         queue = self._cache.queue(host, record.queue)
         queue.visit.last_queued = record.url
-        queue.arrive(record, self._capacity(queue))
-        self._cache.queue_changed(queue)
+        queue.arrive(record, self._capacity(queue) if self._is_bounded else None)
+        if queue in queue.limiter.ready:
+            self._cache.records_changed(queue)
+        else:
+            self._cache.queue_changed(queue)
 
     def _move_up(self, record: Record) -> None:
         if (host := self._cache.owned(record.queue.host)) is None:

@@ -41,6 +41,9 @@ class QueueSelector:
     def __post_init__(self, store: Store, eligibility: Eligibility) -> None:
         self._changed, ranking = self._cache.changed_queues, self._policy.ranking
         self.active_hosts = ActiveHosts(self._policy, self._cache, self.visit_changed)
+        self._is_plain = not (
+            ranking or self._policy.max_active_hosts or self._policy.keepalive_time
+        )
         self.waits = Waits(
             self.active_hosts.has_turn, eligibility, self._addresses, self._ownership
         )
@@ -90,10 +93,11 @@ class QueueSelector:
     def settle(self, now: float) -> None:
         """Refill the queues that have changed, and put each where it now belongs."""
         while self._changed:
-            queues = list(self._changed)
+            queues = self._changed.copy()
             self._changed.clear()
-            for queue in queues:
-                self._place(queue, now)
+            for queue, was_ready in queues.items():
+                if not (was_ready and self._is_plain and self._keep_ready(queue, now)):
+                    self._place(queue, now)
         self._cache.shed_idle(now)
 
     def advance(self, now: float) -> None:
@@ -117,7 +121,8 @@ class QueueSelector:
 
     def host_changed(self, host: Host) -> None:
         """Call after any event that a queue of the host may have been waiting for."""
-        self._changed |= host.blocked
+        if host.blocked:
+            self._changed |= host.blocked
         self._cache.changed(host)
 
     def limiters_changed(
@@ -125,8 +130,9 @@ class QueueSelector:
     ) -> None:
         for limiter in limiters:
             self._workbench.place_limiter(limiter, now)
-        for entry in filter(None, entries):
-            self._workbench.place_entry(entry)
+        for entry in entries:
+            if entry is not None and entry.parked:
+                self._workbench.place_entry(entry)
 
     def _prepare(self, queue: HostQueue, now: float) -> float:
         """Ask for the turn, look-up or claim that the queue lacks. Return when its waits end."""
@@ -143,6 +149,13 @@ class QueueSelector:
                 or (wait is Wait.HANDOVER and self._ownership.settle(host))
             ):
                 return until
+
+    def _keep_ready(self, queue: HostQueue, now: float) -> bool:
+        """The quick way for a busy queue. Any new wait is noticed when its turn comes."""
+        if queue.stored and queue not in self._changed:
+            self._loader.refill(queue)
+            self._changed.pop(queue, None)  # A store that answered at once has marked it.
+        return queue.visit.proven and self._workbench.keep_ready(queue, now)
 
     def _place(self, queue: HostQueue, now: float) -> None:
         visit = queue.visit

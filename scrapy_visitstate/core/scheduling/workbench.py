@@ -86,6 +86,15 @@ class Workbench:
             queue.limiter.due_since = min(since, now)
         self.place_limiter(queue.limiter, now)
 
+    def keep_ready(self, queue: HostQueue, now: float) -> bool:
+        """Place a queue that was ready by its new first record, unless that needs a closer look."""
+        head = queue.head()
+        if head is None or queue.key.group or self._eligibility.refusal(queue.visit, head, now):
+            return False
+        queue.limiter.ready.put(queue, queue.precedence(head))
+        self.place_limiter(queue.limiter, now)
+        return True
+
     def remove(self, queue: HostQueue, now: float) -> None:
         queue.visit.host.blocked.pop(queue, None)
         self._timeline.discard(queue)
@@ -160,7 +169,8 @@ class Workbench:
         self._timeline.discard(limiter)
         limiter.due_since = None
         limiter.ready.discard(queue)
-        self.place_limiter(limiter, now)
+        if limiter.ready:
+            self.place_limiter(limiter, now)
         return queue
 
     def _park(self, limiter: HostLimiter, entry: WorkbenchEntry, since: float) -> None:

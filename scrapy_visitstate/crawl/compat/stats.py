@@ -6,12 +6,14 @@ from typing import Any
 from scrapy.crawler import Crawler
 from scrapy.statscollectors import MemoryStatsCollector
 
+from .shortcuts import QuickStatsCollector
+
 
 def stat_counter(crawler: Crawler) -> Callable[[str], None]:
     """Scrapy's own collector checks for deprecated use at each access, which takes microseconds."""
     stats = crawler.stats
     attributes: dict[str, Any] = vars(stats)
-    if type(stats) is not MemoryStatsCollector or "_stats" not in attributes:
+    if type(stats) not in (MemoryStatsCollector, QuickStatsCollector) or "_stats" not in attributes:
         return stats.inc_value
 
     def count(key: str) -> None:

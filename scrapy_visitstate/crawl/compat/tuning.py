@@ -1,4 +1,4 @@
-"""VISITSTATE_TUNE: the gains that take a change to the whole process."""
+"""VISITSTATE_TUNE: the gains that take a change to the whole process, or to Scrapy."""
 
 import gc
 import logging
@@ -6,6 +6,7 @@ import logging
 from scrapy.crawler import Crawler
 
 from ..config.settings import is_chosen
+from .shortcuts import take_shortcuts
 
 logger = logging.getLogger(__name__)
 
@@ -31,4 +32,6 @@ def tune(crawler: Crawler) -> int:
             changes.append(f"{_THREADS} to {THREADS}")
         threads = pool.max
     logger.info("VISITSTATE_TUNE has set %s", ", and ".join(changes) or "nothing")
+    if components := take_shortcuts(crawler):
+        logger.info("VISITSTATE_TUNE has made these quicker: %s", ", ".join(components))
     return threads

@@ -53,8 +53,6 @@ class RobotsFetcher:
         self._is_probing = self._closing = False
         #: How many downloads will take up a place as soon as the event loop turns.
         self.starting = 0
-        self._crawler.signals.connect(self._bytes_received, signals.bytes_received)
-        self._crawler.signals.connect(self._downloaded, signals.response_downloaded)
         self._driver.on(SendProbe, self._send_probe)
         internals.closing.add(self._on_closing)
         self._downloads.robots_fetchers.append(self._fetch_or_join)
@@ -153,11 +151,19 @@ class RobotsFetcher:
         if self._closing and expendable:
             raise Withdrawn("The crawl is closing")
         self._downloads.expect(request, lease, expendable=expendable)
+        if not self._received:  # Every page would pay for these, so they listen only meanwhile.
+            self._listen(self._crawler.signals.connect)
         self._received[request] = 0
         try:
             return await self._crawler.engine.download_async(request)
         finally:
             del self._received[request]
+            if not self._received:
+                self._listen(self._crawler.signals.disconnect)
+
+    def _listen(self, switch: Callable[[Any, Any], object]) -> None:
+        switch(self._bytes_received, signals.bytes_received)
+        switch(self._downloaded, signals.response_downloaded)
 
     def _bytes_received(self, data: bytes, request: Request) -> None:
         if request in self._received:
