@@ -33,6 +33,8 @@ from .status.live import LiveState
 from .status.summary import CrawlSummary
 from .store import Await, Store
 
+_COUNTERS = {ending: ending.value for ending in Ending}
+
 
 class Frontier:
     """Drive it so: ``add`` → ``next_lease`` → ``try_start`` → ``fetched`` → ``finish``.
@@ -268,7 +270,8 @@ class Frontier:
 
     def finish(self, lease: Lease, fate: Fate | None = None, entry: LogEntry | None = None) -> None:
         """Close the lease. One from a queue needs the fate of its record."""
-        self.refund(lease)
+        if lease.stage is not Stage.RELEASED:
+            self.refund(lease)
         now, visit = self.clock(), lease.visit
         if lease.unjudged is not None:
             self._failures.accepted(lease, lease.unjudged, now)
@@ -277,7 +280,7 @@ class Frontier:
             del self._leases[lease.record.id]
             self._retire(lease, fate, entry)
             self.ended += 1
-            self.store.counters[fate.ending.value] += 1
+            self.store.counters[_COUNTERS[fate.ending]] += 1
             if not len(lease.queue):  # It may be dropped now.
                 self._cache.queue_changed(lease.queue)
         if lease.purpose is not Purpose.PAGE or lease.unjudged is not None:
@@ -350,8 +353,12 @@ class Frontier:
 
     def _retire(self, lease: Lease, fate: Fate, entry: LogEntry | None) -> None:
         record, store = lease.record, self.store
-        is_revived = fate.ending is Ending.PURGED and not lease.visit.purged
-        if is_revived and fate.kept_in and store.durable:
+        if (
+            fate.kept_in
+            and fate.ending is Ending.PURGED
+            and not lease.visit.purged
+            and store.durable
+        ):
             # It was revived while this record's errback ran, and the kept ones have been queued.
             entry = entry and replace(entry, final=False)
             store.submit(Finish(record, fate._replace(kept_in=None), entry))

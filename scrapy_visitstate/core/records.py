@@ -28,7 +28,8 @@ URGENT = 2**62
 
 
 def within_bounds(priority: int) -> int:
-    return max(-URGENT, min(int(priority), URGENT - 1))
+    priority = int(priority)
+    return priority if -URGENT <= priority < URGENT else max(-URGENT, min(priority, URGENT - 1))
 
 
 @dataclass(slots=True, eq=False)

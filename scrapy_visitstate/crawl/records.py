@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from functools import lru_cache
 from hashlib import sha1
+from typing import Any
 from urllib.request import proxy_bypass
 
 from scrapy import Request
@@ -49,11 +50,11 @@ class RecordMaker:
         self._proxied_schemes = set(proxies.proxies) if proxies else set()
 
     def record(self, request: Request, record_id: int = 0, key: bytes = b"") -> Record:
-        meta = request.meta
+        meta, url = request.meta, request.url
         inherited = meta.pop(SLOT_ON_THE_WAY, None)
         if inherited is not None and meta.get("download_slot") == inherited:
             del meta["download_slot"]
-        queue = _queue_of(request)
+        queue = _queue_of(url, meta)
         scheme = queue.origin.partition(":")[0]
         if "proxy" in meta:
             proxied = bool(meta["proxy"])
@@ -64,7 +65,7 @@ class RecordMaker:
             record_id,
             queue,
             # The request keeps its own, if that has a control character or half a character.
-            request.url if request.url.isprintable() else printable(request.url, sys.maxsize),
+            url if url.isprintable() else printable(url, sys.maxsize),
             key,
             request,
             obeys_robots=obeys and not meta.get("dont_obey_robotstxt"),
@@ -75,7 +76,7 @@ class RecordMaker:
         try:
             return self._fingerprint(request)
         except ValueError:
-            if request.url.isprintable() and _queue_of(request) is not MALFORMED:
+            if request.url.isprintable() and _queue_of(request.url, request.meta) is not MALFORMED:
                 raise
             return request.url.encode(errors="replace")
 
@@ -91,14 +92,14 @@ def take_delay(request: Request, default: float) -> float:
     return default if delay is None else values.non_negative(f"meta[{DELAY!r}]", delay)
 
 
-def _queue_of(request: Request) -> QueueKey:
+def _queue_of(url: str, meta: dict[str, Any]) -> QueueKey:
     try:
-        host, origin = split_origin(request.url)
+        host, origin = split_origin(url)
     except ValueError:
         return MALFORMED
-    if not host or request.meta.get(BYPASS):
+    if not host or meta.get(BYPASS):
         return _queue_key(host, origin, "", True)
-    slot = request.meta.get("download_slot")
+    slot = meta.get("download_slot")
     return _queue_key(host, origin, "" if slot in (None, host) else slot_key(slot), False)
 
 
@@ -115,8 +116,9 @@ def fingerprint_function(fingerprinter: RequestFingerprinterProtocol) -> Callabl
     """Scrapy's own takes a tenth of a light crawl's time, most of it to parse the URL."""
 
     def fingerprint(request: Request) -> bytes:
-        if request.method == "GET" and not request.body and _CANONICAL.fullmatch(request.url):
-            return _of_plain_get(request.url)
+        url = request.url
+        if request.method == "GET" and not request.body and _CANONICAL.fullmatch(url):
+            return _of_plain_get(url)
         return fingerprinter.fingerprint(request)
 
     # The short cut is taken only while this version of Scrapy agrees with it.

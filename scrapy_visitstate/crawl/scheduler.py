@@ -111,7 +111,7 @@ class Scheduler(BaseScheduler):
         return None
 
     def _count(self, what: str, record: Record) -> None:
-        place, total = _STATS[what, isinstance(record.payload, Request)]
+        place, total = _STATS[what, type(record.payload) is not bytes]
         self._count_stat(place)
         self._count_stat(total)
 

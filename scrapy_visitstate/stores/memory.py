@@ -8,7 +8,8 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 from operator import attrgetter
-from typing import TypeVar
+from types import MappingProxyType
+from typing import Any, TypeVar
 
 from ..core.commands import (
     DOMAIN_PAGES,
@@ -27,6 +28,7 @@ from ..core.ranking import Ranking
 from ..core.records import URGENT, Ending, Fate, Place, QueueKey, Record
 from ..core.store import Store
 
+_NONE: Any = MappingProxyType({})
 _RANK, _ID = attrgetter("rank"), attrgetter("id")
 
 
@@ -293,8 +295,8 @@ class MemoryStore(Store, CommandHandler):
         return self._records[place].get(queue.host, {}).get(queue, {})
 
     def _place_of(self, record: Record) -> Place | None:
-        for place in self._records:
-            if record.id in self._in(place, record.queue):
+        for place, hosts in self._records.items():
+            if record.id in hosts.get(record.queue.host, _NONE).get(record.queue, _NONE):
                 return place
         return None
 

@@ -1,10 +1,12 @@
 """Tells a failure of our own network from failures of the hosts."""
 
 from collections.abc import Callable
+from typing import Any
 
 from ..containers import NEVER, PAST
 from ..events import Event, OutageBegan, OutageEnded, OutageTooLong, SendProbe
 from ..lease import Lease
+from ..records import QueueKey
 
 #: An outage is suspected when this many addresses that used to answer fall silent,
 SUSPECT_ADDRESSES = 2
@@ -27,7 +29,7 @@ class OutageGuard:
         self._patience = patience
         self._max_wait = min(MAX_PROBE_WAIT, max(max_wait, SETTLE_TIME))
         self._emit = emit
-        self._recent_origins: dict[str, SendProbe] = {}
+        self._recent_origins: dict[str, tuple[QueueKey, Any]] = {}
         self._silent_addresses: set[str] = set()
         self._silent_new_hosts = 0
         self._last_good_start = PAST
@@ -51,7 +53,7 @@ class OutageGuard:
         self._last_good_start = max(self._last_good_start, lease.started)
         address = _address(lease)
         self._recent_origins.pop(address, None)
-        self._recent_origins[address] = SendProbe(lease.record.queue, lease.route)
+        self._recent_origins[address] = lease.record.queue, lease.route
         if len(self._recent_origins) > RECENT_ORIGINS:
             del self._recent_origins[next(iter(self._recent_origins))]
         if self.declared:
@@ -91,7 +93,7 @@ class OutageGuard:
         # Those that have not been seen to fail come first, the most recent before the others.
         recent_first = list(self._recent_origins)[::-1]
         order = sorted(recent_first, key=self._silent_addresses.__contains__)
-        self._emit(self._recent_origins[order[self._rounds % len(order)]])
+        self._emit(SendProbe(*self._recent_origins[order[self._rounds % len(order)]]))
         self.probe_allowed = True
         wait = min(SETTLE_TIME * 2 ** min(self._rounds, 16), self._max_wait)
         # The last round comes in time for its answer to count.

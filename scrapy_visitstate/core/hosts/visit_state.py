@@ -123,7 +123,9 @@ class HostQueue(QueueWindow):
         self.turn = limiter.turns
 
     def head(self) -> Record | None:
-        return None if self.visit.host.held else self.first()
+        window = self._window  # As in first(), which would cost a call on every hot path.
+        is_known = window and window[0] < self._floor and not self.visit.host.held
+        return window[0][2] if is_known else None
 
     def precedence(self, head: Record) -> tuple[bool, int, int, int]:
         """Orders the queues of one limiter."""

@@ -99,7 +99,7 @@ class Eligibility:
 
     def refusal(self, visit: VisitState, record: Record, now: float) -> Fate | None:
         """Why the record must not be fetched, as far as is known now."""
-        if visit.purged and not record.queue.exempt:
+        if visit.health.purged_in and not record.queue.exempt:
             return visit.purge_fate()
         if refusal := self._refusal_whatever_the_rules(visit, record, now):
             return refusal
@@ -133,10 +133,11 @@ class Eligibility:
     ) -> Fate | None:
         if visit.orders.frozen:
             return Fate(Ending.FROZEN, visit.orders.frozen)
-        if ban := self.ban(visit, now):
+        host = visit.host
+        if (host.ban or host.address_ban) and (ban := self.ban(visit, now)):
             return ban
         for refuses in self._filters:
             if refusal := refuses(record):
                 return refusal
-        is_bounded = record.spends and visit.host.budget is not NO_BUDGET
-        return self._budgets.refusal(visit.host) if is_bounded else None
+        is_bounded = record.spends and host.budget is not NO_BUDGET
+        return self._budgets.refusal(host) if is_bounded else None

@@ -49,7 +49,8 @@ class FetchGate:
 
     def try_start(self, lease: Lease, now: float) -> bool:
         """Start or refuse the lease now if possible. If not, a ``GateOpened`` will say when."""
-        if _line_key(lease) not in self._lines and self._try(lease, now):
+        is_first = not self._lines or _line_key(lease) not in self._lines
+        if is_first and self._try(lease, now):
             return True
         self._lines.setdefault(_line_key(lease), deque()).append(lease)
         return False
@@ -97,16 +98,17 @@ class FetchGate:
         lease.refusal = self._refusal(lease, now)
         if lease.refusal is not None:
             return True
-        if not lease.exempt or self._addresses.checks_every_address:
+        exempt = lease.exempt
+        if not exempt or self._addresses.checks_every_address:
             proxied = lease.record.proxied or lease.route is not None
             if not self._addresses.settle(lease.visit.host, now, proxied=proxied):
                 return False
-        if not lease.exempt and (entry := lease.visit.host.entry) is not None:
+        if not exempt and (entry := lease.visit.host.entry) is not None:
             entry.make_room_for(lease.limiters[0].concurrency)
         if (opens := lease_starts_at(lease)) > now:
             self.next_check = min(self.next_check, opens)
             return False
-        if lease.exempt:
+        if exempt:
             lease.started = now
             if self._addresses.checks_every_address:
                 lease.visit.host.address_unused = False

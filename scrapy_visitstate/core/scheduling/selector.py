@@ -71,7 +71,7 @@ class QueueSelector:
             due, claim = self._workbench.next_due(), self._next_claim(now)
             if self._can_activate(now, leases_open=leases_open):
                 self._activate(now)
-            elif self.bursts.next_due() <= now:
+            elif self._policy.keepalive_time and self.bursts.next_due() <= now:
                 if (burst := self.bursts.step(now)) is not None:
                     self._workbench.remove(burst[0], now)
                     return burst
@@ -129,7 +129,7 @@ class QueueSelector:
         self, limiters: Iterable[HostLimiter], entries: Iterable[WorkbenchEntry | None], now: float
     ) -> None:
         for limiter in limiters:
-            self._workbench.place_limiter(limiter, now)
+            self._workbench.review_limiter(limiter, now)
         for entry in entries:
             if entry is not None and entry.parked:
                 self._workbench.place_entry(entry)
@@ -175,6 +175,8 @@ class QueueSelector:
         self.active_hosts.review(visit.host, now)
 
     def _next_claim(self, now: float) -> float:
+        if self._cache.line.line_due == NEVER:
+            return NEVER
         # Hosts that would only wait for their turn are better left in the store.
         saves_memory = self._policy.footprint.host_bytes is not None
         if saves_memory and self.active_hosts.has_waiting_hosts and not self.active_hosts.has_room:

@@ -98,10 +98,12 @@ def lease_starts_at(lease: Lease) -> float:
     starts = visit.orders.snoozed_until if lease.is_direct else PAST
     if lease.exempt:
         return starts
-    if lease.purpose is not Purpose.NETWORK_PROBE:
-        starts = max(starts, _health_wait(visit, planning=False)[0])
     for limiter in filter(None, (*lease.limiters, host.entry)):
         starts = max(starts, limiter.opens_at(planning=False, waiver=lease.waiver))
+    if _is_plain(visit):
+        return max(starts, host.throttled_until)
+    if lease.purpose is not Purpose.NETWORK_PROBE:
+        starts = max(starts, _health_wait(visit, planning=False)[0])
     return max(starts, _host_wait(host, planning=False)[0])
 
 
@@ -121,12 +123,16 @@ def _site_wait(visit: VisitState) -> Until:
     # A late response of the old session could bring a cookie that spoils the new one.
     if host.needs_login and (host.is_logging_in or host.fetching or host.reserved):
         return NEVER, Wait.LOGIN
-    is_plain = not (
-        visit.health.broken or host.crawl_delay or host.learned or visit.is_checking_ban
-    )
-    if visit.proven and is_plain and host.quota_left is None:
+    if _is_plain(visit):
         return host.throttled_until, Wait.THROTTLED
     return max(_health_wait(visit, planning=True), _host_wait(visit.host, planning=True))
+
+
+def _is_plain(visit: VisitState) -> bool:
+    """Whether it is healthy, and the site asks for nothing."""
+    host = visit.host
+    is_slowed = host.crawl_delay or host.learned or host.quota_left is not None
+    return visit.proven and not (is_slowed or visit.health.broken or visit.is_checking_ban)
 
 
 def _health_wait(visit: VisitState, *, planning: bool) -> Until:

@@ -92,8 +92,14 @@ class Workbench:
         if head is None or queue.key.group or self._eligibility.refusal(queue.visit, head, now):
             return False
         queue.limiter.ready.put(queue, queue.precedence(head))
-        self.place_limiter(queue.limiter, now)
+        self.review_limiter(queue.limiter, now)
         return True
+
+    def review_limiter(self, limiter: HostLimiter, now: float) -> None:
+        """One that is due already cannot gain, and what it has lost is noticed at its turn."""
+        timeline = self._timeline
+        if self._ranked or limiter not in timeline or timeline.key(limiter) > now:
+            self.place_limiter(limiter, now)
 
     def remove(self, queue: HostQueue, now: float) -> None:
         queue.visit.host.blocked.pop(queue, None)

@@ -125,6 +125,7 @@ class RevisitTracker(DownloadObserver):
         self._maker = maker
         self._storage = storage
         self._choice = RevisitChoice(config, durable=driver.frontier.store.durable)
+        self._has_patterns = bool(config.revisit_patterns)
         self._changes = Changes(config)
         self._visits: dict[Request, _Attempt] = {}
         #: What each visit that is done has found, until the crawl log takes it.
@@ -136,8 +137,9 @@ class RevisitTracker(DownloadObserver):
     def admit(self, request: Request, parent: DownloadReport | None, terms: Admission) -> Admission:
         """An intake filter. A request with a key of its own, as a task's has, does not recur."""
         cause = parent.record if parent and parent.record.revisit_key else None
-        listing = request.meta.pop(LISTING, None)
-        if terms.key is not None:
+        meta = request.meta
+        listing = meta.pop(LISTING, None)
+        if terms.key is not None or not (cause or listing or REVISIT in meta or self._has_patterns):
             return terms
         if parent is not None and cause is not None:
             if wanted := self._recurs_by_itself(request, parent):

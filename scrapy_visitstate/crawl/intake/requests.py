@@ -33,7 +33,7 @@ from ..compat.internals import Internals
 from ..download.observers import DownloadReport
 from ..loop import EventLoopDriver
 from ..persistence.storage import Storage
-from ..records import DEFERRED, RecordMaker, is_seed, take_delay
+from ..records import DEFERRED, DELAY, RecordMaker, is_seed, take_delay
 
 logger = logging.getLogger(__name__)
 
@@ -132,10 +132,11 @@ class Intake:
         return None
 
     def _take(self, request: Request, parent: DownloadReport | None) -> Record | None:
-        every_run = bool(request.meta.get(EVERY_RUN)) and is_seed(request)
+        meta = request.meta
+        every_run = bool(meta.get(EVERY_RUN)) and is_seed(request)
         if every_run:
             request.dont_filter = True
-        terms, raises = _USUAL, request.meta.pop(RAISES, self._raises)
+        terms, raises = _USUAL, meta.pop(RAISES, self._raises)
         for amend in self.filters:
             if isinstance(amended := amend(request, parent, terms), Drop):
                 self._log_drop(request, amended)
@@ -154,7 +155,10 @@ class Intake:
         record.unique, record.revisit_key = unique, terms.revisit_key
         if terms.group:
             record.queue = record.queue._replace(group=terms.group)
-        record.spends = terms.spends and not self._is_retry(request, record, parent)
+        may_be_retry = parent is not None or request.dont_filter
+        record.spends = terms.spends and not (
+            may_be_retry and self._is_retry(request, record, parent)
+        )
         if parent is not None and request.url == parent.request.url:
             record.failures = parent.failures
         # A login, and its redirects and retries, go before all that a resumed crawl has queued.
@@ -165,11 +169,8 @@ class Intake:
         )
         record.priority = URGENT if first else within_bounds(request.priority)
         record.sequence = self._sequence(request, record.id)
-        try:
-            if delay := take_delay(request, parent.retry_wait if parent else 0.0):
-                record.not_before = self._frontier.clock() + delay
-        except ConfigurationError as error:
-            logger.error("%s %s is queued with no wait.", error, request)
+        if parent is not None or DELAY in meta:
+            self._delay(record, request, parent.retry_wait if parent else 0.0)
         try:
             self._storage.pack(record)
         except Unstorable:
@@ -185,6 +186,13 @@ class Intake:
     def close(self) -> None:
         if self._seeds is not None:
             self._seeds.close()
+
+    def _delay(self, record: Record, request: Request, default: float) -> None:
+        try:
+            if delay := take_delay(request, default):
+                record.not_before = self._frontier.clock() + delay
+        except ConfigurationError as error:
+            logger.error("%s %s is queued with no wait.", error, request)
 
     def _raise_priority(self, request: Request) -> None:
         fingerprint = self._maker.fingerprint(request)
