@@ -165,7 +165,7 @@ class Frontier:
             picked = self._selector.pick(now, leases_open=bool(self._leases))
             if picked is None:
                 break
-            if not self._retries_purged_site(picked[0], now):
+            if not (picked[0].visit.purged and self._retries_purged_site(picked[0], now)):
                 self._outage.probe_allowed = False
                 self._hand_out(*picked, now)
             if not self._ready:
@@ -382,8 +382,7 @@ class Frontier:
     def _retries_purged_site(self, queue: HostQueue, now: float) -> bool:
         """Try a purged visit state again if the queue's revisit has fallen due since the purge."""
         visit, head = queue.visit, queue.head()
-        is_dead = visit.purged and not visit.health.purged_by_order
-        if not is_dead or head is None or queue.key.group != REVISITS:
+        if visit.health.purged_by_order or head is None or queue.key.group != REVISITS:
             return False
         if not self.store.is_loaded(note := revisit_note(head.key)):
 

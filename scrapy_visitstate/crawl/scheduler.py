@@ -13,7 +13,6 @@ from twisted.internet.defer import Deferred
 
 from ..core.crawl_log import LogEntry
 from ..core.lease import Purpose
-from ..core.records import Record
 from .builder import OPEN, build
 from .compat.process import clean_start_up_errors
 from .compat.stats import stat_counter
@@ -25,11 +24,11 @@ if TYPE_CHECKING:
 
 #: After this many requests in a row, the event loop gets a turn.
 BURST = 200
-_STATS = {
-    (what, place == "memory"): (f"scheduler/{what}/{place}", f"scheduler/{what}")
+#: For a request in memory, and for one on disk.
+_ENQUEUED, _DEQUEUED = (
+    [(f"scheduler/{what}/{place}", f"scheduler/{what}") for place in ("memory", "disk")]
     for what in ("enqueued", "dequeued")
-    for place in ("memory", "disk")
-}
+)
 
 
 class Scheduler(BaseScheduler):
@@ -52,7 +51,7 @@ class Scheduler(BaseScheduler):
             self._runtime = OPEN[self._crawler] = build(self._crawler, spider)
         self._is_open = True
         self._frontier = self._runtime.driver.frontier
-        self._count_stat = stat_counter(self._crawler)
+        self._count_stats = stat_counter(self._crawler)
         return self._runtime.intake.dupefilter.open()
 
     def close(self, reason: str) -> Deferred[None] | None:
@@ -76,7 +75,7 @@ class Scheduler(BaseScheduler):
         runtime = self._runtime
         runtime.committer.touch()
         if (record := runtime.downloads.enqueue(request, runtime.intake.take)) is not None:
-            self._count("enqueued", record)
+            self._count_stats(_ENQUEUED[type(record.payload) is bytes])
         if (
             self._frontier.is_ranked
         ):  # A full engine would not ask, and a better host must get ready.
@@ -97,7 +96,7 @@ class Scheduler(BaseScheduler):
             elif lease.purpose is Purpose.LOGIN:
                 runtime.downloads.sessions.start(lease)
             elif isinstance(found := runtime.storage.unpack(lease.record), Request):
-                self._count("dequeued", lease.record)
+                self._count_stats(_DEQUEUED[type(lease.record.payload) is bytes])
                 runtime.backpressure.check()
                 return runtime.downloads.expect(found, lease)
             else:
@@ -109,11 +108,6 @@ class Scheduler(BaseScheduler):
         runtime.driver.sync()
         runtime.backpressure.check()
         return None
-
-    def _count(self, what: str, record: Record) -> None:
-        place, total = _STATS[what, type(record.payload) is not bytes]
-        self._count_stat(place)
-        self._count_stat(total)
 
 
 class Addon:

@@ -15,6 +15,7 @@ import pickle
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from scrapy import Request, Spider
@@ -93,8 +94,8 @@ class RequestCodec:
         rest = _rest_of(request, record, meta, headers)
         callbacks = self._name_of(request, "callback"), self._name_of(request, "errback")
         fields = [flags, depth, *callbacks, referer, rest]
-        while fields and not fields[-1]:
-            fields.pop()
+        if not rest:
+            return _plain_payload(*fields[:-1])
         if _is_json(rest):
             return _encode_json([field or 0 for field in fields]).encode()
         pickled = pickle.dumps(fields, protocol=4)
@@ -164,6 +165,19 @@ class RequestCodec:
         return self.internal_callbacks.get(name) or getattr(self._spider, name, None)
 
 
+@lru_cache(maxsize=64)  # The links of one page mostly share theirs.
+def _plain_payload(*fields: object) -> bytes:
+    written = [field or 0 for field in fields]
+    while written and not written[-1]:
+        written.pop()
+    return _encode_json(written).encode()
+
+
+@lru_cache(maxsize=64)
+def _other_attributes(attributes: tuple[str, ...]) -> tuple[tuple[str, str | None], ...]:
+    return tuple((name, _DEFAULTS.get(name)) for name in attributes if name not in _WRITTEN_APART)
+
+
 def may_have_user_agent(payload: bytes) -> bool:
     """A check that is much cheaper than decoding."""
     return b"User-Agent" in payload
@@ -174,12 +188,11 @@ def _rest_of(
 ) -> dict[str, Any]:
     cls = type(request)
     rest: dict[str, Any] = {}
-    for name in request.attributes:
-        if name not in _WRITTEN_APART:
-            value = getattr(request, name)
-            # A subclass may have other defaults.
-            if cls is not Request or (value and value != _DEFAULTS.get(name)):
-                rest[name] = value
+    for name, default in _other_attributes(tuple(request.attributes)):
+        value = getattr(request, name)
+        # A subclass may have other defaults.
+        if cls is not Request or (value and value != default):
+            rest[name] = value
     if "body" in rest:
         rest["body"] = base64.b64encode(request.body).decode()
     if cls is not Request:

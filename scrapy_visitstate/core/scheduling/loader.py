@@ -16,6 +16,8 @@ from ..store import Store
 #: A window holds about this many seconds of its queue's fetches.
 WINDOW_SECONDS = 10.0
 PROMOTE_BATCH = 256
+#: A window of at least this many records has its size checked at every so many arrivals.
+_CHECK = 8
 
 
 @dataclass(eq=False, repr=False)
@@ -121,7 +123,8 @@ class QueueLoader:
             return
         queue = self._cache.queue(host, record.queue)
         queue.visit.last_queued = record.url
-        queue.arrive(record, self._capacity(queue) if self._is_bounded else None)
+        is_checked = self._is_bounded and (queue.in_memory < _CHECK or not queue.in_memory % _CHECK)
+        queue.arrive(record, self._capacity(queue) if is_checked else None)
         if queue in queue.limiter.ready:
             self._cache.records_changed(queue)
         else:

@@ -7,6 +7,7 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from scrapy import Request
@@ -31,10 +32,8 @@ def start_tasks_on_demand(crawler: Crawler) -> None:
 
     async def handle(result: Any, request: Request, response: Any) -> None:
         outputs = result if isinstance(result, AsyncIterator) else as_async_generator(result)
-        pool = OutputPool(
-            lambda output: scraper._process_spidermw_output_async(output, response),
-            scraper.concurrent_items,
-        )
+        process = partial(scraper._process_spidermw_output_async, response=response)
+        pool = OutputPool(process, scraper.concurrent_items)
         await pool.run(aiter_errback(outputs, scraper.handle_spider_error, request, response))
 
     scraper.handle_spider_output_async = handle

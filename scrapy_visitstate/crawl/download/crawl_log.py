@@ -67,7 +67,7 @@ class CrawlLog:
         self._crawler = crawler
         self._store = store
         self._internals = internals
-        self._count_stat = stat_counter(crawler)
+        self._count_stats = stat_counter(crawler)
         #: A crawl in memory has only the entries of failures made, for its retries.
         self.is_written = store.durable and store.keeps_log
         self._max_age = None if isinstance(setting, bool) else setting
@@ -232,7 +232,7 @@ class CrawlLog:
         self._outcomes[outcome] += 1
         counter, stat = _COUNTERS[outcome]
         self._store.counters[counter] += 1
-        self._count_stat(stat)
+        self._count_stats([stat])
 
     def _note_if_failed(self, entry: LogEntry) -> None:
         if entry.outcome in FAILED:
@@ -254,7 +254,7 @@ class CrawlLog:
 
 
 def _referer(request: Request) -> str:
-    value = request.headers.get(b"Referer") or b""
+    value = (dict.get(request.headers, b"Referer") or [b""])[-1]  # Its own get is much slower.
     return value.decode("latin-1") if value.startswith(b"http") else ""
 
 

@@ -50,10 +50,17 @@ class Download:
         failures = lease.record.failures
         if lease.decision is not None:
             failures = (*failures[-15:], lease.decision.kind)
-        sequel = self.successor, self.retry_wait, self.successor_queued, self.is_withdrawn
-        status = self.fetch.status if self.fetch else None
         return DownloadReport(
-            self.request, lease.record, lease.is_queued, failures, self.fate, *sequel, status
+            self.request,
+            lease.record,
+            lease.queue is not None,
+            failures,
+            self.fate,
+            self.successor,
+            self.retry_wait,
+            self.successor_queued,
+            self.is_withdrawn,
+            self.fetch.status if self.fetch else None,
         )
 
     @property

@@ -19,6 +19,9 @@ class SQLiteRequests:
         self._counters = counters
         self._queue_ids: dict[QueueKey, int] = {}
         self.claimed: set[str] = set()
+        #: For the queues of claimed hosts: the growth, and the last arrival, not yet in their rows.
+        self._growth: Counter[int] = Counter()
+        self._last: dict[int, int] = {}
         #: None until hosts are claimed by priority.
         self.ranked: RankedLine | None = None
         #: How many requests are in the queues and the calendar.
@@ -41,13 +44,27 @@ class SQLiteRequests:
         db, queue = self._db, self.queue_id(record.queue)
         self.unfinished += 1
         db.execute("INSERT INTO ranks_new VALUES (?, ?, ?, ?)", (queue, *record.rank, record.id))
+        if record.queue.host in self.claimed:
+            self._growth[queue] += 1
+            self._last[queue] = record.id
+            return
         # Setting `due` rewrites its index, so that is done only if it has to change.
         grow = "UPDATE queues SET size = size + 1, last = ? WHERE id = ? AND due IS NOT NULL"
         if not db.execute(grow, (record.id, queue)).rowcount:
             join_line = "UPDATE queues SET size = size + 1, last = ?, due = ? WHERE id = ?"
             db.execute(join_line, (record.id, place_in_line(now), queue))
-        if self.ranked and record.queue.host not in self.claimed:
+        if self.ranked:
             self.ranked.note_change(record.queue.host)
+
+    def write_sizes(self) -> None:
+        """Call before the queues' rows are read or committed."""
+        if self._growth:
+            self._db.executemany(
+                "UPDATE queues SET size = size + ?, last = coalesce(?, last) WHERE id = ?",
+                [(count, self._last.get(queue), queue) for queue, count in self._growth.items()],
+            )
+            self._growth.clear()
+            self._last.clear()
 
     def raise_priority(self, record: Record, priority: int) -> None:
         """For a record in a queue or in the calendar."""
@@ -75,7 +92,9 @@ class SQLiteRequests:
         """Take the record from whichever place it is in."""
         db, queue = self._db, self.queue_id(record.queue)
         if self._take_rank(queue, record.rank):
-            db.execute("UPDATE queues SET size = size - 1 WHERE id = ?", (queue,))
+            self._growth[queue] -= 1
+            if record.queue.host not in self.claimed:
+                self.write_sizes()
             self.unfinished -= 1
         elif db.execute("DELETE FROM calendar WHERE request = ?", (record.id,)).rowcount:
             self.unfinished -= 1

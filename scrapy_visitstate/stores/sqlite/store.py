@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from ...core.commands import (
     DOMAIN_PAGES,
     BestClaim,
+    Census,
     ClaimedHost,
     CommandHandler,
     Found,
@@ -252,12 +253,17 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
 
     def release(self, name: str, due: float) -> None:
         self._requests.claimed.remove(name)
+        self._requests.write_sizes()
         self._db.execute(
             "UPDATE queues SET due = CASE WHEN size > 0 THEN ? END WHERE host = ?",
             (place_in_line(due), name),
         )
         if self._requests.ranked:
             self._requests.ranked.note_change(name)
+
+    def census(self, host: str) -> Census:
+        self._requests.write_sizes()
+        return super().census(host)
 
     def find(self, key: bytes) -> Found | None:
         found = super().find(key)
@@ -288,6 +294,7 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
         self.complete_commit()
 
     def prepare_commit(self, now: float, *, running: bool = True) -> None:
+        self._requests.write_sizes()
         meta = {"last_id": self._last_id, "unfinished": self.unfinished, "counters": self.counters}
         if self._new_run:
             meta |= {"run": self.run, "running": running, "clock": clock.read(now)}
@@ -369,6 +376,8 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
             self._db.execute(_INDEX, values)
 
     def _claim(self, name: str, since: float) -> ClaimedHost:
+        if name in self._requests.claimed:
+            self._requests.write_sizes()
         self._requests.claimed.add(name)
         self._db.execute("UPDATE queues SET due = ? WHERE host = ?", (CLAIMED, name))
         if self._requests.ranked:
