@@ -14,14 +14,13 @@ from typing import Any
 
 #: The sides that are drawn, with their labels. Of those that share a label, the fastest is drawn.
 LABELS = {
-    "ours": "scrapy-visitstate",
-    "ours+follow": "scrapy-visitstate",
+    "ours+tune": "scrapy-visitstate",
+    "ours+tune+rules": "scrapy-visitstate",
     "stock": "Scrapy",
     "stock+crawlspider": "Scrapy",
-    "stock+1000": "Scrapy, tuned",
-    "stock+fifo+1000": "Scrapy, tuned",
+    "stock+items1+gc": "Scrapy, tuned",
+    "stock+fifo+1000+items1+gc": "Scrapy, tuned",
     "redis": "scrapy-redis",
-    "redis+1000": "scrapy-redis",
     "crawlee": "Crawlee",
 }
 WORKLOADS = ("flat", "wide", "mixed", "hostile", "dense")

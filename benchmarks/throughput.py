@@ -28,20 +28,15 @@ from benchmarks.loopback import process_status
 from benchmarks.server import Server
 from benchmarks.workloads import WORKLOADS
 
-_TUNED = "stock,stock+1000,stock+fifo+1000"
+_STOCK = "stock,stock+fifo+1000+items1+gc"
 PLAN = [
-    "flat:ours,ours+jobdir,stock,stock+jobdir,stock+sqlite,redis,crawlee",
-    "flat:ours+jobdir+nolog,ours+noreactor,ours+items100,ours+uvloop",
-    f"wide:ours,ours+jobdir,{_TUNED}",
-    "wide:ours+gc,stock+fifo+1000+gc,ours+files1024",
-    "wider:ours",
-    "slow-dns:ours,ours+threads50",
-    f"mixed:ours,ours+jobdir,{_TUNED},redis+1000,crawlee",
-    f"hostile:ours,ours+jobdir,{_TUNED}",
-    "mixed-half:ours",
-    "hostile-half:ours",
-    "dense:ours+rules,ours+rules+jobdir,stock+crawlspider,crawlee",
-    "dense:ours+follow,ours+follow+jobdir,ours+tasks,ours+tasks+jobdir",
+    "flat:ours,ours+tune,ours+jobdir,ours+tune+jobdir,stock,stock+jobdir,stock+items1+gc",
+    "flat:stock+sqlite,redis,crawlee",
+    f"wide:ours,ours+tune,ours+tune+jobdir,ours+tune+ranked,{_STOCK}",
+    f"mixed:ours,ours+tune,ours+tune+jobdir,{_STOCK},crawlee",
+    f"hostile:ours,ours+tune,ours+tune+jobdir,{_STOCK}",
+    "dense:ours+rules,ours+tune+rules,ours+tune+rules+jobdir,stock+crawlspider,crawlee",
+    "dense:ours+tune+follow,ours+tune+tasks",
     "finite:ours+jobdir,stock+jobdir,stock+sqlite,redis",
 ]
 PATIENCE = 300

@@ -95,7 +95,7 @@ class RequestCodec:
         callbacks = self._name_of(request, "callback"), self._name_of(request, "errback")
         fields = [flags, depth, *callbacks, referer, rest]
         if not rest:
-            return _plain_payload(*fields[:-1])
+            return _plain_payload(flags, depth, *callbacks, referer)
         if _is_json(rest):
             return _encode_json([field or 0 for field in fields]).encode()
         pickled = pickle.dumps(fields, protocol=4)

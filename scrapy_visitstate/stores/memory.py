@@ -326,17 +326,17 @@ class MemoryStore(Store, CommandHandler):
         place, queue = self._place_of(record), record.queue
         assert place is not None
         queues = self._records[place][queue.host]
-        record = queues[queue].pop(record.id)
-        if not queues[queue]:
+        records = queues[queue]
+        record = records.pop(record.id)
+        if not records:
             del queues[queue]
             if not queues:
                 del self._records[place][queue.host]
-        self._unfinished -= place is not Place.ASIDE
+        if self._kept_fates.pop(record.id, None) is None:  # Only those set aside have one.
+            self._unfinished -= 1
         if place is Place.CALENDAR:
             self._calendars[record.recurs].discard(record)
             self.counters["dormant"] -= record.recurs
-        elif place is Place.ASIDE:
-            del self._kept_fates[record.id]
         return record
 
     def _claim(self, name: str, since: float) -> ClaimedHost:

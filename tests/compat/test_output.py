@@ -4,9 +4,13 @@ import asyncio
 import gc
 
 import pytest
-from scrapy import Request, Spider
+from scrapy import Request, Spider, signals
+from scrapy.spidermiddlewares.referer import DefaultReferrerPolicy
 
+from scrapy_visitstate.crawl.compat.shortcuts import QuickReferrerPolicy
+from tests.support.behaviours import page
 from tests.support.runner import on_every_reactor
+from tests.support.spiders import LinkSpider
 
 
 class Busy(Spider):
@@ -82,3 +86,47 @@ def test_tuning_leaves_alone_what_the_user_has_set(crawl):
     assert result.logged("VISITSTATE_TUNE has set nothing")
     assert result.items == [{"thresholds": 1234}]
     assert crawl(spider=Introspective).items[0]["thresholds"] <= 2000
+
+
+class Wandering(LinkSpider):
+    """Lets itself onto b.test only from its second page on."""
+
+    allowed_domains = ("a.test",)
+
+    def parse(self, response):
+        if response.url.endswith("/second"):
+            self.allowed_domains = ("a.test", "b.test")
+            self.crawler.signals.connect(self.reached, signals.request_reached_downloader)
+        yield from super().parse(response)
+
+    def reached(self):
+        self.crawler.stats.inc_value("reached")
+
+
+def test_tuned_components_give_the_same_results(web, crawl):
+    a, b = web.site(), web.site("b.test")
+    a.routes["/?q=1"] = page(b.url("/early"), "/second", "data:,x", "ftp://c.test/")
+    a.routes["/second"] = page(b.url("/late"), "/third#part")
+    seen = []
+    for tune in (False, True):
+        before = len(a.visits), len(b.visits)
+        result = crawl([a.url("/?q=1#top")], spider=Wandering, VISITSTATE_TUNE=tune)
+        visits = a.visits[before[0] :] + b.visits[before[1] :]
+        counts = {
+            key: result.stats.get(key)
+            for key in ("offsite/filtered", "reached", "item_scraped_count")
+        }
+        seen.append((sorted((v.path, v.headers.get("referer")) for v in visits), counts))
+    assert seen[0] == seen[1]
+    assert ("/third", a.url("/second")) in seen[1][0]
+    assert seen[1][1]["reached"]
+    assert result.logged("quicker: MemoryStatsCollector, RefererMiddleware, OffsiteMiddleware, Sig")
+
+
+@pytest.mark.parametrize(
+    "page_url", ["https://u:p@a.test:443/?q#f", "http://a.test/", "file:///a", "s3://a/"]
+)
+def test_quick_referrer_policy_agrees_with_scrapys(page_url):
+    for link in ("http://b.test/", "HTTPS://b.test/", "ftp://b.test/", "data:,"):
+        expected = DefaultReferrerPolicy().referrer(page_url, link)
+        assert QuickReferrerPolicy().referrer(page_url, link) == expected

@@ -41,7 +41,9 @@ class FailureHandler:
         if visit.purged:
             return None if rule is None else _without_blame(rule, attempts)
         # Retries come last, and would make a site with a few bad pages seem to fail.
-        if lease.is_queued and not (rule and lease.record.failures) and not self._guard.declared:
+        is_telling = rule is not None or visit.health.error_share
+        is_first = lease.queue is not None and not (rule and lease.record.failures)
+        if is_telling and is_first and not self._guard.declared:
             visit.health.note_page(f"{rule.kind}: {outcome.detail}" if rule else "")
         if self._learner is not None and outcome.responded:
             self._learner.note_quota(lease, outcome.quota, now)

@@ -42,9 +42,13 @@ class HostCache:
             lambda key: HostLimiter(key, self._policy.slot_limits(key)), self._store.quiet_since
         )
         self._no_limiter = HostLimiter("", Limits(concurrency=2**31))
-        #: The queues that the selector has to look at again. One is marked True if it was ready to
-        #: fetch, and only its records have changed.
-        self.changed_queues: dict[HostQueue, bool | None] = {}
+        #: The queues that the selector has to look at again, and those that can wait for its next
+        #: pick, since they were ready to fetch and only their records have changed.
+        self.changed_queues: dict[HostQueue, None] = {}
+        self.busy_queues: dict[HostQueue, None] = {}
+        self._are_turns_plain = not (
+            self._policy.ranking or self._policy.max_active_hosts or self._policy.keepalive_time
+        )
         self._idle: OrderedDict[Host, None] = OrderedDict()
         self._unsaved: set[Host] = set()
         self._wanted: dict[str, list[Callable[[Host], None]]] = {}
@@ -92,7 +96,8 @@ class HostCache:
 
     def records_changed(self, queue: HostQueue) -> None:
         """For a queue that was ready to fetch."""
-        self.changed_queues.setdefault(queue, True)
+        can_wait = self._are_turns_plain and queue.visit.proven and queue.head() is not None
+        (self.busy_queues if can_wait else self.changed_queues)[queue] = None
 
     def count(self, host: Host, **changes: int) -> None:
         """Change the store's counters, unless the host's owner does that."""

@@ -43,6 +43,10 @@ class ActiveHosts:
         return bool(self._waiting)
 
     @property
+    def has_inactive(self) -> bool:
+        return bool(self._waiting or self._deferred)
+
+    @property
     def has_deferred(self) -> bool:
         return bool(self._deferred)
 

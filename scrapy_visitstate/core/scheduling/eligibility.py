@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from ..commands import DOMAIN_PAGES, SpendPage
 from ..containers import RecentCache
@@ -39,22 +40,23 @@ class Budgets:
     def spend(self, lease: Lease, then: Callable[[Lease], None]) -> None:
         """Call ``then`` once the page is counted, or refused because the domain has none left."""
         host, budget = lease.visit.host, lease.visit.host.budget
-
-        def counted(earlier_pages: int) -> None:
-            is_granted = earlier_pages < budget.domain_pages
-            self._domain_pages.put(budget.domain, earlier_pages + is_granted)
-            if not is_granted:
-                host.pages -= 1
-                lease.is_counted, lease.refusal = False, _domain_exhausted(budget)
-            then(lease)
-
         host.pages += 1
         lease.is_counted = True
         if budget.domain_pages:
+            counted = partial(self._counted, lease, then)
             self._store.submit(SpendPage(lease.record, budget.domain, budget.domain_pages), counted)
             return
         if budget.pages:
             self._store.submit(SpendPage(lease.record, "", 0))
+        then(lease)
+
+    def _counted(self, lease: Lease, then: Callable[[Lease], None], earlier_pages: int) -> None:
+        host, budget = lease.visit.host, lease.visit.host.budget
+        is_granted = earlier_pages < budget.domain_pages
+        self._domain_pages.put(budget.domain, earlier_pages + is_granted)
+        if not is_granted:
+            host.pages -= 1
+            lease.is_counted, lease.refusal = False, _domain_exhausted(budget)
         then(lease)
 
     def _known_pages(self, domain: str) -> int:

@@ -42,7 +42,7 @@ class FetchGate:
         return bool(self._lines)
 
     def reserve(self, lease: Lease) -> None:
-        if not lease.exempt:
+        if lease.limiters:
             lease.stage = Stage.RESERVED
             lease.reserved_entry = lease.visit.host.entry
             _count_reservation(lease, 1)

@@ -125,7 +125,7 @@ class QueueLoader:
         queue.visit.last_queued = record.url
         is_checked = self._is_bounded and (queue.in_memory < _CHECK or not queue.in_memory % _CHECK)
         queue.arrive(record, self._capacity(queue) if is_checked else None)
-        if queue in queue.limiter.ready:
+        if queue in queue.limiter.ready or queue in self._cache.busy_queues:
             self._cache.records_changed(queue)
         else:
             self._cache.queue_changed(queue)

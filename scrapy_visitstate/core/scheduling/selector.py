@@ -41,9 +41,7 @@ class QueueSelector:
     def __post_init__(self, store: Store, eligibility: Eligibility) -> None:
         self._changed, ranking = self._cache.changed_queues, self._policy.ranking
         self.active_hosts = ActiveHosts(self._policy, self._cache, self.visit_changed)
-        self._is_plain = not (
-            ranking or self._policy.max_active_hosts or self._policy.keepalive_time
-        )
+        self._busy = self._cache.busy_queues
         self.waits = Waits(
             self.active_hosts.has_turn, eligibility, self._addresses, self._ownership
         )
@@ -65,11 +63,13 @@ class QueueSelector:
     def pick(self, now: float, *, leases_open: bool) -> tuple[HostQueue, Waiver | None] | None:
         """A queue whose first record is to be fetched or refused now."""
         claims = 0
+        if self._busy:
+            self._place_busy(now)
         while True:
             if self.best_first:
                 self._workbench.best_score(now)
             due, claim = self._workbench.next_due(), self._next_claim(now)
-            if self._can_activate(now, leases_open=leases_open):
+            if self.active_hosts.has_inactive and self._can_activate(now, leases_open=leases_open):
                 self._activate(now)
             elif self._policy.keepalive_time and self.bursts.next_due() <= now:
                 if (burst := self.bursts.step(now)) is not None:
@@ -86,18 +86,17 @@ class QueueSelector:
                 return queue, None
 
     def next_due(self, now: float, *, leases_open: bool) -> float:
-        if self._can_activate(now, leases_open=leases_open):
+        if self._busy or self._can_activate(now, leases_open=leases_open):
             return PAST
         return min(self._workbench.next_due(), self.bursts.next_due(), self._next_claim(now))
 
     def settle(self, now: float) -> None:
         """Refill the queues that have changed, and put each where it now belongs."""
         while self._changed:
-            queues = self._changed.copy()
+            queues = list(self._changed)
             self._changed.clear()
-            for queue, was_ready in queues.items():
-                if not (was_ready and self._is_plain and self._keep_ready(queue, now)):
-                    self._place(queue, now)
+            for queue in queues:
+                self._place(queue, now)
         self._cache.shed_idle(now)
 
     def advance(self, now: float) -> None:
@@ -150,16 +149,21 @@ class QueueSelector:
             ):
                 return until
 
-    def _keep_ready(self, queue: HostQueue, now: float) -> bool:
-        """The quick way for a busy queue. Any new wait is noticed when its turn comes."""
-        if queue.stored and queue not in self._changed:
-            self._loader.refill(queue)
-            self._changed.pop(queue, None)  # A store that answered at once has marked it.
-        return queue.visit.proven and self._workbench.keep_ready(queue, now)
+    def _place_busy(self, now: float) -> None:
+        """The quick way. Any new wait of such a queue is noticed when its turn comes."""
+        for queue in self._busy:
+            if not self._workbench.keep_ready(queue, now):
+                self._changed[queue] = None
+            elif queue.stored:
+                self._loader.refill(queue)
+        self._busy.clear()
+        if self._changed:
+            self.settle(now)
 
     def _place(self, queue: HostQueue, now: float) -> None:
         visit = queue.visit
         in_use = visit.queues.get(queue.key) is queue
+        self._busy.pop(queue, None)
         self._working.discard(queue)
         self._deferred.discard(queue)
         if in_use and len(queue) and not visit.orders.frozen:

@@ -98,7 +98,9 @@ class Workbench:
     def review_limiter(self, limiter: HostLimiter, now: float) -> None:
         """One that is due already cannot gain, and what it has lost is noticed at its turn."""
         timeline = self._timeline
-        if self._ranked or limiter not in timeline or timeline.key(limiter) > now:
+        if limiter.ready and (
+            self._ranked or limiter not in timeline or timeline.key(limiter) > now
+        ):
             self.place_limiter(limiter, now)
 
     def remove(self, queue: HostQueue, now: float) -> None:

@@ -1,4 +1,4 @@
-"""Spares three of Scrapy's own components work that they repeat for each link.
+"""Spares four of Scrapy's own components work that they repeat for each link.
 
 Each gives the same results as before. A component that the project has replaced is left alone.
 """
@@ -6,9 +6,11 @@ Each gives the same results as before. A component that the project has replaced
 from functools import lru_cache
 from typing import Any
 
+from pydispatch import dispatcher  # type: ignore[import-untyped]
 from scrapy import Request, Spider
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
+from scrapy.signalmanager import SignalManager
 from scrapy.spidermiddlewares.referer import DefaultReferrerPolicy, RefererMiddleware
 from scrapy.statscollectors import MemoryStatsCollector
 
@@ -48,6 +50,9 @@ def take_shortcuts(crawler: Crawler) -> list[str]:
     if type(offsite := crawler.get_downloader_middleware(OffsiteMiddleware)) is OffsiteMiddleware:
         _judge_each_origin_once(offsite)
         changed.append(OffsiteMiddleware)
+    if type(crawler.signals) is SignalManager:
+        _skip_unheard_signals(crawler.signals)
+        changed.append(SignalManager)
     return [each.__name__ for each in changed]
 
 
@@ -69,3 +74,16 @@ def _judge_each_origin_once(offsite: Any) -> None:
         return verdict
 
     offsite.should_follow = should_follow
+
+
+def _skip_unheard_signals(signals: Any) -> None:
+    send, senders = signals.send_catch_log, (id(signals.sender), id(dispatcher.Any))
+
+    def send_catch_log(signal: object, **arguments: Any) -> Any:
+        for sender in senders:
+            heard = dispatcher.connections.get(sender, ())
+            if signal in heard or dispatcher.Any in heard or "sender" in arguments:
+                return send(signal, **arguments)
+        return []
+
+    signals.send_catch_log = send_catch_log

@@ -66,7 +66,8 @@ class Traps(DownloadObserver):
     def note_lineage(self, request: Request, parent: DownloadReport | None) -> None:
         """Call before a request is stored. A redirect or a retry keeps the one that it has."""
         if parent is None:
-            lineage = self._lineages.get(self._internals.yielding_page or "")
+            page = self._internals.yielding_page
+            lineage = self._lineages.get(page) if page else None
             if lineage is None or not lineage.length:
                 request.meta.pop(LINEAGE, None)
             else:
@@ -158,12 +159,12 @@ class Traps(DownloadObserver):
         body, is_html, canonical = response.body, isinstance(response, HtmlResponse), None
         is_text = isinstance(response, TextResponse) and len(body) <= MOST_BYTES
         text = PageText.of(body, is_html=is_html and is_text, is_text=is_text)
+        if not text.blocks:
+            return  # Its text may come from scripts.
         has_parameters = "?" in response.url or ";" in response.url
         if is_html and has_parameters and (found := _CANONICAL.search(body, 0, 2**16)):
             with suppress(ValueError):
                 canonical = response.urljoin(found[1].decode("latin-1").replace("&amp;", "&"))
-        if not text.blocks:
-            return  # Its text may come from scripts.
         lineage, task = _lineage_of(request), _task_of(request)
         lineage, proved = site.observe(request.url, text, lineage, canonical, task)
         if lineage.length or self._lineages.get(response.url):
