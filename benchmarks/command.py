@@ -9,6 +9,7 @@ One in a thousand has 50, the first has 100,000, and one in a hundred is broken.
 from __future__ import annotations
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -24,7 +25,7 @@ from scrapy_visitstate.core.records import QueueKey, Record, seen_key
 from scrapy_visitstate.stores.sqlite.files import DATABASE
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
 
-LONGEST_QUEUE = 100_000
+LONGEST_QUEUE = int(os.environ.get("BENCH_LONGEST_QUEUE", "100000"))
 #: The last of the longest queue, whose position takes longest to count.
 ASKED = f"https://h0.test/{LONGEST_QUEUE - 1}"
 COMMANDS = (

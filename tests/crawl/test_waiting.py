@@ -2,6 +2,7 @@
 
 from scrapy import signals
 from scrapy.utils.asyncio import call_later
+from scrapy.utils.defer import deferred_from_coro
 
 from tests.support.behaviours import failing, page, redirect, slow, status
 from tests.support.runner import on_every_reactor
@@ -89,3 +90,17 @@ def test_long_start_lets_the_downloads_of_a_full_engine_go_on(web, crawl):
     site = web.site(default=slow(1))
     result = crawl([site.url()], spider=ManySeeds, CONCURRENT_REQUESTS=1, LOG_LEVEL="INFO")
     assert next(item["turns"] for item in result.items if "turns" in item) > 700
+
+
+class ClosingEarly(LinkSpider):
+    async def start(self):
+        for number in range(1000):
+            if number == 150:
+                deferred_from_coro(self.crawler.engine.close_spider_async(reason="early"))
+            yield self.request(f"{self.seeds[0]}{number}")
+
+
+def test_job_that_closes_during_a_long_start_has_all_of_it(web, job, command):
+    site = web.site(default=slow(0.5))
+    result = job([site.url()], spider=ClosingEarly, CONCURRENT_REQUESTS=1, LOG_LEVEL="INFO")
+    assert (result.reason, len(command.queued()) + len(result.fetched)) == ("early", 1000)

@@ -27,9 +27,10 @@ class StartBackpressure:
         #: How many requests were found to be frozen, and in how many visit states.
         self._frozen_requests = self._frozen_visits = 0
         self._internals = internals
-        self._outputs = 0
+        self._outputs, self._is_giving_way = 0, False
         internals.closing.add(self._on_closing)
         internals.before_start_output(self._give_way)
+        internals.after_last_request.append(self._wait_for_start)
 
     def expects_work(self) -> bool:
         """A ``start()`` that waits for room does not count: it may wait for deactivated hosts."""
@@ -59,7 +60,16 @@ class StartBackpressure:
     async def _give_way(self) -> None:
         """A full engine reads on with no pause, and its downloads would reach their hosts late."""
         self._outputs += 1
-        if not self._outputs % OUTPUTS_PER_TURN:
+        # A closing crawl takes all the rest at once, so that a job has it for its next run.
+        if not (self._outputs % OUTPUTS_PER_TURN or self._closing):
+            self._is_giving_way = True
+            try:
+                await sleep(0)
+            finally:
+                self._is_giving_way = False
+
+    async def _wait_for_start(self) -> None:
+        while self._is_giving_way:
             await sleep(0)
 
     async def _linger(self) -> None:

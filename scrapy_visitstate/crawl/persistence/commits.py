@@ -5,13 +5,13 @@ from contextlib import contextmanager
 
 from scrapy.utils.asyncio import create_looping_call
 
-from ...core.containers import Hook
+from ...core.containers import PAST, Hook
 from ...core.frontier import Frontier
 
 #: A crash repeats the pages that have ended in about so many seconds.
 INTERVAL = 0.2
-#: While no page ends, only every so many ticks commit.
-QUIET_TICKS = 4
+#: While no page ends, commits are at least so many intervals apart.
+QUIET_INTERVALS = 3.5
 
 
 class Committer:
@@ -25,7 +25,7 @@ class Committer:
         self._frontier = frontier
         self._due = frontier.clock() + INTERVAL
         self._active = False
-        self._ticks = self._ended = 0
+        self._ended, self._quiet_until = 0, frontier.clock() + QUIET_INTERVALS * INTERVAL
         self._postponements = 0
         self.before_commit: Hook[[]] = Hook()
         self._timer = create_looping_call(self._tick)
@@ -55,7 +55,7 @@ class Committer:
 
     def commit(self) -> None:
         if self._timer.running:
-            self._active, self._ticks = True, QUIET_TICKS
+            self._active, self._quiet_until = True, PAST
             self._tick()
 
     def close(self) -> None:
@@ -66,11 +66,13 @@ class Committer:
 
     def _tick(self) -> None:
         frontier = self._frontier
-        self._due, self._ticks = frontier.clock() + INTERVAL, self._ticks + 1
+        now = frontier.clock()
+        self._due = now + INTERVAL
         # While anything is under way, commits also record that the crawl is still fetching.
         has_news = self._active or frontier.leases or frontier.has_changes
-        if frontier.ended != self._ended or (has_news and self._ticks >= QUIET_TICKS):
-            self._active, self._ticks, self._ended = bool(frontier.leases), 0, frontier.ended
+        if frontier.ended != self._ended or (has_news and now >= self._quiet_until):
+            self._active, self._ended = bool(frontier.leases), frontier.ended
+            self._quiet_until = now + QUIET_INTERVALS * INTERVAL
             self._prepare()
             frontier.store.commit(frontier.clock())
 
