@@ -12,10 +12,11 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
+OURS = "scrapy-visitstate, tuned"
 #: The sides that are drawn, with their labels. Of those that share a label, the fastest is drawn.
 LABELS = {
-    "ours+tune": "scrapy-visitstate",
-    "ours+tune+rules": "scrapy-visitstate",
+    "ours+tune": OURS,
+    "ours+tune+rules": OURS,
     "stock": "Scrapy",
     "stock+crawlspider": "Scrapy",
     "stock+items1+gc": "Scrapy, tuned",
@@ -43,7 +44,7 @@ def shapes(charts: dict[str, dict[str, list[int]]]) -> Iterator[str]:
         yield f'<text x="16" y="{top + 12}" font-weight="bold">{workload}</text>'
         for label, rates in bars.items():
             least, median, most = (round(LEFT + rate * scale) for rate in rates)
-            colour = "#1f63c6" if label == LABELS["ours"] else "#b4bcc8"
+            colour = "#1f63c6" if label == OURS else "#b4bcc8"
             yield f'<text x="{LEFT - 8}" y="{top + 12}" text-anchor="end">{escape(label)}</text>'
             yield f'<path d="M{LEFT} {top + 8}H{median}" stroke="{colour}" stroke-width="15"/>'
             yield f'<path d="M{least} {top + 8}H{most}" stroke="#1b1f27"/>'

@@ -5,7 +5,6 @@ import logging
 
 from scrapy.crawler import Crawler
 
-from ..config.settings import is_chosen
 from .shortcuts import take_shortcuts
 
 logger = logging.getLogger(__name__)
@@ -24,7 +23,7 @@ def tune(crawler: Crawler) -> int:
     if gc.isenabled() and gc.get_threshold() in _UNTOUCHED:
         gc.set_threshold(*THRESHOLDS)
         changes.append(f"the garbage collector's thresholds to {THRESHOLDS}")
-    if settings.getbool("TWISTED_REACTOR_ENABLED", True) and not is_chosen(settings, _THREADS):
+    if settings.getbool("TWISTED_REACTOR_ENABLED", True) and not settings.getpriority(_THREADS):
         from twisted.internet import reactor
 
         if (pool := reactor.getThreadPool()).max <= threads:
