@@ -1,14 +1,14 @@
-"""The public interface of version 0.1.0. Add to it with each release, and take nothing away.
+"""The public interface of version 0.2.0. Add to it with each release, and take nothing away.
 
 Names are separated by spaces. In a signature, a default of ``...`` is any default.
 """
 
 MODULES = {
     "": (
-        "Addon DownloaderMiddleware Scheduler Scope Task TaskSpider get_frontier "
+        "Addon CrawlSpider DownloaderMiddleware Login Scheduler Scope Task TaskSpider get_frontier "
         "exceptions revisits seeds signals spam"
     ),
-    ".revisits": "AdaptiveInterval FixedInterval History",
+    ".revisits": "AdaptiveInterval BalancedInterval FixedInterval History",
     ".seeds": "BadLine Seed SeedFileError read_seeds seed_url",
     ".signals": "visit_state_broken visit_state_mended visit_state_purged task_finished",
     ".spam": "WeightedTerms",
@@ -21,13 +21,14 @@ EXCEPTIONS = {
     "scrapy.exceptions.IgnoreRequest": "RequestRefused",
     "scrapy_visitstate.exceptions.RequestRefused": (
         "HostPurged HostFrozen HostBlocked BudgetExhausted ForbiddenByRobots RobotsUnreachable "
-        "MalformedURL"
+        "MalformedURL CrawlerTrap LoggedOut RequestUnstorable"
     ),
 }
 
 SIGNATURES = {
     "Addon.update_settings": "def(self, settings)",
     "DownloaderMiddleware.from_crawler": "def(crawler)",
+    "Login": "def(host, request, is_logged_out=None)",
     "Scheduler.from_crawler": "def(crawler)",
     "Scheduler.open": "def(self, spider)",
     "Scheduler.close": "def(self, reason)",
@@ -53,6 +54,7 @@ SIGNATURES = {
     "get_frontier": "def(crawler)",
     "revisits.AdaptiveInterval": "def()",
     "revisits.AdaptiveInterval.next_interval": "def(self, history)",
+    "revisits.BalancedInterval": "def()",
     "revisits.FixedInterval": "def()",
     "revisits.FixedInterval.next_interval": "def(self, history)",
     "revisits.History": "def(url, interval, revisits)",
@@ -77,6 +79,12 @@ HANDLE = {
     "delete set_aside": "async def(predicate, host=None)",
     "restore": "async def(predicate=None, host=None)",
     "forget why revisit": "async def(url)",
+    "prioritize": "async def(url, priority)",
+    "refused": "def(response)",
+    "retry": (
+        "async def(host=None, *, status=None, outcome=None, match=None, task=None, since=None, "
+        "until=None, dry_run=False)"
+    ),
     "revisit_within": "async def(url, seconds=0)",
     "wait_for_room": "async def(queued=1000)",
     "follow": "def(response, urls=None, callback=None, *, css=None, xpath=None, **arguments)",
@@ -160,6 +168,19 @@ SETTINGS = {
     "CRAWL": None,
     "CLAIM_TIME": 30,
     "ALLOW_PICKLE": False,
+    "LEARN_PACE": True,
+    "DETECT_BANS": True,
+    "IS_REFUSAL": None,
+    "RESTART_FINISHED": False,
+    "RENAMED_FROM": None,
+    "TRAPS": "warn",
+    "TRAPS_ALLOW": [],
+    "LOG": True,
+    "TUNE": False,
+    "PRIORITY_ACROSS_HOSTS": None,
+    "PRIORITY_AGING": 0,
+    "RAISE_PRIORITY": False,
+    "SITEMAPS": False,
 }
 KINDS = "dns connect tls timeout dropped unavailable throttled server proxy local robots"
 #: Values that use every key and word that a setting takes.
@@ -177,9 +198,10 @@ OPTIONS = {
 WORDS = {
     "meta keys": (
         "visitstate_delay visitstate_bypass visitstate_every_run visitstate_revisit "
-        "visitstate_revisit_selector visitstate_revisit_unchanged visitstate_changed"
+        "visitstate_revisit_selector visitstate_revisit_unchanged visitstate_changed "
+        "visitstate_new"
     ),
-    "close reasons": "hosts_purged network_outage disk_full store_error",
+    "close reasons": "hosts_purged network_outage disk_full store_error login_failed feed_error",
     "outcomes": "open downloaded cache_hit failed cancelled",
     "statuses": "never_seen queued under_way",
     "flags": "truncated no_source",
@@ -188,10 +210,13 @@ WORDS = {
 STATS = (
     "failures/ broken mended purged refused/ lookups lookups/failed outages frozen_requests "
     "spam/scored spam/frozen revisits/ revisits/added revisits/ended tasks/added tasks/finished "
-    "tasks/chain_errors set_aside handovers claims_lost withdrawn database_outages"
+    "tasks/chain_errors set_aside handovers claims_lost withdrawn database_outages "
+    "failures/login logins logged_out learned_pace/ slowed/ bans ban_checks quotas_spent traps "
+    "outcomes/ sitemaps/read sitemaps/urls sitemaps/distrusted"
 )
 
 COMMON_FLAGS = "-h --help --jobdir --crawl --json -s --set"
+FILTERS = "--host --status --outcome --match --task --run --since --until"
 FLAGS = {
     "status": "",
     "hosts": "--state --match --address --sort --limit",
@@ -206,9 +231,21 @@ FLAGS = {
     "revive": "--timeout",
     "delete": "--timeout --dry-run --regex --host",
     "forget": "--timeout --dry-run",
-    "add": "--dry-run --column",
+    "add": "--dry-run --column --priority",
     "export": "--format -o --output --overwrite --host",
     "dashboard": "--port",
+    "log": f"{FILTERS} --change --final --follow --format --limit",
+    "report": f"{FILTERS} --change --limit --html --overwrite",
+    "retry": f"{FILTERS} --timeout --dry-run",
+    "traps": "--timeout --limit --clear --confirm",
+    "limit": "--timeout --delay --concurrency --priority --clear",
+    "prioritize": "--timeout",
+    "revisit": "--timeout --dry-run --host --match",
+    "reset": "--force",
+    "compact": "",
+    "run": "--workers -a -o --output -O --overwrite-output",
+    "copy": "--to",
+    "drop": "--yes",
 }
 #: By sub-command and flag. An empty flag is the positional argument.
 CHOICES = {
