@@ -143,6 +143,7 @@ def test_every_host_can_be_reached_by_keyboard(web, job, command, theme, width):
         expect(rows).to_have_count(5)
 
         follow(page, "Hosts")
+        expect(rows).to_have_count(25)  # Until the view opens, the form has the last one's filters.
         tab_to(page, "Search")
         page.keyboard.type(f"eld.test:{held.port}\n")
         expect(rows).to_have_count(1)
