@@ -11,9 +11,7 @@ from __future__ import annotations
 
 import argparse
 import asyncio
-import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -24,7 +22,7 @@ from pathlib import Path
 from benchmarks.cores_project import WORKLOAD
 from benchmarks.server import Server
 from benchmarks.throughput import running, until
-from benchmarks.workers import cpu_seconds
+from benchmarks.workers import cpu_seconds, print_spreads
 from scrapy_visitstate.stores.folders import SERVER
 
 ONE_PROCESS = "one process"
@@ -87,14 +85,7 @@ def main() -> None:
         print(side, figures, file=sys.stderr)
         for name, value in figures.items():
             results[side][name].append(value)
-    summary = {
-        side: {
-            name: [round(pick(values), 3) for pick in (min, statistics.median, max)]
-            for name, values in figures.items()
-        }
-        for side, figures in results.items()
-    }
-    print(json.dumps(summary, indent=2))
+    print_spreads(results)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ import shutil
 import statistics
 import sys
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
@@ -110,6 +111,17 @@ async def measure(workload: str, side: str, count: int, seen: int) -> dict[str, 
             }
 
 
+def print_spreads(results: Mapping[str, Mapping[str, list[float]]]) -> None:
+    summary = {
+        case: {
+            name: [round(pick(values), 3) for pick in (min, statistics.median, max)]
+            for name, values in figures.items()
+        }
+        for case, figures in results.items()
+    }
+    print(json.dumps(summary, indent=2))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("plan", nargs="*", default=PLAN, metavar="WORKLOAD:SIDES:COUNTS")
@@ -132,14 +144,7 @@ def main() -> None:
         print(*case, figures, file=sys.stderr)
         for name, value in figures.items():
             results[":".join(map(str, case))][name].append(value)
-    summary = {
-        case: {
-            name: [round(pick(values), 3) for pick in (min, statistics.median, max)]
-            for name, values in figures.items()
-        }
-        for case, figures in results.items()
-    }
-    print(json.dumps(summary, indent=2))
+    print_spreads(results)
 
 
 if __name__ == "__main__":

@@ -76,9 +76,8 @@ class Scheduler(BaseScheduler):
         runtime.committer.touch()
         if (record := runtime.downloads.enqueue(request, runtime.intake.take)) is not None:
             self._count_stats(_ENQUEUED[type(record.payload) is bytes])
-        if (
-            self._frontier.is_ranked
-        ):  # A full engine would not ask, and a better host must get ready.
+        # A full engine would not ask, and a better host must get ready.
+        if self._frontier.is_ranked:
             runtime.driver.sync_soon()
         return record is not None
 

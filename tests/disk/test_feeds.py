@@ -18,7 +18,7 @@ from xml.etree import ElementTree as ET
 
 import pytest
 
-from scrapy_visitstate.crawl.feeds.spool import FOLDER
+from scrapy_visitstate.stores.folders import SPOOLS
 from tests.disk.job import LIGHT, QuickCommits, plant_tree
 from tests.shared.cluster import Cluster
 from tests.support.feed_servers import Bucket, Folder, ftp_server, serving
@@ -123,7 +123,7 @@ def test_three_kills_and_a_clean_stop(web, job, place):
     found = urls_by_feed(place)
     assert len(found) == len(options["FEEDS"])
     assert {feed: set(each) for feed, each in found.items()} == {feed: set(urls) for feed in found}
-    assert not list((job.folder / FOLDER).iterdir())
+    assert not list((job.folder / SPOOLS).iterdir())
 
 
 @at("local")
@@ -224,7 +224,7 @@ def test_append_that_was_cut_short_is_done_again_from_where_it_began(web, job, p
     earlier = place.files()["a.jsonlines.gz"]
     wrong = Folder(place.path, place.prefix.replace("hunter2", "x"))
     job(urls, spider=Texts, check=False, **feeds_for(wrong, ["a.jsonlines.gz"]))
-    [facts] = (job.folder / FOLDER).glob("*.json")
+    [facts] = (job.folder / SPOOLS).glob("*.json")
     facts.write_text(json.dumps(json.loads(facts.read_text()) | {"start": len(earlier)}))
     (place.path / "a.jsonlines.gz").write_bytes(earlier + earlier[:20])
     job(spider=Texts, **options)

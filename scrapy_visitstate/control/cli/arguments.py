@@ -12,6 +12,7 @@ from typing import NoReturn
 from ...core.crawl_log import parse_change, parse_outcome, parse_status
 from ...core.orders.catalog import STATE_ORDERS
 from ...core.origins import Target, parse_target
+from ...stores.folders import MAX_WORKERS
 from ..errors import Misuse
 from ..job.hosts import SORTS, STATES
 
@@ -148,7 +149,13 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
     option("traps", "--confirm", metavar="RULE", help="skip it, even if the crawl only warns")
     option("dashboard", "--port", type=_up_to(65535), default=DEFAULT_PORT, help="0 is any")
     option("run", "spider")
-    option("run", "--workers", metavar="N", type=_up_to(256, least=1), help="default: one a core")
+    option(
+        "run",
+        "--workers",
+        metavar="N",
+        type=_up_to(MAX_WORKERS, least=1),
+        help="default: one a core",
+    )
     repeated = {"action": "append", "default": []}
     option("run", "-a", dest="spargs", metavar="NAME=VALUE", help="a spider argument", **repeated)
     option("run", "-o", "--output", metavar="FILE", help="append items to a feed", **repeated)

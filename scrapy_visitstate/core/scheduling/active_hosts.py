@@ -6,6 +6,7 @@ from ..containers import NEVER, KeyedHeap
 from ..hosts.cache import HostCache, can_unload
 from ..hosts.visit_state import Host, VisitState
 from ..policy import Policy
+from .best_first import MARGIN
 from .waits import sleep_of
 
 
@@ -145,7 +146,7 @@ class ActiveHosts:
             self._end_turn_if_lesser(min(turns, key=self._score), rival)
 
     def _end_turn_if_lesser(self, host: Host, rival: float) -> None:
-        if rival < NEVER and rival - self._score(host) >= 1:
+        if rival < NEVER and rival - self._score(host) >= MARGIN:
             self._shares[host] = 0
             for visit in host.visits.values():
                 self._visit_changed(visit)

@@ -18,6 +18,7 @@ from twisted.internet.defer import Deferred
 from ...core.containers import Hook
 from ...core.records import REPORTS, Ending
 from ...core.store import JsonTable, Store
+from ...stores.folders import SPOOLS
 from ..compat.feeds import FeedInternals
 from ..download.observers import DownloadObserver, DownloadReport
 from ..exit_status import ExitStatus
@@ -27,7 +28,7 @@ from .feed import Feed
 from .layout import FeedBuffer, FeedLayout, Sink
 from .local import LocalFeed
 from .numbering import WorkerFeeds
-from .spool import FOLDER, Spool
+from .spool import Spool
 from .tail import FeedTail
 
 logger = logging.getLogger(__name__)
@@ -99,7 +100,7 @@ class Feeds(DownloadObserver):
 
     def _take_over(self, exporter: FeedExporter | None) -> None:
         jobdir, store = self._crawler.settings["JOBDIR"], self._store
-        folder = Path(jobdir, FOLDER) if jobdir else None
+        folder = Path(jobdir, SPOOLS) if jobdir else None
         self._left = Spool.left_in(folder) if folder else []
         history = JsonTable(store, "feeds")
         has_no_history = not history.get("kept") and store.counters[Ending.FETCHED.value] > 0

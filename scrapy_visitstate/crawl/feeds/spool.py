@@ -19,11 +19,9 @@ from scrapy.extensions.feedexport import FileFeedStorage, FTPFeedStorage
 from scrapy.utils.defer import ensure_awaitable
 from scrapy.utils.ftp import ftp_makedirs_cwd
 
-from ...stores.folders import SPOOLS
 from ..loop import in_thread
 from .layout import FeedLayout
 
-FOLDER = SPOOLS
 _BLOCK = 2**20
 
 
