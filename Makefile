@@ -3,13 +3,16 @@ VENV := .venv
 
 BENCH ?= throughput
 
-.PHONY: check test demo bench clean
+.PHONY: check test test-slow demo bench clean
 
 check: $(VENV)/.has-tox
-	$(VENV)/bin/python -m tox -e lint,types,imports,quick
+	$(VENV)/bin/python -m tox run -- -n 2 --no-processes
 
 test: $(VENV)/.has-tox
 	$(VENV)/bin/python -m tox
+
+test-slow: $(VENV)/.has-tox
+	$(VENV)/bin/python -m tox run -e slow
 
 demo: $(VENV)/.has-package
 	cd sample_project && ../$(VENV)/bin/python -m demo

@@ -74,6 +74,7 @@ class Cycles(Spider):
             lease, download.fate, download.response = download.lease, FETCHED, RESPONSE
             runtime.driver.frontier.try_start(lease)
             runtime.driver.frontier.fetched(lease, FetchResult(responded=True), Attempts())
+            runtime.driver.frontier.confirm(lease)
             runtime.internals.request_done(request)
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from . import exceptions, revisits, seeds, signals, spam
     from .crawl.features.logins import Login
+    from .crawl.feeds.exporter import SafeCsvItemExporter
     from .crawl.handle import get_frontier
     from .crawl.middleware import DownloaderMiddleware
     from .crawl.rules.spider import CrawlSpider
@@ -24,6 +25,7 @@ __all__ = [
     "CrawlSpider",
     "DownloaderMiddleware",
     "Login",
+    "SafeCsvItemExporter",
     "Scheduler",
     "Scope",
     "Task",
@@ -41,6 +43,7 @@ _HOMES = {
     "CrawlSpider": ".crawl.rules.spider",
     "DownloaderMiddleware": ".crawl.middleware",
     "Login": ".crawl.features.logins",
+    "SafeCsvItemExporter": ".crawl.feeds.exporter",
     "Scheduler": ".crawl.scheduler",
     "Scope": ".tasks.scope",
     "Task": ".tasks.task",

@@ -2,9 +2,14 @@
 
 from scrapy.exceptions import IgnoreRequest
 
+from .core.masking import masked
+
 
 class ConfigurationError(ValueError):
     """The crawl cannot start as it is configured."""
+
+    def __str__(self) -> str:
+        return masked(super().__str__())
 
 
 class FrontierClosed(RuntimeError):
@@ -23,7 +28,7 @@ class RequestRefused(IgnoreRequest):
 
     def __str__(self) -> str:
         summary = self._summary.format(origin=self.origin)
-        return f"{summary}: {self.reason}" if self.reason else summary
+        return masked(f"{summary}: {self.reason}" if self.reason else summary)
 
 
 class HostPurged(RequestRefused):
@@ -73,6 +78,18 @@ class LoggedOut(RequestRefused):
     """The page has been logged out after each of several logins that other pages accept."""
 
     _summary = "{origin} keeps asking for a login"
+
+
+class AskedToWait(RequestRefused):
+    """The site has asked for a longer wait than the crawl sits out, and no job keeps the page."""
+
+    _summary = "{origin} has asked the crawl to wait"
+
+
+class Challenged(RequestRefused):
+    """A bot filter keeps answering with a challenge whose status says that all is well."""
+
+    _summary = "{origin} does not serve this page"
 
 
 class MalformedURL(RequestRefused):

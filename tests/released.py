@@ -149,7 +149,7 @@ SETTINGS = {
     "MAX_PAGES_PER_DOMAIN": 0,
     "BLOCKED_HOSTS": [],
     "BLOCKED_IPS": [],
-    "COOKIES_PERSIST": False,
+    "COOKIES_PERSIST": None,
     "COOKIES_MAX_BYTES": 0,
     "SPAM_DETECTOR": None,
     "SPAM_TERMS": None,

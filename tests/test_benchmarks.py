@@ -32,6 +32,7 @@ def run(name, *arguments):
     return subprocess.check_output(command, cwd=Path(__file__).parent.parent, text=True)
 
 
+@pytest.mark.slow
 def test_throughput():
     plan = "dense:ours+follow+jobdir,ours+tasks", "mixed:stock"
     more_than_seeds = WORKLOADS["dense"].hosts + 1
@@ -45,6 +46,7 @@ def test_throughput():
     assert stock["breaches"][1] > 0 or stock["pages"][1] >= more_than_seeds
 
 
+@pytest.mark.slow
 def test_cores(postgres_programs):
     figures = json.loads(run("cores", "--rounds=1", "--warm-up=0", "--seconds=0.1"))["--workers 2"]
     assert figures["speed_up"][1] > 0
@@ -77,6 +79,7 @@ def test_a_port_taken_on_a_later_address_is_passed_over():
         assert asyncio.run(connect_to_each()) != taken[0].getsockname()[1]
 
 
+@pytest.mark.slow
 def test_disk():
     figures = json.loads(run("disk", "--requests=300", "--hosts=20", "--pages=5"))
     assert figures["queue"]["us_per_request"] > 0
@@ -84,6 +87,7 @@ def test_disk():
     assert figures["resume"]["pages"] >= 5
 
 
+@pytest.mark.slow
 def test_scheduler():
     figures = json.loads(run("scheduler", "--hosts=3", "--waiting-hosts=2", "--seconds=1.5"))
     for side in ("ours", "stock"):
@@ -93,12 +97,14 @@ def test_scheduler():
         assert waiting["most_late_ms"] >= waiting["median_late_ms"] > -50
 
 
+@pytest.mark.slow
 def test_tasks():
     figures = json.loads(run("tasks", "--tasks=5", "--pages=3"))
     assert (figures["complete_tasks"], figures["pages"]) == (5, 15)
     assert figures["peak_rss_mb"] > 0
 
 
+@pytest.mark.slow
 def test_command(tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("BENCH_LONGEST_QUEUE", "100")
     output = run("command", "--hosts=10", "--repeats=1", f"--jobdir={tmp_path}")
@@ -110,51 +116,60 @@ def test_command(tmp_path, capsys, monkeypatch):
     assert command.json("why", "https://h0.test/99")["status"] == "queued"
 
 
+@pytest.mark.slow
 def test_crowded():
     figures = json.loads(run("crowded", "--hosts=100", "--seconds=0.1", "--rounds=1"))
     assert all(side["site_pages_per_s"][1] > 0 for side in figures.values())
     assert figures["behind the crowd"]["first_page_s"][1] > 0
 
 
+@pytest.mark.slow
 def test_endurance():
     tenths = json.loads(run("endurance", "--pages=300"))
     assert (len(tenths), tenths[-1]["pages"] >= 300) == (10, True)
 
 
+@pytest.mark.slow
 def test_pace(nginx):
     [sides] = json.loads(run("pace", "10/s+slow:ours,stock", "--seconds=2")).values()
     assert (sides["ours"]["pages"], sides["ours"]["lost"]) == (20, 0)
     assert sides["stock"]["refused_percent"] > 0
 
 
+@pytest.mark.slow
 def test_log(tmp_path):
     figures = json.loads(run("log", "--rows=2000", "--hosts=10", f"--jobdir={tmp_path}"))
     assert figures["bytes_beyond_url"] > 0
     assert all(answer["lines"] for answer in figures["commands"].values())
 
 
+@pytest.mark.slow
 def test_links(nginx, tmp_path):
     (tmp_path / "index.html").write_text('<a href="gone">x</a><img src="index.html">')
     figures = json.loads(run("links", f"--site={tmp_path}", "--sides=ours", "--rounds=1"))
     assert figures["ours"]["pairs"] == 1
 
 
+@pytest.mark.slow
 def test_crawl_spider(nginx):
     [sides] = json.loads(run("crawl_spider", "dense", "--pages=2", "--rounds=1")).values()
     assert [(side["pages"], side["same_pages"]) for side in sides.values()] == [(40, True)] * 2
 
 
+@pytest.mark.slow
 def test_traps():
     figures = json.loads(run("traps", "subdomains", "--seeds=100"))["subdomains"]
     assert figures["lost"] == [0]
     assert 500 < figures["fetches"][0] <= 1000
 
 
+@pytest.mark.slow
 def test_nightly():
     figures = json.loads(run("nightly", "--pages=30", "--nights=1", "--changing=0.1"))["honest"]
     assert (figures["freshness"], figures["most_percent"] < 100) == (1, True)
 
 
+@pytest.mark.slow
 def test_priorities():
     figures = json.loads(run("priorities", "order", "--hosts=50", "--sides=ours"))
     assert figures["ours"]["best_percent"] > 50

@@ -11,6 +11,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from tests.support.runner import slow_after
+
 PROJECT = Path(__file__).parent.parent / "sample_project"
 PAGES = {
     "news.test": 20,
@@ -49,7 +51,9 @@ def rests(hits):
 
 
 # One test for each run: with a shared fixture, every xdist worker would crawl again.
-@pytest.mark.parametrize("options", [[], ["--one-address"]], ids=["default", "one address"])
+@pytest.mark.parametrize(
+    "options", slow_after([], ["--one-address"]), ids=["default", "one address"]
+)
 def test_demo(tmp_path, options):
     result = run_module("demo", "--output", str(tmp_path), *options)
     assert result.returncode == 0, result.stderr

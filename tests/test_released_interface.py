@@ -242,16 +242,17 @@ def test_export(command, what, columns):
 def test_dashboard(command, monkeypatch):
     bodies = {}
 
-    def fetch(port, route):
+    def fetch(server, route):
+        port, headers = server.server_address[1], {"Authorization": f"Bearer {server.token}"}
         with closing(HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
-            connection.request("GET", f"/{route}")
+            connection.request("GET", f"/{route}", headers=headers)
             return connection.getresponse().read()
 
     def serve_each_route_once(server):
         server.timeout = 30
         with ThreadPoolExecutor(1) as client:
             for route in ("", *released.ROUTES):
-                body = client.submit(fetch, server.server_address[1], route)
+                body = client.submit(fetch, server, route)
                 server.handle_request()
                 bodies[route] = body.result()
 

@@ -67,5 +67,5 @@ def test_tutorial(tmp_path):
     items = (tmp_path / "shop/items.jsonl").read_bytes().splitlines()
     assert len({json.loads(line)["url"] for line in items}) == 99
     paths = re.findall(r"GET (\S+)", (tmp_path / "server.log").read_text(encoding="utf-8"))
-    assert sorted(paths[-3:]) == ["/10.html", "/20.html", "/30.html"]
+    assert sorted(paths[-4:]) == ["/", "/10.html", "/20.html", "/30.html"]
     assert len(paths) < 130

@@ -26,3 +26,6 @@ DOWNLOAD_MAXSIZE = 10 * 1024 * 1024
 COOKIES_ENABLED = False
 LOG_LEVEL = "INFO"
 FEED_EXPORT_ENCODING = "utf-8"
+
+# So that a spreadsheet does not run a page's title as a formula.
+FEED_EXPORTERS = {"csv": "scrapy_visitstate.SafeCsvItemExporter"}

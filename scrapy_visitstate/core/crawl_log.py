@@ -7,17 +7,12 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
 
+from .masking import masked
 from .origins import Target
 from .records import Ending, Fate, Record
 from .text import printable
 
 LONGEST_URL, LONGEST_TEXT = 8000, 200
-_SECRETS = (
-    "(?:access_|refresh_|id_|auth_|x-amz-security-)?token|(?:api|access|secret)[_-]?key|auth"
-    "|pass(?:wd|word)?|pwd|(?:client_)?secret|sig|(?:x-amz-|x-goog-)?(?:signature|credential)"
-)
-_USER = re.compile(r"(?<=://)[^/?#\s]*@")
-_SECRET = re.compile(rf"([?&;#](?:{_SECRETS})=)[^&;#\s]+", re.IGNORECASE)
 
 
 class Outcome(str, Enum):
@@ -72,7 +67,14 @@ RETRYABLE = (
 )
 #: A request that ends in one of these is kept, so that it can be retried.
 KEPT = (*RETRYABLE, Outcome.HTTP_ERROR, Outcome.IGNORED, Outcome.TRAP)
-FAILED = (*RETRYABLE, Outcome.HTTP_ERROR, Outcome.IGNORED, Outcome.MALFORMED, Outcome.LOST)
+FAILED = (
+    *RETRYABLE,
+    Outcome.HTTP_ERROR,
+    Outcome.IGNORED,
+    Outcome.MALFORMED,
+    Outcome.SET_ASIDE,
+    Outcome.LOST,
+)
 #: The names that a filter takes.
 OUTCOME_NAMES = {"failed": FAILED, **{outcome.value: (outcome,) for outcome in Outcome}}
 
@@ -110,8 +112,8 @@ class LogEntry:
     @classmethod
     def of_removal(cls, record: Record, fate: Fate, now: float) -> LogEntry:
         """For a request that ends in its queue, unopened."""
-        outcome, detail = outcome_of(fate), masked_error(fate.detail)
-        return cls(masked(record.url), record.queue.host, outcome, now, detail=detail or None)
+        outcome, detail = outcome_of(fate), for_log(fate.detail, LONGEST_TEXT)
+        return cls(for_log(record.url), record.queue.host, outcome, now, detail=detail or None)
 
     @property
     def cause(self) -> str:
@@ -129,18 +131,9 @@ def outcome_of(fate: Fate) -> Outcome:
     return Outcome.SUCCEEDED if fate.ending is Ending.FETCHED else Outcome(fate.ending.value)
 
 
-def masked(text: str, limit: int = LONGEST_URL) -> str:
-    """A URL as the log keeps it."""
-    if "@" in text:
-        text = _USER.sub("***@", text)
-    if "=" in text:
-        text = _SECRET.sub(r"\1***", text)
-    return printable(text, 40 if text.startswith("data:") else limit)
-
-
-def masked_error(text: str) -> str:
-    """It may quote a URL, or only the part with the host and the password."""
-    return masked(re.sub(r"[^\s/]+@", "***@", text[: 2 * LONGEST_TEXT]), LONGEST_TEXT)
+def for_log(text: str, limit: int = LONGEST_URL) -> str:
+    """A URL or another text as the log keeps it."""
+    return printable(masked(text[: 2 * LONGEST_URL]), 40 if text.startswith("data:") else limit)
 
 
 def parse_status(text: str) -> tuple[int, int]:
@@ -192,7 +185,9 @@ class LogFilter(NamedTuple):
 
     @property
     def patterns(self) -> list[str]:
-        return list(filter(None, [self.pattern, self.origin and f"{self.origin}/*"]))
+        """The log's URLs are masked, so a pattern must be too."""
+        pattern = self.pattern and masked(self.pattern)
+        return list(filter(None, [pattern, self.origin and f"{self.origin}/*"]))
 
     def matches(self, entry: LogEntry) -> bool:
         status = entry.status or 0

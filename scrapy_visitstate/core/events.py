@@ -64,6 +64,28 @@ class Banned(NamedTuple):
     cause: str
 
 
+class LongWait(NamedTuple):
+    """A host, or one page, has asked for a wait that the user should know of."""
+
+    name: str
+    cause: str
+    seconds: float
+    #: Whether the run stays open for it.
+    is_sat_out: bool
+
+
+class SendCheck(NamedTuple):
+    """Fetch the lease's URL as the site's other pages were fetched, and finish the lease."""
+
+    lease: Lease
+
+
+class Judged(NamedTuple):
+    """A failure that was held has its ``decision``, which is None if it is no failure after all."""
+
+    lease: Lease
+
+
 class Removed(NamedTuple):
     """Records have been taken from the queues by order, without being handed out."""
 

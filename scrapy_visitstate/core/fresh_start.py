@@ -5,12 +5,12 @@ from collections import Counter
 from typing import Any
 
 from .hosts.record import Health, HostRecord
-from .store import SUMMARY_TABLE, UNLOGGED
+from .store import ROUND, SUMMARY_TABLE, UNLOGGED
 from .traps.rules import HAS_TRAPS, TRAPS, VERDICTS
 
 #: The books whose notes stay, and the notes of those that go all the same.
 KEPT_BOOKS = SUMMARY_TABLE, "feeds", "inbox", "cookies", "terms", TRAPS, VERDICTS
-DROPPED_NOTES = "summary", UNLOGGED
+DROPPED_NOTES = "summary", UNLOGGED, ROUND
 
 
 def fresh_counters(old: Counter[str]) -> Counter[str]:

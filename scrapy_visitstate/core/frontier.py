@@ -8,15 +8,17 @@ from dataclasses import replace
 from .commands import Finish
 from .containers import NEVER, PAST
 from .crawl_log import LogEntry
-from .events import Event, LookUp
+from .events import Event, LookUp, SendCheck
 from .failures.handler import FailureHandler
+from .failures.inquiry import Inquiries
 from .failures.outage import OutageGuard
+from .failures.stated import StatedWaits
 from .hosts.addresses import Addresses
 from .hosts.cache import HostCache, can_unload
 from .hosts.limiters import Waiver
 from .hosts.visit_state import Host, HostQueue, VisitState
 from .hosts.window import PROBE_CANDIDATES
-from .lease import Attempts, FetchResult, Lease, Purpose, RetryDecision, Stage
+from .lease import Attempts, FetchResult, Lease, Purpose, Stage
 from .orders.executor import HostControls, OrderExecutor
 from .origins import Target
 from .policy import Policy
@@ -37,7 +39,7 @@ _COUNTERS = {ending: ending.value for ending in Ending}
 
 
 class Frontier:
-    """Drive it so: ``add`` → ``next_lease`` → ``try_start`` → ``fetched`` → ``finish``.
+    """``add`` → ``next_lease`` → ``try_start`` → ``fetched`` → ``confirm`` → ``finish``.
 
     After any call, and after a late answer from the store, act on ``events``. Call ``advance`` at
     ``next_event()``, and ``next_lease`` at ``next_due()``.
@@ -73,13 +75,15 @@ class Frontier:
         self._ownership = ownership = ownership or Ownership()
         emit, now = self.events.append, clock()
         self._budgets = Budgets(store)
-        self._eligibility = eligibility = Eligibility(policy, allows, self._budgets, filters)
+        self._stated = stated = StatedWaits(policy, emit, now)
+        eligibility = Eligibility(policy, allows, self._budgets, filters, stated)
+        self._eligibility = eligibility
         self._addresses = addresses = Addresses(
             policy, lambda *name: emit(LookUp(*name)), store.quiet_since
         )
-        self._cache = cache = HostCache(policy, store, addresses, clock, earliest_start)
+        self._cache = cache = HostCache(policy, store, addresses, clock, self._returns_at)
         self._loader = QueueLoader(policy, store, cache, emit, now)
-        self._gate = FetchGate(policy, addresses, eligibility, emit, rng or random.Random())
+        self._gate = FetchGate(policy, addresses, eligibility, stated, emit, rng or random.Random())
         self._selector = selector = QueueSelector(
             policy,
             store,
@@ -90,19 +94,38 @@ class Frontier:
             self._gate,
             ownership,
             expects_work,
+            stated,
         )
+        cache.claimed.add(lambda host, _: stated.warn_again(host, clock()))
         self._outage = OutageGuard(policy.patience, policy.max_retry_wait, emit)
-        self._failures = FailureHandler(policy, self._outage, emit, cache, store.run, now)
+        self._inquiries = Inquiries(
+            cache.pin,
+            self._unpin,
+            eligibility.refusal,
+            self._lease_check,
+            selector.visit_changed,
+            policy.patience,
+        )
+        self._failures = FailureHandler(
+            policy, self._outage, stated, self._inquiries, emit, cache, store.run, now
+        )
         self.logins = LoginHolds(selector, self._failures, clock)
         self._live = LiveState(cache, selector.waits, self._leases, lambda: selector.level)
         self._controls = HostControls(
             store, cache, selector, self._failures, self._live, clock, emit
         )
+        if store.run > 1 or store.is_shared:
+            selector.parking.recall()
 
     @property
     def queued(self) -> int:
         """The number of requests that have not been handed out, less revisits that are not due."""
         return self.store.unfinished - self.store.counters["dormant"] - len(self._leases)
+
+    @property
+    def working_queues(self) -> int:
+        """How many queues in memory have requests that they are expected to fetch."""
+        return self._selector.working_queues
 
     @property
     def has_delayed_requests(self) -> bool:
@@ -121,8 +144,9 @@ class Frontier:
         return self._cache.has_changes
 
     @property
-    def has_purged_a_live_site(self) -> bool:
-        return self._failures.purged_live_site
+    def parked_hosts(self) -> int:
+        """How many hosts have requests that wait for longer than the run stays open for them."""
+        return len(self._selector.parking.hosts)
 
     def executor(self, wait: Await) -> OrderExecutor:
         """What takes orders and answers questions."""
@@ -140,6 +164,13 @@ class Frontier:
     def add(self, record: Record) -> None:
         """Queue the record, unless a ``Duplicate`` event says otherwise."""
         self._loader.add(record, self.clock())
+
+    def add_once_more(self, record: Record, mark: bytes) -> None:
+        self._loader.add_once_more(record, mark, self.clock)
+
+    def wait_after_refusal(self, lease: Lease) -> float:
+        """How long a refused request waits if its errback asks for it again."""
+        return self._failures.wait_after_refusal(lease, self.clock())
 
     def raise_priority(self, key: bytes, priority: int) -> None:
         self._loader.raise_priority(key, priority)
@@ -179,16 +210,15 @@ class Frontier:
         record.spends = False
 
         def lease_on(host: Host) -> None:
-            visit = self._cache.visit(host, record.queue.origin)
-            visit.is_checking_ban |= purpose is Purpose.BAN_CHECK
-            then(self._lease(record, visit, purpose))
+            then(self._lease(record, self._cache.visit(host, record.queue.origin), purpose))
 
         self._cache.with_host(record.queue.host, lease_on)
 
     def check_direct(self, lease: Lease) -> bool:
         """Set a direct lease's refusal, if any. False means that robots.txt must come first."""
         visit, now = lease.visit, self.clock()
-        lease.refusal = self._eligibility.refusal(visit, lease.record, now)
+        too_long = self._stated.refusal(visit.host, lease.record.queue, now)
+        lease.refusal = self._eligibility.refusal(visit, lease.record, now) or too_long
         if lease.refusal is None and self._eligibility.needs_robots(visit, lease.record, now):
             return False
         self._eligibility.note_use(lease)
@@ -224,17 +254,16 @@ class Frontier:
         """Whether a lease that has started is still covered by this process's claim on its host."""
         return self._ownership.may_fetch(lease)
 
-    def fetched(
-        self, lease: Lease, outcome: FetchResult, attempts: Attempts
-    ) -> RetryDecision | None:
-        """End the download. If it failed, return what is to become of the request.
+    def fetched(self, lease: Lease, outcome: FetchResult, attempts: Attempts) -> None:
+        """End the download. If it failed, the lease gets a ``decision`` on its request.
 
-        Call it again if the response turns out to be a refusal.
+        While ``lease.is_held``, wait for ``Judged``. Call this again if the response turns out to
+        be a refusal.
         """
         now, visit = self.clock(), lease.visit
         has_changed, was_purged = visit.health.broken, visit.purged
         self._gate.leave(lease, now)
-        lease.decision = self._failures.fetched(lease, outcome, attempts, now)
+        self._failures.fetched(lease, outcome, attempts, now)
         if outcome.rule is not None or not outcome.responded:
             visit.waivers.clear()
         elif not outcome.connection_closed:
@@ -242,7 +271,13 @@ class Frontier:
         if has_changed or visit.purged != was_purged:
             self._selector.visit_changed(visit)
         self._slots_changed(lease, now)
-        return lease.decision
+
+    def confirm(self, lease: Lease) -> None:
+        """Call once the response has been read, and has not turned out to be a refusal."""
+        if lease.unjudged is not None:
+            self._failures.confirm(lease, self.clock())
+            if lease.is_probe or lease.visit.evidence or lease.visit.host.learned:
+                self._selector.visit_changed(lease.visit)
 
     def refund(self, lease: Lease, *, answered: bool = False) -> None:
         """Free the slots of a lease that will not be downloaded, such as a cache hit."""
@@ -273,8 +308,9 @@ class Frontier:
         if lease.stage is not Stage.RELEASED:
             self.refund(lease)
         now, visit = self.clock(), lease.visit
-        if lease.unjudged is not None:
-            self._failures.accepted(lease, lease.unjudged, now)
+        is_open = lease.unjudged is not None or lease.is_held or lease.purpose is not Purpose.PAGE
+        if is_open:
+            self._failures.finished(lease, now)
         if lease.queue is not None and fate is not None:
             del lease.queue.leased[lease.record.id]
             del self._leases[lease.record.id]
@@ -283,15 +319,13 @@ class Frontier:
             self.store.counters[_COUNTERS[fate.ending]] += 1
             if not len(lease.queue):  # It may be dropped now.
                 self._cache.queue_changed(lease.queue)
-        if lease.purpose is not Purpose.PAGE or lease.unjudged is not None:
+        if is_open:
             visit.fetching_robots &= lease.purpose is not Purpose.ROBOTS
-            visit.is_checking_ban &= lease.purpose is not Purpose.BAN_CHECK
             self._selector.visit_changed(visit)
         for limiter in lease.limiters:
             self._cache.limiters.release(limiter, now)
         self._cache.changed(visit.host)
-        self._cache.unpin(visit.host)
-        self._selector.active_hosts.review(visit.host, now)
+        self._unpin(visit.host, now)
 
     def wants_lookup(self, name: str) -> bool:
         """A host that has left memory no longer needs the look-up that it asked for."""
@@ -322,6 +356,8 @@ class Frontier:
         now = self.clock()
         if now >= self._outage.next_round:
             self._outage.advance(now)
+        if self._inquiries.waiting:
+            self._inquiries.advance(now)
         if now >= self._gate.next_check:
             for lease in self._gate.advance(now):
                 self._slots_changed(lease, now)
@@ -334,7 +370,7 @@ class Frontier:
         if self._cache.changed_queues:
             return PAST
         waits = self._outage.next_round, self._gate.next_check, self._loader.calendar_due
-        return min(*waits, self._selector.next_event())
+        return min(*waits, self._selector.next_event(), self._inquiries.waiting.first_time())
 
     def next_due(self) -> float:
         """When ``next_lease`` may next have something. Valid after ``advance``."""
@@ -345,7 +381,17 @@ class Frontier:
     def has_work(self) -> bool:
         self._selector.settle(self.clock())
         is_asking = self._uncounted or self._loader.unanswered or self._loader.calendar_due < NEVER
+        is_asking = is_asking or self._selector.parking.has_work(self.clock())
         return bool(self._selector or self._gate or self._ready or is_asking)
+
+    def refuse_parked(self) -> bool:
+        """Call when nothing else is left, if no later run can fetch them. Say if there were any."""
+        parking = self._selector.parking
+        if self._stated.has_run_out or not parking.hosts:
+            return False
+        self._stated.has_run_out = True
+        parking.look_at_all()
+        return True
 
     def save(self) -> None:
         """Give the store all that it needs for a commit."""
@@ -372,7 +418,19 @@ class Frontier:
         self._selector.limiters_changed(lease.limiters, (lease.reserved_entry, lease.entry), now)
         if lease.is_probe and lease.stage is Stage.RELEASED:
             self._selector.visit_changed(lease.visit)
-        self._selector.host_changed(lease.visit.host)
+        self._selector.host_changed(host := lease.visit.host)
+        if self._stated.host_parked_until(host) > now:
+            for visit in host.visits.values():
+                self._selector.visit_changed(visit)
+
+    def _unpin(self, host: Host, now: float) -> None:
+        self._cache.unpin(host)
+        self._selector.active_hosts.review(host, now)
+
+    def _returns_at(self, queue: HostQueue) -> float:
+        """For a queue that leaves memory."""
+        is_parked = self._selector.parking.is_parked(queue, self.clock())
+        return NEVER if is_parked else earliest_start(queue)
 
     def _is_held(self) -> bool:
         return (
@@ -380,9 +438,13 @@ class Frontier:
         ) or self._ownership.is_paused
 
     def _retries_purged_site(self, queue: HostQueue, now: float) -> bool:
-        """Try a purged visit state again if the queue's revisit has fallen due since the purge."""
+        """Try a purged visit state again, for an errback that insists or a revisit that is due."""
         visit, head = queue.visit, queue.head()
-        if visit.health.purged_by_order or head is None or queue.key.group != REVISITS:
+        if visit.health.purged_by_order or head is None:
+            return False
+        if head.is_asked_again and now >= visit.health.not_before:
+            return self._reprieve(visit)
+        if queue.key.group != REVISITS:
             return False
         if not self.store.is_loaded(note := revisit_note(head.key)):
 
@@ -396,6 +458,9 @@ class Frontier:
         entry = self.revisits.get(head.key)
         if entry is None or entry.opens <= visit.health.purged_at:
             return False
+        return self._reprieve(visit)
+
+    def _reprieve(self, visit: VisitState) -> bool:
         self._cache.reprieve(visit)
         self._selector.visit_changed(visit)
         return True
@@ -404,8 +469,8 @@ class Frontier:
         visit, record, eligibility = queue.visit, queue.head(), self._eligibility
         assert record is not None
         refusal = eligibility.refusal(visit, record, now)
-        if visit.health.broken and refusal is None:
-            probe = queue.least_tried()
+        if (visit.health.broken or visit.is_probed) and refusal is None:
+            probe = queue.best_probe(visit.evidence.failing if visit.evidence else ())
             if not eligibility.needs_robots(visit, probe, now):
                 record, refusal = probe, eligibility.refusal(visit, probe, now)
         if refusal is None and record.obeys_robots and eligibility.needs_robots(visit, record, now):
@@ -443,6 +508,11 @@ class Frontier:
         if lease.refusal is not None:
             self.refund(lease)
         self._ready.append(lease)
+
+    def _lease_check(self, record: Record, visit: VisitState) -> Lease:
+        lease = self._lease(record, visit, Purpose.CHECK)
+        self.events.append(SendCheck(lease))
+        return lease
 
     def _lease_robots(self, visit: VisitState, record: Record) -> Lease:
         visit.fetching_robots = True

@@ -12,6 +12,8 @@ from .policy import FailureRule
 from .records import Fate, Record
 
 _NOT_STARTED = Start(0.0, 0.0, 0.0, 1)
+#: The kinds of failure with which a site may say that it is asked too often.
+REFUSALS = ("throttled", "unavailable")
 
 
 class Purpose(Enum):
@@ -21,8 +23,8 @@ class Purpose(Enum):
     ROBOTS_REDIRECT = auto()
     #: A fetch that only tests the network during an outage.
     NETWORK_PROBE = auto()
-    #: A fetch of a page that has worked, to tell whether the site now refuses everything.
-    BAN_CHECK = auto()
+    #: A fetch of a page that should work, to tell whether the site fails or only some pages.
+    CHECK = auto()
     #: No fetch, but the right to log in to a host. The login's own downloads bypass the queues.
     LOGIN = auto()
 
@@ -51,10 +53,24 @@ class FetchResult(NamedTuple):
     retry_after: float = 0.0
     connection_closed: bool = False
     quota: Quota | None = None
-    #: Whether it is a page that could be asked for again to tell a ban.
+    #: Whether it is a page that could be asked for again, as a check.
     is_good: bool = False
+    #: Whether it is a success that could not, such as that of a POST.
+    is_served: bool = False
     #: Whether it is a 403, a lost connection or the like, which may be meant for the crawler.
     may_be_ban: bool = False
+    #: Whether it is a 403, whose Retry-After is far more likely for the crawler than for the page.
+    is_forbidden: bool = False
+    #: Whether a cache in front of the site has answered.
+    is_cached: bool = False
+
+    @property
+    def is_refusal(self) -> bool:
+        return self.rule is not None and self.rule.kind in REFUSALS
+
+    @property
+    def ends_quota(self) -> bool:
+        return self.quota is not None and not self.quota.remaining
 
 
 class Attempts(NamedTuple):
@@ -73,6 +89,10 @@ class RetryDecision(NamedTuple):
     free: bool = False
     #: Whether the visit state has taken the blame, and does the waiting.
     serious: bool = False
+    #: Whether the retry goes ahead of its queue, because the frontier learns from its outcome.
+    goes_first: bool = False
+    #: Whether the retry waits in the group ``WAITING``.
+    is_parked: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -96,7 +116,7 @@ class Lease:
     reserved_entry: WorkbenchEntry | None = None
     entry: WorkbenchEntry | None = None
     started: float = 0.0
-    #: Whether it started while its visit state was broken or had not answered yet.
+    #: Whether it started while its visit state was broken, in doubt, or had not answered yet.
     is_probe: bool = False
     #: The visit state's count of failures at the start, which tells fetches that fail together.
     epoch: int = 0
@@ -105,8 +125,14 @@ class Lease:
     waiver: Waiver | None = None
     host_start: Start = _NOT_STARTED
     address_start: Start = _NOT_STARTED
-    #: An answer that would end a ban, unless its callback declares it a refusal.
+    #: For a check that is free of the learned pace, when it may start.
+    hasty_start: float | None = None
+    #: Whether it is the one check that asks if a long Retry-After was for the whole site.
+    settles_wait: bool = False
+    #: An outcome that has yet to count, since it may still be declared a refusal.
     unjudged: FetchResult | None = None
+    #: Whether its fetch has failed, and an inquiry has yet to say what follows.
+    is_held: bool = False
     #: Set if its fetch has failed.
     decision: RetryDecision | None = None
     #: Once it has fetched, until when each slot that it used rests.

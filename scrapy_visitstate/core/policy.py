@@ -48,10 +48,11 @@ class Blame(Enum):
     """Who waits after a failure."""
 
     REQUEST = auto()
-    #: The request, and its visit state too once two different URLs have failed in a row.
+    #: The request or its visit state, as an inquiry finds.
     SUSPECT = auto()
+    #: The same, but if it is the site, its whole host waits.
+    SUSPECT_HOST = auto()
     VISIT_STATE = auto()
-    HOST = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,10 +76,10 @@ DEFAULT_RULES: Mapping[str, FailureRule] = {
         FailureRule("timeout", Blame.SUSPECT, wait=5, retries=2),
         FailureRule("dropped", Blame.SUSPECT, wait=2, retries=2),
         FailureRule("unavailable", Blame.SUSPECT, wait=2, retries=2),
-        FailureRule("throttled", Blame.HOST, wait=5, retries=5),
-        FailureRule("banned", Blame.HOST, wait=10, retries=2),
-        FailureRule("login", Blame.HOST, wait=10, retries=3),
-        FailureRule("server", Blame.REQUEST, wait=2, retries=2),
+        FailureRule("throttled", Blame.SUSPECT_HOST, wait=5, retries=5),
+        FailureRule("banned", Blame.SUSPECT_HOST, wait=10, retries=2),
+        FailureRule("login", Blame.SUSPECT_HOST, wait=10, retries=3),
+        FailureRule("server", Blame.SUSPECT, wait=2, retries=2),
         FailureRule("proxy", Blame.REQUEST, wait=2, retries=2),
         FailureRule("local", Blame.REQUEST, wait=5, retries=5),
         FailureRule("robots", Blame.VISIT_STATE, wait=5, retries=4),

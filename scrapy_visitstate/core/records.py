@@ -23,6 +23,8 @@ class QueueKey(NamedTuple):
 REVISITS = "revisits"
 #: The group of the records that carry the reports of tasks. They go ahead of all hosts.
 REPORTS = "task reports"
+#: The group of the records whose own pages have asked for a long wait.
+WAITING = "asked to wait"
 #: The priority of a record that goes before those of all groups, such as a login.
 URGENT = 2**62
 
@@ -59,6 +61,8 @@ class Record:
     allowed_by: bytes | None = None
     #: Whether it has been retried by order, so that the attempts that its payload counts are void.
     is_afresh: bool = False
+    #: Whether a page of the public web has led to it, so that it may not go to a private address.
+    from_public: bool = False
 
     @property
     def rank(self) -> tuple[int, int]:
@@ -67,6 +71,10 @@ class Record:
     @property
     def recurs(self) -> bool:
         return self.key == self.revisit_key
+
+    @property
+    def is_asked_again(self) -> bool:
+        return self.failures[-1:] == (ASKED_AGAIN,)
 
 
 class Ending(str, Enum):
@@ -115,6 +123,11 @@ class Fate(NamedTuple):
     #: Where the record is kept, if it may be queued again.
     kept_in: Place | None = None
 
+
+#: Among a record's failures: it was refused, and its errback has asked for it again.
+ASKED_AGAIN = "refused"
+#: The refusal of a lease that is not to wait at the gate. Its request is to be queued again.
+SENT_BACK = Fate(Ending.REPLACED)
 
 #: Requests that take the seen test.
 FILTERED = b""

@@ -1,9 +1,9 @@
 """When a job's runs began, which tells how often it is run."""
 
-import json
 from itertools import pairwise
 from typing import NamedTuple
 
+from .rounds import is_round_over
 from .store import SUMMARY_TABLE, Archive, JsonTable, ReadOnlyTable, Store
 
 #: The runs that are remembered, and those that the period is taken from.
@@ -18,17 +18,12 @@ class Run(NamedTuple):
     began: float
     #: The same moment, as the crawl log has it.
     date: float = 0.0
-    #: When the run before began, if that did not finish.
+    #: When the run before began, if this one goes on with its round.
     resumes: float | None = None
     #: The longest recent time between two runs, which those made by hand do not hide. 0 is unknown.
     period: float = 0.0
     #: The time since the first run.
     age: float = 0.0
-
-
-def has_finished(summary: str | None) -> bool:
-    """``summary`` is the last run's note."""
-    return summary is not None and json.loads(summary).get("reason") == "finished"
 
 
 def runs_of(archive: Archive) -> list[Run]:
@@ -42,7 +37,8 @@ def begin_run(store: Store) -> Run:
         return runs[-1]
     began = store.run_began or now
     starts = [*(run.began for run in runs[-_RECENT:]), began]
-    is_resumed = runs and not has_finished(store.read_note(SUMMARY_TABLE, "summary"))
+    summary = store.read_note(SUMMARY_TABLE, "summary")
+    is_resumed = runs and not is_round_over(summary, store.date())
     run = Run(
         store.run,
         began,

@@ -18,6 +18,8 @@ NoteKey = tuple[str, str]
 SUMMARY_TABLE = "bulletin"
 #: A key of that table, in a job that began in a format that had no crawl log.
 UNLOGGED = "unlogged"
+#: The key in that table of the present round.
+ROUND = "round"
 _BATCH = 256
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -97,6 +99,8 @@ class Store(Archive):
         self.quiet_since = PAST
         #: Whether the previous run ended without closing the store.
         self.crashed = False
+        #: The keys of the requests that the previous run could not store, and did not fetch.
+        self.lost: list[bytes] = []
         #: Totals that are saved with each commit. The store itself counts "dormant", the recurring
         #: records in the calendar.
         self.counters: Counter[str] = Counter()
@@ -124,6 +128,10 @@ class Store(Archive):
     @abstractmethod
     def has_seen(self, key: bytes) -> bool:
         """Say at once whether the key is known. A store across a network may miss some."""
+
+    def count_lost(self) -> int:
+        """How many of the lost requests have not come again."""
+        return sum(not self.has_seen(key) for key in self.lost)
 
     def provided_new(self, key: bytes) -> AbstractContextManager[None]:
         """Drop the commands in this block if another worker has put the key in the seen set first.

@@ -13,6 +13,12 @@ def printable(text: str, limit: int) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in cut)
 
 
+def defuse_formula(cell: str) -> str:
+    """Mark a CSV cell as text if a spreadsheet might run it."""
+    is_formula = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell
+
+
 MAX_TERM_LENGTH = 40
 # Python's \w leaves out the combining marks that many scripts need inside a word.
 _TERM = re.compile(r"[^\W_](?:[^\W_]|[\u0300-\u036f\u0900-\u0963\u0966-\u0eff])*")

@@ -1,8 +1,8 @@
 """Builds the parts of one crawl, and gives each what it needs of the others."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from scrapy import Spider
@@ -13,8 +13,10 @@ from scrapy.utils.misc import build_from_crawler
 from ..core.cluster.frontier import SharedFrontier, frontier_for
 from ..core.orders.executor import OrderExecutor
 from ..core.revisits.schedule import SITEMAP_COUNT
+from ..core.rounds import join_round
 from ..core.runs import begin_run
 from ..exceptions import ConfigurationError, FrontierClosed
+from ..logs import get_logger
 from .compat.internals import Internals
 from .compat.output import start_tasks_on_demand
 from .compat.tuning import tune
@@ -23,19 +25,23 @@ from .config.settings import Config
 from .download.classify import Classifier
 from .download.crawl_log import CrawlLog
 from .download.lifecycle import DownloadLifecycle
-from .download.lookups import Lookups
+from .download.lookups import KnownAddresses, Lookups
+from .download.private_hosts import PrivateHosts
 from .download.sessions import Sessions
 from .exit_status import ExitStatus
 from .features.cookies import Cookies
 from .features.links import KnownLinks
+from .features.login_stops import LoginStops
 from .features.logins import Logins, declared_logins
 from .features.revisits import RevisitTracker
 from .features.spam import SpamScorer
+from .features.start_logins import StartLogins
 from .features.traps import Traps
 from .feeds.feeds import Feeds
 from .intake.backpressure import StartBackpressure
 from .intake.inbox import InboxReader
 from .intake.requests import Intake
+from .launched import launch_name
 from .loop import EventLoopDriver
 from .middleware import DownloaderMiddleware
 from .persistence.commits import Committer
@@ -44,6 +50,7 @@ from .records import RecordMaker, refuse_malformed
 from .reporting.limits import LimitFinder
 from .reporting.log import Reporter
 from .reporting.summary import SummaryPublisher
+from .reporting.totals import RunTotals
 from .robots.fetcher import RobotsFetcher
 from .robots.rules import RobotsRules
 from .sitemaps.listings import Listings
@@ -51,7 +58,7 @@ from .sitemaps.pages import page_requests
 from .sitemaps.reader import SitemapReader
 from .worker import Worker
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 
 class Runtime(NamedTuple):
@@ -68,6 +75,7 @@ class Runtime(NamedTuple):
     robots: RobotsFetcher
     executor: OrderExecutor
     known_links: KnownLinks
+    log: CrawlLog
     worker: Worker | None
     #: Whether anything is left, for this worker or for any other.
     has_work: Callable[[], bool]
@@ -101,51 +109,66 @@ def build(crawler: Crawler, spider: Spider) -> Runtime:
     detector = config.spam_detector and build_from_crawler(config.spam_detector, crawler)
 
     def has_work() -> bool:
+        if start_logins is not None and start_logins.has_work:
+            return True
         return not worker.is_finished if worker else frontier.has_work() or downloads.has_work()
 
     def expects_work() -> bool:
         return backpressure.expects_work()
 
     store, inbox = storage.open()
-    status = ExitStatus(crawler)
+    run, this_round = begin_run(store), join_round(store, launch_name())
+    status = ExitStatus(crawler, store, storage.backend, this_round)
     try:
-        feeds = Feeds(crawler, spider, store, status, is_restarted=config.restart_finished)
+        feeds = Feeds(crawler, spider, store, status, run)
     except ConfigurationError:
         store.close(store.clock())
         raise
-    policy = policy.for_run(begin_run(store))
-    frontier = frontier_for(
-        policy, store, rules.allows, filters=[refuse_malformed], expects_work=expects_work
-    )
+    policy = policy.for_run(run)
+    maker = RecordMaker(crawler, obey_robots=obey_robots)
+    known = KnownAddresses()
+    private = PrivateHosts(crawler, config, store, internals, known, maker)
+    filters = refuse_malformed, private.refusal
+    frontier = frontier_for(policy, store, rules.allows, filters=filters, expects_work=expects_work)
     driver = EventLoopDriver(frontier, internals.wake_engine)
-    storage.failed.add(lambda _: driver.abandon_answers())
-    storage.failed.add(status.fail)
+    storage.failed.add(driver.abandon_answers)
+    storage.failing.add(status.fail)
+    internals.choose_close_reason(partial(status.reason, frontier))
     executor = frontier.executor(driver.wait)
     committer = Committer(frontier)
     committer.before_commit.add(feeds.flush)
     feeds.written.add(committer.commit_again)
     backpressure = StartBackpressure(frontier, internals, has_work)
-    maker = RecordMaker(crawler, obey_robots=obey_robots)
-    intake = Intake(crawler, spider, driver, internals, maker, storage, config.raise_priority)
-    log = CrawlLog(crawler, store, internals, config.log)
+    intake = Intake(
+        crawler, spider, driver, internals, maker, storage, config.raise_priority, this_round.number
+    )
+    totals = RunTotals(crawler, frontier, storage.backend)
+    log = CrawlLog(crawler, store, internals, totals, config.log)
     if log.is_written:
         intake.storing.add(log.note_source)
         internals.watch_callbacks()
     intake.unstorable.add(log.note_unstorable)
     committer.before_commit.add(log.trim)
+    intake.recorded.add(private.mark)
+    intake.filters.append(private.admit)
+    intake.storing.add(backpressure.note_request)
+    if intake.own_filter is not None:
+        committer.after_commit.add(intake.own_filter.trim)
+    cookies = Cookies(crawler, config, store, internals)
+    stops = LoginStops(crawler, store, executor, policy.login_hosts)
     sessions = Sessions()
     if logins:
-        sessions = Logins(crawler, logins, driver, executor, policy.rules["login"], status)
-    parts = driver, internals, maker, classifier, log, sessions
+        sessions = Logins(crawler, logins, driver, internals, stops, policy.rules["login"], cookies)
+    parts = driver, internals, maker, classifier, log, sessions, private
     downloads = DownloadLifecycle(crawler, config, *parts)
-    downloads.observers.append(feeds)
+    downloads.observers += [feeds, private]
     robots = RobotsFetcher(crawler, config, driver, downloads, internals, rules, storage.peek)
     threads = (
         tune(crawler) if config.tune else crawler.settings.getint("REACTOR_THREADPOOL_MAXSIZE")
     )
-    lookups = Lookups(crawler, driver, threads)
+    lookups = Lookups(crawler, driver, threads, known)
     limits = LimitFinder(crawler, config, frontier, internals)
-    reporter = Reporter(crawler, config, driver, limits, storage.backend)
+    reporter = Reporter(crawler, config, driver, limits)
 
     internals.place_request_hook(downloads.check, instead_of=stock_robots if obey_robots else None)
     middleware = crawler.get_downloader_middleware(DownloaderMiddleware) or DownloaderMiddleware()
@@ -153,7 +176,16 @@ def build(crawler: Crawler, spider: Spider) -> Runtime:
     internals.place_nearest_downloader(middleware)
 
     # Features
-    downloads.observers += Cookies.if_wanted(crawler, config, store)
+    if cookies.is_wanted:
+        downloads.observers.append(cookies)
+    start_logins = None
+    if store.durable:
+        start_logins = StartLogins(
+            crawler, policy, driver, internals, maker, cookies, stops, this_round.number
+        )
+        intake.filters.append(start_logins.admit)
+        downloads.holds.append(start_logins.hold)
+        downloads.observers.append(start_logins)
     if detector is not None:
         downloads.observers.append(SpamScorer(crawler, config, store, executor, detector))
     revisits = RevisitTracker(crawler, config, driver, maker, storage)
@@ -184,21 +216,24 @@ def build(crawler: Crawler, spider: Spider) -> Runtime:
         publisher = SummaryPublisher(crawler, frontier, internals, limits, committer)
 
     def close(reason: str) -> None:
-        reporter.close(reason)
-        log.sum_up(storage.backend)
+        reason = status.reason(frontier, reason)
+        reporter.close()
+        totals.note_lost()
+        ending = status.close(reason)
         for part in (worker, reader, lookups, driver, intake):
             if part is not None:
                 part.close()
         if publisher is not None:
-            publisher.close(reason)
+            publisher.close(ending)
         committer.close()
+        totals.sum_up(reason)  # Only now has the store caught up with what is left.
         feeds.close()
         if inbox is not None:
             inbox.close()
 
     return Runtime(
         *(driver, internals, storage, committer, maker, intake, backpressure, downloads, robots),
-        *(executor, KnownLinks(crawler, config, store), worker, has_work, close),
+        *(executor, KnownLinks(crawler, config, store), log, worker, has_work, close),
     )
 
 

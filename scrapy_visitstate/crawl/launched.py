@@ -2,7 +2,6 @@
 
 import atexit
 import json
-import logging
 import os
 import select
 import sys
@@ -15,12 +14,13 @@ from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
 from scrapy.utils.asyncio import create_looping_call
 
-from ..stores.folders import STATS, WORKER_COUNT, WorkerFolder
+from ..logs import get_logger
+from ..stores.folders import LAUNCH_NAME, STATS, WORKER_COUNT, WorkerFolder, private
 from .compat.internals import Internals
 from .loop import in_background
 from .persistence.storage import guard_spider_state
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 INTERVAL = 0.5
 
@@ -35,6 +35,11 @@ class Launch(NamedTuple):
         folder = WorkerFolder.parse(Path(settings["JOBDIR"] or ""))
         count = os.environ.get(WORKER_COUNT)
         return cls(folder, int(count)) if folder and count else None
+
+
+def launch_name() -> str:
+    """Empty unless ``scrapy visitstate run`` has started this process."""
+    return os.environ.get(LAUNCH_NAME, "")
 
 
 class LauncherLink:
@@ -78,5 +83,6 @@ class LauncherLink:
             return  # So the launcher knows that the crawl could not start.
         draft = self._path.with_suffix(".new")
         with suppress(OSError):
-            draft.write_text(json.dumps(stats, default=str), encoding="ascii")
+            with open(draft, "w", encoding="ascii", opener=private) as file:
+                file.write(json.dumps(stats, default=str))
             draft.replace(self._path)

@@ -1,7 +1,6 @@
 """Runs the frontier on the event loop, with one timer and no polling."""
 
 import asyncio
-import logging
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
@@ -16,10 +15,11 @@ from twisted.internet.threads import deferToThread
 from ..core.containers import NEVER, PAST
 from ..core.frontier import Frontier
 from ..exceptions import FrontierClosed
+from ..logs import get_logger
 from ..stores.backend import Post
 from ..stores.errors import StoreFailed
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 T = TypeVar("T")
 

@@ -28,8 +28,15 @@ OBEY_ROBOTS = "_visitstate_obey_robots"
 
 #: Has a task's id and its entry's key. Copies inherit it, so only a group proves anything.
 TASK = "_visitstate_task"
-#: Marks a request of a login, whose query may have a password.
+#: Marks a request of a login, whose query may have a password. It is True for the first step, and
+#: for a later one it is the host of the page before.
 IS_LOGIN = "_visitstate_login"
+#: Marks a request of the frontier's own. It lists the origins and hosts that may see its headers.
+HOME = "_visitstate_home"
+#: Names the headers that a callback has given to a step of a login, which go where it goes.
+GIVEN_HEADERS = "_visitstate_given_headers"
+#: Has the way from ``start()`` to a request that may be a step of a login.
+TRAIL = "_visitstate_trail"
 #: Marks a request that has been sent to the back of its queue. Its value is its own priority.
 DEFERRED = "_visitstate_deferred"
 #: Marks a request of our own for a sitemap, and describes the file.

@@ -11,11 +11,11 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.defer import deferred_from_coro
 from twisted.internet.defer import Deferred
 
-from ..core.crawl_log import LogEntry
 from ..core.lease import Purpose
 from .builder import OPEN, build
 from .compat.process import clean_start_up_errors
 from .compat.stats import stat_counter
+from .download.private_hosts import forget_source
 from .middleware import DownloaderMiddleware
 
 if TYPE_CHECKING:
@@ -83,6 +83,7 @@ class Scheduler(BaseScheduler):
 
     def next_request(self) -> Request | None:
         runtime = self._runtime
+        forget_source()
         while (
             self._burst < BURST
             and runtime.robots.starting < runtime.internals.free_download_places()
@@ -99,9 +100,7 @@ class Scheduler(BaseScheduler):
                 runtime.backpressure.check()
                 return runtime.downloads.expect(found, lease)
             else:
-                store = self._frontier.store
-                entry = LogEntry.of_removal(lease.record, found, store.date())
-                self._frontier.finish(lease, found, entry if store.keeps_log else None)
+                self._frontier.finish(lease, found, runtime.log.set_aside(lease.record, found))
                 runtime.storage.note_set_aside(lease.record, found)
         self._burst = 0
         runtime.driver.sync()

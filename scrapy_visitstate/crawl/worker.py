@@ -1,6 +1,5 @@
 """What a crawl does in addition when it is one worker of many."""
 
-import logging
 from collections.abc import Callable
 
 from scrapy.crawler import Crawler
@@ -10,6 +9,7 @@ from ..core.cluster.locks import Locks
 from ..core.cluster.store import News
 from ..core.containers import PAST
 from ..core.events import HandedOver
+from ..logs import get_logger
 from .compat.internals import Internals
 from .download.lifecycle import DownloadLifecycle
 from .intake.backpressure import StartBackpressure
@@ -18,7 +18,7 @@ from .launched import Launch, LauncherLink
 from .loop import EventLoopDriver, Timer, sleep
 from .persistence.commits import Committer
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 #: The most seconds between two commits, and so about the time that news takes to arrive.
 HEARTBEAT = 0.25

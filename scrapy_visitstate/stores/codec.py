@@ -5,15 +5,15 @@ trailing zeros left out::
 
     [flags, depth + 1, callback, errback, referer, {all that a plain request does not have}]
 
-If JSON cannot hold that last part exactly, the bytes are a pickle of the same array.
+If JSON cannot hold that last part exactly, it is 0, and its tagged form from ``values.py`` follows
+it. If it has no such form either, the bytes are a pickle of the array.
 """
 
 import base64
 import json
-import math
 import pickle
-import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -23,13 +23,12 @@ from scrapy.utils.misc import load_object
 
 from ..core.records import Record
 from .errors import Unreadable, Unstorable
+from .values import UnknownValue, ValueCodec, is_json
 
 _DONT_FILTER, _START_REQUEST = 1, 2
-_FIELDS = 6
+_FIELDS = 7
 _DEFAULTS = {"method": "GET", "encoding": "utf-8"}
 _WRITTEN_APART = {"url", "callback", "errback", "dont_filter", "headers", "meta", "priority"}
-#: JSON would join these into one character.
-_SURROGATES = re.compile(r"[\ud800-\udbff][\udc00-\udfff]")
 _encode_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -40,6 +39,7 @@ class RequestCodec:
         """With ``on_pickle`` it reads no pickles, and tells of each that it writes, and why."""
         self._spider = spider
         self._on_pickle = on_pickle
+        self._values = ValueCodec(allows_pickle=on_pickle is None)
         self._proven_classes: set[type] = {Request}
         #: The package's own callbacks, by their ``__name__``. These names are stored.
         self.internal_callbacks: dict[str, Callable[..., Any]] = {}
@@ -96,19 +96,38 @@ class RequestCodec:
         fields = [flags, depth, *callbacks, referer, rest]
         if not rest:
             return _plain_payload(flags, depth, *callbacks, referer)
-        if _is_json(rest):
+        if is_json(rest):
             return _encode_json([field or 0 for field in fields]).encode()
+        with suppress(UnknownValue):
+            tagged = [*fields[:-1], 0, self._values.encode(rest)]
+            return _encode_json([field or 0 for field in tagged]).encode()
         pickled = pickle.dumps(fields, protocol=4)
         pickle.loads(pickled)  # Some objects, such as many exceptions, fail only on the way back.
         if self._on_pickle:
-            self._on_pickle(request, _first_not_json(rest))
+            self._on_pickle(request, self._part_that_needs_pickle(rest))
         return pickled
+
+    def _part_that_needs_pickle(self, rest: dict[str, Any]) -> str:
+        name = next(name for name in rest if self._needs_pickle({name: rest[name]}))
+        if type(rest[name]) is dict:
+            for key, value in rest[name].items():
+                if self._needs_pickle({name: {key: value}}):
+                    return f"{name}[{key!r}], of type {type(value).__name__}"
+        return name
+
+    def _needs_pickle(self, value: Any) -> bool:
+        try:
+            self._values.encode(value)
+        except UnknownValue:
+            return True
+        return False
 
     def _decode(self, record: Record) -> Request:
         payload: bytes = record.payload
         fields = json.loads(payload) if payload.startswith(b"[") else pickle.loads(payload)
-        flags, depth, callback, errback, referer, rest = fields + [0] * (_FIELDS - len(fields))
-        rest = rest or {}
+        fields += [0] * (_FIELDS - len(fields))
+        flags, depth, callback, errback, referer, rest, tagged = fields
+        rest = self._values.decode(tagged) if tagged else rest or {}
         cls = load_object(rest.pop("_class", Request))
         if not issubclass(cls, Request):
             raise Unreadable(f"{cls.__name__} is not a Request class")
@@ -222,31 +241,3 @@ def _short_referer(headers: dict[bytes, Any], origin: str) -> str:
 
 def _is_depth(value: object) -> bool:
     return type(value) is int and value >= 0
-
-
-def _is_json(value: Any, depth: int = 0) -> bool:
-    """Whether the value would come back from JSON with the very same types."""
-    kind = type(value)
-    if depth > 20:
-        return False
-    if kind is dict:
-        return all(_is_text(key) and _is_json(item, depth + 1) for key, item in value.items())
-    if kind is list:
-        return all(_is_json(item, depth + 1) for item in value)
-    if kind is int:
-        return bool(value.bit_length() < 1000)
-    if kind is float:
-        return math.isfinite(value)
-    return value is None or kind is bool or _is_text(value)
-
-
-def _first_not_json(rest: dict[str, Any]) -> str:
-    name, value = next(item for item in rest.items() if not _is_json(item[1], 1))
-    if type(value) is not dict:
-        return name
-    key = next(key for key in value if not _is_json({key: value[key]}, 1))
-    return f"{name}[{key!r}], of type {type(value[key]).__name__}"
-
-
-def _is_text(value: object) -> bool:
-    return type(value) is str and (value.isascii() or not _SURROGATES.search(value))

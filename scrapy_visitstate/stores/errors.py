@@ -3,11 +3,16 @@
 import re
 import sqlite3
 
+from ..core.masking import masked
+
 _DATABASE_URL = re.compile(r"(postgres(?:ql)?://)[^'\"]*")
 
 
 class StoreRefused(Exception):
     """The store cannot be opened. Nothing in it has been changed."""
+
+    def __str__(self) -> str:
+        return masked(super().__str__())
 
 
 class NoSuchCrawl(StoreRefused):
@@ -37,6 +42,10 @@ class StoreFailed(Exception):
 
 class DataRejected(StoreFailed):
     """The server has refused a value."""
+
+
+class DiskFull(StoreFailed):
+    """The server has no room to write."""
 
 
 #: All that using a store may raise, whichever database it has.

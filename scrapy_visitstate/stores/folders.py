@@ -1,6 +1,9 @@
 """What a job's folder has beside its database, for the crawl and the command to agree on."""
 
+import os
 import re
+import stat
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,14 +11,16 @@ from typing import NamedTuple
 SERVER = "visitstate-postgres"
 #: The folder of ``scrapy visitstate run``. Each worker's JOBDIR is in it, under its number.
 WORKERS = "visitstate-workers"
-#: In that folder, a file for each feed that has been begun since the job was last empty.
+#: In that folder, a file for each feed that has been begun in the job's current edition.
 BEGUN_FEEDS = "feeds"
-#: In any JOBDIR, the items that have yet to be delivered.
+#: In any JOBDIR, the items that have yet to be delivered, or that a later run delivers again.
 SPOOLS = "visitstate-feeds"
 #: In a worker's JOBDIR, its latest stats.
 STATS = "stats.json"
 #: The environment variable in which a launcher tells its workers how many they are.
 WORKER_COUNT = "SCRAPY_VISITSTATE_WORKERS"
+#: The one in which it gives them a name for this launch.
+LAUNCH_NAME = "SCRAPY_VISITSTATE_LAUNCH"
 MAX_WORKERS = 256
 
 _EXTENSION = re.compile(r"(\.\w+(\.(gz|bz2|xz|lzma))?)?\Z")
@@ -54,3 +59,27 @@ def worker_mark(number: int) -> str:
 def numbered(name: str, number: int) -> str:
     """A worker's own version of a path or a URI, such as items-worker2.jsonl.gz."""
     return _EXTENSION.sub(rf"{worker_mark(number)}\g<0>", name, count=1)
+
+
+def private(path: str | Path, flags: int) -> int:
+    """An ``opener`` for ``open()``: the file is its owner's alone, even if it exists already."""
+    descriptor = os.open(path, flags, 0o600)
+    # A terminal, a pipe or /dev/null is not this program's to change.
+    if os.name == "posix" and stat.S_ISREG(os.fstat(descriptor).st_mode):
+        with suppress(OSError):  # Some file systems have no modes.
+            os.fchmod(descriptor, 0o600)
+    return descriptor
+
+
+def make_private_folder(path: Path) -> None:
+    """Only for the package's own folders, since one that exists is closed to others too."""
+    path.mkdir(0o700, parents=True, exist_ok=True)
+    with suppress(OSError):
+        path.chmod(0o700)
+
+
+def copy_spider_state(source: Path, target: Path) -> None:
+    """From one JOBDIR to another."""
+    state = (source / "spider.state").read_bytes()
+    with open(target / "spider.state", "wb", opener=private) as file:
+        file.write(state)

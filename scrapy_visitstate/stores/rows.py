@@ -6,7 +6,7 @@ from typing import Any
 from ..core.records import Ending, Fate, QueueKey, Record
 
 COLUMNS = "id, priority, sequence, key, flags, url, failures, revisit_key, payload"
-_OBEYS_ROBOTS, _PROXIED, FREE, AFRESH = 1, 2, 4, 8
+_OBEYS_ROBOTS, _PROXIED, FREE, AFRESH, _FROM_PUBLIC = 1, 2, 4, 8, 16
 
 
 def to_row(record: Record, payload: bytes | None) -> tuple[Any, ...]:
@@ -19,7 +19,8 @@ def to_row(record: Record, payload: bytes | None) -> tuple[Any, ...]:
         _OBEYS_ROBOTS * record.obeys_robots
         | _PROXIED * record.proxied
         | FREE * (not record.spends)
-        | AFRESH * record.is_afresh,
+        | AFRESH * record.is_afresh
+        | _FROM_PUBLIC * record.from_public,
         url[len(origin) :] if url.startswith(f"{origin}/") else url,
         ",".join(record.failures) or None,
         b"" if record.recurs else record.revisit_key,  # Empty stands for its own key.
@@ -42,6 +43,7 @@ def from_row(queue: QueueKey, row: Sequence[Any]) -> Record:
         proxied=bool(flags & _PROXIED),
         spends=not flags & FREE,
         is_afresh=bool(flags & AFRESH),
+        from_public=bool(flags & _FROM_PUBLIC),
         revisit_key=key if revisit_key == b"" else revisit_key,
     )
 

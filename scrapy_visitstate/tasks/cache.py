@@ -1,7 +1,6 @@
 """Keeps pages for later tasks, in Scrapy's HTTP cache storage."""
 
 import json
-import logging
 import time
 from datetime import datetime
 from functools import cached_property
@@ -15,10 +14,11 @@ from scrapy.responsetypes import responsetypes
 from scrapy.utils.misc import load_object
 
 from ..crawl.features.links import PageLinks
+from ..logs import get_logger
 from .limits import TRUNCATED
 from .task import PageVisit, Task
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 #: Not every storage tells how old a copy is.
 _FETCHED_AT = b"X-Visitstate-Fetched-At"

@@ -1,6 +1,5 @@
 """What happens to a task's request on its way down, and to its response on the way up."""
 
-import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +18,7 @@ from ..crawl.features.content import page_digest
 from ..crawl.features.links import extract_links
 from ..crawl.middleware import DownloaderMiddleware
 from ..exceptions import LoggedOut
+from ..logs import get_logger
 from .cache import NO_SOURCE, PageCache, keeps_outline, keeps_source
 from .chains import run_chain
 from .entry import PageOutcome
@@ -26,7 +26,7 @@ from .limits import TRUNCATED, PageLimits, cut_to_size
 from .runner import Runner
 from .task import PageVisit, Task
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,6 @@
 """The crawl's tasks: all of them in the store, and those in use in memory too."""
 
 import json
-import logging
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
@@ -19,13 +18,14 @@ from ..core.store import JsonTable
 from ..core.text import digest_of
 from ..crawl.loop import EventLoopDriver
 from ..exceptions import ConfigurationError, FrontierClosed
+from ..logs import get_logger
 from . import chains, options
 from .chains import CHAINS, Step
 from .entry import TaskPage
 from .locks import TaskLocks
 from .task import Task, TaskRecord
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 #: How many unfinished tasks stay in memory though none of their pages is under way.
 RECENT = 1000

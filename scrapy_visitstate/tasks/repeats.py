@@ -9,6 +9,7 @@ from scrapy.crawler import Crawler
 
 from ..core.store import JsonTable, Store
 from ..core.text import digest_of
+from ..stores.folders import private
 
 JOURNAL = "visitstate-reports"
 
@@ -26,7 +27,7 @@ class ReportJournal:
     def begin(self, task_id: str) -> bool:
         """Note that the task's report is being delivered. Return whether an earlier run did so."""
         if self._path is not None:
-            with suppress(OSError), self._path.open("a", encoding="ascii") as file:
+            with suppress(OSError), open(self._path, "a", encoding="ascii", opener=private) as file:
                 file.write(f"\n{digest_of(task_id)}")
         return digest_of(task_id) in self._earlier
 

@@ -21,7 +21,7 @@ from .entry import PageOutcome, TaskPage, malformed_key
 from .locks import TaskLocks
 from .options import fault_of
 from .registry import TaskRegistry
-from .sender import Sender, is_for_page, terms_for
+from .sender import Sender, is_for_page, mark_as_check, terms_for
 from .task import PageVisit, Task, TaskRecord
 from .walk import Walk
 
@@ -229,6 +229,8 @@ class Runner(DownloadObserver):
                 return DUPLICATE
             entry = visit.target
         request.meta[TASK] = [record.task.id, entry.key]
+        if entry.is_check:
+            mark_as_check(request, record.task)
         return terms_for(record, entry)
 
     def _retry_from_callback(self, request: Request, terms: Admission) -> Admission | Drop:

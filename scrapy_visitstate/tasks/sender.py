@@ -9,11 +9,12 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.spidermiddlewares.referer import RefererMiddleware
 
+from ..core.origins import target_of_url
 from ..core.records import REPORTS, UNFILTERED, Record, seen_key
 from ..crawl.compat.internals import Internals
 from ..crawl.intake.requests import Admission, Intake
 from ..crawl.loop import EventLoopDriver
-from ..crawl.records import OBEY_ROBOTS, TASK, RecordMaker
+from ..crawl.records import HOME, OBEY_ROBOTS, TASK, RecordMaker
 from .entry import TaskPage
 from .task import Task, TaskRecord
 
@@ -79,7 +80,7 @@ class Sender:
             priority=entry.priority - entry.depth,
         )
         if entry.is_check:
-            request.meta["allow_offsite"] = True
+            mark_as_check(request, task)
         if entry.parent and self._referer is not None:
             headers = {"Referrer-Policy": referrer_policy.encode("latin-1")}
             parent = Response(entry.parent, headers=headers if referrer_policy else None)
@@ -122,6 +123,12 @@ class Sender:
         if task.use_cache or task.keep_source:
             meta["dont_cache"] = True  # The task uses the storage on its own terms.
         return meta
+
+
+def mark_as_check(request: Request, task: Task) -> None:
+    """It may go anywhere, but the project's headers may not."""
+    request.meta["allow_offsite"] = True
+    request.meta[HOME] = [target_of_url(task.url).origin]
 
 
 def _method(task: Task) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import logging
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from contextlib import suppress
 from functools import cached_property
@@ -16,12 +15,14 @@ from scrapy.utils.asyncgen import as_async_generator
 from scrapy.utils.misc import arg_to_iter
 from twisted.python.failure import Failure
 
+from ..core.shortfall import RUN_OUT
 from ..crawl.builder import runtime_of
 from ..crawl.compat.process import refuse_to_start
 from ..crawl.config.settings import require_our_scheduler
 from ..crawl.loop import in_background, sleep
 from ..crawl.records import TASK
 from ..exceptions import ConfigurationError, FrontierClosed
+from ..logs import get_logger
 from ..signals import task_finished
 from ..stores.errors import StoreFailed
 from .locks import SharedTaskLocks, TaskLocks
@@ -35,7 +36,7 @@ from .task import Task
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 
 class TaskSpider(Spider):
@@ -160,7 +161,7 @@ class _Wiring:
             self.pages = Pages(self._spider, runtime.internals, runtime.downloads, runner)
 
     def _closed(self, reason: str) -> None:
-        if self.pages is not None and reason == "finished":
+        if self.pages is not None and reason in RUN_OUT:
             self._journal.clear()
         if self.pages is not None and (left := self.runner.registry.pending):
             is_kept = self._driver.frontier.store.durable

@@ -1,6 +1,5 @@
 """Follows a task's links, and keeps each page at its shortest distance from the start."""
 
-import logging
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -12,13 +11,14 @@ from scrapy.crawler import Crawler
 
 from ..core.containers import RecentCache
 from ..crawl.features.links import PageLinks, Spelling, absolute
+from ..logs import get_logger
 from .chains import run_chain
 from .entry import PageOutcome, Rank, TaskPage, is_malformed, malformed_key
 from .scope import has_extension, is_in_scope
 from .sender import Sender
 from .task import Task, TaskRecord
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 #: The links in each of two generations. One takes about 500 bytes.
 GENERATION = 20_000

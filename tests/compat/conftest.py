@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from typing import NamedTuple
 
 import pytest
@@ -38,15 +39,19 @@ class Both:
         self._web = web
         self._crawl = crawl
 
-    def __call__(self, seeds=(), *, ordered=False, except_stats=(), **options):
+    def __call__(self, seeds=(), *, ordered=False, except_stats=(), checks=0, **options):
         """Run both crawls and check that they agree.
 
         With *ordered*, the server must see the requests in the same order too. *except_stats* are
-        the prefixes of stats that may differ.
+        the prefixes of stats that may differ. Ours may ask *checks* times for a page that has
+        worked, to see whether a failure is the site's. Those are left out of its ``visits``.
         """
         theirs, ours = pair = self.run(seeds, **options)
         assert _items(ours) == _items(theirs)
         assert _errbacks(ours) == _errbacks(theirs)
+        if checks:
+            ours.visits = _without_checks(ours, theirs, checks)
+            except_stats += ("downloader/re", "response_received_count")
         arrange = list if ordered else sorted
         assert arrange(_requests(ours)) == arrange(_requests(theirs))
         assert _stats(ours, except_stats) == _stats(theirs, except_stats)
@@ -67,6 +72,16 @@ class Both:
 @pytest.fixture
 def both(web, crawl):
     return Both(web, crawl)
+
+
+def _without_checks(ours, theirs, most):
+    left, visits = Counter((visit.origin, visit.path) for visit in theirs.visits), []
+    for visit in ours.visits:
+        left[visit.origin, visit.path] -= 1
+        if left[visit.origin, visit.path] >= 0 or visit.status != 200:
+            visits.append(visit)
+    assert len(ours.visits) - len(visits) <= most
+    return visits
 
 
 def _items(crawl):

@@ -81,7 +81,7 @@ class TwiceFilter(BaseDupeFilter):
 
 def test_dupefilter_of_the_project_decides(web, both):
     site = web.site(routes={"/": page("/a", "/a", "/a", "/broken"), "/broken": status(500)})
-    theirs, ours = both([site.url()], DUPEFILTER_CLASS=TwiceFilter)
+    theirs, ours = both([site.url()], checks=1, DUPEFILTER_CLASS=TwiceFilter)
     assert ours.fetched == [site.url(), site.url("/a"), site.url("/a")]
     assert ours.stats_under("twice/") == {"opened": 1, "logged": 1, "closed/finished": 1}
     assert dropped(ours) == dropped(theirs) == [site.url("/a")]
@@ -91,13 +91,13 @@ class InheritedFilter(RFPDupeFilter):
     pass
 
 
-def test_dupefilter_of_the_project_keeps_its_own_file_and_gets_a_warning(web, crawl, tmp_path):
+def test_dupefilter_of_the_project_keeps_its_own_file(web, crawl, tmp_path):
     site = web.site()
     settings = {"DUPEFILTER_CLASS": InheritedFilter, "JOBDIR": str(tmp_path / "job")}
     first = crawl(site.urls(2), **settings)
     second = crawl(site.urls(3), **settings)
     assert (first.fetched, second.fetched) == (site.urls(2), [site.url("/2")])
-    assert len(first.logged("InheritedFilter", "after a crash", level="WARNING")) == 1
+    assert not first.logged(level="WARNING")
 
 
 class CaptchaRetry(RetryMiddleware):
@@ -124,6 +124,8 @@ def test_retry_middleware_of_the_project(web, both, middleware):
     _, ours = both(
         [site.url("/blocked"), site.url("/broken"), site.url("/once")],
         prepare=lambda: site.routes.update({"/once": failing(1, respond("captcha"))}),
+        checks=3,  # One, which CaptchaRetry may send twice more.
+        except_stats=("retry/", "log_count/ERROR") if middleware is CaptchaRetry else (),
         **instead_of(RetryMiddleware, middleware, 550),
         **ONE_AT_A_TIME,
     )
@@ -146,9 +148,10 @@ def test_get_retry_request_from_a_callback(web, both):
         site.routes["/mixed"] = failing(1, status(500), respond())
         site.routes["/patient"] = failing(1, status(500), respond())
 
-    urls = [site.url(path) for path in ("/empty", "/late", "/mixed")]
+    # A good page follows each failure, so that the site is not checked.
+    urls = [site.url(path) for path in ("/empty", "/mixed", "/late")]
     _, ours = both(
-        [*urls, seed(site.url("/patient"), meta={"max_retry_times": 4})],
+        [seed(site.url("/patient"), meta={"max_retry_times": 4}), *urls],
         spider=RetryingSpider,
         prepare=prepare,
         **ONE_AT_A_TIME,

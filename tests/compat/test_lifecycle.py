@@ -12,12 +12,9 @@ from scrapy.settings import Settings
 from scrapy_visitstate.crawl.loop import sleep
 from tests.support.behaviours import slow, status, when
 from tests.support.runner import on_every_reactor
-from tests.support.settings import short_waits
+from tests.support.settings import HOUR, short_waits
 from tests.support.spiders import LinkSpider, seed
 from tests.support.traffic import paths
-
-LONG = 30
-SOON = 15
 
 
 class PausedStartSpider(LinkSpider):
@@ -51,7 +48,7 @@ class FeederSpider(LinkSpider):
 def test_spider_idle_feeder(web, both):
     site = web.site(routes={"/1": status(500)})
     seeds = [site.url(path) for path in ("/0", "/1", "/0", "/2")]
-    theirs, ours = both(seeds, spider=FeederSpider, ordered=True, DOWNLOAD_DELAY=0.1)
+    theirs, ours = both(seeds, spider=FeederSpider, ordered=True, checks=1, DOWNLOAD_DELAY=0.1)
     assert paths(ours.visits) == ["/0", "/1", "/1", "/1", "/2"]
     assert len(ours.signals("spider_idle")) == len(theirs.signals("spider_idle"))
 
@@ -126,31 +123,30 @@ class FaultySpider(LinkSpider):
 def test_closing_waits_for_no_delay(web, crawl, first, settings, reason):
     site = web.site()
     seeds = [site.url(first), *site.urls(3)]
-    result = crawl(seeds, spider=FaultySpider, check=False, DOWNLOAD_DELAY=LONG, **settings)
+    result = crawl(seeds, spider=FaultySpider, check=False, DOWNLOAD_DELAY=HOUR, **settings)
     assert (result.exit_code, result.reason) == (0, reason)
     assert len(result.logged(level="ERROR")) == (first == "/error")
     assert paths(site.visits) == [first]
-    assert result.duration < SOON
 
 
 @on_every_reactor
 def test_one_ctrl_c_waits_for_downloads_and_for_nothing_else(web, crawl):
     closing = []
     delayed, obeyed = web.site("delayed.test"), web.site("obeyed.test")
-    throttled = web.site("throttled.test", default=status(429, retry_after=LONG))
+    throttled = web.site("throttled.test", default=status(429, retry_after=HOUR))
     busy = web.site("busy.test", default=when(lambda: closing))
     urls = [*delayed.urls(3), *throttled.urls(3), busy.url()]
     running = crawl.start(
         [*(seed(url, meta={"dont_obey_robotstxt": True}) for url in urls), obeyed.url()],
         ROBOTSTXT_OBEY=True,
-        DOWNLOAD_DELAY=LONG,
-        VISITSTATE_FAILURES=short_waits(LONG),
+        DOWNLOAD_DELAY=HOUR,
+        VISITSTATE_FAILURES=short_waits(HOUR),
     )
     running.wait_until(lambda: len(web.visits) == 4)
     running.send_signal(signal.SIGINT)
     running.wait_until(lambda: running.logged("Closing spider (shutdown)"))
     closing.append(True)
-    running.wait(SOON)
+    running.wait()
     assert running.reason == "shutdown"
     assert running.fetched == [busy.url(), delayed.url("/0")]
     assert len(web.visits) == 4

@@ -156,7 +156,7 @@ def test_dead_proxy_of_many_hosts_purges_nothing_and_ends_the_crawl(web, crawl):
     )
     assert sorted(result.failed) == sorted(urls_of(sites))
     assert not result.signals("visit_state_purged")
-    assert result.reason == "finished"
+    assert result.reason == "nothing_fetched"
     assert not any(result.dials(site) for site in sites)
 
 

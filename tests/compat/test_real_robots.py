@@ -93,14 +93,12 @@ def test_crawl_delays_of_every_kind(web, crawl):
 
     half, huge = site("half", "0.5"), site("huge", "1e9")
     nonsense = [site(f"n{n}", text) for n, text in enumerate(["nan", "-5", "inf", "0", "soon", ""])]
-    sites = [half, huge, *nonsense]
-    result = crawl(urls(sites, "/0", "/1"), ROBOTSTXT_OBEY=True, VISITSTATE_MAX_REST=1.5)
-    assert result.fetched == urls(sites, "/0", "/1")
+    result = crawl(urls([half, huge, *nonsense], "/0", "/1"), ROBOTSTXT_OBEY=True)
+    assert result.fetched == urls([half, *nonsense], "/0", "/1")
     assert min(rests(half.visits)) >= 0.5
-    assert min(rests(huge.visits)) >= 1.5
-    assert all(each.visits[-1].start < huge.visits[-1].start for each in nonsense)
-    assert len(result.logged("Crawl-delay")) == 2
-    assert result.logged(huge.origin, "VISITSTATE_MAX_REST", level="WARNING")
+    assert paths(huge.visits) == ["/robots.txt"]
+    assert result.failed == dict.fromkeys(huge.urls(2), "AskedToWait")
+    assert len(result.logged(huge.name, "Crawl-delay", level="WARNING")) == 1
 
 
 @pytest.mark.parametrize(("code", "kind_if_garbled"), [(429, "throttled"), (503, "unavailable")])
@@ -119,7 +117,7 @@ def test_retry_after_of_every_kind(web, crawl, code, kind_if_garbled):
     result = crawl(urls(past + garbled + distant, "/"), VISITSTATE_FAILURES=short_waits(0.2))
     assert result.fetched == urls(past + garbled, "/")
     assert all(rests(site.visits)[0] >= 0.2 for site in past + garbled)
-    assert result.failed == dict.fromkeys(urls(distant, "/"), "HostPurged")
+    assert result.failed == dict.fromkeys(urls(distant, "/"), "AskedToWait")
     assert all(len(site.visits) == 1 for site in distant)
     expected = Counter(throttled=len(past + distant)) + Counter({kind_if_garbled: len(garbled)})
     assert result.stats_under("visitstate/failures/") == expected

@@ -135,8 +135,11 @@ class FallbackSpider(LinkSpider):
 
 
 def test_bypass_reaches_a_site_that_was_purged(web, crawl):
-    site = web.site(routes={"/0": status(429, retry_after=10**6), "/0/bypassed": page()})
-    result = crawl(site.urls(1), spider=FallbackSpider)
+    site = web.site(routes={"/0": status(500), "/0/bypassed": page()})
+    failures = {"server": {"purge": True, "wait": 0.3}}
+    result = crawl(
+        site.urls(1), spider=FallbackSpider, VISITSTATE_FAILURES=failures, VISITSTATE_PATIENCE=0.1
+    )
     assert result.failed == {site.url("/0"): "HostPurged"}
     assert result.fetched == [site.url("/0/bypassed")]
-    assert paths(site.visits) == ["/0", "/0/bypassed"]
+    assert paths(site.visits) == ["/0", "/0", "/0/bypassed"]

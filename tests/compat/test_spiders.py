@@ -56,6 +56,7 @@ def test_spider_on_a_site_with_a_bit_of_everything(web, both):
         spider=PlainSpider,
         arguments={"start_urls": [site.url("/"), site.url("/again"), site.url("/again")]},
         prepare=lambda: site.routes.update({"/flaky": failing(1, status(502))}),
+        checks=3,
         ROBOTSTXT_OBEY=True,
         DEPTH_LIMIT=2,
     )

@@ -81,7 +81,7 @@ def in_second_process(folder, *words):
 def dashboard_of(folder, *words):
     with spawn(folder, "dashboard", "--port", "0", "--json", *words) as process:
         try:
-            yield SimpleNamespace(url=json.loads(process.stdout.readline())["url"], process=process)
+            yield SimpleNamespace(**json.loads(process.stdout.readline()), process=process)
         finally:
             process.kill()
 

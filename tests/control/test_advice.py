@@ -8,17 +8,28 @@ import scrapy
 
 from scrapy_visitstate.crawl.loop import sleep
 from tests.control.test_status import status_when
-from tests.support.behaviours import page, robots, slow, status
+from tests.support.behaviours import page, slow, status
+from tests.support.runner import slow_after
+from tests.support.settings import HOUR
+from tests.support.traffic import peak_overlap
 from tests.support.web import urls_of
 
 SHARED = "127.0.0.78"
 PER_HOST, SLOT_SIZE = "CONCURRENT_REQUESTS_PER_DOMAIN", "SCRAPER_SLOT_MAX_ACTIVE_SIZE"
+#: At 0.7 s each, too many for a crawl to fetch in the time that it is given.
+PAGES = 300
 WITH_SHORT_WAITS = {"VISITSTATE_FAILURES": {"server": {"wait": 0.05}}}
 
 
 class Remote:
+    @classmethod
+    def from_crawler(cls, crawler):
+        pipeline = cls()
+        pipeline.seconds = crawler.settings.getfloat("REMOTE_SECONDS", 0.5)
+        return pipeline
+
     async def process_item(self, item):
-        await sleep(0.5)
+        await sleep(self.seconds)
         return item
 
 
@@ -31,15 +42,11 @@ class Laborious:
 
 
 def quick(web):
-    return web.site().urls(400)
+    return web.site().urls(PAGES)
 
 
 def sluggish(count, **options):
     return lambda web: urls_of(web.sites(count, default=slow(0.5), **options), 400 // count)
-
-
-def with_crawl_delay(web):
-    return web.site(routes={"/robots.txt": robots("Crawl-delay: 0.7")}).urls(400)
 
 
 def hard_to_look_up(web):
@@ -54,10 +61,9 @@ CASES = [
     ("host delay", quick, "DOWNLOAD_DELAY", 0.7, 0.01, {}),
     ("host rest", quick, "VISITSTATE_HOST_REST", 0.7, 0.01, {PER_HOST: 1}),
     ("host concurrency", sluggish(1), PER_HOST, 1, 12, {}),
-    ("Crawl-delay", with_crawl_delay, "VISITSTATE_MAX_REST", 60, 0.01, {"ROBOTSTXT_OBEY": True}),
     ("address concurrency", sluggish(10, address=SHARED), "VISITSTATE_IP_CONCURRENCY", 1, 12, {}),
     (
-        *("address rest", lambda web: urls_of(web.sites(10, address=SHARED), 40)),
+        *("address rest", lambda web: urls_of(web.sites(10, address=SHARED), PAGES // 10)),
         *("VISITSTATE_IP_REST", 0.7, 0.01, {"VISITSTATE_IP_CONCURRENCY": 1}),
     ),
     ("CONCURRENT_REQUESTS", sluggish(10), "CONCURRENT_REQUESTS", 1, 12, {}),
@@ -70,30 +76,39 @@ CASES = [
 ]
 
 
-def seconds_for(count, running, web):
-    """By the server's log, the time that the next so many pages take."""
-    first = len(web.visits)
-    running.wait_until(lambda: len(web.visits) > first + count)
-    return web.visits[first + count].start - web.visits[first].start
+def is_relieved(cause, run, visits):
+    """Whether the run has done what the bad value rules out, on a machine of any speed."""
+    if cause in ("host delay", "host rest", "address rest"):
+        return run.reason == "finished"
+    if cause == "look-up":
+        return peak_overlap(run.lookups) > 4
+    if cause == "callbacks and pipelines":
+        return len(visits) - len(run.items) > 24
+    return peak_overlap(visits) > 4
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
-def test_taking_the_advice_helps(web, job, command, case):
-    cause, plant, setting, bad, good, others = case
+@pytest.mark.parametrize(
+    ("cause", "plant", "setting", "bad", "good", "others"),
+    slow_after(*CASES),
+    ids=[case[0] for case in CASES],
+)
+def test_taking_the_advice_helps(web, job, command, cause, plant, setting, bad, good, others):
     running = job.start(plant(web), **others, **{setting: bad})
-    before = seconds_for(6, running, web)
+    running.wait_until(lambda: len(web.visits) > 6)
     found = status_when(running, command, lambda found: found["bottleneck"]["cause"] == cause)
     assert setting in found["bottleneck"]["advice"]
     running.stop()
     assert command.json("status")["bottleneck"]["cause"] == cause
-    running = job.start(**others, **{setting: good})
-    assert seconds_for(24, running, web) / 24 < before / 6 / 2
+    assert not is_relieved(cause, running, web.visits)
+    first = len(web.visits)
+    advised = job.start(**others, **{setting: good}, REMOTE_SECONDS=HOUR)
+    advised.wait_until(lambda: is_relieved(cause, advised, web.visits[first:]))
 
 
 @pytest.mark.parametrize("cause", ["snooze", "backoff"])
 def test_waking_a_host_helps(web, job, command, cause):
     site = web.site(default=slow(0.1))
-    waits = {"unavailable": {"wait": 250}}
+    waits = {"unavailable": {"wait": HOUR}}
     running = job.start(site.urls(300), VISITSTATE_FAILURES=waits, VISITSTATE_LEARN_PACE=False)
     running.wait_until(lambda: len(running.items) > 2)
     if cause == "snooze":
@@ -103,8 +118,9 @@ def test_waking_a_host_helps(web, job, command, cause):
     found = status_when(running, command, lambda found: found["bottleneck"]["cause"] == cause)
     assert "scrapy visitstate wake" in found["bottleneck"]["advice"]
     site.default = page()
+    before = len(running.items)
     command("wake", site.name)
-    assert seconds_for(5, running, web) < 100
+    running.wait_until(lambda: len(running.items) > before + 20)
 
 
 def test_a_crawl_that_its_core_bounds(web, job, command):
@@ -125,8 +141,8 @@ def test_a_crawl_that_stopped_early_blames_nothing_that_it_lacks(web, job, comma
 
 
 def test_a_host_that_fails_is_not_to_be_asked_more(web, job, command):
-    site = web.site(default=slow(0.1, status(500)))
-    running = job.start(site.urls(500), **WITH_SHORT_WAITS, **{PER_HOST: 1})
+    site = web.site(routes={"/good": page()}, default=slow(0.1, status(500)))
+    running = job.start([site.url("/good"), *site.urls(500)], **WITH_SHORT_WAITS, **{PER_HOST: 1})
     running.wait_until(lambda: len(site.visits) > 15)
     deadline = monotonic() + 2
     while monotonic() < deadline:
@@ -138,10 +154,10 @@ def test_a_host_that_fails_is_not_to_be_asked_more(web, job, command):
 @pytest.mark.parametrize("budget", ["HOST", "DOMAIN"])
 def test_requests_beyond_a_budget_take_no_time(web, job, command, budget):
     site = web.site()
-    settings = {f"VISITSTATE_MAX_PAGES_PER_{budget}": 5, "DOWNLOAD_DELAY": 0.5}
-    job(site.urls(500), CLOSESPIDER_PAGECOUNT=2, **settings)
+    settings = {f"VISITSTATE_MAX_PAGES_PER_{budget}": 5, "DOWNLOAD_DELAY": HOUR}
+    job(site.urls(500), CLOSESPIDER_PAGECOUNT=1, **settings)
     left = 5 - len(site.visits)
     found = command.json("status")
     assert (found["to_be_refused"], found["bottleneck"]["queued"]) == (found["queued"] - left, left)
-    assert found["finish_in"] < 10
+    assert found["finish_in"] <= 5 * HOUR
     assert f"of 5 pages  VISITSTATE_MAX_PAGES_PER_{budget}" in command("queue", site.name)

@@ -12,9 +12,11 @@ from scrapy_visitstate.stores.sqlite.files import DATABASE
 from tests.control.command import make_job, pages, troubled
 from tests.recorded import record
 from tests.shared.cluster import Cluster, SharedCommand
+from tests.support.behaviours import page
 from tests.support.behaviours import status as answer
+from tests.support.settings import HOUR
 
-LONG_WAITS = {"VISITSTATE_FAILURES": {"connect": {"wait": 200}, "server": {"retries": 0}}}
+LONG_WAITS = {"VISITSTATE_FAILURES": {"connect": {"wait": HOUR}, "server": {"retries": 0}}}
 
 
 def names(command, *words):
@@ -28,15 +30,15 @@ def test_each_host_has_one_true_word(web, job, command, crawl, request, capsys, 
         cluster = Cluster(crawl, request.getfixturevalue("postgres"))
         start, command = cluster.add, SharedCommand(cluster, capsys)
     dead, slow = web.sites(3, prefix="dead", up=False), web.site("slow.test")
-    failing = web.site("failing.test", default=answer(500))
+    failing = web.site("failing.test", {"/": page()}, default=answer(500))
     seeds = [*(site.url() for site in dead), *slow.urls(5), *failing.urls(4)]
-    running = start(seeds, VISITSTATE_HOSTS={"slow.test": {"delay": 200}}, **LONG_WAITS)
+    running = start(seeds, VISITSTATE_HOSTS={"slow.test": {"delay": HOUR}}, **LONG_WAITS)
 
     def counts():
         return {name: n for name, n in command.json("status")["conditions"].items() if n}
 
     running.wait_until(lambda: len(running.failed) == 4)
-    running.wait_until(lambda: counts() == {"snoozed": 1, "broken": 3, "failing": 1}, timeout=30)
+    running.wait_until(lambda: counts() == {"snoozed": 1, "broken": 3, "failing": 1})
     command("freeze", "dead0.test")
     command("freeze", "unmet.test")
     assert names(command, "--state", "frozen", "--sort", "name") == ["dead0.test", "unmet.test"]
@@ -48,7 +50,7 @@ def test_each_host_has_one_true_word(web, job, command, crawl, request, capsys, 
     assert names(command, "--address", slow.address) == ["slow.test"]
     assert names(command, f"test:{slow.port}") == ["slow.test"]
     limits = command.json("queue", f"slow.test:{slow.port}")["limits"]
-    assert limits[0] == {"name": "Delay", "value": "200 s", "source": "VISITSTATE_HOSTS"}
+    assert limits[0] == {"name": "Delay", "value": "3600 s", "source": "VISITSTATE_HOSTS"}
     assert command.json("why", f"slow.test:{slow.port}/0")["status"] == "fetched"
 
 

@@ -1,10 +1,12 @@
 """The dashboard's server. The page itself is tested in tests/plugins, with a browser."""
 
 import json
+import os
 import re
 import signal
-from contextlib import closing
+from contextlib import ExitStack, closing
 from http.client import HTTPConnection
+from unittest.mock import patch
 from urllib.parse import quote, urlsplit
 
 import pytest
@@ -13,28 +15,40 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.control.command import HOSTILE, dashboard_of, make_job, pages, troubled
 from tests.test_docs import DOCS
 
+VARIABLE, LASTING = "SCRAPY_VISITSTATE_METRICS_TOKEN", "bGFzdHMgYSB3aGlsZQ+/=="
+ROUTES = ["/", "/metrics", *(f"/api/{n}" for n in ("overview", "hosts", "host", "failed", "why"))]
+
 
 @pytest.fixture(scope="module")
-def port(tmp_path_factory):
+def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
     make_job(folder, pages("a.test", 3), troubled("dead.test", "purged", HOSTILE))
-    with dashboard_of(folder) as dashboard:
-        assert urlsplit(dashboard.url).hostname == "127.0.0.1"
-        yield urlsplit(dashboard.url).port
+    with ExitStack() as stack:
+        with patch.dict(os.environ, {VARIABLE: LASTING}):
+            dashboard = stack.enter_context(dashboard_of(folder))
+        dashboard.port = urlsplit(dashboard.url).port
+        assert dashboard.url == f"http://127.0.0.1:{dashboard.port}/?token={dashboard.token}"
+        yield dashboard
         dashboard.process.send_signal(signal.SIGINT)
         assert dashboard.process.wait(30) == 0
 
 
-def fetch(port, path, method="GET", **headers):
-    with closing(HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
+def fetch(server, path, method="GET", **headers):
+    return fetch_as_stranger(
+        server, path, method, Authorization=f"Bearer {server.token}", **headers
+    )
+
+
+def fetch_as_stranger(server, path, method="GET", **headers):
+    with closing(HTTPConnection("127.0.0.1", server.port, timeout=30)) as connection:
         connection.request(method, path, headers=headers)
         response = connection.getresponse()
         return response.status, response.headers, response.read()
 
 
-def test_answers(port):
+def test_answers(server):
     def answer(path):
-        return json.loads(fetch(port, path)[2])
+        return json.loads(fetch(server, path)[2])
 
     overview = answer("/api/overview")
     assert overview["status"]["queued"] == 3
@@ -53,8 +67,8 @@ def test_answers(port):
     assert answer("/api/failed?q=%00%FF[")["entries"] == []
 
 
-def test_metrics(port):
-    status, headers, body = fetch(port, "/metrics")
+def test_metrics(server):
+    status, headers, body = fetch(server, "/metrics")
     assert (status, headers.get_content_type()) == (200, "text/plain")
     series = {
         (sample.name, *sample.labels.values()): sample.value
@@ -69,20 +83,67 @@ def test_metrics(port):
 
 
 @pytest.mark.parametrize("path", ["/", "/api/overview", "/metrics"])
-def test_only_loopback_names_are_served(port, path):
-    for name in f"127.0.0.1:{port}", "LocalHost:8000":
-        status, headers, _ = fetch(port, path, Host=name)
+def test_only_loopback_names_are_served(server, path):
+    for name in f"127.0.0.1:{server.port}", "LocalHost:8000":
+        status, headers, _ = fetch(server, path, Host=name)
         assert status == 200
         assert headers["Content-Security-Policy"].startswith("default-src 'none'")
-    for name in f"rebound.test:{port}", "127.0.0.1.rebound.test", "localhost@a.test", "":
-        assert fetch(port, path, Host=name)[0] == 403
+    for name in f"rebound.test:{server.port}", "127.0.0.1.rebound.test", "localhost@a.test", "":
+        assert fetch(server, path, Host=name)[0] == 403
 
 
-def test_it_is_read_only_and_serves_no_other_file(port):
-    assert fetch(port, "/api/overview", "POST")[0] == 501
-    assert fetch(port, "/../server.py")[0] == 404
+@pytest.mark.parametrize("path", ROUTES)
+def test_what_tells_of_the_job_needs_the_token(server, path):
+    wrong = "", server.token[:-1], f"{server.token}0", "é"
+    refusals = [
+        fetch_as_stranger(server, path),
+        fetch_as_stranger(server, path, Authorization=f"Basic {server.token}"),
+        *(fetch_as_stranger(server, f"{path}?token={quote(each)}") for each in wrong),
+        *(fetch_as_stranger(server, path, Authorization=f"Bearer {each}") for each in wrong),
+    ]
+    for status, headers, body in refusals:
+        assert (status, headers["WWW-Authenticate"]) == (401, "Bearer")
+        assert b"The token is missing or out of date" in body
+    status, headers, _ = fetch_as_stranger(server, f"{path}?q=https://a.test&token={server.token}")
+    assert (status, headers["Referrer-Policy"], headers["Set-Cookie"]) == (200, "no-referrer", None)
 
 
-def test_a_port_that_is_taken(port, command):
+@pytest.mark.parametrize("name", ["localhost", "rebound.test"])
+@pytest.mark.parametrize("path", ["/", "/page.js", "/api/overview", "/nothing"])
+def test_no_answer_gives_the_token_away(server, path, name):
+    _, headers, body = fetch_as_stranger(server, path, Host=name)
+    assert server.token not in f"{headers}{body}"
+
+
+def test_the_lasting_token_opens_only_the_metrics(server):
+    statuses = {
+        path: fetch_as_stranger(server, path, Authorization=f"Bearer {LASTING}")[0]
+        for path in ROUTES
+    }
+    assert statuses == dict.fromkeys(ROUTES, 401) | {"/metrics": 200}
+    assert VARIABLE in (DOCS / "monitoring.md").read_text()
+
+
+def test_each_start_has_a_new_token_and_by_default_no_other(server, tmp_path):
+    make_job(tmp_path, [])
+    with dashboard_of(tmp_path) as other:
+        other.port = urlsplit(other.url).port
+        for token in "", "None", LASTING, server.token:
+            assert fetch_as_stranger(other, "/metrics", Authorization=f"Bearer {token}")[0] == 401
+
+
+@pytest.mark.parametrize("token", ["", "short", "long enough, but with spaces"])
+def test_a_lasting_token_that_is_no_good(command, monkeypatch, token):
     make_job(command.folder, [])
-    assert "Choose one with --port" in command.error("dashboard", "--port", port)
+    monkeypatch.setenv(VARIABLE, token)
+    assert f"{VARIABLE} must be 16 or more" in command.error("dashboard", "--port", "0")
+
+
+def test_it_is_read_only_and_serves_no_other_file(server):
+    assert fetch(server, "/api/overview", "POST")[0] == 501
+    assert fetch(server, "/../server.py")[0] == 404
+
+
+def test_a_port_that_is_taken(server, command):
+    make_job(command.folder, [])
+    assert "Choose one with --port" in command.error("dashboard", "--port", server.port)

@@ -28,6 +28,7 @@ def states(result):
     return [queue["state"] for queue in result["queues"]]
 
 
+@pytest.mark.slow
 def test_freeze_unfreeze_purge_and_revive_from_a_second_process(web, job, command):
     site, other = web.sites(2)
     urls = site.urls(400)
@@ -69,8 +70,10 @@ def test_a_crawl_that_only_waits_takes_orders(web, job, command, tmp_path):
     urls = site.urls(5)
     running = job.start(urls, DOWNLOAD_DELAY=500)
     running.wait_until(lambda: running.items)
+    began = monotonic()
     assert states(command.json("snooze", site.name, "1h")) == ["snoozed"]
-    assert 3500 < command.json("queue", site.name)["queues"][0]["due_in"] <= 3600
+    due_in = command.json("queue", site.name)["queues"][0]["due_in"]
+    assert 3600 - (monotonic() - began) <= due_in <= 3600
     assert command.json("wake", site.name)["queues"][0]["waits_for"] == "host delay"
     assert command.json("forget", urls[0]) == {"forgotten": True}
     assert command.json("why", urls[0])["status"] == "never_seen"

@@ -10,9 +10,19 @@ from scrapy_visitstate.core.cluster.frontier import frontier_for
 from scrapy_visitstate.core.containers import NEVER
 from scrapy_visitstate.core.lease import Attempts, FetchResult, Purpose
 from scrapy_visitstate.core.policy import DEFAULT_RULES, Limits, Policy
-from scrapy_visitstate.core.records import Ending, Fate, QueueKey, Record
+from scrapy_visitstate.core.records import (
+    SENT_BACK,
+    URGENT,
+    WAITING,
+    Ending,
+    Fate,
+    QueueKey,
+    Record,
+)
 
 OK = FetchResult(responded=True)
+FORBIDDEN = FetchResult(True, detail="HTTP 403", may_be_ban=True)
+CHALLENGE = FetchResult(True, DEFAULT_RULES["banned"], "a challenge", may_be_ban=True)
 START = 1000.0
 
 
@@ -38,6 +48,8 @@ class Fetch:
     url: str
     start: float
     end: float
+    outcome: FetchResult
+    purpose: Purpose
 
 
 class Simulation:
@@ -54,11 +66,13 @@ class Simulation:
         dns=lambda name, time: [f"address-of-{name}"],
         robots=None,
         bound=None,
+        lifo=False,
         **policy,
     ):
         self.now = START
         self.store = store
         self.server, self.dns, self.robots, self.bound = server, dns, robots, bound
+        self._direction = -1 if lifo else 1
         limits = host if callable(host) else lambda name: host or Limits(concurrency=1)
         policy = Policy(
             host_limits=limits,
@@ -69,7 +83,7 @@ class Simulation:
         store.clock = lambda: self.now
         self.frontier = frontier_for(policy, store, allows, rng=random.Random(0))
         self.fetches, self.events, self.fates = [], [], {}
-        self._spent = {}
+        self._spent, self._held, self._is_cut_off = {}, set(), False
         self._timers, self._order = [], itertools.count()
 
     @property
@@ -79,7 +93,7 @@ class Simulation:
     def add(self, *urls, delay=0, **fields):
         fields.setdefault("obeys_robots", self.robots is not None)
         for url in urls:
-            self.frontier.add(make_record(self.store, url, not_before=self.now + delay, **fields))
+            self._add(make_record(self.store, url, not_before=self.now + delay, **fields))
 
     def run(self, until=NEVER):
         """Run until nothing is left or the time has come."""
@@ -91,7 +105,7 @@ class Simulation:
                 continue
             if frontier.events or getattr(self.store, "backlog", None):
                 continue
-            if self.of(events.OutageTooLong) or not (frontier.has_work() or self._timers):
+            if self._is_cut_off or self._is_over():
                 return self
             timer = self._timers[0][0] if self._timers else NEVER
             due = min(timer, frontier.next_due(), frontier.next_event())
@@ -116,6 +130,15 @@ class Simulation:
     def of(self, event_type):
         return [event for event in self.events if isinstance(event, event_type)]
 
+    def _add(self, record):
+        record.sequence *= self._direction
+        self.frontier.add(record)
+
+    def _is_over(self):
+        if self.frontier.has_work() or self._timers or self._held:
+            return False
+        return self.store.durable or not self.frontier.refuse_parked()
+
     def _settle(self):
         while self.frontier.events or getattr(self.store, "backlog", None):
             if not self.frontier.events:
@@ -127,6 +150,13 @@ class Simulation:
                 self._look_up(event.name)
             elif isinstance(event, events.GateOpened):
                 self._download(event.lease)
+            elif isinstance(event, events.SendCheck):
+                self._try_start(event.lease)
+            elif isinstance(event, events.Judged) and event.lease in self._held:
+                self._held.remove(event.lease)
+                self._follow(event.lease)
+            elif isinstance(event, events.OutageTooLong):
+                self._is_cut_off = True
             elif isinstance(event, events.SendProbe):
                 record = make_record(self.store, f"{event.queue.origin}/probe")
                 self.frontier.lease_direct(record, self._try_start, Purpose.NETWORK_PROBE)
@@ -139,6 +169,10 @@ class Simulation:
             self._download(lease)
 
     def _download(self, lease):
+        if lease.refusal is SENT_BACK and lease.is_queued:
+            self._add(retry_of(lease.record, None, self.store, self.now))
+            self.frontier.finish(lease, SENT_BACK)
+            return
         if lease.refusal:
             self._finish(lease, lease.refusal)
             return
@@ -146,23 +180,30 @@ class Simulation:
         url = f"{lease.visit.origin}/robots.txt" if is_robots else lease.record.url
         answer = self.server(url, self.time)
         outcome, duration = (answer, 0.0) if isinstance(answer, FetchResult) else answer
-        self.fetches.append(Fetch(url, self.time, self.time + duration))
+        self.fetches.append(Fetch(url, self.time, self.time + duration, outcome, lease.purpose))
         end = (self.now + duration, next(self._order), lambda: self._end(lease, outcome))
         heapq.heappush(self._timers, end)
 
     def _end(self, lease, outcome):
-        frontier, record = self.frontier, lease.record
-        spent = self._spent.get(record.url, 0)
-        attempts = Attempts(spent, self.bound)
-        decision = None if lease.exempt else frontier.fetched(lease, outcome, attempts)
+        if not lease.exempt:
+            attempts = Attempts(self._spent.get(lease.record.url, 0), self.bound)
+            self.frontier.fetched(lease, outcome, attempts)
+        if lease.is_held:
+            self._held.add(lease)
+        else:
+            self._follow(lease)
+
+    def _follow(self, lease):
+        frontier, record, decision = self.frontier, lease.record, lease.decision
+        frontier.confirm(lease)
         if lease.purpose is Purpose.ROBOTS:
             if decision is None:
                 frontier.robots_fetched(lease, *self.robots(lease.visit.origin, self.time))
             elif not decision.serious:
                 frontier.robots_failed(lease, "simulated")
         if lease.is_queued and decision is not None and decision.retry:
-            self._spent[record.url] = spent + (not decision.free)
-            frontier.add(retry_of(record, decision, self.store, self.now))
+            self._spent[record.url] = self._spent.get(record.url, 0) + (not decision.free)
+            self._add(retry_of(record, decision, self.store, self.now))
             frontier.finish(lease, Fate(Ending.REPLACED))
         else:
             self._finish(lease, Fate(Ending.GIVEN_UP if decision else Ending.FETCHED))
@@ -175,16 +216,16 @@ class Simulation:
 
 
 def retry_of(record, decision, store, now):
+    """With no decision, the request is only sent back to its queue."""
     number = store.new_id()
-    return replace(
-        record,
-        id=number,
-        sequence=number,
-        unique=False,
-        spends=False,
-        not_before=now + decision.wait,
-        failures=(*record.failures, decision.kind),
-    )
+    retry = replace(record, id=number, sequence=number, unique=False, spends=False, not_before=0.0)
+    retry.priority = 0 if record.priority == URGENT - 1 else record.priority
+    retry.queue = record.queue._replace(group=record.queue.group.replace(WAITING, ""))
+    if decision is not None:
+        retry.not_before, retry.failures = now + decision.wait, (*record.failures, decision.kind)
+        retry.priority = URGENT - 1 if decision.goes_first else retry.priority - 1
+        retry.queue = record.queue._replace(group=WAITING) if decision.is_parked else retry.queue
+    return retry
 
 
 def pages(host, count, scheme="http"):

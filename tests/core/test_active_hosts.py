@@ -1,4 +1,5 @@
 from scrapy_visitstate.core.policy import Limits
+from tests.core.limiters import GOOD
 from tests.core.simulation import OK, failure, pages
 from tests.core.test_orders import give
 
@@ -43,11 +44,29 @@ def test_host_keeps_its_place_through_its_delay(simulate):
 
 def test_host_that_backs_off_gives_up_its_place(simulate):
     def server(url, time):
-        return failure("throttled", 100) if time == 0 else OK, 1
+        return failure("throttled", 50) if time == 1 else GOOD, 1
+
+    sim = simulate(server=server, max_active_hosts=1, learns_pace=True)
+    add_sites(sim, a=2, b=2)
+    assert (hosts(sim.run()), sim.starts()) == ("aabba", [0, 1, 2, 3, 52])
+
+
+def test_host_whose_last_page_must_wait_gives_up_its_place(simulate):
+    def server(url, time):
+        return failure("throttled", 1000) if time == 0 else OK, 1
 
     sim = simulate(server=server, max_active_hosts=1)
     add_sites(sim, a=2, b=2)
-    assert (hosts(sim.run()), sim.starts()) == ("abbaa", [0, 1, 2, 101, 102])
+    assert sim.run().starts("//b") == [8, 9]
+
+
+def test_host_with_a_long_crawl_delay_gives_up_its_place(simulate):
+    def robots(origin, time):
+        return b"", 86400 if origin == "http://a" else 0
+
+    sim = simulate(server=one_second, robots=robots, max_active_hosts=1)
+    add_sites(sim, a=2, b=2)
+    assert sim.run().starts("//b") == [1, 2, 3]
 
 
 def test_frozen_host_gives_up_its_place(simulate):

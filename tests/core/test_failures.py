@@ -1,15 +1,17 @@
 import pytest
 
 from scrapy_visitstate.core import events
+from scrapy_visitstate.core.lease import Purpose
 from scrapy_visitstate.core.policy import Limits
 from scrapy_visitstate.core.records import Ending
+from tests.core.limiters import GOOD
 from tests.core.simulation import OK, failure, pages
 
 WIDE = Limits(concurrency=8)
 
 
-def down(kind, since, until, duration=0.0):
-    return lambda url, time: (failure(kind) if since <= time < until else OK, duration)
+def down(kind, since, until, duration=0.0, good=OK):
+    return lambda url, time: (failure(kind) if since <= time < until else good, duration)
 
 
 @pytest.mark.parametrize(
@@ -18,7 +20,7 @@ def down(kind, since, until, duration=0.0):
         ("dns", [0, 5, 15]),
         ("connect", [0, 5, 15, 35]),
         ("tls", [0, 5]),
-        ("timeout", [0, 5, 15, 35]),
+        ("timeout", [0, 5, 15, 35, 35]),  # The last is for its home page.
     ],
 )
 def test_a_dead_host_is_probed_alone_and_purged(simulate, kind, starts):
@@ -34,7 +36,7 @@ def test_a_dead_host_is_probed_alone_and_purged(simulate, kind, starts):
 def test_a_silent_host_costs_no_more_connections_for_its_second_opinion(simulate):
     sim = simulate(host=WIDE, server=down("timeout", 0, 1e9, duration=100))
     sim.add(*pages("a", 50))
-    assert sim.run().starts() == [0, 5, 115, 235]
+    assert sim.run().starts() == [0, 5, 115, 235, 335]
 
 
 def test_a_purge_spares_the_other_origins_of_the_host(simulate):
@@ -61,12 +63,23 @@ def test_a_site_that_restarts_loses_nothing(simulate):
 
 @pytest.mark.parametrize("kind", ["connect", "timeout", "dropped", "unavailable", "throttled"])
 def test_a_site_that_stays_down_is_purged_after_its_patience(simulate, kind):
-    sim = simulate(server=down(kind, 1, 1e9, duration=1), patience=100)
+    sim = simulate(server=down(kind, 1, 1e9, duration=1, good=GOOD), patience=100)
     sim.add(*pages("a", 500))
     sim.run()
     assert "VISITSTATE_PATIENCE" in sim.of(events.Purged)[0].reason
     assert 100 < sim.time < 200
-    assert len(sim.fetches) < 12
+    assert len([fetch for fetch in sim.fetches if fetch.purpose is Purpose.PAGE]) <= 12
+    assert len([fetch for fetch in sim.fetches if fetch.purpose is Purpose.CHECK]) <= 14
+
+
+@pytest.mark.parametrize("learns_pace", [True, False])
+@pytest.mark.parametrize(
+    ("kind", "duration"), [("timeout", 180), ("server", 1), ("unavailable", 1), ("throttled", 1)]
+)
+def test_so_is_one_that_has_answered_but_served_no_page(simulate, kind, duration, learns_pace):
+    sim = simulate(server=down(kind, 1, 1e9, duration), learns_pace=learns_pace)
+    sim.add(*pages("a", 500))
+    assert len(sim.run(until=3600).of(events.Purged)) == 1
 
 
 @pytest.mark.parametrize("kind", ["timeout", "dropped", "unavailable", "server"])
@@ -114,13 +127,6 @@ def test_throttling_holds_the_whole_host_for_at_least_retry_after(simulate):
     sim.add("http://a/", priority=1)
     sim.add("https://a/")
     assert sim.run().starts() == [0, 40, 40]
-
-
-def test_retry_after_beyond_the_patience_purges(simulate):
-    sim = simulate(server=lambda url, time: failure("throttled", 601))
-    sim.add(*pages("a", 3))
-    assert sim.run().starts() == [0]
-    assert set(sim.endings().values()) == {Ending.PURGED}
 
 
 @pytest.mark.parametrize(("bound", "sends"), [(0, 1), (1, 2), (6, 7)])

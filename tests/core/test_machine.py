@@ -23,13 +23,16 @@ from scrapy_visitstate.core.lease import Attempts, Purpose
 from scrapy_visitstate.core.policy import HOST_BYTES, Limits, Policy
 from scrapy_visitstate.core.records import Ending, Fate
 from scrapy_visitstate.core.scheduling.waits import _health_wait
+from tests.core.limiters import GOOD
 from tests.core.model import ADDRESSES, Model, Use
-from tests.core.simulation import OK, START, allows, failure, make_record, retry_of
+from tests.core.simulation import FORBIDDEN, OK, START, allows, failure, make_record, retry_of
 from tests.core.stores import SETUPS
+from tests.support.runner import slow_after
 
 ORIGINS = ["http://a", "https://a", "http://b", "http://c", "http://d"]
 KINDS = ["dns", "connect", "tls", "timeout", "dropped", "unavailable", "server", "proxy"]
-OUTCOMES = [*[OK] * 12, *map(failure, KINDS), failure("throttled"), failure("throttled", 9)]
+REFUSALS = [failure("throttled"), failure("throttled", 9), FORBIDDEN]
+OUTCOMES = [*[OK, GOOD] * 6, *map(failure, KINDS), *REFUSALS]
 
 seconds = st.sampled_from([0, 0, 1, 3])
 limits = st.builds(Limits, concurrency=st.integers(1, 3), delay=seconds, rest=seconds)
@@ -49,7 +52,7 @@ class FrontierMachine(RuleBasedStateMachine):
         self.now = START
         self.queued, self.accepted, self.ended = {}, set(), Counter()
         self.lookups, self.handed, self.fetching, self.in_callback = [], [], [], []
-        self.uses, self.spent = {}, Counter()
+        self.uses, self.spent, self.held = {}, Counter(), set()
 
     @initialize(
         limiters=st.fixed_dictionaries(dict.fromkeys([*ADDRESSES, "slot"], limits)),
@@ -167,13 +170,20 @@ class FrontierMachine(RuleBasedStateMachine):
         lease = take(self.fetching, index)
         use, record = self.uses[lease], lease.record
         use.end = self.now
-        decision = self.frontier.fetched(lease, outcome, Attempts(self.spent[record.url]))
-        if (
-            outcome.retry_after
-            and not lease.visit.purged
-            and lease.purpose is not Purpose.NETWORK_PROBE
-        ):
+        evidence, was_purged = lease.visit.evidence, lease.visit.purged
+        is_own_wait = evidence and evidence.own_wait and lease.purpose is Purpose.PAGE
+        self.frontier.fetched(lease, outcome, Attempts(self.spent[record.url]))
+        if outcome.retry_after and not (was_purged or is_own_wait):
             self.model.throttled_until[use.host] = self.now + outcome.retry_after
+        if lease.is_held:
+            self.held.add(lease)
+        else:
+            self.follow(lease, crawl_delay)
+        self.dispatch()
+
+    def follow(self, lease, crawl_delay=0):
+        use, record, decision = self.uses[lease], lease.record, lease.decision
+        self.frontier.confirm(lease)
         if lease.purpose is Purpose.ROBOTS:
             if decision is None:
                 self.frontier.robots_fetched(lease, b"private", crawl_delay)
@@ -189,7 +199,6 @@ class FrontierMachine(RuleBasedStateMachine):
             self.frontier.finish(lease, Fate(Ending.REPLACED))
         else:
             self.in_callback.append((lease, Fate(Ending.FETCHED)))
-        self.dispatch()
 
     @precondition(lambda self: self.in_callback)
     @rule(index=any_index)
@@ -198,6 +207,7 @@ class FrontierMachine(RuleBasedStateMachine):
         self.frontier.finish(lease, fate)
         if lease.is_queued:
             self.ended[lease.record.url] += 1
+        self.dispatch()
 
     @rule(outcome=st.sampled_from(OUTCOMES))
     def work_for_a_while(self, outcome):
@@ -218,7 +228,7 @@ class FrontierMachine(RuleBasedStateMachine):
         for _ in range(2000):
             self.work_for_a_while(OK)
             if not (self.handed or self.fetching or self.in_callback):
-                if not self.frontier.has_work():
+                if not (self.frontier.has_work() or self.held):
                     break
                 wake = self.wake_time()
                 if wake == NEVER and self.frontier.in_outage:
@@ -241,6 +251,11 @@ class FrontierMachine(RuleBasedStateMachine):
                 self.lookups.append(event.name)
             elif isinstance(event, events.GateOpened):
                 self.start(event.lease)
+            elif isinstance(event, events.SendCheck):
+                self.handed.append(event.lease)
+            elif isinstance(event, events.Judged) and event.lease in self.held:
+                self.held.remove(event.lease)
+                self.follow(event.lease)
             elif isinstance(event, events.SendProbe):
                 record = make_record(self.store, f"{event.queue.origin}/probe")
                 self.frontier.lease_direct(record, self.handed.append, Purpose.NETWORK_PROBE)
@@ -288,7 +303,8 @@ class FrontierMachine(RuleBasedStateMachine):
     def check_order(self, lease):
         record = self.queued.pop(lease.record.id)
         assert record.not_before <= self.now or lease.visit.purged
-        if lease.visit.health.broken or getattr(self.store, "backlog", None):
+        is_probe = lease.visit.health.broken or lease.visit.is_probed
+        if is_probe or getattr(self.store, "backlog", None):
             return
         rivals = [
             other
@@ -311,7 +327,9 @@ class FrontierMachine(RuleBasedStateMachine):
                 due = max(due, host.throttled_until)
                 if visit := host.visits.get(queue.origin):
                     due = max(due, _health_wait(visit, planning=True)[0])
-                    due = NEVER if visit.fetching_robots else due
+                    goes_alone = visit.evidence and visit.evidence.pages_refuse
+                    is_busy = host.fetching or host.reserved
+                    due = NEVER if visit.fetching_robots or (goes_alone and is_busy) else due
             assert wake <= max(due, record.not_before), record
 
 
@@ -339,6 +357,6 @@ def run_machine(make, examples):
     )
 
 
-@pytest.mark.parametrize("setup", ALL_SETUPS)
+@pytest.mark.parametrize("setup", slow_after(*ALL_SETUPS))
 def test_the_promises_hold(setup):
     run_machine(lambda: FrontierMachine(*ALL_SETUPS[setup]()), examples=100)

@@ -18,6 +18,7 @@ from scrapy_visitstate.core.states import QueueState
 from tests.core.awaiting import Work, wait
 from tests.core.model import ADDRESSES
 from tests.core.test_machine import ALL_SETUPS, ORIGINS, FrontierMachine, run_machine
+from tests.support.runner import slow_after
 
 BUDGET = 7
 
@@ -178,7 +179,7 @@ class OrderMachine(FrontierMachine):
 
 @pytest.mark.parametrize("ranking", [None, Ranking(aging=5)], ids=["in turn", "ranked"])
 @pytest.mark.parametrize("max_active_hosts", [0, 2])
-@pytest.mark.parametrize("setup", ALL_SETUPS)
+@pytest.mark.parametrize("setup", slow_after(*ALL_SETUPS))
 def test_the_promises_hold_under_orders(setup, max_active_hosts, ranking):
     make = ALL_SETUPS[setup]
     run_machine(lambda: OrderMachine(*make(), max_active_hosts, ranking), examples=40)

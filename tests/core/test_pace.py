@@ -1,5 +1,6 @@
 """The pace that a host learns, against simulated limiters."""
 
+from collections import Counter
 from itertools import pairwise
 
 import pytest
@@ -8,11 +9,13 @@ from hypothesis import strategies as st
 
 from scrapy_visitstate.core import events
 from scrapy_visitstate.core.hosts.learning import HALF_LIFE, MAX_AGE, LearnedPace, Lesson
+from scrapy_visitstate.core.lease import Purpose
 from scrapy_visitstate.core.policy import Footprint, Limits
 from scrapy_visitstate.core.records import Ending
 from scrapy_visitstate.stores.memory import MemoryStore
 from tests.core.limiters import GOOD, Connections, FixedWindow, LeakyBucket, Site
 from tests.core.simulation import Simulation, failure, pages
+from tests.support.runner import slow_after
 
 #: The best delay by hand is this multiple of the limit's.
 BY_HAND = 1.03
@@ -48,13 +51,15 @@ def rate_between(simulation, start, end):
 @pytest.mark.parametrize("latency", [0, 0.1])
 @pytest.mark.parametrize("status", [429, 503])
 @pytest.mark.parametrize("burst", [0, 5])
-@pytest.mark.parametrize(("rate", "seconds"), [(2, 60), (10, 60), (30, 60), (2, 600), (10, 600)])
+@pytest.mark.parametrize(
+    ("rate", "seconds"), [(2, 60), *slow_after((10, 60), (30, 60), (2, 600), (10, 600))]
+)
 def test_a_limit_on_the_rate(rate, seconds, burst, status, latency):
     assert_on_target(LeakyBucket(rate, burst, status=status, latency=latency), rate, seconds)
 
 
 @pytest.mark.parametrize("status", [429, 503])
-@pytest.mark.parametrize("seconds", TARGETS)
+@pytest.mark.parametrize("seconds", slow_after(*TARGETS))
 def test_a_limit_of_fifty_a_second(status, seconds):
     assert_on_target(LeakyBucket(50, status=status), 50, seconds)
 
@@ -66,7 +71,7 @@ def test_a_limit_on_connections(most, seconds, status):
 
 
 @pytest.mark.parametrize("status", [429, 503])
-@pytest.mark.parametrize("seconds", TARGETS)
+@pytest.mark.parametrize("seconds", slow_after(*TARGETS))
 def test_one_limit_over_twenty_names(status, seconds):
     assert_on_target(LeakyBucket(10, status=status, latency=0.1), 10, seconds, hosts=20)
 
@@ -147,7 +152,9 @@ def test_the_users_bound_on_retries_holds():
 def test_a_site_that_refuses_for_good_is_left(kind):
     simulation = crawl(lambda url, time: (GOOD if time < 1 else failure(kind), 0.1), 500)
     assert len(simulation.of(events.Purged)) == 1
-    assert len(simulation.fetches) < 70
+    sent = Counter(fetch.purpose for fetch in simulation.fetches)
+    assert sent[Purpose.PAGE] < 70
+    assert sent[Purpose.CHECK] <= 2 * 10  # Two for each backoff.
 
 
 @pytest.mark.parametrize("latency", [0, 0.1])
@@ -181,3 +188,9 @@ def test_a_ban_holds_the_host_with_doubling_waits_and_slows_it():
     simulation.run(until=65)
     assert len(simulation.of(events.Banned)) == 1
     assert [round(time) for time in simulation.starts() if time >= 1] == [1, 11, 31]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_two_refusals_at_a_known_limit_do_not_start_the_search_again(seed):
+    site = LeakyBucket(10, 5, status=503, jitter=0.004, seed=seed)
+    assert BY_HAND * 60 / crawl(site, 600).time >= 0.99

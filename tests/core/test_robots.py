@@ -1,3 +1,5 @@
+import pytest
+
 from scrapy_visitstate.core import events
 from scrapy_visitstate.core.policy import Limits
 from scrapy_visitstate.core.records import Ending
@@ -29,15 +31,15 @@ def test_a_forbidden_url_costs_no_wait(simulate):
     assert sim.endings()["http://a/private/2"] is Ending.FORBIDDEN
 
 
-def test_crawl_delay_is_a_capped_rest_with_one_fetch_at_a_time(simulate):
+@pytest.mark.parametrize("delay", [7, 120, 3600])
+def test_crawl_delay_is_a_rest_with_one_fetch_at_a_time(simulate, delay):
     sim = simulate(
         host=Limits(concurrency=4),
-        robots=forbidding(crawl_delay=1e9),
-        max_rest=7,
+        robots=forbidding(crawl_delay=delay),
         server=lambda url, time: (OK, 1),
     )
     sim.add(*pages("a", 3))
-    assert sim.run().starts() == [0, 8, 16, 24]
+    assert sim.run().starts() == [number * (delay + 1) for number in range(4)]
 
 
 def test_new_rules_apply_to_queued_requests(simulate):

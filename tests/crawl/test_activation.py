@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.behaviours import failing, page, robots, status
 from tests.support.runner import REACTORS, on_every_reactor
-from tests.support.settings import short_waits
+from tests.support.settings import NO_HEARTBEAT, short_waits
 from tests.support.traffic import paths, rests
 
 SCHEDULER = {"SCHEDULER": "scrapy_visitstate.Scheduler"}
@@ -15,7 +15,12 @@ MIDDLEWARE = {"DOWNLOADER_MIDDLEWARES": {"scrapy_visitstate.DownloaderMiddleware
 @pytest.mark.parametrize(
     ("settings", "reactor"),
     [
-        *(pytest.param(SCHEDULER, name, id=f"scheduler-{name}") for name in REACTORS),
+        pytest.param(SCHEDULER, "asyncio", id="scheduler-asyncio"),
+        *(
+            pytest.param(SCHEDULER, name, id=f"scheduler-{name}", marks=pytest.mark.slow)
+            for name in REACTORS
+            if name != "asyncio"
+        ),
         pytest.param(ADDON, "asyncio", id="addon"),
         pytest.param(SCHEDULER | MIDDLEWARE, "asyncio", id="scheduler and middleware"),
         pytest.param(SCHEDULER | ADDON, "asyncio", id="scheduler and addon"),
@@ -56,9 +61,8 @@ def test_middleware_without_the_scheduler_stops_the_crawl(web, crawl):
 
 @on_every_reactor
 def test_crawl_with_no_requests_finishes(crawl):
-    result = crawl([])
+    result = crawl([], **NO_HEARTBEAT)
     assert result.reason == "finished"
-    assert result.duration < 4  # Scrapy's heartbeat would come after 5 s.
 
 
 def test_ordinary_crawl_logs_no_warning(web, crawl):

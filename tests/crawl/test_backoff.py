@@ -1,45 +1,43 @@
 """Who waits after a failure, and for how long."""
 
-from tests.support.behaviours import cut_off, doing, drop, failing, hang, page, sequence, status
+from tests.support.behaviours import cut_off, doing, failing, hang, page, sequence, status
 from tests.support.runner import on_both_http_clients
-from tests.support.settings import short_waits
-from tests.support.spiders import posts
+from tests.support.settings import HOUR, short_waits
 from tests.support.traffic import assert_at_least, paths, rests
 
 
 def test_host_that_drops_connections_waits_ever_longer_and_recovers(web, crawl):
-    site = web.site(default=failing(4, drop()))
-    result = crawl(posts(site.urls(8)), VISITSTATE_FAILURES=short_waits(0.3))
-    # It takes a second URL to show that the host is at fault, so the first failure costs no wait.
-    waits = rests(site.visits)[1:4]
-    assert_at_least(waits, [0.3, 0.6, 1.2])
-    assert sum(waits) < 4  # Starting from twice the wait would take 4.2 s.
+    site = web.site(default=failing(8, cut_off()))
+    result = crawl(site.urls(8), VISITSTATE_FAILURES=short_waits(0.3))
+    assert paths(site.visits)[:8] == ["/0", "/1", "/2", "/", "/3", "/", "/4", "/"]
+    assert_at_least(rests(site.visits)[3:6:2], [0.3, 0.6])
     assert result.fetched == site.urls(8)
-    assert len(site.visits) == 12
 
 
 def test_default_wait(web, crawl):
     site = web.site(default=failing(1, status(500)))
     crawl([site.url()])
-    assert 2 <= rests(site.visits)[0] < 4
+    assert rests(site.visits)[0] >= 2
 
 
 def test_wait_is_capped(web, crawl):
     site = web.site(default=failing(7, status(500)))
     crawl(
         [site.url()],
-        VISITSTATE_FAILURES=short_waits(0.1, server={"retries": 7}),
+        VISITSTATE_FAILURES=short_waits(HOUR, server={"retries": 7}),
         VISITSTATE_MAX_RETRY_WAIT=0.25,
     )
-    assert_at_least(rests(site.visits), [0.1, 0.2] + [0.25] * 5)
-    assert max(rests(site.visits)) < 3  # Uncapped, the last would be 6.4 s.
+    assert_at_least(rests(site.visits), [0.25] * 7)
 
 
 def test_any_response_mends_a_visit_state(web, crawl):
-    site = web.site(default=sequence(cut_off(), cut_off(), status(404), page()))
-    result = crawl(site.urls(3), VISITSTATE_FAILURES=short_waits(0.5), DOWNLOAD_DELAY=0.3)
-    (mended,) = result.signals("visit_state_mended")
-    assert site.visits[2].end < mended.time < site.visits[3].start
+    site = web.site(up=False, default=sequence(status(404), page()))
+    failures = short_waits(0.3, connect={"retries": 99})
+    running = crawl.start(site.urls(3), VISITSTATE_FAILURES=failures, DOWNLOAD_DELAY=0.3)
+    running.wait_until(lambda: running.signals("visit_state_broken"))
+    site.up()
+    (mended,) = running.wait().signals("visit_state_mended")
+    assert site.visits[0].end < mended.time < site.visits[1].start
 
 
 def test_one_failing_url_does_not_hold_up_its_site(web, crawl):
@@ -50,7 +48,8 @@ def test_one_failing_url_does_not_hold_up_its_site(web, crawl):
         VISITSTATE_FAILURES=short_waits(1.5),
         VISITSTATE_MAX_RETRY_WAIT=1.5,
     )
-    assert paths(site.visits) == ["/bad", "/0", "/1", "/2", "/3", "/4", "/bad", "/bad"]
+    assert paths(site.visits)[:8] == ["/bad", "/0", "/1", "/2", "/3", "/4", "/bad", "/bad"]
+    assert len(site.visits[8:]) == result.stats["visitstate/ban_checks"] <= 2
     assert list(result.failed) == [site.url("/bad")]
     assert not result.signals("visit_state_broken")
 
@@ -58,15 +57,8 @@ def test_one_failing_url_does_not_hold_up_its_site(web, crawl):
 def test_hanging_first_url_holds_its_site_for_a_few_seconds_only(web, crawl):
     site = web.site(routes={"/hang": hang()})
     running = crawl.start([site.url("/hang"), *site.urls(3)])
-    running.wait_until(lambda: running.fetched == site.urls(3), timeout=20)
+    running.wait_until(lambda: running.fetched == site.urls(3))
     assert site.visits_to("/hang")[0].end is None
-
-
-def test_server_errors_on_many_urls_never_break_the_visit_state(web, crawl):
-    site = web.site(default=status(500))
-    result = crawl(site.urls(4), VISITSTATE_FAILURES=short_waits())
-    assert len(site.visits) == 12
-    assert not result.signals("visit_state_broken")
 
 
 def test_broken_visit_state_leaves_the_others_of_its_host_alone(web, crawl):

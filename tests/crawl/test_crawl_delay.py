@@ -1,7 +1,8 @@
 """Crawl-delay and Request-rate in robots.txt."""
 
 from tests.support.behaviours import robots, slow
-from tests.support.traffic import peak_overlap, rests, span
+from tests.support.settings import HOUR
+from tests.support.traffic import peak_overlap, rests
 
 
 def test_crawl_delay_is_a_rest_with_one_fetch_at_a_time(web, crawl):
@@ -16,14 +17,12 @@ def test_request_rate(web, crawl):
     site = web.site(routes={"/robots.txt": robots("Request-rate: 5/2")})
     crawl(site.urls(3), ROBOTSTXT_OBEY=True)
     assert min(rests(site.visits)) >= 0.4
-    assert span(site.visits) < 5
 
 
 def test_delay_for_another_agent_is_ignored(web, crawl):
-    site = web.site(routes={"/robots.txt": robots("Crawl-delay: 10", agent="snail")})
+    site = web.site(routes={"/robots.txt": robots(f"Crawl-delay: {HOUR}", agent="snail")})
     crawl(site.urls(2), ROBOTSTXT_OBEY=True)
     assert len(site.visits) == 3
-    assert span(site.visits) < 8
 
 
 def test_it_can_be_turned_off(web, crawl):
@@ -32,11 +31,8 @@ def test_it_can_be_turned_off(web, crawl):
     assert peak_overlap(site.visits) == 3
 
 
-def test_it_is_capped_and_the_cap_is_logged_once(web, crawl):
-    site = web.site(routes={"/robots.txt": robots("Crawl-delay: 3600")})
-    result = crawl(
-        site.urls(5), ROBOTSTXT_OBEY=True, VISITSTATE_MAX_REST=0.3, VISITSTATE_ROBOTS_TTL=0.7
-    )
-    assert result.fetched == site.urls(5)
-    assert min(rests(site.visits)) >= 0.3
-    assert len(result.logged("a.test", "VISITSTATE_MAX_REST")) == 1
+def test_the_cap_on_rests_does_not_shorten_it(web, crawl):
+    site = web.site(routes={"/robots.txt": robots("Crawl-delay: 0.5")})
+    result = crawl(site.urls(3), ROBOTSTXT_OBEY=True, VISITSTATE_MAX_REST=0.01)
+    assert result.fetched == site.urls(3)
+    assert min(rests(site.visits)) >= 0.5

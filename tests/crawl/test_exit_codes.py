@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.runner import BASE_SETTINGS, TIMEOUT
+from tests.support.runner import BASE_SETTINGS, TIMEOUT, slow_after
 
 SPIDER = """
 import scrapy, scrapy_visitstate
@@ -42,13 +42,13 @@ def scrapy_crawl(tmp_path, settings, base="scrapy.Spider"):
 
 @pytest.mark.parametrize(
     ("base", "settings", "culprit"),
-    [
+    slow_after(
         ("scrapy.Spider", OURS | {"VISITSTATE_HOST_REST": "soon"}, "VISITSTATE_HOST_REST"),
         ("scrapy.Spider", OURS | POLL | {"DUPEFILTER_CLASS": "no.Such"}, "DUPEFILTER_CLASS"),
         ("scrapy.Spider", OURS | {"JOBDIR": "settings.py"}, "JOBDIR"),
         ("scrapy.Spider", MIDDLEWARE, "needs SCHEDULER"),
         ("scrapy_visitstate.TaskSpider", {}, "TaskSpider needs SCHEDULER"),
-    ],
+    ),
 )
 def test_a_wrong_setting_is_the_last_line(tmp_path, base, settings, culprit):
     ended = scrapy_crawl(tmp_path, settings, base)
@@ -72,3 +72,8 @@ def test_a_crawl_that_could_not_save_its_items_fails(tmp_path, feed, settings, r
     ended = scrapy_crawl(tmp_path, OURS | settings | {"FEEDS": {feed: {"format": "jsonlines"}}})
     assert f"'finish_reason': '{reason}'" in ended.stderr
     assert ended.returncode == code
+
+
+def test_a_crawl_that_is_incomplete_fails(tmp_path):
+    ended = scrapy_crawl(tmp_path, OURS | {"DOWNLOAD_HANDLERS": {"data": None}})
+    assert (ended.returncode, "Spider closed (nothing_fetched)" in ended.stderr) == (1, True)

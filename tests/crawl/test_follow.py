@@ -13,6 +13,7 @@ from scrapy.utils.request import fingerprint
 from scrapy_visitstate import get_frontier
 from scrapy_visitstate.crawl.features.links import Spelling
 from tests.support.behaviours import page, respond
+from tests.support.runner import slow_after
 from tests.support.spiders import LinkSpider
 from tests.support.traffic import paths
 
@@ -70,7 +71,9 @@ def tree(exchange):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"JOBDIR": "job"}, {"DEPTH_LIMIT": 2}, {"REQUEST_FINGERPRINTER_CLASS": ByReferer}],
+    slow_after(
+        {}, {"JOBDIR": "job"}, {"DEPTH_LIMIT": 2}, {"REQUEST_FINGERPRINTER_CLASS": ByReferer}
+    ),
     ids=lambda options: next(iter(options), "plain"),
 )
 def test_same_pages_as_follow_all(web, crawl, options):

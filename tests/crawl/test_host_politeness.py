@@ -2,10 +2,13 @@
 
 from statistics import pstdev
 
+from scrapy.core.downloader import Downloader
+
 from tests.support.behaviours import redirect, slow
-from tests.support.runner import on_every_reactor
+from tests.support.runner import TIMEOUT, on_every_reactor
+from tests.support.settings import HOUR, NO_HEARTBEAT
 from tests.support.spiders import LinkSpider, seed
-from tests.support.traffic import assert_paced, gaps, peak_overlap, rests, span
+from tests.support.traffic import assert_at_least, assert_paced, gaps, peak_overlap, rests
 from tests.support.web import urls_of
 
 
@@ -18,13 +21,27 @@ class SideDownloadSpider(LinkSpider):
         yield {"url": response.url}
 
 
+class WaitCountingSpider(LinkSpider):
+    """Counts the times that Scrapy's downloader holds a request back for its slot's delay."""
+
+    async def start(self):
+        def count(downloader, slot):
+            if slot.queue:
+                self.crawler.stats.inc_value("downloader_waits")
+            end_wait(downloader, slot)
+
+        end_wait, Downloader._latercall = Downloader._latercall, count
+        async for request in super().start():
+            yield request
+
+
 @on_every_reactor
-def test_ten_pages_at_a_fifth_of_a_second_take_about_two_seconds(web, crawl):
+def test_delay_is_kept_by_the_scheduler_and_not_again_by_the_downloader(web, crawl):
     site = web.site()
-    crawl(site.urls(10), DOWNLOAD_DELAY=0.2)
+    result = crawl(site.urls(10), spider=WaitCountingSpider, DOWNLOAD_DELAY=0.2, **NO_HEARTBEAT)
     assert len(site.visits) == 10
     assert_paced(site.visits, 0.2)
-    assert span(site.visits) < 3  # Waiting in both scheduler and downloader would take 3.6 s.
+    assert "downloader_waits" not in result.stats
 
 
 def test_jitter_varies_the_delay(web, crawl):
@@ -55,14 +72,14 @@ def test_rest_factor_follows_the_duration_of_each_fetch(web, crawl):
 
 
 def test_max_rest_caps_the_rest_factor(web, crawl):
-    site = web.site(default=slow(0.2))
+    site = web.site(default=slow(0.1))
     crawl(
-        site.urls(3),
+        site.urls(5),  # Under the default cap of a minute, too many for the crawl to end in time.
         CONCURRENT_REQUESTS_PER_DOMAIN=1,
-        VISITSTATE_REST_FACTOR=50,
+        VISITSTATE_REST_FACTOR=10 * HOUR,
         VISITSTATE_MAX_REST=0.4,
     )
-    assert [0.4 <= rest < 5 for rest in rests(site.visits)] == [True, True]
+    assert_at_least(rests(site.visits), [0.4] * 4)
 
 
 def test_visit_states_of_one_host_share_its_limits(web, crawl):
@@ -96,9 +113,8 @@ def test_overrides_by_name_and_by_pattern(web, crawl):
 
 def test_override_can_be_faster_than_the_default(web, crawl):
     site = web.site()
-    crawl(site.urls(4), DOWNLOAD_DELAY=10, VISITSTATE_HOSTS={"a.test": {"delay": 0}})
+    crawl(site.urls(4), DOWNLOAD_DELAY=HOUR, VISITSTATE_HOSTS={"a.test": {"delay": 0}})
     assert len(site.visits) == 4
-    assert span(site.visits) < 5
 
 
 def test_override_can_raise_the_valence(web, crawl):
@@ -138,9 +154,14 @@ def test_autothrottle_slows_down_for_a_slow_host(web, crawl):
 
 def test_autothrottle_speeds_up_from_its_start_delay(web, crawl):
     site = web.site()
-    crawl(site.urls(10), AUTOTHROTTLE_ENABLED=True, AUTOTHROTTLE_START_DELAY=2)
+    crawl(
+        site.urls(TIMEOUT + 20),  # At a second each, too many for the crawl to end in time.
+        AUTOTHROTTLE_ENABLED=True,
+        AUTOTHROTTLE_START_DELAY=2,
+        AUTOTHROTTLE_TARGET_CONCURRENCY=100,
+    )
     assert_paced(site.visits[:2], 1)  # The first answer halves the delay.
-    assert span(site.visits) < 9
+    assert len(site.visits) == TIMEOUT + 20
 
 
 def test_download_past_the_scheduler_takes_its_turn_ahead_of_the_queue(web, crawl):
@@ -159,7 +180,6 @@ def test_cache_hits_cost_no_wait(web, crawl, tmp_path):
     site = web.site()
     cache = {"HTTPCACHE_ENABLED": True, "HTTPCACHE_DIR": str(tmp_path / "cache")}
     crawl(site.urls(5), **cache)
-    replay = crawl(site.urls(5), DOWNLOAD_DELAY=10, VISITSTATE_HOST_REST=10, **cache)
+    replay = crawl(site.urls(5), DOWNLOAD_DELAY=HOUR, VISITSTATE_HOST_REST=HOUR, **cache)
     assert replay.fetched == site.urls(5)
     assert len(site.visits) == 5
-    assert replay.duration < 8

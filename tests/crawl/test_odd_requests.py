@@ -9,6 +9,7 @@ from scrapy import Request, Spider
 
 from tests.shared.cluster import Cluster
 from tests.support.behaviours import redirect
+from tests.support.runner import slow_after
 
 ODD_TEXTS = ["\ud800", "\udc00\ud800", "\ud83d\ude00", "\0", "x" * 5000, "é" * 900, "'\"%s*", ""]
 texts = st.sampled_from(ODD_TEXTS) | st.text(st.characters(), max_size=8)
@@ -83,7 +84,7 @@ class Odd(Spider):
         yield {"number": failure.request.meta["number"], "end": type(failure.value).__name__}
 
 
-@pytest.fixture(params=["memory", "folder", "database"])
+@pytest.fixture(params=slow_after("memory", "folder", "database"))
 def place(request, crawl, tmp_path):
     if request.param == "database":
         shared = Cluster(crawl, request.getfixturevalue("postgres")).settings
@@ -108,7 +109,7 @@ def test_each_ends_in_its_callback_or_errback(web, crawl, place):
         RETRY_ENABLED=False,
         **place,
     )
-    assert result.reason == "finished"
+    assert result.reason == "requests_set_aside"
     assert sorted(item["number"] for item in result.items) == list(range(len(odd)))
     assert Counter(item["end"] for item in result.items)["callback"] > 50
 

@@ -84,4 +84,4 @@ def test_sites_that_really_died_are_purged_when_a_finished_site_still_answers(we
     )
     assert hub.visits_to("/robots.txt")
     assert result.failed == dict.fromkeys(urls_of(dying), "HostPurged")
-    assert result.reason == "finished"
+    assert result.reason == "pages_lost"

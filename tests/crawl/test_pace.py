@@ -90,3 +90,13 @@ def test_a_resumed_crawl_starts_at_the_learned_pace(web, job, command):
     site.default, before = page(), len(site.visits)
     job(CLOSESPIDER_ITEMCOUNT=8, **FAST)
     assert_paced(site.visits[before:][:8], 0.15)
+
+
+def test_a_stop_just_after_the_first_refusal_does_not_leave_the_host_slow(web, job, command):
+    site = web.site(default=at_most(40))
+    running = job.start(site.urls(500), **FAST)
+    running.wait_until(lambda: running.logged("Retrying", "429"))
+    running.stop()
+    job(site.urls(500), CLOSESPIDER_ITEMCOUNT=60, **FAST)
+    [queue] = command.json("hosts")
+    assert queue["learned_delay"] < 0.1  # Its first guess is 0.6 s.

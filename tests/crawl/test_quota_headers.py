@@ -3,13 +3,17 @@
 import pytest
 from scrapy.http import Response
 
-from scrapy_visitstate.crawl.download.headers import quota
+from scrapy_visitstate.crawl.download.headers import Quotas
 
 DATE = "Tue, 14 Nov 2023 22:13:20 GMT"  # 1,700,000,000 s after 1970.
 
 
+def response_with(headers):
+    return Response("http://a.test/", headers={"Date": DATE, **headers})
+
+
 def quota_of(headers):
-    return quota(Response("http://a.test/", headers={"Date": DATE, **headers}))
+    return Quotas().read(response_with(headers), "a.test", 0, 0)
 
 
 def pair(prefix, remaining, reset):
@@ -28,6 +32,9 @@ def pair(prefix, remaining, reset):
         pair("X-RateLimit", "7", "1700000030"),
         pair("X-Rate-Limit", "7", "1700000030000"),
         pair("X-RateLimit", "7", "Tue, 14 Nov 2023 22:13:50 GMT"),
+        pair("X-RateLimit", "7", "2023-11-14T22:13:50Z"),
+        pair("X-RateLimit", "7", "2023-11-14T22:13:50.000000Z"),
+        pair("X-RateLimit", "7", "2023-11-14T23:13:50+01:00"),
         pair("X-RateLimit", "7", "soon") | {"X-RateLimit-Reset-After": "30"},
     ],
 )
@@ -45,7 +52,7 @@ def test_garbled_values_are_ignored(garbled):
 @pytest.mark.parametrize(
     "headers",
     [
-        pair("RateLimit", "0", "90000"),
+        pair("RateLimit", "0", "9000000"),
         pair("RateLimit", "0", "1600000000"),
         pair("RateLimit", "0", "30") | {"Age": "12"},
     ],
@@ -53,3 +60,26 @@ def test_garbled_values_are_ignored(garbled):
 )
 def test_a_quota_that_cannot_be_ours_is_ignored(headers):
     assert quota_of(headers) is None
+
+
+def resets(*readings):
+    """The last wait, after responses at these times with these values of X-RateLimit-Reset."""
+    quotas = Quotas()
+    for time, value in readings:
+        response = response_with(pair("X-RateLimit", "0", str(value)))
+        quota = quotas.read(response, "a.test", time, time + 0.01)
+    return quota.reset_in
+
+
+@pytest.mark.parametrize(
+    ("readings", "seconds"),
+    [
+        ([(0, 1952)], 1.952),
+        ([(0, 1952), (1, 951), (1.9, 45)], 0.045),
+        ([(0, 3600), (0.1, 3600)], 3600),
+        ([(0, 3600), (2, 3598)], 3598),
+        ([(0, 45)], 45),
+    ],
+)
+def test_the_unit_of_a_reset_is_learned_from_how_it_counts_down(readings, seconds):
+    assert seconds < resets(*readings) <= seconds + 1

@@ -6,7 +6,7 @@ from scrapy.downloadermiddlewares.retry import RetryMiddleware
 from scrapy.utils.python import global_object_name
 from twisted.internet import error
 
-from tests.support.behaviours import cut_off, failing, sequence, status
+from tests.support.behaviours import cut_off, failing, page, sequence, status
 from tests.support.settings import short_waits
 from tests.support.spiders import seed
 from tests.support.traffic import assert_at_least, gaps, paths, rests
@@ -68,11 +68,13 @@ def test_retry_times_can_raise_the_retries_of_a_kind(web, crawl):
 
 
 def test_visit_state_backs_off_even_with_retries_off(web, crawl):
-    site = web.site(default=failing(2, status(429)))
-    result = crawl(site.urls(3), RETRY_ENABLED=False, VISITSTATE_FAILURES=short_waits(0.4))
-    assert paths(site.visits) == ["/0", "/1", "/2"]
-    assert min(rests(site.visits)) >= 0.4
-    assert result.fetched == [site.url("/2")]
+    site = web.site(default=failing(6, status(429)))
+    settings = {"RETRY_ENABLED": False, "CONCURRENT_REQUESTS_PER_DOMAIN": 1}
+    result = crawl(site.urls(9), VISITSTATE_FAILURES=short_waits(0.4), **settings)
+    pages = [visit for visit in site.visits if visit.path != "/"]
+    assert sorted(site.url(visit.path) for visit in pages) == site.urls(9)
+    assert min(rests(pages)[:3]) >= 0.4
+    assert len(result.fetched) == sum(visit.status == 200 for visit in pages) > 2
 
 
 def test_alternating_kinds_cannot_loop(web, crawl):
@@ -92,10 +94,11 @@ def test_serious_failures_spend_no_attempts(web, crawl):
     assert len(site.visits) == 3
 
 
-def test_each_request_of_a_failing_site_is_given_up_alone(web, crawl):
-    site = web.site(default=status(503))
+def test_each_failing_request_of_a_working_site_is_given_up_alone(web, crawl):
+    site = web.site(routes={"/": page()}, default=status(503))
     result = crawl(site.urls(3), VISITSTATE_FAILURES=short_waits(), VISITSTATE_MAX_RETRY_WAIT=0.2)
-    assert sorted(paths(site.visits)) == ["/0"] * 3 + ["/1"] * 3 + ["/2"] * 3
+    tried = sorted(path for path in paths(site.visits) if path != "/")
+    assert tried == ["/0"] * 3 + ["/1"] * 3 + ["/2"] * 3
     assert result.failed == dict.fromkeys(site.urls(3), "HttpError")
     assert result.stats["retry/count"] == 6
     assert result.stats["retry/max_reached"] == 3

@@ -7,8 +7,8 @@ from scrapy import signals
 from scrapy.robotstxt import RobotParser
 
 from tests.support.behaviours import endless, page, redirect, respond, robots, slow, status, when
-from tests.support.runner import on_both_http_clients, on_every_reactor
-from tests.support.settings import short_waits
+from tests.support.runner import TIMEOUT, on_both_http_clients, on_every_reactor
+from tests.support.settings import HOUR, short_waits
 from tests.support.spiders import seed
 from tests.support.traffic import paths, rests
 from tests.support.web import urls_of
@@ -83,18 +83,17 @@ def test_requests_that_wait_for_rules_hold_no_download_slot(web, crawl):
 
 def test_forbidden_url_costs_no_wait(web, crawl):
     site = web.site(routes={"/robots.txt": NO_PRIVATE})
-    private = [site.url(f"/private/{number}") for number in range(20)]
+    # At a second each, too many for the crawl to end in time.
+    private = [site.url(f"/private/{number}") for number in range(TIMEOUT + 20)]
     result = crawl([*private, site.url()], ROBOTSTXT_OBEY=True, DOWNLOAD_DELAY=1)
     assert paths(site.visits) == ["/robots.txt", "/"]
-    assert len(result.failed) == 20
-    assert result.duration < 6
+    assert len(result.failed) == len(private)
 
 
 def test_crawl_of_only_forbidden_urls_does_not_wait_out_the_delay(web, crawl):
     site = web.site(routes={"/robots.txt": robots("Disallow: /")})
-    result = crawl(site.urls(3), ROBOTSTXT_OBEY=True, DOWNLOAD_DELAY=10)
+    result = crawl(site.urls(3), ROBOTSTXT_OBEY=True, DOWNLOAD_DELAY=HOUR)
     assert result.failed == dict.fromkeys(site.urls(3), "ForbiddenByRobots")
-    assert result.duration < 8
 
 
 def test_redirect_to_a_forbidden_url_is_refused(web, crawl):

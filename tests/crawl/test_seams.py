@@ -29,6 +29,8 @@ class Hooked(LinkSpider):
         runtime = runtime_of(self.crawler)
         runtime.downloads.observers.insert(0, Faulty())
         runtime.intake.filters.append(drop)
+        runtime.downloads.screens.append(lambda download: 1 / 0)
+        runtime.log.settle = lambda download: {}["entry"]
 
 
 def test_a_failing_observer_stops_nothing_and_filters_combine(web, crawl):
@@ -41,6 +43,8 @@ def test_a_failing_observer_stops_nothing_and_filters_combine(web, crawl):
         VISITSTATE_REVISIT_PATTERNS={".": True},
     )
     assert (result.reason, result.fetched) == ("finished", sorted(site.urls(3)))
-    assert len(result.logged("Faulty failed on", level="ERROR")) == 9
+    assert len(result.logged("Faulty.sending failed on", level="ERROR")) == 9
+    assert len(result.logged("<lambda> failed on", level="ERROR")) == 3
+    assert len(result.logged("could not be logged", level="ERROR")) == 3
     assert result.logged("/unwanted", "it is unwanted")
     assert result.stats["visitstate/revisits/added"] == 3

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.behaviours import failing, robots, status
+from tests.support.settings import HOUR
 from tests.support.traffic import rests
 
 
@@ -46,19 +47,19 @@ def test_unknown_name_gets_a_warning_with_the_nearest_real_one(web, crawl):
 
 
 def test_settings_work_as_text(web, crawl):
-    routes = {"/robots.txt": robots("Crawl-delay: 50"), "/2": failing(1, status(500))}
+    routes = {"/robots.txt": robots(f"Crawl-delay: {HOUR}"), "/2": failing(1, status(500))}
     site = web.site(routes=routes)
     result = crawl(
         site.urls(3),
         ROBOTSTXT_OBEY="1",
         VISITSTATE_OBEY_CRAWL_DELAY="False",
+        VISITSTATE_MAX_REST=str(HOUR),
         VISITSTATE_IP_CONCURRENCY="1",
         VISITSTATE_HOSTS=json.dumps({"a.test": {"rest": 0.2, "concurrency": 1}}),
         VISITSTATE_FAILURES=json.dumps({"server": {"retries": 0}}),
     )
     assert min(rests(site.visits)) >= 0.2
     assert result.failed == {site.url("/2"): "HttpError"}
-    assert result.duration < 20
 
 
 def test_priority_queue_of_the_projects_own_gets_a_warning(web, crawl):

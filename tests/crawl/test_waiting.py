@@ -6,9 +6,9 @@ from scrapy.utils.defer import deferred_from_coro
 
 from tests.support.behaviours import failing, page, redirect, slow, status
 from tests.support.runner import on_every_reactor
-from tests.support.settings import short_waits
+from tests.support.settings import HOUR, NO_HEARTBEAT, short_waits
 from tests.support.spiders import LinkSpider, seed
-from tests.support.traffic import gaps, paths
+from tests.support.traffic import paths
 from tests.support.web import urls_of
 
 
@@ -23,6 +23,17 @@ class PollCountingSpider(LinkSpider):
 
 
 class MetaCopyingSpider(LinkSpider):
+    """Notes the delay that each request asks for as it comes to the scheduler."""
+
+    async def start(self):
+        self.crawler.stats.set_value("delays", [])
+        self.crawler.signals.connect(self.note, signals.request_scheduled)
+        async for request in super().start():
+            yield request
+
+    def note(self, request):
+        self.crawler.stats.get_value("delays").append(request.meta.get("visitstate_delay"))
+
     def follow(self, response):
         for request in super().follow(response):
             yield request.replace(meta=response.meta)
@@ -34,7 +45,7 @@ def test_hosts_on_a_long_delay_do_not_slow_a_fast_one(web, crawl):
     running = crawl.start(
         urls_of(delayed, 5) + fast.urls(40),
         CONCURRENT_REQUESTS=4,
-        DOWNLOAD_DELAY=10,
+        DOWNLOAD_DELAY=HOUR,
         DOWNLOAD_SLOTS={"fast.test": {"delay": 0}},
     )
     running.wait_until(lambda: len(fast.visits) == 40 and all(site.visits for site in delayed))
@@ -42,10 +53,10 @@ def test_hosts_on_a_long_delay_do_not_slow_a_fast_one(web, crawl):
 
 
 @on_every_reactor
-def test_engine_is_woken_on_time_without_polling(web, crawl):
+def test_engine_is_woken_without_polling(web, crawl):
     site = web.site()
-    result = crawl(site.urls(2), spider=PollCountingSpider, DOWNLOAD_DELAY=2.5)
-    assert gaps(site.visits)[0] < 4  # Scrapy's heartbeat would come after 5 s.
+    result = crawl(site.urls(2), spider=PollCountingSpider, DOWNLOAD_DELAY=2.5, **NO_HEARTBEAT)
+    assert result.fetched == site.urls(2)
     assert result.stats["empty_polls"] < 20
 
 
@@ -57,10 +68,15 @@ def test_spider_is_not_idle_while_a_host_waits(web, crawl):
 
 def test_delayed_request_waits_and_its_host_does_not(web, crawl):
     site = web.site()
-    delayed = seed(site.url("/later"), meta={"visitstate_delay": 2}, priority=10)
-    result = crawl([delayed, *site.urls(3)], CONCURRENT_REQUESTS_PER_DOMAIN=1)
-    assert paths(site.visits) == ["/0", "/1", "/2", "/later"]
-    assert 2 <= site.visits[-1].start - result.opened_at < 4.5
+    delayed = [
+        seed(site.url(path), meta={"visitstate_delay": delay}, priority=10)
+        for path, delay in [("/much-later", HOUR), ("/later", 2)]
+    ]
+    running = crawl.start(delayed + site.urls(3), CONCURRENT_REQUESTS_PER_DOMAIN=1, **NO_HEARTBEAT)
+    running.wait_until(lambda: len(running.items) >= 4)
+    running.stop()
+    assert sorted(paths(site.visits)) == ["/0", "/1", "/2", "/later"]
+    assert site.visits_to("/later")[0].start - running.opened_at >= 2
 
 
 def test_copies_of_a_delayed_request_do_not_inherit_the_wait(web, crawl):
@@ -73,7 +89,7 @@ def test_copies_of_a_delayed_request_do_not_inherit_the_wait(web, crawl):
     )
     assert paths(site.visits) == ["/", "/", "/moved", "/child"]
     assert site.visits[0].start - result.opened_at >= 2
-    assert max(gaps(site.visits)) < 2
+    assert result.stats["delays"] == [2, None, None, None]
 
 
 class ManySeeds(LinkSpider):

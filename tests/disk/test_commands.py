@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from scrapy_visitstate.stores.sqlite.files import DATABASE
-from tests.support.runner import BASE_SETTINGS, TIMEOUT
+from tests.support.runner import BASE_SETTINGS, TIMEOUT, slow_after
 from tests.support.traffic import paths
 
 PROJECT = '''
@@ -30,12 +30,12 @@ class Links(scrapy.Spider):
 
 @pytest.mark.parametrize(
     "command",
-    [
+    slow_after(
         "shell --spider links {url} -c __import__('time').sleep(1)",
         "fetch --spider links {url}",
         "parse --spider links {url}",
         "check links",
-    ],
+    ),
     ids=lambda command: command.split()[0],
 )
 def test_command_never_opens_the_store(web, job, tmp_path, command):

@@ -104,7 +104,7 @@ def test_page_is_not_done_while_its_item_is_in_a_pipeline(web, job):
     assert job.delivered == [site.url()]
 
 
-def test_half_written_line_harms_no_other_item(web, job, tmp_path):
+def test_line_with_no_end_harms_no_other_item(web, job, tmp_path):
     site = web.site()
     job.queue(site.urls(2))
     job.feed.write_text('{"url": "earlier"}\n{"url": "ht')
@@ -116,10 +116,12 @@ def test_half_written_line_harms_no_other_item(web, job, tmp_path):
     feeds[str(table)] = {"format": "csv", "fields": ["url"]}
     feeds[f"{tmp_path}/%(batch_id)d.jsonl"] = {"format": "jsonlines", "batch_item_count": 1}
     result = job(FEEDS=feeds)
-    assert job.delivered == ["earlier", *site.urls(2)]
+    earlier, half, *lines = job.feed.read_text().splitlines()
+    assert (earlier, half) == ('{"url": "earlier"}', '{"url": "ht')
+    assert sorted(json.loads(line)["url"] for line in lines) == site.urls(2)
     assert len([json.loads(line) for line in whole.read_text().splitlines()]) == 3
     assert sorted(table.read_text().split()) == ["ht", *site.urls(2), "url"]
-    assert json.loads(batch.read_text())["url"] in site.urls(2)
+    assert json.loads(batch.read_text().removeprefix("{\n"))["url"] in site.urls(2)
     assert not result.logged(level="WARNING")
 
 
@@ -134,16 +136,10 @@ class OwnExporter(BaseItemExporter):
 def test_what_a_crash_or_a_resume_would_harm_gets_a_warning(web, job, tmp_path):
     result = job(
         [web.site().url()],
-        FEEDS={
-            str(job.feed): {"format": "jsonlines", "overwrite": True},
-            str(tmp_path / "items.txt"): {"format": "own"},
-        },
+        FEEDS={str(tmp_path / "items.txt"): {"format": "own"}},
         FEED_EXPORTERS={"own": OwnExporter},
-        DUPEFILTER_CLASS="scrapy.dupefilters.BaseDupeFilter",
     )
-    assert len(result.logged(f"overwrites {job.feed}", level="WARNING")) == 1
     assert len(result.logged("loses items of the feed", "items.txt", level="WARNING")) == 1
-    assert len(result.logged("BaseDupeFilter keeps its own seen set", level="WARNING")) == 1
 
 
 @pytest.mark.parametrize(

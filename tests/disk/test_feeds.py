@@ -18,11 +18,11 @@ from xml.etree import ElementTree as ET
 
 import pytest
 
-from scrapy_visitstate.stores.folders import SPOOLS
+from scrapy_visitstate.stores.folders import SPOOLS, has_undelivered_items
 from tests.disk.job import LIGHT, QuickCommits, plant_tree
 from tests.shared.cluster import Cluster
 from tests.support.feed_servers import Bucket, Folder, ftp_server, serving
-from tests.support.runner import on_every_reactor
+from tests.support.runner import on_every_reactor, slow_after
 from tests.support.spiders import LinkSpider
 
 PLUGINS = {"gz": ("GzipPlugin", gzip), "bz2": ("Bz2Plugin", bz2), "xz": ("LZMAPlugin", lzma)}
@@ -78,6 +78,7 @@ def urls_by_feed(place):
 
 @pytest.fixture(scope="module")
 def s3_port():
+    """Mark its tests slow: the environment of ``make test`` has no moto."""
     with serving("moto.server", "-H", "127.0.0.1", "-p", "PORT") as port:
         yield port
 
@@ -101,16 +102,17 @@ def names(stem, formats, packings=("", ".gz", ".bz2", ".xz")):
     return [f"{stem}.{form}{packing}" for form, packing in product(formats, packings)]
 
 
-@at("local", "ftp", "s3")
+@at(*slow_after("local", "ftp", "s3"))
 def test_three_kills_and_a_clean_stop(web, job, place):
     site = web.site()
     urls = plant_tree([site], 50)
-    fixed = [] if isinstance(place, Bucket) else names("one", ["jsonlines", "csv", "pickle"])
-    fixed += names("one", ["json", "xml"], [""]) * place.prefix.startswith("/")
+    fixed = names("one", ["jsonlines", "csv", "pickle"]) + names(
+        "one", ["json", "xml"], ["", ".gz"]
+    )
     dated = names("dated-%(batch_time)s", FORMATS, ["", ".gz"])
     batches = names("batch-%(batch_id)d", ["csv", "json"], ["", ".bz2"])
     if isinstance(place, Bucket):  # Each file costs a new S3 client, which is slow to make.
-        dated, batches = dated[::3], batches[-1:]
+        fixed, dated, batches = fixed[::5], dated[::3], batches[-1:]
     options = feeds_for(place, fixed + dated)
     options["FEEDS"] |= feeds_for(place, batches, batch_item_count=7)["FEEDS"]
     options |= {"spider": Texts, "EXTENSIONS": {QuickCommits: 0}, "DOWNLOAD_DELAY": 0.05, **LIGHT}
@@ -123,7 +125,7 @@ def test_three_kills_and_a_clean_stop(web, job, place):
     found = urls_by_feed(place)
     assert len(found) == len(options["FEEDS"])
     assert {feed: set(each) for feed, each in found.items()} == {feed: set(urls) for feed in found}
-    assert not list((job.folder / SPOOLS).iterdir())
+    assert not has_undelivered_items(job.folder)
 
 
 @at("local")
@@ -165,26 +167,23 @@ def test_csv_has_one_header_until_it_gets_a_new_column(web, job, place):
 
 @pytest.mark.parametrize(
     ("place", "name"),
-    [("s3", "a.jsonlines"), ("ftp", "a.json"), ("local", "a.xml.gz")],
+    [
+        pytest.param("s3", "a.jsonlines", marks=pytest.mark.slow),
+        ("ftp", "a.json"),
+        ("local", "a.xml.gz"),
+    ],
     indirect=["place"],
 )
 def test_run_that_cannot_append_stops_with_a_uri_that_works(web, job, place, name):
     first, second = web.site().urls(2)
     job([first], spider=Texts, **feeds_for(place, [name]))
+    shutil.rmtree(job.folder / SPOOLS)  # An older release has kept no copy of the items.
     refused = job([second], spider=Texts, check=False, **feeds_for(place, [name]))
     assert (refused.error.name, refused.fetched) == ("ConfigurationError", [])
     assert "hunter2" not in refused.error.message
     suggested = refused.error.message.rpartition("/")[2]
     job([second], spider=Texts, **feeds_for(place, [suggested]))
     assert urls_by_feed(place) == {name: [first, second]}
-
-
-@at("s3")
-def test_overwriting_is_done_if_it_is_asked_for(web, job, place):
-    for url in (urls := web.site().urls(2)):
-        result = job([url], spider=Texts, **feeds_for(place, ["a.json"], overwrite=True))
-    assert result.logged("Each run of this job overwrites", level="WARNING")
-    assert urls_by_feed(place) == {"a.json": urls[1:]}
 
 
 @at("ftp")
@@ -245,6 +244,7 @@ def test_batches_on_a_full_disk_leave_their_pages_queued(web, job, place):
 
 
 @at("s3")
+@pytest.mark.slow
 def test_workers_do_not_replace_each_others_batches(web, crawl, postgres, place):
     cluster, urls = Cluster(crawl, postgres), plant_tree(web.sites(6), 30)
     options = feeds_for(place, ["a-%(batch_id)d.csv"], batch_item_count=4)

@@ -7,6 +7,7 @@ import pytest
 
 from scrapy_visitstate.stores import clock
 from tests.disk.job import die, wait_for_commit
+from tests.steering.scripts import note, notes, scripted
 from tests.support.behaviours import doing, page, robots, sequence, status
 from tests.support.settings import short_waits
 from tests.support.spiders import LinkSpider, seed
@@ -31,6 +32,10 @@ class WrongDate:
 class SuddenSpider(LinkSpider):
     def parse(self, response):
         die()
+
+
+async def note_waits(spider, frontier):
+    note(waits=[queue.due_in for name in spider.names for queue in await frontier.queues(name)])
 
 
 @pytest.mark.parametrize(
@@ -64,12 +69,19 @@ def test_every_kind_of_wait_carries_over(web, job, ending, jump, rebooted):
     if ending == "kill":
         wait_for_commit(running)
     getattr(running, ending)()
-    job(seeds, EXTENSIONS={WrongDate: 0}, JUMP=jump, REBOOTED=rebooted, **settings)
+    script = scripted(
+        note_waits, names=[each.name for each in (resting, throttled, slow, *neighbours)]
+    )
+    resumed = job(
+        seeds, **script, EXTENSIONS={WrongDate: 0}, JUMP=jump, REBOOTED=rebooted, **settings
+    )
+    # Some hosts have no figure yet. If their waits followed the date, the run would not end.
+    assert max(wait or 0 for wait in notes(resumed)["waits"]) <= WAIT
     assert job.delivered == sorted([slow.url(), *unruled])
     shared = [visit for visit in web.visits if visit.address == "127.2.0.1"]
     for visits in (resting.visits, throttled.visits, slow.visits, shared):
         (rest,) = rests(visits)
-        assert WAIT <= rest < WAIT + 20
+        assert rest >= WAIT
 
 
 def test_rest_is_kept_after_a_fetch_that_no_commit_recorded(web, job):
@@ -102,7 +114,7 @@ def test_robots_rules_last_until_they_expire(web, job):
     assert paths(site.visits) == ["/robots.txt", "/0", "/1", "/robots.txt", "/private/2"]
 
 
-def test_purge_lasts_unless_the_site_had_once_answered(web, job):
+def test_each_run_tries_a_purged_site_again(web, job):
     never, once = web.site("never.test", up=False), web.site("once.test")
     once.routes["/0"] = doing(once.down)
     settings = {"VISITSTATE_FAILURES": short_waits(), "VISITSTATE_PATIENCE": 0.5}
@@ -111,11 +123,9 @@ def test_purge_lasts_unless_the_site_had_once_answered(web, job):
 
     still_down = job(VISITSTATE_FAILURES=short_waits())
     assert still_down.dials(once)
-    assert still_down.failed == dict.fromkeys(once.urls(4)[1:], "HostPurged")
+    assert still_down.failed == first.failed
 
     never.up()
     once.up()
-    last = job([never.url("/new")], **settings)
-    assert last.failed == {never.url("/new"): "HostPurged"}
-    assert job.delivered == once.urls(4)
-    assert never.connections == []
+    assert job([never.url("/new")], **settings).failed == {}
+    assert job.delivered == sorted([*never.urls(2), never.url("/new"), *once.urls(4)])

@@ -3,6 +3,7 @@
 import resource
 from collections import defaultdict
 
+import pytest
 from scrapy.http import Response
 
 from tests.disk.job import LIGHT
@@ -51,6 +52,7 @@ def test_a_thousand_hosts_with_three_priorities_queue_and_resume(job):
     assert result.reason == "finished"
 
 
+@pytest.mark.slow
 def test_more_hosts_than_fit_in_memory_keep_their_pages_and_their_rests(web, job):
     site = web.site(keep_alive=False)
     names = [f"host{number}.test" for number in range(1000)]

@@ -66,8 +66,9 @@ def test_request_with_a_renamed_callback_waits_for_its_return(web, job):
     job.queue([*products, site.url()], spider=OldSpider)
     for expected in ([site.url()], []):
         renamed = job()
-        assert (renamed.fetched, renamed.reason) == (expected, "finished")
+        assert (renamed.fetched, renamed.reason) == (expected, "requests_set_aside")
         assert renamed.stats["visitstate/set_aside"] == 3
+        assert renamed.logged("and 3 failed")
         assert len(renamed.logged("has no method 'product'", "set aside", level="ERROR")) == 1
     restored = job(spider=OldSpider)
     assert restored.fetched == products

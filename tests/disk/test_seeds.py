@@ -13,7 +13,7 @@ EVERY_RUN = {"visitstate_every_run": True}
 
 
 class DyingSeeder(LinkSpider):
-    """Dies with 10 seeds committed, and 10 more only just yielded."""
+    """Dies with 10 seeds committed, and 10 more that a commit may or may not have caught."""
 
     async def start(self):
         for number, each in enumerate(self.seeds):
@@ -39,8 +39,10 @@ class HeirSpider(LinkSpider):
 def test_kill_while_seeding_loses_no_seed(web, job):
     site = web.site()
     seeds = [seed(url, dont_filter=bool(n % 2)) for n, url in enumerate(site.urls(30))]
-    job.crash(seeds, spider=DyingSeeder)
-    assert job(seeds).fetched == sorted(site.urls(30)[10:])
+    killed = job.crash(seeds, spider=DyingSeeder)
+    resumed = job(seeds)
+    assert {*killed.fetched, *resumed.fetched} == set(site.urls(30))
+    assert len(set(resumed.fetched)) == len(resumed.fetched)
     assert sorted(set(job.delivered)) == sorted(site.urls(30))
 
 
@@ -48,14 +50,13 @@ def test_unfiltered_seed_runs_as_often_as_one_run_yields_it(web, job):
     site = web.site()
     same = seed(site.url(), dont_filter=True)
     job.queue([same] * 2)
-    assert [len(job([same] * times).items) for times in (2, 2, 3)] == [2, 0, 1]
+    assert [len(job([same] * times).items) for times in (3, 1, 2)] == [3, 1, 2]
 
 
-def test_start_urls_are_not_fetched_again_but_unfiltered_children_are_kept(web, job):
+def test_unfiltered_children_of_seeds_are_kept(web, job):
     site = web.site()
     seeds = [seed(site.url(), dont_filter=True)] * 2
-    assert len(job(seeds, spider=RefreshingSpider).items) == 4
-    assert job(seeds, spider=RefreshingSpider).items == []
+    assert [len(job(seeds, spider=RefreshingSpider).items) for _ in range(2)] == [4, 4]
 
 
 @pytest.mark.parametrize("dont_filter", [False, True])

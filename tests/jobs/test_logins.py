@@ -101,6 +101,7 @@ def test_stops_and_kills_lose_no_page_and_store_no_password(shop, job, command):
     assert command.json("report")["outcomes"] == {"succeeded": PAGES}
 
 
+@pytest.mark.slow
 def test_another_worker_logs_in_when_one_dies(shop, crawl, postgres):
     cluster = Cluster(crawl, postgres)
     first = cluster.add(VISITSTATE_CLAIM_TIME=4, DOWNLOAD_DELAY=0.03, **shop.options)

@@ -4,12 +4,13 @@ import pytest
 
 from tests.jobs.recipes import code_of
 from tests.shared.cluster import Cluster, SharedCommand
+from tests.support.runner import slow_after
 from tests.support.settings import short_waits
 
 RESTART = {"VISITSTATE_RESTART_FINISHED": True}
 
 
-@pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.parametrize("is_shared", slow_after(False, True))
 def test_a_fresh_start_keeps_orders_and_forgets_pages(
     web, job, command, crawl, request, capsys, is_shared
 ):

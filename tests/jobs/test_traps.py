@@ -6,6 +6,7 @@ from benchmarks.trap_sites import HOST, Site
 from scrapy_visitstate import Task, TaskSpider, get_frontier
 from tests.shared.cluster import Cluster, SharedCommand
 from tests.support.behaviours import respond
+from tests.support.runner import slow_after
 from tests.support.spiders import LinkSpider, seed
 
 SIZE = 40
@@ -63,7 +64,7 @@ class TwoTasks(TaskSpider):
             yield Task(self.seeds[0], id="second")
 
 
-@pytest.mark.parametrize("kind", ["long_list", "session"])
+@pytest.mark.parametrize("kind", slow_after("long_list", "session"))
 def test_a_task_is_not_denied_the_pages_that_another_has_read(web, crawl, kind):
     items = crawl(Trapped(web, kind).seeds, spider=TwoTasks, **SKIP).items
     first, second = ({i["text"] for i in items if i["task"] == t} for t in ("first", "second"))
@@ -117,6 +118,7 @@ def test_a_job_keeps_its_rules_and_what_they_skip(web, job, command):
     assert "no rule 'nope'" in command.error("traps", "--clear", "nope")
 
 
+@pytest.mark.slow
 def test_and_so_does_a_shared_crawl(web, crawl, postgres, capsys):
     cluster = Cluster(crawl, postgres)
 

@@ -37,6 +37,6 @@ class Walk(Spider):
         self.state["pages"] = self.state.get("pages", 0) + 1
         yield {"url": response.url, "count": self.state["pages"]}
         for link in response.css("a::attr(href)").getall():
-            # JSON cannot hold a tuple, so the request is stored as a pickle.
-            extra = {"origin": (1, 2)} if self.settings.getbool("TUPLES") else {}
+            # Only a pickle can hold a range.
+            extra = {"origin": range(2)} if self.settings.getbool("PICKLES") else {}
             yield Request(response.urljoin(link), cb_kwargs=extra)

@@ -11,13 +11,14 @@ import pytest
 
 from scrapy_visitstate.core.orders.catalog import STATE_ORDERS
 from scrapy_visitstate.core.origins import parse_target
-from scrapy_visitstate.stores.folders import SPOOLS
+from scrapy_visitstate.stores.folders import SPOOLS, WORKERS
 from scrapy_visitstate.stores.postgres import copying
 from scrapy_visitstate.stores.postgres.store import PostgresStore
 from scrapy_visitstate.stores.sqlite.files import DATABASE
 from scrapy_visitstate.stores.sqlite.inbox import InboxFile
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
 from tests.control.command import make_job, pages
+from tests.disk.test_modes import open_to_others
 from tests.launch.conftest import items_in, server_runs
 from tests.launch.project import Walk
 from tests.recorded import record
@@ -73,11 +74,14 @@ def test_a_job_goes_on_with_workers_in_a_new_folder(launch, project, command, cr
 
     command("copy", "--to", "new")
     command.folder = Path("new")
+    assert open_to_others(command.folder) == set()
+    (command.folder / WORKERS).mkdir(0o755)  # As an earlier release made it.
     assert not server_runs(command.folder)
     assert command.json("retry", "--status", "404")["retried"] == 1
     seeds = f"urls={site.url('/0')} {other.url('/0')}"
     assert launch("walk", "-a", seeds, "--jobdir", "new", "--workers", 1).wait().code == 0
     assert items_in("own/walk-worker1.json") == [{"url": site.url("/added"), "count": 3}]
+    assert open_to_others(command.folder) == set()
     assert [len(site.visits_to(path)) for path in ("/0", "/1", "/gone")] == [1, 1, 2]
     assert (other.visits, command.queued()) == ([], [other.url("/0")])
 

@@ -39,6 +39,7 @@ class Chains:
         return {url for site in self.sites for url in site.urls(self.last + 1)}
 
 
+@pytest.mark.slow
 def test_nothing_is_lost_whatever_is_killed(launch, project, web, crawl, tmp_path, capsys):
     # Too long for the path of a socket, and with what libpq and a shell would trip over.
     folder = tmp_path / f"my job, 'no. 1' {'x' * 100}"
@@ -49,7 +50,7 @@ def test_nothing_is_lost_whatever_is_killed(launch, project, web, crawl, tmp_pat
     for number in (1, 3):
         Path(f"items-worker{number}.jsonl").write_text('{"url": "of an earlier job"}\n')
     words = "walk", "-a", f"urls={' '.join(seeds)}", "--jobdir", folder, "-O", "items.jsonl"
-    words += "-s", 'FEEDS={"all.json": {"format": "json"}}', "-s", "TUPLES=1"
+    words += "-s", 'FEEDS={"all.json": {"format": "json"}}', "-s", "PICKLES=1"
 
     def wait_for_both_workers(but=None):
         def working():
@@ -95,6 +96,27 @@ def test_nothing_is_lost_whatever_is_killed(launch, project, web, crawl, tmp_pat
     assert not (folder / "visitstate.sqlite3").exists()
 
 
+@pytest.mark.slow
+def test_overwrite_holds_once_in_each_round(launch, web, postgres, location):
+    site = web.site("127.3.0.1", address="127.3.0.1")
+    store = "-s", f"VISITSTATE_STORE={postgres.url}", "--crawl", location.crawl
+    revisits = ["-s", 'VISITSTATE_REVISIT_PATTERNS={"news": true}']
+    for name in ("INTERVAL", "MIN", "MAX"):
+        revisits += ["-s", f"VISITSTATE_REVISIT_{name}=0.01"]
+
+    def run(path):
+        words = "walk", "-a", f"urls={site.url(path)}", "-O", "items.json", "--workers", 2
+        assert launch(*words, *store, *revisits).wait().code == 0
+        return sorted(item["url"] for item in items_in("items-*.json"))
+
+    Path("items-worker2.json").write_text('[{"url": "of an earlier job"}]')
+    assert run("/a") == [site.url("/a")]
+    assert run("/news") == [site.url("/a"), site.url("/news")]
+    site.routes["/news"] = page("/b")
+    assert run("/news") == [site.url("/b"), site.url("/news")]
+
+
+@pytest.mark.slow
 def test_ways_for_a_run_to_end(launch, web, postgres, location):
     chains = Chains(web, 1)
     [site] = chains.sites

@@ -3,6 +3,7 @@
 import os
 import signal
 import stat
+import subprocess
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -28,6 +29,21 @@ def keeper_of(home):
             if f"keeper.py\0{home}\0".encode() in path.read_bytes():
                 return int(path.parent.name)
     return None
+
+
+def test_its_programs_get_a_valid_locale(postgres_programs, tmp_path, monkeypatch):
+    """Only on macOS does it fail without one, and the server hides the variable once it runs."""
+    locales, call = {}, subprocess.call
+
+    def note_locale(command, **options):
+        locales[Path(command[0]).name] = options["env"].get("LC_ALL")
+        return call(command, **options)
+
+    monkeypatch.setattr(subprocess, "call", note_locale)
+    monkeypatch.setenv("LC_ALL", "no_SUCH.locale")
+    with closing(PrivateServer(tmp_path)) as private:
+        assert ask(private.start(), "SELECT 1") == 1
+    assert (locales["initdb"], locales["pg_ctl"]) == ("C", "C")
 
 
 def test_it_is_private_and_runs_while_it_is_used(postgres_programs, tmp_path, monkeypatch):

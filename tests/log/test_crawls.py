@@ -42,6 +42,7 @@ def assert_only_the_failed_are_fetched(troubled, web, command, run):
 def test_every_ending_is_logged_and_the_failures_are_retried(web, job, command):
     troubled = TroubledWeb(web)
     [site] = troubled.sites
+    began = time.time()
     result = job(troubled.seeds, check=False, **OPTIONS)
     troubled.check(entries_of(command))
     assert result.stats["visitstate/outcomes/given_up"] == 2
@@ -58,7 +59,7 @@ def test_every_ending_is_logged_and_the_failures_are_retried(web, job, command):
     ]
     assert "its callback raised ValueError: no price" in command("why", site.url("/raises"))
     [entry] = entries_of(command, "--match", "*/list")
-    assert abs(entry["start"] - time.time()) < 170
+    assert began < entry["start"] < time.time()
     assert (entry["address"], entry["content_type"], entry["depth"]) == (
         site.address,
         "text/html",
@@ -83,6 +84,7 @@ def test_three_kills(web, job, command):
     troubled.check(entries_of(command), repeats=60)
 
 
+@pytest.mark.slow
 def test_three_workers_of_which_one_is_killed(web, crawl, postgres, capsys):
     cluster = Cluster(crawl, postgres)
     command = SharedCommand(cluster, capsys)

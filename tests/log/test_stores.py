@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from scrapy_visitstate.core.commands import Add, Find, Finish, Remove, Restore
-from scrapy_visitstate.core.crawl_log import LogEntry, LogFilter, Outcome, masked
+from scrapy_visitstate.core.crawl_log import LogEntry, LogFilter, Outcome, for_log
 from scrapy_visitstate.core.log_commands import ListFailed, ReadLog, TrimLog, WriteLog
 from scrapy_visitstate.core.records import Ending, Fate, Place
 from scrapy_visitstate.stores.postgres.store import PostgresStore
@@ -107,22 +107,6 @@ def test_old_entries_take_their_failed_requests_with_them(ask):
 
 
 def test_text_that_a_database_would_refuse(ask):
-    entry = LogEntry(masked("http://a.test/\0\ud800" + "x" * 10**6), "a.test", Outcome.LOST, 1.0)
+    entry = LogEntry(for_log("http://a.test/\0\ud800" + "x" * 10**6), "a.test", Outcome.LOST, 1.0)
     ask(WriteLog([entry]))
     assert ask(ReadLog(LogFilter(), 9)) == [replace(entry, id=1)]
-
-
-@pytest.mark.parametrize(
-    ("text", "kept"),
-    [
-        ("ftp://ann:p@ss@a.test/@b", "ftp://***@a.test/@b"),
-        (
-            "http://a.test/?to=ann@b.test&Token=1;sig=2#pwd=3",
-            "http://a.test/?to=ann@b.test&Token=***;sig=***#pwd=***",
-        ),
-        ("http://a.test/?page_token=1&author=2", "http://a.test/?page_token=1&author=2"),
-        ("No tunnel to http://u:p@proxy:1 today", "No tunnel to http://***@proxy:1 today"),
-    ],
-)
-def test_masking(text, kept):
-    assert masked(text) == kept

@@ -3,6 +3,7 @@
 import shutil
 import signal
 from contextlib import contextmanager
+from urllib.parse import urljoin, urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -17,7 +18,7 @@ from tests.control.command import (
 )
 from tests.jobs.test_traps import SKIP, Trapped
 from tests.plugins.test_playwright import QUIET
-from tests.support.behaviours import status
+from tests.support.behaviours import respond, status
 from tests.support.settings import short_waits
 
 expect.set_options(timeout=30_000)
@@ -38,7 +39,7 @@ def page_at(url, **options):
         page.goto(url)
         yield page
         browser.close()
-    assert [each for each in asked if not each.startswith(url)] == []
+    assert [each for each in asked if not each.startswith(urljoin(url, "/"))] == []
     assert [each for each in logged if not each.startswith("Failed to load resource")] == []
 
 
@@ -122,7 +123,10 @@ def test_the_page_follows_a_crawl_to_its_end(web, job):
 @pytest.mark.parametrize("theme", ["light", "dark"])
 def test_every_host_can_be_reached_by_keyboard(web, job, command, theme, width):
     dead = web.sites(30, prefix="dead", up=False)
-    failing, held = web.site("failing.test", default=status(500)), web.site("held.test")
+    failing, held = (
+        web.site("failing.test", {"/": respond()}, default=status(500)),
+        web.site("held.test"),
+    )
     job.queue([*(site.url() for site in dead), *failing.urls(30), *held.urls(40)])
     command("freeze", held.name)
     running = job.start(VISITSTATE_FAILURES={"connect": {"wait": 250}, "server": {"retries": 0}})
@@ -168,6 +172,31 @@ def test_a_job_that_has_only_frozen_requests_left(command):
     with dashboard_of(command.folder) as dashboard, page_at(dashboard.url) as page:
         expect(page.locator("#bottleneck")).to_contain_text("20 requests in frozen queues")
         expect(page.locator("#troubled")).to_contain_text("unmet.test")
+
+
+def test_the_token_lasts_as_long_as_the_command(tmp_path):
+    make_job(tmp_path, pages("a.test", 1))
+    with dashboard_of(tmp_path) as first, page_at(first.url) as page:
+        with page.expect_request("**/api/hosts?*") as asked:
+            page.get_by_role("link", name="Hosts", exact=True).click()
+        assert {"referer", "cookie"}.isdisjoint(asked.value.all_headers())
+        page.reload()
+        link = page.locator("#detail").get_by_role("link", name="a.test")
+        with page.context.expect_page() as tab:
+            link.click(modifiers=["ControlOrMeta"])
+        expect(tab.value.locator("#detail")).to_contain_text("https://a.test/0")
+        tab.value.close()
+        assert page.context.storage_state() == {"cookies": [], "origins": []}
+
+        first.process.kill()
+        first.process.wait()
+        with dashboard_of(tmp_path, "--port", str(urlsplit(first.url).port)) as second:
+            expect(page.get_by_role("alert")).to_contain_text("token is missing or out of date")
+            for url in first.url, urljoin(first.url, "/"):
+                page.goto(url)
+                expect(page.get_by_role("alert")).to_contain_text("makes a new token")
+            page.goto(second.url)
+            expect(page.locator("#state")).to_contain_text("stopped")
 
 
 def test_text_from_the_web_stays_text(tmp_path):

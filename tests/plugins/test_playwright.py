@@ -104,7 +104,7 @@ def test_pages_keep_the_limits_and_their_resources_do_not_count(web, crawl, brow
     )
     assert result.fetched == site.urls(3)
     pages = [visit for visit in site.page_visits if visit.path[1:].isdigit()]
-    assert paths(pages) == ["/0", "/1", "/2", "/1"]
+    assert paths(pages) == ["/0", "/1", "/1", "/2"]
     assert min(rests(pages)) >= 1
     assert rests(pages)[1] >= 2
     assert site.visits_to("/private/picture")

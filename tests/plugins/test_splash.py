@@ -63,8 +63,10 @@ def test_same_crawl_as_in_scrapy(web, both):
 def test_default_slot_policy_fails_as_in_scrapy(web, both):
     site = web.site()
     options = {"arguments": {"slot_policy": "per_domain"}, **using(splash_site(web))}
+    options["except_stats"] = "finish_reason", "log_count/ERROR"
     _, ours = both(site.urls(3), CONCURRENT_REQUESTS_PER_DOMAIN=1, **options)
     assert ours.failed == dict.fromkeys(site.urls(3), "AttributeError")
+    assert ours.reason == "nothing_fetched"
 
 
 def test_slot_named_after_the_target_keeps_its_limits(web, crawl, tmp_path):

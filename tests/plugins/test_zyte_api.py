@@ -4,7 +4,7 @@ import zyte_api
 
 from tests.plugins.services import zyte_api_site
 from tests.support.behaviours import failing, page, robots, slow, status
-from tests.support.settings import short_waits
+from tests.support.settings import HOUR, short_waits
 from tests.support.spiders import seed
 from tests.support.traffic import assert_paced, paths, peak_overlap, rests
 from tests.support.web import urls_of
@@ -66,7 +66,7 @@ def test_limits_of_the_target_hold(web, crawl, tmp_path):
     assert min(rests(asking.visits)) >= 0.5
     assert rests(throttling.page_visits)[0] >= 0.3  # The learned pace, which begins at 0.6 s.
     assert result.stats["visitstate/failures/throttled"] == 1
-    assert rests(throttling.visits_to("/0"))[0] >= 1
+    assert len(throttling.visits_to("/0")) == 2
 
 
 def test_limits_are_set_by_the_name_of_the_slot(web, crawl):
@@ -83,8 +83,12 @@ def test_limits_are_set_by_the_name_of_the_slot(web, crawl):
 
 def test_plugin_may_take_its_slot_out_of_autothrottle(web, crawl):
     site = web.site()
-    throttle = {"AUTOTHROTTLE_ENABLED": True, "AUTOTHROTTLE_START_DELAY": 300}
-    result = crawl(site.urls(4), timeout=20, **throttle, **using(zyte_api_site(web)))
+    throttle = {
+        "AUTOTHROTTLE_ENABLED": True,
+        "AUTOTHROTTLE_START_DELAY": HOUR,
+        "AUTOTHROTTLE_MAX_DELAY": HOUR,
+    }
+    result = crawl(site.urls(4), **throttle, **using(zyte_api_site(web)))
     assert result.fetched == site.urls(4)
 
 

@@ -218,6 +218,7 @@ def test_narrowed_digest_and_request_that_wants_unchanged_pages(web, cron, setti
 def test_entry_is_looked_up_moved_only_earlier_and_forgotten(web, cron, ask):
     site = web.site(default=changing())
     url = site.url()
+    began = time.monotonic()
     cron([recurring(url, 1000)])
     entry, later, sooner, why, unknown = ask(
         ("revisit", url),
@@ -227,7 +228,7 @@ def test_entry_is_looked_up_moved_only_earlier_and_forgotten(web, cron, ask):
         ("revisit", site.url("/other")),
     )
     assert (entry["answer"]["interval"], entry["answer"]["visits"]) == (1000, 1)
-    assert 900 < later["answer"]["due_in"] <= 1000
+    assert 1000 - (time.monotonic() - began) <= later["answer"]["due_in"] <= 1000
     assert sooner["answer"]["due_in"] == pytest.approx(500)
     assert "revisited every 17 min (86.40 fetches a day), no change seen" in why["text"]
     assert (unknown["answer"], len(site.visits)) == (None, 1)

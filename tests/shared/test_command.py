@@ -2,6 +2,7 @@
 
 import json
 from urllib.error import HTTPError
+from urllib.parse import urljoin
 from urllib.request import ProxyHandler, build_opener
 
 from tests.control.command import dashboard_of
@@ -103,8 +104,10 @@ def test_the_dashboard_shows_the_workers_and_outlasts_an_outage(web, fragile_clu
     with dashboard_of(None, *place) as dashboard:
 
         def get(path):
+            opener = build_opener(ProxyHandler({}))
+            opener.addheaders = [("Authorization", f"Bearer {dashboard.token}")]
             try:
-                text = build_opener(ProxyHandler({})).open(dashboard.url + path).read().decode()
+                text = opener.open(urljoin(dashboard.url, path)).read().decode()
             except HTTPError as error:
                 text = error.read().decode()
             assert PASSWORD not in text

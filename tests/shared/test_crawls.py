@@ -180,17 +180,18 @@ def test_a_domain_has_one_budget_across_the_workers(web, cluster, tmp_path):
     assert set(shares(web.visits)) == {0, 1}
 
 
-def test_one_worker_s_purge_and_robots_rules_hold_for_the_next(web, cluster):
+def test_one_worker_s_backoff_and_robots_rules_hold_for_the_next(web, cluster):
     dead = web.site("dead.test", up=False)
     strict = web.site("strict.test", {"/robots.txt": robots("Disallow: /private")})
     options = {"ROBOTSTXT_OBEY": True, "VISITSTATE_FAILURES": short_waits(0.01)}
     cluster([dead.url(), strict.url()], **options)
     [second] = cluster([dead.url("/2"), strict.url("/2"), strict.url("/private")], **options)
     assert second.failed == {
+        dead.url(): "HostPurged",
         dead.url("/2"): "HostPurged",
         strict.url("/private"): "ForbiddenByRobots",
     }
-    assert not second.dials(dead)
+    assert len(second.dials(dead)) == 1
     assert paths(strict.visits) == ["/robots.txt", "/", "/2"]
 
 

@@ -1,10 +1,13 @@
 """Passwords, pickles, and what a shared crawl refuses."""
 
 from datetime import date
+from decimal import Decimal
 
 import pytest
+from scrapy import Request
 
 from tests.shared.cluster import pause
+from tests.stores.test_values import Colour, Offer, Point, Product
 from tests.support.postgres_server import PASSWORD
 from tests.support.spiders import LinkSpider
 from tests.support.traffic import paths
@@ -26,6 +29,17 @@ class Awkward(LinkSpider):
             meta = {"bomb": Bomb(self.path), "day": date(2026, 1, 2)}
             yield self.request(self.seeds[0], meta=meta)
             yield self.request(self.seeds[1])
+
+
+class Laden(LinkSpider):
+    cargo = (Point(1, 2), {Colour.BLUE}, {date(2026, 1, 2): Product(offer=Offer(Decimal("1.10")))})
+
+    async def start(self):
+        for url in self.seeds:
+            yield Request(url, self.unload, cb_kwargs={"cargo": self.cargo})
+
+    def unload(self, response, cargo):
+        yield {"cargo": repr(cargo)}
 
 
 class Unstorable(LinkSpider):
@@ -80,11 +94,16 @@ def test_the_crawl_is_named_after_the_spider(web, fragile_cluster):
     assert fragile_cluster.server.run("SELECT count(*) FROM visitstate_links.seen") == [(1,)]
 
 
+def test_common_values_need_no_pickle(web, cluster):
+    cluster([site.url() for site in web.sites(4)], count=2, spider=Laden)
+    assert cluster.items == [{"cargo": repr(Laden.cargo)}] * 4
+
+
 def test_a_pickle_waits_for_a_run_that_allows_it(web, cluster, tmp_path):
     site, path = web.site(), tmp_path / "unpickled"
     options = {"spider": Awkward, "arguments": {"path": path}}
     [first] = cluster([site.url("/pickled"), site.url("/plain")], **options)
-    assert first.logged("meta", "VISITSTATE_ALLOW_PICKLE", level="ERROR")
+    assert first.logged("meta['bomb'], of type Bomb", "VISITSTATE_ALLOW_PICKLE", level="ERROR")
     path.unlink()  # The writer has tried out its own pickle.
     [second] = cluster(**options)
     assert second.stats["visitstate/set_aside"] == 1
@@ -123,3 +142,28 @@ def test_ctrl_c_ends_a_worker_that_waits_for_the_database(web, fragile_cluster):
     cluster.server.crash()
     pause(worker, 0.5)
     assert worker.stop().reason == "shutdown"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("crashes", [False, True])
+def test_a_database_with_no_room_is_a_full_disk(web, fragile_cluster, crashes):
+    cluster, site = fragile_cluster, web.site()
+    options = {"DOWNLOAD_DELAY": 0.1, "VISITSTATE_CLAIM_TIME": 2}
+    first = cluster.add(site.urls(40), VISITSTATE_PATIENCE=4, **options)
+    first.wait_until(lambda: site.visits)
+    fill = """
+        CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql
+            AS $$ BEGIN RAISE disk_full; END $$;
+        CREATE TRIGGER full_disk BEFORE UPDATE ON workers EXECUTE FUNCTION refuse()
+    """
+    cluster.server.run(fill, crawl=cluster.location)
+    if crashes:
+        first.wait_until(lambda: cluster.server.log.count("ERROR:  disk_full") > 5)
+        cluster.server.crash()
+    assert first.wait().reason == "disk_full"
+    assert first.logged("once there is room", level="ERROR")
+    if crashes:
+        cluster.server.start()
+    cluster.server.run("DROP FUNCTION refuse CASCADE", crawl=cluster.location)
+    cluster(**options)
+    assert sorted(set(cluster.fetched)) == sorted(site.urls(40))

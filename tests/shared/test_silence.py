@@ -7,6 +7,8 @@ from scrapy.utils.asyncio import create_looping_call
 from scrapy_visitstate import Task, TaskSpider
 from tests.shared.cluster import pause
 from tests.support.behaviours import page, slow
+from tests.support.runner import slow_after
+from tests.support.settings import HOUR
 from tests.support.spiders import LinkSpider
 
 #: Each of these reads from the database as it goes.
@@ -51,18 +53,19 @@ def start(web, cluster, spider, **options):
     return site, worker
 
 
-@pytest.mark.parametrize("spider", [LinkSpider, Tasks])
+@pytest.mark.parametrize("spider", slow_after(LinkSpider, Tasks))
 def test_the_worker_waits_and_then_carries_on(web, fragile_cluster, spider):
-    site, worker = start(web, fragile_cluster, spider)
+    # With so long a claim, its end cannot be what frees a blocked event loop.
+    site, worker = start(web, fragile_cluster, spider, VISITSTATE_CLAIM_TIME=HOUR)
     with fragile_cluster.server.frozen():
         pause(worker, 1)
         before = len(worker.logged("Pulse"))
-        worker.wait_until(lambda: len(worker.logged("Pulse")) > before + 20, timeout=25)
+        worker.wait_until(lambda: len(worker.logged("Pulse")) > before + 20)
     assert worker.wait().reason == "finished"
     assert sorted(set(worker.fetched)) == sorted(site.urls(30))
 
 
-@pytest.mark.parametrize("spider", [LinkSpider, Tasks])
+@pytest.mark.parametrize("spider", slow_after(LinkSpider, Tasks))
 def test_ctrl_c_ends_it(web, fragile_cluster, spider):
     _, worker = start(web, fragile_cluster, spider, VISITSTATE_CLAIM_TIME=3)
     with fragile_cluster.server.frozen():

@@ -114,6 +114,16 @@ def test_the_hosts_of_an_address_have_one_owner(join):
     assert [host.saved.name for host in first.ask(ClaimDue(100.0, 10))[0]] == ["b"]
 
 
+def test_a_worker_stops_fetching_well_before_its_claims_end(join, postgres, location):
+    client = join()
+    client.add("http://a/")
+    client.ask(ClaimHost("a", 0.0))
+    query = "SELECT expires - renewed, expires - extract(epoch FROM now())::float8 FROM workers"
+    [(claim_time, left)] = postgres.run(query, crawl=location)
+    # The worker is asked last, so a slow machine only widens the margin.
+    assert 0 < client.store.claim_time_left <= left - 0.19 * claim_time
+
+
 def test_the_late_commit_of_a_worker_whose_claims_were_taken_is_refused(join, postgres, location):
     late = join()
     [record] = late.add("http://a/")

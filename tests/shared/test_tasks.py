@@ -2,6 +2,7 @@
 
 import signal
 
+import pytest
 from scrapy.utils.defer import deferred_from_coro
 
 from scrapy_visitstate.crawl.loop import sleep
@@ -30,6 +31,7 @@ def in_order(items):
     return sorted(items, key=lambda item: item["kind"] == "report")
 
 
+@pytest.mark.slow
 def test_each_task_finds_the_pages_of_the_link_graph(web, cluster):
     graph = Graph(web, seed=1)
     tasks = list(graph.tasks(200))
@@ -40,6 +42,7 @@ def test_each_task_finds_the_pages_of_the_link_graph(web, cluster):
     assert len(shares(web.visits)) > 1
 
 
+@pytest.mark.slow
 def test_and_so_it_does_when_workers_die(web, cluster):
     graph = Graph(web, seed=2)
     tasks = list(graph.tasks(200))

@@ -8,7 +8,7 @@ from scrapy_visitstate.crawl.config.settings import Config
 from tests.steering.scripts import note, notes, scripted, until_status
 from tests.support.behaviours import doing, redirect
 from tests.support.runner import on_both_http_clients
-from tests.support.settings import short_waits
+from tests.support.settings import HOUR, short_waits
 from tests.support.spiders import seed
 from tests.support.traffic import paths
 
@@ -93,7 +93,7 @@ def test_host_that_was_reached_through_a_proxy_is_checked_when_it_is_not(web, cr
 @pytest.mark.parametrize("block", BLOCKS)
 def test_block_that_is_added_to_a_job_stops_what_is_queued(web, crawl, job, block):
     site = web.site("www.bad.test", address="127.9.0.1")
-    crawl(site.urls(4), DOWNLOAD_DELAY=30, CLOSESPIDER_PAGECOUNT=1, **job)
+    crawl(site.urls(4), DOWNLOAD_DELAY=HOUR, CLOSESPIDER_PAGECOUNT=1, **job)
     result = crawl(site.urls(4), **BLOCKS[block], **job)
     assert len(site.visits) == 1
     assert result.failed == dict.fromkeys(site.urls(4)[1:], "HostBlocked")

@@ -60,11 +60,11 @@ def test_cookies_behave_as_in_scrapy(web, crawl, settings):
         {"all=1"},
         *(set(), set(), {"own=2"}, set(), {"mine=1"}, {"mine=1"}),
     ]
-    assert notes(result)["in_memory"] == (0 if settings is PERSIST else 6)
+    assert notes(result)["in_memory"] == 6
 
 
-@pytest.mark.parametrize("persist", [False, True])
-def test_cookies_survive_a_restart_only_if_asked(web, crawl, job, persist):
+@pytest.mark.parametrize("persist", [False, None, True])
+def test_cookies_survive_a_restart_unless_turned_off(web, crawl, job, persist):
     routes = {"/in": setting("own=1", "all=1; Domain=shop.test"), "/other": setting("own=2")}
     www, sibling = web.site("www.shop.test", routes), web.site("img.shop.test")
     for steps in (
@@ -72,7 +72,7 @@ def test_cookies_survive_a_restart_only_if_asked(web, crawl, job, persist):
         [www.url("/0"), in_jar(www.url("/1"), ("user", 2)), sibling.url()],
     ):
         crawl(**scripted(in_order, steps=steps), VISITSTATE_COOKIES_PERSIST=persist, **job)
-    expected = [{"own=1", "all=1"}, {"own=2"}, {"all=1"}] if persist else [set()] * 3
+    expected = [{"own=1", "all=1"}, {"own=2"}, {"all=1"}] if persist is not False else [set()] * 3
     assert [sent(visit) for visit in web.visits[2:]] == expected
 
 

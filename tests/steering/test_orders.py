@@ -93,7 +93,7 @@ def test_snooze_ends_by_itself_or_by_wake_which_also_ends_a_backoff(web, crawl, 
     noted = notes(result)
     [queue] = noted["long"]
     assert (queue["state"], queue["waits_for"]) == ("snoozed", "snooze")
-    assert 3590 < queue["due_in"] < 3601
+    assert 3600 - result.duration <= queue["due_in"] < 3601
     assert short.visits[0].start >= noted["snoozed"] + 0.59
     assert min(long.visits[0].start, broken.visits[1].start) > noted["woken"]
     assert len(result.fetched) == 3

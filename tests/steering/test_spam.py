@@ -98,5 +98,5 @@ def test_pages_that_are_hard_to_parse_stop_nothing(web, crawl, detecting):
     bodies = ["", "[" * 100_000, '{"a": 1}', "\x00", "<div>" * 5000, "<!-- -->", "<?xml ?>"]
     site = web.site(routes={f"/{number}": html(body) for number, body in enumerate(bodies)})
     settings = detecting | {"VISITSTATE_SPAM_PAGES": 20}
-    result = crawl(site.urls(8), check=False, timeout=20, **settings)
+    result = crawl(site.urls(8), check=False, **settings)
     assert (result.fetched, result.reason) == (site.urls(8), "finished")

@@ -79,11 +79,14 @@ def test_every_ending(web, crawl, store):
         )
     ]
     if store:
-        results.append(crawl(**scripted(ask, asked=asked), **store))
+        quick = {"ROBOTSTXT_OBEY": True, "VISITSTATE_FAILURES": short_waits(0.01)}
+        results.append(crawl(**scripted(ask, asked=asked), **quick, **store))
     for answers in map(notes, results):
         for url, (ending, detail) in expected.items():
             assert answers[url][0] == ending, url
             assert detail in answers[url][1], url
+        for url in (dead.url(), closed.url()):  # The next run tries these again.
+            expected.pop(url, None)
 
 
 async def ask_while_waiting(spider, frontier):
@@ -122,12 +125,17 @@ def test_every_wait(web, crawl, store):
     def gist(name):
         return [noted[name][key] for key in ("status", "position", "waits_for", "due_in")]
 
-    assert gist("paced") == ["queued", 3, "host delay", pytest.approx(1800, abs=20)]
+    assert gist("paced") == ["queued", 3, "host delay", pytest.approx(1800, abs=result.duration)]
     assert gist("frozen") == ["queued", 1, "freeze", None]
     assert gist("under_way") == ["under_way", None, None, None]
     assert gist("behind")[:2] == ["queued", 1]
     assert noted["behind"]["queue"]["state"] == "busy"
-    assert gist("retry") == ["queued", None, "a wait of its own", pytest.approx(200, abs=20)]
+    assert gist("retry") == [
+        "queued",
+        None,
+        "a wait of its own",
+        pytest.approx(200, abs=result.duration),
+    ]
     assert noted["retry"]["failures"] == ["server"]
     assert noted["sentence"] == (
         f"{paced.url('/3')} is queued, at about position 3, held back by host delay, "
@@ -145,5 +153,6 @@ async def ask_in_mid_crawl(spider, frontier):
 
 def test_estimate_follows_the_pace_of_a_slow_server(web, crawl):
     site = web.site(default=slow(0.1))
-    last = notes(crawl(**scripted(ask_in_mid_crawl, site=site), **ONE_AT_A_TIME))["last"]
-    assert 0.1 <= last["due_in"] / (last["position"] - 1) < 3
+    result = crawl(**scripted(ask_in_mid_crawl, site=site), **ONE_AT_A_TIME)
+    last = notes(result)["last"]
+    assert 0.1 <= last["due_in"] / (last["position"] - 1) < result.duration

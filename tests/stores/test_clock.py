@@ -1,5 +1,6 @@
 """The crawl's clock, on a machine whose own clocks the test sets."""
 
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -54,4 +55,6 @@ def test_without_a_common_boot_the_date_counts_but_never_backwards(
 
 
 def test_real_clock_carries_on():
-    assert 100 <= clock.resume(clock.read(100.0))() < 160
+    began = time.monotonic()
+    now = clock.resume(clock.read(100.0))()
+    assert 100 <= now <= 100 + (time.monotonic() - began)

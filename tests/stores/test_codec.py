@@ -194,10 +194,11 @@ def test_ordinary_post_needs_no_pickle():
     assert encode(request).startswith(b"[")
 
 
-def test_user_agent_is_noticed_in_either_form():
+def test_user_agent_is_noticed_in_every_form():
     headers = {"user-agent": "bot"}
     assert may_have_user_agent(encode(Request(URL, headers=headers)))
     assert may_have_user_agent(encode(Request(URL, headers=headers, meta={"pair": (1, 2)})))
+    assert may_have_user_agent(encode(Request(URL, headers=headers, meta={"span": range(2)})))
     assert not may_have_user_agent(encode(Request(URL)))
 
 

@@ -6,8 +6,6 @@ import sys
 import time
 from contextlib import contextmanager
 
-import boto3
-
 KEYS = {"aws_access_key_id": "key", "aws_secret_access_key": "secret", "region_name": "us-east-1"}
 
 
@@ -53,6 +51,8 @@ def ftp_server(path):
 
 class Bucket:
     def __init__(self, port, name):
+        import boto3  # Only the environments that run the slow tests have it.
+
         url = f"http://127.0.0.1:{port}"
         self._client, self._name = boto3.client("s3", endpoint_url=url, **KEYS), name
         self._client.create_bucket(Bucket=name)

@@ -11,6 +11,7 @@ class Records:
         self.log_path = directory / "crawl.log"
         self.records_path.touch()
         self.log_path.touch()
+        self._parsed = 0, []  # So many bytes, and their records. Threads replace it in one step.
 
     @property
     def items(self):
@@ -86,6 +87,10 @@ class Records:
         return [line for line in self.log.splitlines() if all(part in line for part in fragments)]
 
     def _read(self, kind):
-        *lines, _unfinished = self.records_path.read_text().split("\n")
-        records = (json.loads(line) for line in lines)
+        size, records = self._parsed
+        with self.records_path.open("rb") as file:
+            file.seek(size)
+            *lines, unfinished = file.read().split(b"\n")
+            records = records + [json.loads(line) for line in lines]
+            self._parsed = file.tell() - len(unfinished), records
         return [SimpleNamespace(**fields) for found, fields in records if found == kind]

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 import time
+from contextlib import suppress
 
 import pytest
 from scrapy.settings import default_settings
@@ -20,32 +21,28 @@ REACTORS = {
     "twisted": {"TWISTED_REACTOR": "twisted.internet.pollreactor.PollReactor"},
     "none": {"TWISTED_REACTOR_ENABLED": False},
 }
-on_every_reactor = pytest.mark.parametrize("reactor", REACTORS)
-# With no reactor, Scrapy downloads through aiohttp, whose exceptions are not Twisted's.
-on_both_http_clients = pytest.mark.parametrize("reactor", ["asyncio", "none"])
 
-BASE_SETTINGS = {"TELNETCONSOLE_ENABLED": False, "REMOTE_CONTROL_ENABLED": False}
+
+def slow_after(first, *others):
+    """Cases for ``parametrize``, of which ``make test`` runs only the first."""
+    cases = (each if isinstance(each, tuple) else (each,) for each in others)
+    return [first, *(pytest.param(*case, marks=pytest.mark.slow) for case in cases)]
+
+
+on_every_reactor = pytest.mark.parametrize("reactor", slow_after(*REACTORS))
+# With no reactor, Scrapy downloads through aiohttp, whose exceptions are not Twisted's.
+on_both_http_clients = pytest.mark.parametrize("reactor", slow_after("asyncio", "none"))
+
+BASE_SETTINGS = {
+    "TELNETCONSOLE_ENABLED": False,
+    "REMOTE_CONTROL_ENABLED": False,
+    "LOG_VERSIONS": [],
+}
 
 # Importing Scrapy costs more than most of these crawls, so they fork from a process that has done
-# it once. None of these modules may install a reactor; those that are missing are skipped.
+# it once.
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(
-    [
-        "pytest",
-        "aiohttp",
-        "aiohttp.web",
-        "protego",
-        "scrapy.crawler",
-        "scrapy.core.scheduler",
-        "scrapy.core.downloader.handlers.http11",
-        "scrapy.core.downloader.handlers.ftp",
-        "scrapy.downloadermiddlewares.cookies",
-        "scrapy.extensions.feedexport",
-        "scrapy.extensions.telnet",
-        "twisted.internet.asyncioreactor",
-        "scrapy_visitstate.crawl.scheduler",
-    ]
-)
+_context.set_forkserver_preload(["tests.support.preload"])
 
 
 def scrapy_has(setting):
@@ -80,15 +77,18 @@ class Crawl(Records):
         deadline = time.monotonic() + timeout
         while True:
             ended = self.exit_code is not None
+            began = time.thread_time()
             if condition():
                 return
             assert not ended, "The crawl ended before the condition was met"
             assert time.monotonic() < deadline, f"The condition was not met in {timeout} s"
-            time.sleep(0.02)
+            # A costly condition is tried less often, which leaves the processor to the crawls.
+            time.sleep(min(0.02 + 3 * (time.thread_time() - began), 0.25))
 
     def send_signal(self, number):
         if self.exit_code is None:
-            os.kill(self._process.pid, number)
+            with suppress(ProcessLookupError):  # It has ended, and the news is on its way.
+                os.kill(self._process.pid, number)
 
     def stop(self):
         """Press Ctrl-C once, and wait for the end."""

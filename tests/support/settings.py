@@ -1,6 +1,11 @@
 """Settings that many crawls share."""
 
+from scrapy.core.engine import ExecutionEngine
+
 from tests.support.runner import scrapy_has
+
+#: Far beyond the time that any crawl is given, so a crawl that ends has not waited for it.
+HOUR = 3600
 
 _RESOLVER = "TWISTED_DNS_RESOLVER" if scrapy_has("TWISTED_DNS_RESOLVER") else "DNS_RESOLVER"
 IPV6_RESOLVER = {_RESOLVER: "scrapy.resolver.CachingHostnameResolver"}
@@ -19,6 +24,16 @@ KINDS = (
     "robots",
     "proxy",
 )
+
+
+class _NoHeartbeat:
+    def __init__(self):
+        assert ExecutionEngine._SLOT_HEARTBEAT_INTERVAL < HOUR
+        ExecutionEngine._SLOT_HEARTBEAT_INTERVAL = HOUR
+
+
+#: Scrapy's engine looks for work every 5 s. Without that, a crawl that fails to wake it hangs.
+NO_HEARTBEAT = {"EXTENSIONS": {_NoHeartbeat: 0}}
 
 
 def short_waits(wait=0.05, **rules):

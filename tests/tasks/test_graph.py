@@ -4,6 +4,8 @@ import json
 import random
 import signal
 
+import pytest
+
 from tests.disk.job import QuickCommits, die
 from tests.tasks.graph import Graph
 from tests.tasks.support import QUICK, Reporting, of_kind, reports
@@ -71,6 +73,7 @@ class Mortal(Reporting):
             die()
 
 
+@pytest.mark.slow
 def test_and_so_it_does_after_kills(web, job):
     graph, rng = Graph(web, seed=2), random.Random(2)
     tasks = list(graph.tasks(80))
@@ -85,4 +88,5 @@ def test_and_so_it_does_after_kills(web, job):
     items = [json.loads(line) for line in job.feed.read_bytes().splitlines()]
     check(graph, tasks, reports(items, after_crash=True))
     assert 0 < len(of_kind(last.items, "report")) < len(tasks)
-    assert job(tasks, **options).items == []
+    again = job(tasks, **options).items
+    assert {item["kind"] for item in again} == {"failure"}  # The dead sites are tried again.

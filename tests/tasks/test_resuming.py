@@ -15,7 +15,7 @@ from scrapy_visitstate.stores.sqlite.store import SQLiteStore
 from tests.disk.job import COMMITTED, QueueOnly, QuickCommits, die
 from tests.support.behaviours import hang, page, slow
 from tests.support.traffic import paths
-from tests.tasks.support import QUICK, Reporting, reports, task
+from tests.tasks.support import QUICK, Reporting, of_kind, reports, task
 
 
 def is_not_secret(link):
@@ -100,14 +100,15 @@ def delete(job, condition):
     return len(records)
 
 
-def test_purged_requests_stay_failed_in_later_runs(web, job):
+def test_purged_requests_are_fetched_in_a_later_run(web, job):
     dead = web.site("dead.test", up=False)
     site = web.site(routes={"/": page(*dead.urls(5))})
     tasks = [task("t", site.url(), scope="all")]
     assert reports(job(tasks, spider=Reporting, **QUICK).items)["t"].failed == 5
     dead.up()
     again = job(tasks, spider=Reporting, **QUICK)
-    assert (again.items, dead.visits, again.stats.get("scheduler/dequeued")) == ([], [], None)
+    [report] = of_kind(again.items, "report")
+    assert (len(dead.visits), report.failed) == (5, 0)
 
 
 class StoppingAndDying(Reporting):

@@ -5,7 +5,10 @@ class LinksSpider(TaskSpider):
     """Yield each broken link of a site, once for each page that has it."""
 
     name = "links"
-    custom_settings = {"DEPTH_LIMIT": 0}
+    custom_settings = {
+        "DEPTH_LIMIT": 0,
+        "FEED_EXPORTERS": {"csv": "scrapy_visitstate.SafeCsvItemExporter"},
+    }
 
     def tasks(self):
         yield Task(self.url, keep_links=True, check_resources=True, check_external=True)

@@ -8,9 +8,11 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, TextIO
 
+from ...core.masking import Unmasked, masked, masked_data
 from ...core.origins import Target
 from ...core.status.queries import QueueSnapshot
-from ...core.text import plural, printable
+from ...core.text import defuse_formula, plural, printable
+from ...stores.folders import private
 from ..errors import CommandError, Misuse
 from ..job.answers import request_facts, to_json
 from ..job.job import Job, open_job
@@ -58,8 +60,7 @@ def _format(call: Call) -> str:
 
 def new_file(path: str, *, overwrite: bool) -> TextIO:
     try:
-        mode = "w" if overwrite else "x"
-        return Path(path).open(mode, encoding="utf-8", newline="")  # type: ignore[return-value]
+        return open(path, "w" if overwrite else "x", encoding="utf-8", newline="", opener=private)
     except FileExistsError:
         raise CommandError(f"{path} exists. Add --overwrite to replace it.") from None
 
@@ -70,9 +71,10 @@ def _output(call: Call) -> AbstractContextManager[TextIO]:
 
 
 def _requests(job: Job, scope: Target | None) -> Iterator[list[Row]]:
+    """They are exported to be added to another job, so their URLs are whole."""
     for batch in job.batches(scope):
         now = job.archive.clock()
-        yield [request_facts(record, now) for record in batch]
+        yield [request_facts(record, now) | {"url": Unmasked(record.url)} for record in batch]
 
 
 def _hosts(job: Job, scope: Target | None) -> Iterator[list[Row]]:
@@ -84,10 +86,10 @@ def writer(file: TextIO, form: str, columns: list[str]) -> Callable[[Row], objec
     if form == "jsonl":
         return lambda row: file.write(f"{to_json(row)}\n")
     if form == "urls":
-        return lambda row: file.write(f"{printable(row[columns[0]], sys.maxsize)}\n")
+        return lambda row: file.write(f"{printable(masked(row[columns[0]]), sys.maxsize)}\n")
     table = csv.writer(file, lineterminator="\n")
     table.writerow(columns)
-    return lambda row: table.writerow([_cell(row[column]) for column in columns])
+    return lambda row: table.writerow([_cell(masked_data(row[column])) for column in columns])
 
 
 def _cell(value: Any) -> Any:
@@ -95,6 +97,4 @@ def _cell(value: Any) -> Any:
         value = " ".join(value)
     if not isinstance(value, str):
         return value
-    text = printable(str(value), sys.maxsize)
-    # A spreadsheet would run these as formulas.
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return defuse_formula(printable(str(value), sys.maxsize))

@@ -6,6 +6,7 @@ from string import punctuation
 from urllib.parse import quote
 
 from ...core.crawl_log import LogFilter
+from ...core.masking import masked
 from ...core.origins import normalize_pattern, target_of_url
 from ...core.runs import runs_of
 from ..errors import CommandError, Misuse
@@ -28,7 +29,7 @@ def log_filter(options: Namespace, job: Job) -> LogFilter:
         statuses=tuple(options.status or ()),
         outcomes=tuple(each for named in options.outcome or () for each in named),
         pattern=pattern,
-        task=options.task,
+        task=options.task and masked(options.task),
         since=since,
         until=until,
         only_final=getattr(options, "final", False),

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 import sys
 from argparse import Namespace
 from contextlib import suppress
@@ -13,7 +12,7 @@ from scrapy.settings import BaseSettings
 from ...core.text import duration, plural
 from ...stores import choice
 from ...stores.errors import NoSuchCrawl
-from ...stores.folders import has_server, has_undelivered_items
+from ...stores.folders import copy_spider_state, has_server, has_undelivered_items
 from ...stores.shared import Copied, SharedBackend
 from ..errors import CommandError, Misuse
 from ..job.answers import to_json
@@ -54,7 +53,7 @@ def copy(options: Namespace, settings: BaseSettings, terminal: Terminal) -> None
     with terminal.progress("Copying") as advance:
         copied = target.copy_from(folder, advance)
     if is_folder and (folder / "spider.state").exists():
-        shutil.copy(folder / "spider.state", place)
+        copy_spider_state(folder, Path(place))
     if abs(copied.clock_offset) > _CLOCK_TOLERANCE:
         terminal.warn(
             f"The database's clock is {duration(abs(copied.clock_offset))} from the job's, so the "

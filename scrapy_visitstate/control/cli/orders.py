@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from ...core.crawl_log import LogFilter, Outcome
+from ...core.masking import MASK, regex_of
 from ...core.orders.catalog import (
     STATE_ORDERS,
     Delete,
@@ -252,4 +253,6 @@ def _hint(call: Call, result: OrderResult) -> str:
 
 
 def _url_pattern(glob: str) -> str:
+    if MASK in glob:
+        return rf"\A{regex_of(spelled_as_request(glob))}\Z"
     return r"\A" + fnmatch.translate(re.sub(r"[?[]", r"[\g<0>]", spelled_as_request(glob)))

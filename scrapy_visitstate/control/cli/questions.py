@@ -4,6 +4,7 @@ import sys
 from contextlib import suppress
 from itertools import islice
 
+from ...core.masking import Unmasked
 from ...core.status.tasks import task_totals
 from ...core.text import plural
 from ..errors import CommandError
@@ -106,18 +107,19 @@ def _note_more(call: Call, has_more: bool) -> None:
 
 def dashboard(call: Call) -> None:
     # Here, so that the other sub-commands do not wait for prometheus-client to load.
-    from ..dashboard.server import Dashboard
+    from ..dashboard.server import Dashboard, read_metrics_token
     from ..dashboard.views import Views
 
     with open_job(call.backend):
         views = Views(call.backend, Fingerprints(call.settings))
     try:
-        server = Dashboard(views, call.options.port)
+        server = Dashboard(views, call.options.port, read_metrics_token())
     except OSError as error:
         raise CommandError(
             f"Port {call.options.port} cannot be used ({error.strerror}). Choose one with --port."
         ) from None
     with server, suppress(KeyboardInterrupt):
-        call.answer({"url": server.url}, f"The dashboard is at {server.url} until Ctrl-C.")
+        facts = {"url": Unmasked(server.url), "token": Unmasked(server.token)}
+        call.answer(facts, Unmasked(f"The dashboard is at {server.url} until Ctrl-C."))
         sys.stdout.flush()
         server.serve_forever()

@@ -4,6 +4,7 @@ import html
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ...core.masking import masked
 from ...core.text import duration, printable
 from ..job.report import Report
 from .terminal import Cell, local_time
@@ -95,4 +96,6 @@ def _table(section: Section) -> Iterator[str]:
 
 
 def _text(cell: Cell) -> str:
-    return f"{cell:,}" if isinstance(cell, int) else html.escape(printable(cell or "", 4000))
+    return (
+        f"{cell:,}" if isinstance(cell, int) else html.escape(printable(masked(cell or ""), 4000))
+    )

@@ -1,4 +1,4 @@
-"""All output. Text from the web is escaped here, and is never read as markup."""
+"""All output. Text from the web is masked and escaped here, and is never read as markup."""
 
 import io
 import sys
@@ -15,6 +15,7 @@ from rich.table import Table
 from rich.text import Text
 from scrapy.settings import BaseSettings
 
+from ...core.masking import masked
 from ...core.text import printable
 from ...stores.backend import Backend
 from ..job.answers import to_json
@@ -50,7 +51,7 @@ class Terminal:
 
     def write_all(self, lines: Iterable[str]) -> None:
         """Much quicker than ``say``, for many lines."""
-        sys.stdout.writelines(f"{printable(line, sys.maxsize)}\n" for line in lines)
+        sys.stdout.writelines(f"{printable(masked(line), sys.maxsize)}\n" for line in lines)
 
     def say(self, line: str = "", style: str = "") -> None:
         self._out.print(_text(line, style), soft_wrap=True)
@@ -111,7 +112,7 @@ def local_time(moment: float) -> str:
 
 
 def _text(text: str, style: str = "") -> Text:
-    return Text(printable(text, _LONGEST_TEXT), style)
+    return Text(printable(masked(text), _LONGEST_TEXT), style)
 
 
 def _cell(value: Cell) -> Text:

@@ -1,6 +1,8 @@
 """Serves the page, and the data behind it, on the loopback interface."""
 
+import os
 import re
+import secrets
 import sys
 from contextlib import suppress
 from http import HTTPStatus
@@ -17,11 +19,18 @@ from . import metrics
 from .views import Views
 
 ADDRESS = "127.0.0.1"
+#: An environment variable, since any user can read a process's arguments.
+METRICS_TOKEN = "SCRAPY_VISITSTATE_METRICS_TOKEN"
+_GOOD_TOKEN = re.compile(r"[!-~]{16,}")
+_NO_TOKEN = (
+    "The token is missing or out of date. Open the whole URL that scrapy visitstate dashboard "
+    f"printed. For Prometheus, set {METRICS_TOKEN}."
+)
 #: Any other name may be a site's own, pointed at this machine to read the page (DNS rebinding).
 #: The port is free, for tunnels.
 _OUR_NAME = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.IGNORECASE)
+#: These are the same for every job, so they need no token.
 _ASSETS = {
-    "/": ("index.html", "text/html"),
     "/style.css": ("style.css", "text/css"),
     "/icon.svg": ("icon.svg", "image/svg+xml"),
     **{
@@ -42,16 +51,32 @@ _HEADERS = {
 }
 
 
+def read_metrics_token() -> str | None:
+    token = os.environ.get(METRICS_TOKEN)
+    if token is not None and not _GOOD_TOKEN.fullmatch(token):
+        raise CommandError(f"{METRICS_TOKEN} must be 16 or more ASCII characters, with no spaces.")
+    return token
+
+
 class Dashboard(ThreadingTCPServer):
     """Not ``HTTPServer``, which looks its own address up in DNS."""
 
     daemon_threads = True
     allow_reuse_address = sys.platform != "win32"  # There it would let two servers share a port.
 
-    def __init__(self, views: Views, port: int) -> None:
+    def __init__(self, views: Views, port: int, metrics_token: str | None) -> None:
         super().__init__((ADDRESS, port), _Handler)
-        self.url = f"http://{ADDRESS}:{self.server_address[1]}/"
         self.views = views
+        self.token = secrets.token_hex(24)
+        self.url = f"http://{ADDRESS}:{self.server_address[1]}/?token={self.token}"
+        self._metrics_token = metrics_token
+
+    def admits(self, token: str, path: str) -> bool:
+        known = [self.token]
+        # This one lasts, and a scraper sends it to whoever has the port. So it opens nothing else.
+        if path == "/metrics" and self._metrics_token is not None:
+            known.append(self._metrics_token)
+        return any(secrets.compare_digest(token.encode(), each.encode()) for each in known)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -64,19 +89,34 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
+        question = dict(parse_qsl(query.replace("%00", "")))
+        token = question.pop("token", None) or self._bearer_token()
         names = self.headers.get_all("Host", [])
         if len(names) != 1 or not _OUR_NAME.fullmatch(names[0]):
-            self._fail(HTTPStatus.FORBIDDEN, f"Open this page as {self.server.url}")
+            self._fail(HTTPStatus.FORBIDDEN, f"Open this page at {ADDRESS} or localhost.")
         elif path in _ASSETS:
-            name, kind = _ASSETS[path]
-            self._send(HTTPStatus.OK, kind, (files(__package__) / "static" / name).read_bytes())
+            self._send_file(HTTPStatus.OK, *_ASSETS[path])
+        elif not self.server.admits(token, path):
+            self._ask_for_token(path)
+        elif path == "/":
+            self._send_file(HTTPStatus.OK, "index.html", "text/html")
         elif path in _VIEWS or path == "/metrics":
-            self._answer(path, dict(parse_qsl(query.replace("%00", ""))))
+            self._answer(path, question)
         else:
             self._fail(HTTPStatus.NOT_FOUND, "There is no such page.")
 
     def log_message(self, *arguments: Any) -> None:
         pass
+
+    def _bearer_token(self) -> str:
+        scheme, _, token = self.headers.get("Authorization", "").partition(" ")
+        return token.strip() if scheme.lower() == "bearer" else ""
+
+    def _ask_for_token(self, path: str) -> None:
+        if path == "/":
+            self._send_file(HTTPStatus.UNAUTHORIZED, "locked.html", "text/html")
+        else:
+            self._fail(HTTPStatus.UNAUTHORIZED, _NO_TOKEN)
 
     def _answer(self, path: str, question: dict[str, str]) -> None:
         views = self.server.views
@@ -96,10 +136,15 @@ class _Handler(BaseHTTPRequestHandler):
     def _fail(self, status: HTTPStatus, message: str) -> None:
         self._send(status, "application/json", to_json({"error": message}).encode())
 
+    def _send_file(self, status: HTTPStatus, name: str, kind: str) -> None:
+        self._send(status, kind, (files(__package__) / "static" / name).read_bytes())
+
     def _send(self, status: HTTPStatus, kind: str, body: bytes) -> None:
         self.send_response(status)
         self.send_header("Content-Type", f"{kind}; charset=utf-8")
         self.send_header("Content-Length", str(len(body)))
+        if status == HTTPStatus.UNAUTHORIZED:
+            self.send_header("WWW-Authenticate", "Bearer")
         for name, value in _HEADERS.items():
             self.send_header(name, value)
         self.end_headers()

@@ -92,7 +92,8 @@ class Views:
 
     def why(self, question: Question) -> dict[str, Any]:
         with open_job(self._backend) as job:
-            explanation = self._fingerprints.explain(job, question.get("q", ""))
+            url, entry = question.get("q", ""), question.get("entry")
+            explanation = self._fingerprints.explain(job, url, entry)
             return explained(explanation, wording.note_on(job, explanation))
 
 

@@ -14,6 +14,7 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.misc import build_from_crawler, load_object
 from scrapy.utils.python import global_object_name
 
+from ...core.masking import MASK, masked_data
 from ...core.origins import Target, target_of_url
 from ...core.records import Record
 from ...core.status.queries import Explanation
@@ -24,6 +25,7 @@ from ..errors import CommandError, Misuse
 from .editor import at_once, complete, each
 from .job import Job
 from .limits import limits_of
+from .masked_urls import explain_from_log, urls_behind
 
 _SETTING = "REQUEST_FINGERPRINTER_CLASS"
 
@@ -37,8 +39,10 @@ class Fingerprints:
     def of(self, job: Job, text: str) -> tuple[str, bytes]:
         """Return the URL as a GET request has it, and that request's fingerprint.
 
-        With no scheme, it is the one that the job knows.
+        With no scheme, or with a mask, it is the one that the job knows.
         """
+        if self._is_masked(job, text):
+            text = _only_url_behind(job, text.strip())
         url, fingerprint = self._of(job, text)
         if "://" not in text and not _is_known(job, url, fingerprint):
             plain = self._of(job, url.replace("https", "http", 1))
@@ -60,9 +64,19 @@ class Fingerprints:
         except Exception as error:  # The class is the project's own.
             raise CommandError(f"{_SETTING} gives no fingerprint for {text!r}: {error}") from error
 
-    def explain(self, job: Job, text: str) -> Explanation:
+    def explain(self, job: Job, text: str, entry_id: str | None = None) -> Explanation:
+        """Of the requests behind a masked URL, it takes that of the log entry, or the first."""
+        if self._is_masked(job, text):
+            url = next(urls_behind(job, text.strip(), entry_id), None)
+            if url is None:
+                return explain_from_log(job, text.strip())
+            text = url
         url, fingerprint = self.of(job, text)
         return complete(job.queries.why(url, target_of_url(url), fingerprint))
+
+    def _is_masked(self, job: Job, text: str) -> bool:
+        """A real URL may have asterisks too."""
+        return MASK in text and "://" in text and not _is_known(job, *self._of(job, text))
 
     def _check(self, job: Job, ours: str) -> None:
         # The job's class is not simply imported: reading a job runs no code that the job names.
@@ -72,6 +86,14 @@ class Fingerprints:
                 f"The job tells URLs apart with {theirs}, but {_SETTING} is {ours} here. "
                 f"Run this in the job's project, or add -s {_SETTING}={theirs}."
             )
+
+
+def _only_url_behind(job: Job, shown: str) -> str:
+    urls = list(islice(urls_behind(job, shown), 2))
+    if len(urls) != 1:
+        found = "several requests" if urls else "no request that is queued or has failed"
+        raise CommandError(f"{shown} is masked, and stands for {found}. Give the whole URL.")
+    return urls[0]
 
 
 def _is_known(job: Job, url: str, fingerprint: bytes) -> bool:
@@ -129,5 +151,5 @@ def rule_facts(rule: Rule) -> dict[str, Any]:
 
 
 def to_json(data: Any) -> str:
-    """In ASCII, so that it has no control characters."""
-    return json.dumps(data, default=asdict)
+    """Masked, and in ASCII, so that it has no control characters."""
+    return json.dumps(masked_data(data))

@@ -34,7 +34,7 @@ _ADVICE = {
     Wait.HOST_CONCURRENCY: "Raise the concurrency in {}",
     Wait.ADDRESS_REST: "Lower the rest in {}",
     Wait.ADDRESS_CONCURRENCY: "Raise the concurrency in {}",
-    Wait.CRAWL_DELAY: "The site asks for this pace in its robots.txt; {} caps what is obeyed",
+    Wait.CRAWL_DELAY: "The site asks for this pace in its robots.txt",
     Wait.BACKOFF: "The site is failing; once it works, end the wait with scrapy visitstate wake",
     Wait.THROTTLED: "The site has asked the crawl to wait",
     Wait.LEARNED: "The site has refused a faster pace, and is tried again now and then",

@@ -2,11 +2,12 @@
 
 import json
 import os
+import secrets
 import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar
@@ -46,6 +47,8 @@ class Plan:
     restarts: bool
     #: The seconds between two lines of progress, where there is no terminal.
     interval: float
+    #: Tells this launch from all others.
+    name: str = field(default_factory=secrets.token_hex)
 
     def command(self, worker: WorkerFolder) -> list[str]:
         own = "-s", f"JOBDIR={worker.path}"

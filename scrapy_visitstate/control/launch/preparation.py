@@ -7,12 +7,19 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ...core.records import Ending
-from ...core.runs import has_finished
+from ...core.rounds import is_round_over
 from ...core.store import SUMMARY_TABLE
 from ...stores.errors import NoSuchCrawl
-from ...stores.folders import BEGUN_FEEDS, WORKERS, WorkerFolder
+from ...stores.folders import (
+    BEGUN_FEEDS,
+    WORKERS,
+    WorkerFolder,
+    copy_spider_state,
+    make_private_folder,
+    private,
+)
 from ..errors import CommandError
-from ..job.job import open_job
+from ..job.job import Job, open_job
 from .plan import Plan
 
 _STATE = "spider.state"
@@ -21,10 +28,10 @@ _STATE = "spider.state"
 @contextmanager
 def taking_folder(folder: Path, tell: Callable[[str], None]) -> Iterator[int]:
     """Yield a lock for the workers to inherit, since they may outlive a launcher that is killed."""
-    (folder / WORKERS).mkdir(parents=True, exist_ok=True)
+    make_private_folder(folder / WORKERS)
     with (
-        (folder / WORKERS / "launcher.lock").open("ab") as own,
-        (folder / WORKERS / "workers.lock").open("ab") as inherited,
+        open(folder / WORKERS / "launcher.lock", "ab", opener=private) as own,
+        open(folder / WORKERS / "workers.lock", "ab", opener=private) as inherited,
     ):
         if not _try_lock(own.fileno()):
             raise CommandError(f"Another scrapy visitstate run is using {folder}.")
@@ -38,13 +45,14 @@ def prepare(plan: Plan) -> bool:
     """Return whether the workers will resume the job."""
     plan.backend.prepare_launch()
     is_resumed = _restart_or_resume(plan)
+    if not is_resumed or _begins_revisits(plan):
+        shutil.rmtree(plan.folder / WORKERS / BEGUN_FEEDS, ignore_errors=True)
     if is_resumed:
         first = WorkerFolder(plan.folder, 1).path
         if not first.exists() and (plan.folder / _STATE).exists():  # It ran in one process before.
-            first.mkdir()
-            shutil.copy(plan.folder / _STATE, first)
+            make_private_folder(first)
+            copy_spider_state(plan.folder, first)
     else:
-        shutil.rmtree(plan.folder / WORKERS / BEGUN_FEEDS, ignore_errors=True)
         for path in (plan.folder / WORKERS).glob(f"*/{_STATE}*"):
             path.unlink()
     return is_resumed
@@ -55,11 +63,21 @@ def _restart_or_resume(plan: Plan) -> bool:
         archive, counters = job.archive, job.meta["counters"]
         spiders = [plan.spider, plan.settings["VISITSTATE_RENAMED_FROM"]]
         plan.backend.check_spider(archive.read_note(SUMMARY_TABLE, "setup"), spiders)
-        is_done = has_finished(archive.read_note(SUMMARY_TABLE, "summary"))
+        is_done = _is_round_over(job)
         if plan.restarts and is_done and not job.meta["running"] and archive.reset():
             return False
         return bool(job.meta["unfinished"] or any(counters[each.value] for each in Ending))
     return False
+
+
+def _begins_revisits(plan: Plan) -> bool:
+    with open_job(plan.backend) as job:
+        is_done = _is_round_over(job)
+        return is_done and not job.meta["running"] and job.meta["counters"]["revisit_pages"] > 0
+
+
+def _is_round_over(job: Job) -> bool:
+    return is_round_over(job.archive.read_note(SUMMARY_TABLE, "summary"), job.archive.date())
 
 
 def _try_lock(descriptor: int) -> bool:

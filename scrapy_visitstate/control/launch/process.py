@@ -9,7 +9,14 @@ import time
 from typing import Any
 
 from ...stores.errors import hide_database_urls
-from ...stores.folders import STATS, WORKER_COUNT, WorkerFolder
+from ...stores.folders import (
+    LAUNCH_NAME,
+    STATS,
+    WORKER_COUNT,
+    WorkerFolder,
+    make_private_folder,
+    private,
+)
 from .plan import Plan
 
 _TAIL_LINES, _TAIL_BYTES = 15, 50_000
@@ -22,11 +29,12 @@ class WorkerProcess:
         self.folder = folder
         self.log = plan.log(folder)
         self._stats = folder.path / STATS
-        for needed in (folder.path, self.log.parent):
-            needed.mkdir(parents=True, exist_ok=True)
+        make_private_folder(folder.path)
+        self.log.parent.mkdir(parents=True, exist_ok=True)
         self._stats.unlink(missing_ok=True)
         self._began = time.monotonic()
-        with self.log.open("ab") as log:
+        # The user's own LOG_FILE has the mode that Scrapy would give it.
+        with open(self.log, "ab", opener=None if plan.settings["LOG_FILE"] else private) as log:
             self._log_start = log.tell()
             # In a session of its own, it gets one request to stop, and not also the terminal's.
             self._process = subprocess.Popen(
@@ -34,7 +42,7 @@ class WorkerProcess:
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                env=os.environ | {WORKER_COUNT: str(plan.workers)},
+                env=os.environ | {WORKER_COUNT: str(plan.workers), LAUNCH_NAME: plan.name},
                 pass_fds=[lock],
                 start_new_session=True,
             )
@@ -69,11 +77,13 @@ class WorkerProcess:
         return f"exited with code {code}"
 
     def last_words(self) -> list[str]:
-        """The last error that this process has logged, or else the end of its log."""
+        """The last error that it has logged, or else the end of a log that breaks off."""
         with self.log.open("rb") as log:
             log.seek(max(self._log_start, self.log.stat().st_size - _TAIL_BYTES))
             text = log.read(_TAIL_BYTES).decode(errors="replace").strip()
         errors = [record for record in _RECORD_START.split(text) if _ERROR.match(record)]
         if errors and self._process.returncode >= 0:  # A signal leaves no error.
             text = errors[-1].strip()
+        elif self._process.returncode == 0 and "finish_reason" in self.stats():
+            return []
         return [hide_database_urls(line) for line in text.splitlines()[-_TAIL_LINES:]]

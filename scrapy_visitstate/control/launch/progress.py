@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from ...core.masking import masked
 from ...core.records import Ending
 from ...core.text import plural
 from ...stores.backend import Inspector
@@ -54,7 +55,7 @@ class RunProgress:
         return self._counters[counter] - self._before[counter]
 
     def tell(self, line: str) -> None:
-        self._console.print(Text(line), soft_wrap=True)
+        self._console.print(Text(masked(line)), soft_wrap=True)
 
     def add(self, stats: Mapping[str, Any]) -> None:
         for name, value in stats.items():
@@ -77,7 +78,7 @@ class RunProgress:
         )
         if self._console.is_interactive:
             self._live.start()
-            self._live.update(Text(line), refresh=True)
+            self._live.update(Text(masked(line)), refresh=True)
         elif self._interval and now >= self._written_at + self._interval:
             self._written_at = now
             self.tell(line)

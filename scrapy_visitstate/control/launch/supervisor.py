@@ -6,13 +6,16 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from ...core.shortfall import RUN_OUT
 from ...stores.errors import STORE_ERRORS
-from ...stores.folders import WorkerFolder, has_undelivered_items
+from ...stores.folders import SERVER, WorkerFolder, has_undelivered_items
+from ...stores.room import SERVER_ROOM, has_room
 from .plan import Plan
 from .process import WorkerProcess
 from .progress import RunProgress
 
 _POLL = 0.1
+_ROOM_INTERVAL = 1.0
 #: So that the ``%(time)s`` in a feed's URI differs, it is at least a second.
 RESTART_DELAY = 1.0
 #: The run ends when a worker dies so many times in a row, each within so many seconds.
@@ -30,6 +33,7 @@ class Supervisor:
         #: When each worker that is not running is to start.
         self._due: dict[WorkerFolder, float] = {}
         self._deaths: Counter[WorkerFolder] = Counter()
+        self._room_checked_at = time.monotonic()
         self._signals = 0
         self._is_stopping = False
         self.restarts = 0
@@ -63,6 +67,7 @@ class Supervisor:
             for worker in [each for each in self._alive if each.exit_code is not None]:
                 self._alive.remove(worker)
                 self._ended(worker)
+            self._watch_room()
             self._progress.update(self._alive)
 
     def _obey_signals(self) -> None:
@@ -82,15 +87,37 @@ class Supervisor:
                 if self._is_spare(folder):
                     worker.ask_to_stop()
 
+    def _watch_room(self) -> None:
+        """Workers would wait for a database that has no room, and go on without their logs."""
+        if self._alive and time.monotonic() >= self._room_checked_at + _ROOM_INTERVAL:
+            self._room_checked_at = time.monotonic()
+            self._check_room(self._alive[0])  # The folders of all are side by side.
+
+    def _check_room(self, worker: WorkerProcess) -> None:
+        needs = {
+            self._plan.folder / SERVER: SERVER_ROOM,
+            worker.folder.path: 0,
+            worker.log.parent: 0,
+        }
+        for folder, needed in needs.items():
+            if not has_room(folder, needed):
+                self._fail(worker, "disk_full", f"cannot go on, since the disk of {folder} is full")
+
     def _ended(self, worker: WorkerProcess) -> None:
         worker.ask_to_stop()  # It closes the pipe.
         stats, code = worker.stats(), worker.exit_code or 0
         self._progress.add(stats)
         reason = stats.get("finish_reason")
+        if code or reason is None:  # With a full disk, it can neither log why nor leave its stats.
+            self._check_room(worker)
         if reason is None or code < 0:
             with suppress(*STORE_ERRORS):  # Then its claims run out by themselves.
                 self._plan.backend.end_claims(worker.pid)
             self._died(worker, has_started=bool(stats))
+        elif code and reason in RUN_OUT:
+            # The whole crawl has run out of work, so the others end by themselves.
+            if self.failure is None:
+                self.failure, self.reason = (worker, f"has closed with {reason}"), reason
         elif code:
             self._fail(worker, reason, f"has failed, and closed with {reason}")
         elif reason in _LIKE_DEATH and not self._is_spare(worker.folder):

@@ -172,7 +172,9 @@ class SharedFrontier(Frontier):
 
     def _is_drained(self, host: Host) -> bool:
         return not (host.held or self._kept[host.name]) and not any(
-            visit.fetching_robots or any(queue.leased for queue in visit.queues.values())
+            visit.fetching_robots
+            or visit.is_probed
+            or any(queue.leased for queue in visit.queues.values())
             for visit in host.visits.values()
         )
 

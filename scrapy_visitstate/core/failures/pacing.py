@@ -1,32 +1,20 @@
 """Decides whether a refusal comes from pace, and whether the host or its address is to learn."""
 
 from collections.abc import Callable
-from enum import Enum, auto
 from typing import NamedTuple
 
-from ..events import Event, PaceLearned, QuotaSpent
+from ..events import Event, PaceLearned
 from ..hosts.learning import FIRST_DELAY, LearnedPace, Start
 from ..hosts.visit_state import WorkbenchEntry
 from ..lease import Lease, Quota
 from ..policy import FailureRule
 
-#: The kinds of failure with which a site may say that it is asked too often.
-REFUSALS = ("throttled", "unavailable")
-#: A page that has been refused so often, while others were not, is itself at fault.
-PAGE_REFUSALS = 3
 #: An address learns when so many of its hosts are refused together.
 HOSTS_TOGETHER = 3
 #: After a refusal that may be chance, a host waits this long at most for its other answers.
 MOST_PAUSE = 0.1
 #: A site that accepts more requests than this before its first refusal allows bursts.
 NO_BURST = 2
-
-
-class Blamed(Enum):
-    PACE = auto()
-    PAGE = auto()
-    #: The site may be down, or may have had enough. The usual rule for the failure applies.
-    UNKNOWN = auto()
 
 
 class SiteRefusal(NamedTuple):
@@ -44,22 +32,17 @@ class PaceLearner:
     def __init__(self, emit: Callable[[Event], None]) -> None:
         self._emit = emit
 
-    def note_quota(self, lease: Lease, quota: Quota | None, now: float) -> None:
+    def note_quota(self, lease: Lease, quota: Quota | None) -> None:
         host = lease.visit.host
         if quota is None:
             host.quota_left = host.quota_left if (host.quota_left or 0) > 0 else None
         elif lease.started >= host.quota_asked:  # A slow answer tells of an earlier state.
             host.quota_left, host.quota_asked = quota.remaining - host.fetching, lease.started
-        if quota is not None and not quota.remaining:
-            if host.throttled_until <= now:
-                self._emit(QuotaSpent(host.name, quota.reset_in))
-            host.throttled_until = max(host.throttled_until, now + quota.reset_in)
 
     def answered(self, lease: Lease, now: float) -> None:
         host, entry = lease.visit.host, lease.entry
-        host.last_refused = ""
         host.answers += 1
-        if host.learned is not None:
+        if host.learned is not None and lease.hasty_start is None:
             host.learned.answered(lease.host_start, now)
         if entry is not None:
             entry.answers += 1
@@ -67,32 +50,24 @@ class PaceLearner:
                 entry.note_outcome(host.name, refused=False)
                 entry.learned.answered(lease.address_start, now)
 
-    def refused(self, refusal: SiteRefusal, quota: Quota | None) -> Blamed:
+    def refused(self, refusal: SiteRefusal) -> bool:
+        """Return whether the pace explains it. If not, the site may be down, or the page bad."""
         lease = refusal.lease
-        host, entry, url = lease.visit.host, lease.entry, lease.record.url
-        has_answered = bool(host.answers or lease.visit.last_good)
-        earlier = sum(kind in REFUSALS for kind in lease.record.failures)
-        last_refused, host.last_refused = host.last_refused, url
-        # A second refusal of one page says little of the pace, unless other pages are refused too.
-        if earlier and has_answered and last_refused in ("", url):
-            if last_refused:
-                return Blamed.UNKNOWN
-            return Blamed.PACE if earlier < PAGE_REFUSALS and _is_paced(lease) else Blamed.PAGE
-        if quota is not None and not quota.remaining:  # The host waits for its next quota.
-            return Blamed.PACE if has_answered else Blamed.UNKNOWN
+        host, entry = lease.visit.host, lease.entry
         if entry is not None and (pace := self._of_address(entry, refusal)):
-            blamed = _slow_down(pace, lease.address_start, refusal)
-            return blamed if entry.answers or entry.fetching else Blamed.UNKNOWN
+            is_slowed = _slow_down(pace, lease.address_start, refusal)
+            return is_slowed and bool(entry.answers or entry.fetching)
         pace = host.learned = host.learned or LearnedPace()
         if pace.is_active:
             return _slow_down(pace, lease.host_start, refusal)
-        if (pace.note_refusal(url) or refusal.names_pace) and has_answered:
+        has_answered = bool(host.answers or lease.visit.has_served)
+        if (pace.note_refusal(lease.record.url) or refusal.names_pace) and has_answered:
             self._begin(host.name, pace, lease.host_start, refusal, host.answers)
-            return Blamed.PACE
+            return True
         if host.fetching:
             pause = min(refusal.time - lease.started, MOST_PAUSE)
             host.throttled_until = max(host.throttled_until, refusal.time + pause)
-        return Blamed.UNKNOWN
+        return False
 
     def banned(self, ban: SiteRefusal) -> None:
         host = ban.lease.visit.host
@@ -126,14 +101,9 @@ class PaceLearner:
         self._emit(PaceLearned(name, refusal.cause))
 
 
-def _is_paced(lease: Lease) -> bool:
-    paces = lease.visit.host.learned, lease.entry and lease.entry.learned
-    return any(pace and pace.is_active for pace in paces)
-
-
-def _slow_down(pace: LearnedPace, start: Start, refusal: SiteRefusal) -> Blamed:
+def _slow_down(pace: LearnedPace, start: Start, refusal: SiteRefusal) -> bool:
     is_sure = pace.note_refusal(refusal.lease.record.url) or refusal.names_pace
     if pace.misses and start.delay >= refusal.rule.wait:
-        return Blamed.UNKNOWN  # Slowing down has not helped, so the backoff takes over.
+        return False  # Slowing down has not helped.
     pace.refused(start, refusal.cause, refusal.time, is_sure=is_sure)
-    return Blamed.PACE
+    return True

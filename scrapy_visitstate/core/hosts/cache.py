@@ -14,7 +14,7 @@ from .learning import LearnedPace
 from .limiters import LimiterPool
 from .line import BACK_BATCH, CLAIM_BATCH, SOON, ClaimSchedule
 from .pace import Adjustment
-from .record import HostRecord, LiveQueue
+from .record import HostRecord, LiveQueue, Robots
 from .visit_state import Host, HostLimiter, HostQueue, VisitState
 
 #: When memory is full, a host that has fetched nothing for this long gives way to one in line.
@@ -57,6 +57,7 @@ class HostCache:
         self.line = ClaimSchedule()
         self._claiming = False
         self.queue_count = 0
+        self._opened = PAST if self._policy.is_editor else self._clock()
         self.claimed: Hook[[Host, ClaimedHost]] = Hook()
         self.released: Hook[[Host]] = Hook()
         #: Called with the due time of a host that has joined the line, or has more work there.
@@ -309,8 +310,10 @@ class HostCache:
             host.limiter.assume_fetches_until(quiet_since)
             host.last_end = max(host.last_end, quiet_since)
         for visit in host.visits.values():
-            if 0 < visit.health.purged_in < store.run and visit.deserves_another_run:
+            if 0 < visit.health.purged_in < store.run and not visit.health.purged_by_order:
                 self.reprieve(visit)
+            if visit.robots.unreachable and host.last_end <= self._opened:
+                visit.robots = Robots(failures=self._policy.rules["robots"].retries)
         host.seniority = claimed.since
         self.weigh(host)
         for key, length in claimed.queues.items():
@@ -330,7 +333,7 @@ class HostCache:
             host.restore(record, rules)
         limits = self.configured(name)
         if not policy.is_editor:
-            host.obey_crawl_delays(policy.max_rest)
+            host.obey_crawl_delays()
         elif (pace := record.display.pace) is not None:
             limits = Limits(pace.concurrency, pace.delay, rest=pace.rest)
         host.limiter.configure(limits, record.ordered_limits(self._store.run))
@@ -354,8 +357,12 @@ class HostCache:
 
     def reprieve(self, visit: VisitState) -> None:
         """Try a purged visit state once more: if it fails again, it is soon purged again."""
+        health = visit.health
+        kind, streak = health.kind, health.streak
         self.revive(visit)
-        visit.health.reprieved = True
+        health.reprieved = True
+        if not health.answers:  # One probe is enough, and the backoff goes on doubling.
+            health.kind, health.streak = kind, streak
 
     def revive(self, visit: VisitState) -> None:
         visit.health.mend()

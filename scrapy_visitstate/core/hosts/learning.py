@@ -47,7 +47,7 @@ class Lesson(NamedTuple):
     concurrency: int
     cause: str
     last_used: float
-    #: The answers that its round still has planned.
+    #: The answers that its round still has planned, or 0 in a quick round.
     answers_left: int
 
     def faded(self, now: float) -> Lesson | None:
@@ -105,7 +105,7 @@ class LearnedPace:
         if self._unused is not None or not (self.delay or self.concurrency):
             return self._unused
         delay = min(self._first_delay, self.delay * MARGIN)
-        left = max(self._planned - self._answers, _least_round(delay))
+        left = max(self._planned - self._answers, _least_round(delay)) if self._planned else 0
         return Lesson(round(delay, 4), self.concurrency, self.cause, self.last_start, left)
 
     def opens_at(self, fetching: int, reserved: int) -> float:
@@ -191,6 +191,11 @@ class LearnedPace:
             self._proved = min(self._proved, (self._total_delay + start.delay) / answers)
         self._last_round = answers, self._began
         self._begin_round(delay, min(max(2 * answers, _least_round(delay)), LONG_ROUND), now)
+
+    def keep_at_least(self, delay: float, cause: str, now: float) -> None:
+        if delay > self.delay:
+            self.cause = cause
+            self._begin_round(delay, 0, now)
 
     def banned(self, interval: float, first_wait: float, cause: str, now: float) -> None:
         """``interval`` is the mean time between the fetches that led to it."""

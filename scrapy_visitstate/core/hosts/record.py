@@ -23,8 +23,6 @@ class Health:
     failures: int = 0
     #: When the failures since its last response began.
     silent_since: float | None = None
-    #: A URL that has failed since the last success.
-    suspect_url: str = ""
     broken_since: float | None = None
     #: The kind of the failure that broke it last, and how many of those came in a row.
     kind: str = ""
@@ -61,7 +59,7 @@ class Health:
             self.last_error = (error or self.last_error) if share > 0.5 else ""
 
     def mend(self) -> None:
-        self.suspect_url = self.kind = self.reason = ""
+        self.kind = self.reason = ""
         self.broken_since = None
         self.streak = 0
         self.not_before = PAST
@@ -101,7 +99,8 @@ class VisitRecord:
     orders: StandingOrders
     last_queued: str = ""
     last_dequeued: str = ""
-    last_good: str = ""
+    good_pages: list[str] = field(default_factory=list)
+    pages_wait_until: float = PAST
 
 
 class LiveQueue(NamedTuple):
@@ -130,6 +129,7 @@ class HostRecord:
     address: str | None = None
     address_expires: float = PAST
     throttled_until: float = PAST
+    waiting_since: float | None = None
     last_start: float = PAST
     last_end: float = PAST
     rests: list[float] = field(default_factory=list)
@@ -189,12 +189,7 @@ class HostRecord:
         )
         record.orders = StandingOrders(**state.get("orders", {}))
         for origin, facts in state.get("visits", {}).items():
-            record.visits[origin] = VisitRecord(
-                Health(**facts.get("health", {})),
-                Robots(**facts.get("robots", {})),
-                StandingOrders(**facts.get("orders", {})),
-                *(facts.get(name, "") for name in ("last_queued", "last_dequeued", "last_good")),
-            )
+            record.visits[origin] = _visit_of(facts)
         if "pace" in state:
             # The saved rest is the longer of the host's own and the Crawl-delay that it obeys.
             delay, concurrency, rest = state["pace"]
@@ -225,8 +220,24 @@ def _visit_json(visit: VisitRecord) -> dict[str, Any]:
             "orders": _changed(visit.orders),
             "last_queued": visit.last_queued,
             "last_dequeued": visit.last_dequeued,
-            "last_good": visit.last_good,
+            "earlier_good": visit.good_pages[:-1],
+            "last_good": "".join(visit.good_pages[-1:]),
+            "pages_wait_until": visit.pages_wait_until,
         }
+    )
+
+
+def _visit_of(facts: dict[str, Any]) -> VisitRecord:
+    health = facts.get("health", {})
+    return VisitRecord(
+        # A job may have facts that are no longer kept.
+        Health(**{name: health[name] for name, _ in _DEFAULTS[Health] if name in health}),
+        Robots(**facts.get("robots", {})),
+        StandingOrders(**facts.get("orders", {})),
+        facts.get("last_queued", ""),
+        facts.get("last_dequeued", ""),
+        [*facts.get("earlier_good", []), facts["last_good"]] if "last_good" in facts else [],
+        facts.get("pages_wait_until", PAST),
     )
 
 

@@ -10,6 +10,7 @@ from ..containers import PAST, KeyedHeap
 from ..policy import NO_BUDGET, Budget, Limits
 from ..ranking import Ranking
 from ..records import URGENT, Ending, Fate, Place, QueueKey, Record
+from .evidence import Evidence
 from .learning import LearnedPace, Lesson
 from .limiters import Limiter, Waiver
 from .pace import Adjustment, Pace, effective_limits
@@ -22,7 +23,7 @@ _UNCHANGED = Adjustment()
 #: The attributes that a host and its record have in common.
 _SAVED = (
     *("address", "address_expires", "throttled_until", "last_end", "proxied"),
-    *("pages", "interval", "overrides", "kept_limits", "orders"),
+    *("pages", "interval", "overrides", "kept_limits", "orders", "waiting_since"),
 )
 
 
@@ -158,27 +159,44 @@ class VisitState:
     epoch: int = 0
     reserved: int = 0
     fetching: int = 0
-    #: When the fetches started that began while it was broken, or had not answered yet.
+    #: When the fetches started that began while it was broken, in doubt, or had not answered yet.
     probes: list[float] = field(default_factory=list)
     waivers: list[Waiver] = field(default_factory=list)
     last_queued: str = ""
     last_dequeued: str = ""
-    #: A page that has worked, which can tell a ban from pages that are forbidden.
-    last_good: str = ""
-    #: Whether that page is being asked for again. Meanwhile the queues wait.
-    is_checking_ban: bool = False
+    #: A few pages that have worked, the latest last.
+    good_pages: list[str] = field(default_factory=list)
+    #: The latest URL that has worked though it is no use as a check, as for a POST. Not saved.
+    good_endpoint: str = ""
+    evidence: Evidence | None = None
+    #: Whether an inquiry lets one fetch go at a time, and whether that is a check of its own.
+    is_probed: bool = False
+    is_checked: bool = False
+    #: Until when the requests in its group ``WAITING`` wait.
+    pages_wait_until: float = PAST
 
     @property
     def purged(self) -> bool:
         return self.health.purged_in > 0
 
+    @property
+    def has_served(self) -> bool:
+        return bool(self.good_pages or self.good_endpoint)
+
     def purge_fate(self) -> Fate:
-        kept_in = Place.NEXT_RUN if self.deserves_another_run else Place.PURGED
+        kept_in = Place.PURGED if self.health.purged_by_order else Place.NEXT_RUN
         return Fate(Ending.PURGED, self.health.reason, kept_in)
 
-    @property
-    def deserves_another_run(self) -> bool:
-        return self.health.answers > 0 and not self.health.purged_by_order
+    def record(self) -> VisitRecord:
+        return VisitRecord(
+            self.health,
+            self.robots,
+            self.orders,
+            self.last_queued,
+            self.last_dequeued,
+            self.good_pages,
+            self.pages_wait_until,
+        )
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -200,12 +218,14 @@ class Host:
     #: Whether its last fetch went through a proxy.
     proxied: bool = False
     throttled_until: float = PAST
+    #: The same, less a long Retry-After that may be for one page alone.
+    surely_throttled_until: float = PAST
+    #: When it first stated a wait, if it has served no page since.
+    waiting_since: float | None = None
     crawl_delay: float = 0.0
     learned: LearnedPace | None = None
     #: What its address had learned when the host was saved, until it has its entry again.
     address_lesson: Lesson | None = None
-    #: The URL of its last fetch, if that was refused.
-    last_refused: str = ""
     #: How many requests it has accepted since it came into memory.
     answers: int = 0
     #: How many more requests its headers allow, and when the request that said so began.
@@ -265,9 +285,8 @@ class Host:
         since = self.used_at if self.seniority is None else self.seniority
         return best + ranking.score(self.priority, since)
 
-    def obey_crawl_delays(self, longest: float) -> None:
-        asked = max((visit.robots.crawl_delay for visit in self.visits.values()), default=0.0)
-        self.crawl_delay = min(asked, longest)
+    def obey_crawl_delays(self) -> None:
+        self.crawl_delay = max((v.robots.crawl_delay for v in self.visits.values()), default=0.0)
 
     def new_visit(self, origin: str, run: int) -> VisitState:
         visit = self.visits[origin] = VisitState(origin, self)
@@ -292,12 +311,7 @@ class Host:
             delay=limiter.adapted.delay,
             lesson=self.learned.lesson if self.learned else None,
             address_lesson=shared.lesson if shared else self.address_lesson,
-            visits={
-                origin: VisitRecord(
-                    v.health, v.robots, v.orders, v.last_queued, v.last_dequeued, v.last_good
-                )
-                for origin, v in self.visits.items()
-            },
+            visits={origin: visit.record() for origin, visit in self.visits.items()},
             display=HostDisplay(
                 self.pace if limiter.limits.concurrency else None, self.budget, self.priority
             ),
@@ -315,4 +329,5 @@ class Host:
             visit = self.visits[origin] = VisitState(origin, self)
             visit.health, visit.robots, visit.orders = saved.health, saved.robots, saved.orders
             visit.last_queued, visit.last_dequeued = saved.last_queued, saved.last_dequeued
-            visit.rules, visit.last_good = rules.get(origin), saved.last_good
+            visit.good_pages, visit.pages_wait_until = saved.good_pages, saved.pages_wait_until
+            visit.rules = rules.get(origin)

@@ -1,12 +1,14 @@
 """The part of a queue that is in memory."""
 
 import heapq
+from collections.abc import Sequence
 from typing import Any
 
 from ..containers import NEVER, PAST
 from ..records import Record
+from .evidence import likeness
 
-#: How many of a queue's first records are candidates to probe a broken visit state.
+#: How many of a queue's records are candidates to probe a visit state.
 PROBE_CANDIDATES = 64
 
 
@@ -53,12 +55,15 @@ class QueueWindow:
         self.stored = stored
         self._floor = (PAST if stored else NEVER, 0)
 
-    def least_tried(self) -> Record:
-        """The record to probe with: the first of those that have failed least."""
-        if not self._window[0][2].failures:
-            return self._window[0][2]
-        candidates = heapq.nsmallest(PROBE_CANDIDATES, self._window)
-        return min((record for *_, record in candidates), key=lambda record: len(record.failures))
+    def best_probe(self, failing: Sequence[str]) -> Record:
+        """Of the records that have failed least, the first that is least like the failing URLs."""
+        window = self._window
+        # The front of a queue is often all of one kind, so they are taken from all over it.
+        candidates = sorted(window[:: 1 + len(window) // PROBE_CANDIDATES])
+        return min(
+            (record for *_, record in candidates),
+            key=lambda record: (len(record.failures), likeness(record.url, failing)),
+        )
 
     def take(self, record: Record) -> None:
         """Move a record from the window to the leased ones."""

@@ -118,6 +118,11 @@ class Purge(StateOrder):
         orders.frozen, orders.snoozed_until, orders.deferred = "", PAST, False
         orders.purge = self.reason
 
+    def applies_to(self, visit: VisitState, state: QueueState) -> bool:
+        """A purge for failures lasts only for its run, so an order makes that last too."""
+        is_for_failures = visit.purged and not visit.health.purged_by_order
+        return is_for_failures or super().applies_to(visit, state)
+
     def change(self, visit: VisitState, controls: HostControls) -> None:
         controls.purge(visit, self.reason)
 

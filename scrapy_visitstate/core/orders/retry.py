@@ -1,9 +1,11 @@
 """Chooses the failed requests that a retry takes, from the crawl log."""
 
+import re
 from collections.abc import AsyncIterator
 
 from ..crawl_log import KEPT, RETRYABLE, LogEntry, LogFilter
 from ..log_commands import ListFailed
+from ..masking import MASK, masked, regex_of
 from ..records import PURGED_BY_ORDER, Record
 from ..store import Archive, Await
 
@@ -24,4 +26,15 @@ async def failed_requests(
     after = 0
     while batch := await archive.ask(ListFailed(chosen, BATCH, after), wait):
         after = batch[-1][1].id
-        yield [(entry, record) for entry, record in batch if entry.detail != PURGED_BY_ORDER]
+        yield [
+            (entry, record)
+            for entry, record in batch
+            if entry.detail != PURGED_BY_ORDER and _is_meant(chosen.pattern, entry, record)
+        ]
+
+
+def _is_meant(pattern: str | None, entry: LogEntry, record: Record) -> bool:
+    """The log cannot tell apart the URLs that differ only in a secret, but their records can."""
+    if pattern is None or MASK not in masked(pattern):
+        return True
+    return any(re.fullmatch(regex_of(pattern), url) for url in (record.url, entry.url))

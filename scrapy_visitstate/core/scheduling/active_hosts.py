@@ -6,6 +6,7 @@ from ..containers import NEVER, KeyedHeap
 from ..hosts.cache import HostCache, can_unload
 from ..hosts.visit_state import Host, VisitState
 from ..policy import Policy
+from ..records import WAITING
 from .best_first import MARGIN
 from .waits import sleep_of
 
@@ -163,5 +164,10 @@ def _may_fetch(visit: VisitState, now: float) -> bool:
     return (
         not (visit.orders.frozen or visit.orders.deferred or visit.purged)
         and sleep_of(visit)[0] <= now
-        and any(len(queue) and not queue.key.exempt for queue in visit.queues.values())
+        and any(
+            len(queue)
+            and not key.exempt
+            and (key.group != WAITING or visit.pages_wait_until <= now)
+            for key, queue in visit.queues.items()
+        )
     )

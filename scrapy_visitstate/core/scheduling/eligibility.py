@@ -6,6 +6,7 @@ from functools import partial
 
 from ..commands import DOMAIN_PAGES, SpendPage
 from ..containers import RecentCache
+from ..failures.stated import StatedWaits
 from ..hosts.record import Robots
 from ..hosts.visit_state import Host, VisitState
 from ..lease import Lease
@@ -81,6 +82,7 @@ class Eligibility:
     _allows: RulesCheck
     _budgets: Budgets
     _filters: Sequence[HandOutFilter]
+    _stated: StatedWaits
 
     def needs_robots(self, visit: VisitState, record: Record, now: float) -> bool:
         """Whether robots.txt must be fetched before this record can be judged."""
@@ -110,7 +112,8 @@ class Eligibility:
         if visit.rules is None:
             if self._policy.allow_unreachable_robots:
                 return None
-            return Fate(Ending.ROBOTS_UNREACHABLE, visit.robots.unreachable or visit.health.reason)
+            reason = visit.robots.unreachable or visit.health.reason
+            return Fate(Ending.ROBOTS_UNREACHABLE, reason, Place.NEXT_RUN)
         if record.allowed_by is not visit.rules:
             if not self._allows(visit.rules, record):
                 return Fate(Ending.FORBIDDEN, "its rules disallow this URL")
@@ -128,7 +131,7 @@ class Eligibility:
         visit.rules_changed |= rules != visit.rules
         visit.rules = rules
         visit.robots = Robots(now + self._policy.robots_ttl, crawl_delay, unused=True)
-        visit.host.obey_crawl_delays(self._policy.max_rest)
+        visit.host.obey_crawl_delays()
 
     def _refusal_whatever_the_rules(
         self, visit: VisitState, record: Record, now: float
@@ -138,6 +141,8 @@ class Eligibility:
         host = visit.host
         if (host.ban or host.address_ban) and (ban := self.ban(visit, now)):
             return ban
+        if self._stated.has_run_out and (too_long := self._stated.refusal(host, record.queue, now)):
+            return too_long
         for refuses in self._filters:
             if refusal := refuses(record):
                 return refusal

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 from ..containers import NEVER, PAST
 from ..events import Event, GateOpened
+from ..failures.stated import LONG_WAIT, StatedWaits, stated_until
 from ..hosts.addresses import Addresses
 from ..hosts.learning import LearnedPace, Start
 from ..hosts.limiters import Limiter
 from ..lease import Lease, Purpose, Stage
 from ..policy import Policy
-from ..records import Ending, Fate
+from ..records import SENT_BACK, Ending, Fate
 from .eligibility import Eligibility
 from .waits import lease_starts_at
 
@@ -30,6 +31,7 @@ class FetchGate:
     _policy: Policy
     _addresses: Addresses
     _eligibility: Eligibility
+    _stated: StatedWaits
     _emit: Callable[[Event], None]
     _rng: random.Random
 
@@ -123,7 +125,22 @@ class FetchGate:
         # It has no queue to stay in, and a frozen host must not keep the crawl open.
         if visit.orders.frozen and lease.is_direct:
             return Fate(Ending.FROZEN, visit.orders.frozen)
-        return self._eligibility.ban(visit, now)
+        if lease.purpose is Purpose.CHECK and not visit.is_checked:
+            return SENT_BACK
+        return self._eligibility.ban(visit, now) or self._refusal_to_wait(lease, now)
+
+    def _refusal_to_wait(self, lease: Lease, now: float) -> Fate | None:
+        """A crawl cannot close, or give up a host, while one of its requests is at the gate."""
+        host = lease.visit.host
+        if lease.exempt or (wait := stated_until(host) - now) <= 0:
+            return None
+        if lease.settles_wait:
+            is_long = max(host.surely_throttled_until - now, host.crawl_delay) > LONG_WAIT
+            return SENT_BACK if is_long else None
+        too_long = self._stated.refusal(host, lease.record.queue, now)
+        if lease.stage is Stage.RESERVED:
+            return SENT_BACK if too_long or wait > LONG_WAIT else None
+        return too_long
 
     def _start(self, lease: Lease, now: float) -> None:
         visit, host = lease.visit, lease.visit.host
@@ -131,7 +148,7 @@ class FetchGate:
         lease.stage = Stage.FETCHING
         lease.started = now
         lease.epoch = visit.epoch
-        lease.is_probe = visit.health.broken or not visit.proven
+        lease.is_probe = visit.health.broken or visit.is_probed or not visit.proven
         lease.entry = host.entry
         if lease.is_probe:
             visit.probes.append(now)
@@ -172,7 +189,7 @@ def _note_start(pace: LearnedPace | None, now: float, overlap: int) -> Start:
 
 
 def _line_key(lease: Lease) -> object:
-    return lease.visit, lease.limiters, lease.purpose is Purpose.NETWORK_PROBE, lease.is_direct
+    return lease.visit, lease.limiters, lease.purpose, lease.is_direct
 
 
 def _limiters(lease: Lease) -> tuple[Limiter, ...]:

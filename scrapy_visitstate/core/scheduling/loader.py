@@ -4,13 +4,24 @@ from collections.abc import Callable
 from dataclasses import InitVar, dataclass
 from functools import partial
 
-from ..commands import Add, Hasten, Load, Promote, RaisePriority, Rejection, Reschedule
+from ..commands import (
+    Add,
+    Find,
+    Found,
+    Hasten,
+    Load,
+    MarkSeen,
+    Promote,
+    RaisePriority,
+    Rejection,
+    Reschedule,
+)
 from ..containers import NEVER, PAST
 from ..events import Duplicate, Event, Rejected
 from ..hosts.cache import HostCache
 from ..hosts.visit_state import HostQueue
 from ..policy import Policy
-from ..records import Record, within_bounds
+from ..records import Ending, Fate, Place, Record, within_bounds
 from ..store import Store
 
 #: A window holds about this many seconds of its queue's fetches.
@@ -51,6 +62,22 @@ class QueueLoader:
             record.not_before = 0.0
         self.unanswered += 1
         self._store.submit(Add(record, now), partial(self._added, record, now))
+
+    def add_once_more(self, record: Record, mark: bytes, clock: Callable[[], float]) -> None:
+        """Add it unless ``mark`` has been seen, or the store still has a record with its key."""
+
+        def looked_up(found: Found | None) -> None:
+            self.unanswered -= 1
+            with self._store.provided_new(mark):
+                self._store.submit(MarkSeen(mark, Fate(Ending.REPLACED)))
+                if found is None or found.place in (None, Place.FAILED):
+                    record.spends &= found is None  # A page counts once toward its budget.
+                    self.add(record, clock())
+                else:
+                    self._emit(Duplicate(record))
+
+        self.unanswered += 1
+        self._store.submit(Find(record.key), looked_up)
 
     def raise_priority(
         self, key: bytes, priority: int, then: Callable[[bool], object] = lambda raised: None
@@ -96,7 +123,8 @@ class QueueLoader:
     def _is_doomed(self, record: Record) -> bool:
         host = self._cache.hosts.get(record.queue.host)
         visit = host.visits.get(record.queue.origin) if host else None
-        return visit is not None and visit.purged and not record.queue.exempt
+        is_purged = visit is not None and visit.purged and not record.queue.exempt
+        return is_purged and not record.is_asked_again
 
     def _added(self, record: Record, now: float, is_new: bool | Rejection) -> None:
         self.unanswered -= 1

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import InitVar, dataclass
 
 from ..containers import NEVER, PAST
+from ..failures.stated import StatedWaits
 from ..hosts.addresses import Addresses
 from ..hosts.cache import HostCache
 from ..hosts.limiters import Waiver
@@ -17,6 +18,7 @@ from .best_first import BestFirstClaims
 from .eligibility import Eligibility
 from .gate import FetchGate
 from .loader import QueueLoader
+from .parking import Parking
 from .waits import Ownership, Waits
 from .workbench import Bursts, Workbench
 
@@ -37,10 +39,12 @@ class QueueSelector:
     _gate: FetchGate
     _ownership: Ownership
     _expects_work: Callable[[], bool]
+    stated: InitVar[StatedWaits]
 
-    def __post_init__(self, store: Store, eligibility: Eligibility) -> None:
+    def __post_init__(self, store: Store, eligibility: Eligibility, stated: StatedWaits) -> None:
         self._changed, ranking = self._cache.changed_queues, self._policy.ranking
         self.active_hosts = ActiveHosts(self._policy, self._cache, self.visit_changed)
+        self.parking = Parking(stated, store, self._cache, self.visit_changed)
         self._busy = self._cache.busy_queues
         self.waits = Waits(
             self.active_hosts.has_turn, eligibility, self._addresses, self._ownership
@@ -59,6 +63,10 @@ class QueueSelector:
 
     def __bool__(self) -> bool:
         return bool(self._working or self._deferred or self._cache.has_hosts_in_line)
+
+    @property
+    def working_queues(self) -> int:
+        return len(self._working)
 
     def pick(self, now: float, *, leases_open: bool) -> tuple[HostQueue, Waiver | None] | None:
         """A queue whose first record is to be fetched or refused now."""
@@ -101,6 +109,8 @@ class QueueSelector:
 
     def advance(self, now: float) -> None:
         """A better host is claimed and looked up even while nobody asks for a request."""
+        if self.parking.hosts:
+            self.parking.advance(now)
         self.settle(now)
         if self.best_first:
             self.best_first.advance(now)
@@ -109,7 +119,8 @@ class QueueSelector:
                 self._activate(now)
 
     def next_event(self) -> float:
-        return self.best_first.next_event() if self.best_first else NEVER
+        better_host = self.best_first.next_event() if self.best_first else NEVER
+        return min(better_host, self.parking.hosts.first_time())
 
     def visit_changed(self, visit: VisitState) -> None:
         if visit.purged:
@@ -167,7 +178,8 @@ class QueueSelector:
         self._working.discard(queue)
         self._deferred.discard(queue)
         if in_use and len(queue) and not visit.orders.frozen:
-            (self._deferred if visit.orders.deferred else self._working).add(queue)
+            if not self.parking.is_parked(queue, now):
+                (self._deferred if visit.orders.deferred else self._working).add(queue)
             self._loader.refill(queue)
             self._changed.pop(queue, None)  # A store that answered at once has marked it.
             self._workbench.place(queue, now)

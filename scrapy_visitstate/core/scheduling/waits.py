@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from ..containers import NEVER, PAST
+from ..failures.stated import LONG_WAIT
 from ..hosts.addresses import Addresses
 from ..hosts.limiters import Limiter, Waiver
 from ..hosts.visit_state import Host, HostQueue, VisitState, WorkbenchEntry
 from ..lease import Lease, Purpose
+from ..records import WAITING
 from ..states import Wait
 from .eligibility import Eligibility
 
@@ -64,6 +66,8 @@ class Waits:
             return visit.orders.snoozed_until, Wait.SNOOZE
         if not exempt and (sleep := sleep_of(visit))[0] > now:
             return sleep
+        if queue.key.group == WAITING and visit.pages_wait_until > now:
+            return visit.pages_wait_until, Wait.THROTTLED
         if (head := queue.head()) is None:  # Its records are on their way from the store.
             return _site_wait(visit) if visit.active else (NEVER, Wait.TURN)
         if (visit.orders.deferred or not exempt) and not self._has_turn(visit):
@@ -77,17 +81,27 @@ class Waits:
             return NEVER, Wait.LOOKUP
         if not self._ownership.owns(host):
             return NEVER, Wait.HANDOVER
+        # Alone, a refused page cannot be refused again for want of a free connection.
+        goes_alone = head.failures and visit.evidence and visit.evidence.pages_refuse and not exempt
+        if goes_alone and (host.fetching or host.reserved):
+            return NEVER, Wait.PROBE
         return _NO_WAIT if is_free else _site_wait(visit)
 
 
 def sleep_of(visit: VisitState) -> Until:
     """The longest of the waits during which a visit state needs no turn and no look-up."""
-    if visit.orders.snoozed_until == visit.health.not_before == visit.host.throttled_until == PAST:
+    host = visit.host
+    delayed = host.last_end + host.crawl_delay if host.crawl_delay > LONG_WAIT else PAST
+    if (
+        max(visit.orders.snoozed_until, visit.health.not_before, host.throttled_until, delayed)
+        == PAST
+    ):
         return _NO_WAIT
     return max(
         (visit.orders.snoozed_until, Wait.SNOOZE),
         (visit.health.not_before, Wait.BACKOFF),
-        (visit.host.throttled_until, Wait.THROTTLED),
+        (host.throttled_until, Wait.THROTTLED),
+        (delayed, Wait.CRAWL_DELAY),
     )
 
 
@@ -104,6 +118,9 @@ def lease_starts_at(lease: Lease) -> float:
         return max(starts, host.throttled_until)
     if lease.purpose is not Purpose.NETWORK_PROBE:
         starts = max(starts, _health_wait(visit, planning=False)[0])
+    if lease.hasty_start is not None:
+        throttled = host.surely_throttled_until if lease.settles_wait else host.throttled_until
+        return max(starts, lease.hasty_start, throttled, _crawl_delay_wait(host, reserved=0))
     return max(starts, _host_wait(host, planning=False)[0])
 
 
@@ -132,16 +149,16 @@ def _is_plain(visit: VisitState) -> bool:
     """Whether it is healthy, and the site asks for nothing."""
     host = visit.host
     is_slowed = host.crawl_delay or host.learned or host.quota_left is not None
-    return visit.proven and not (is_slowed or visit.health.broken or visit.is_checking_ban)
+    return visit.proven and not (is_slowed or visit.health.broken or visit.is_probed)
 
 
 def _health_wait(visit: VisitState, *, planning: bool) -> Until:
-    broken = visit.health.broken
-    if planning and visit.is_checking_ban:
+    is_troubled = visit.health.broken or visit.is_probed
+    if planning and visit.is_checked:
         return NEVER, Wait.PROBE
-    if visit.proven and not broken:
+    if visit.proven and not is_troubled:
         return _NO_WAIT
-    if (planning and visit.reserved) or len(visit.probes) > (0 if broken else 1):
+    if (planning and visit.reserved) or len(visit.probes) > (0 if is_troubled else 1):
         return NEVER, Wait.PROBE
     if visit.probes:
         return visit.probes[0] + SECOND_PROBE_AFTER, Wait.PROBE
@@ -154,13 +171,19 @@ def _host_wait(host: Host, *, planning: bool) -> Until:
     is_busy = host.fetching or reserved
     waits = [(host.throttled_until, Wait.THROTTLED)]
     if host.crawl_delay:
-        waits.append((NEVER if is_busy else host.last_end + host.crawl_delay, Wait.CRAWL_DELAY))
+        waits.append((_crawl_delay_wait(host, reserved), Wait.CRAWL_DELAY))
     if host.learned is not None:
         waits.append((host.learned.opens_at(host.fetching, reserved), Wait.LEARNED))
     # With its quota spent, one fetch at a time finds out whether there is a new one.
     if host.quota_left is not None and host.quota_left <= reserved and is_busy:
         waits.append((NEVER, Wait.THROTTLED))
     return max(waits)
+
+
+def _crawl_delay_wait(host: Host, reserved: int) -> float:
+    if not host.crawl_delay:
+        return PAST
+    return NEVER if host.fetching or reserved else host.last_end + host.crawl_delay
 
 
 def _limiter_wait(limiter: Limiter, waiver: Waiver | None) -> Until:

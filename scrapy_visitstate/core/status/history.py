@@ -1,15 +1,24 @@
 """What the crawl log knows of one URL: its attempts, and the pages that led to it."""
 
-from ..crawl_log import LogEntry, LogFilter, Outcome, masked
+from ..crawl_log import LogEntry, LogFilter, Outcome, for_log
 from ..log_commands import ReadLog
+from ..masking import MASK
+from ..origins import target_of_url
 from ..store import Archive, Await
 
 MOST_ATTEMPTS, LONGEST_CHAIN = 50, 30
+#: A check of a page has not been found on any other.
+_NO_CHECKS = tuple(each for each in Outcome if each is not Outcome.CHECK)
 
 
 async def attempts_at(archive: Archive, wait: Await, url: str) -> tuple[LogEntry, ...]:
     """The latest, oldest first."""
-    newest = await archive.ask(ReadLog(_only(url), MOST_ATTEMPTS, newest_first=True), wait)
+    logged = for_log(url).partition("#")[0]
+    newest = await archive.ask(ReadLog(_only(logged), MOST_ATTEMPTS, newest_first=True), wait)
+    if not newest and MASK in logged:
+        # An earlier release has masked less, so its entries are not found by their index.
+        found = await archive.ask(ReadLog(alike(logged), MOST_ATTEMPTS, newest_first=True), wait)
+        newest = [entry for entry in found if is_shown_as(entry.url, logged)]
     return tuple(reversed(newest))
 
 
@@ -38,10 +47,19 @@ async def _source_of(archive: Archive, wait: Await, entry: LogEntry) -> LogEntry
     if entry.found_on is None:
         return None
     # A page's entry can be written after those of its links, but it began before them.
-    earlier = _only(entry.found_on)._replace(until=entry.start + 0.001)
+    earlier = _only(entry.found_on)._replace(until=entry.start + 0.001, outcomes=_NO_CHECKS)
     found = await archive.ask(ReadLog(earlier, 1, newest_first=True), wait)
     return next(iter(found), None)
 
 
-def _only(url: str) -> LogFilter:
-    return LogFilter(url=masked(url).partition("#")[0])
+def alike(shown: str) -> LogFilter:
+    """For the entries that may have this masked URL, by whichever rule they were stored."""
+    return LogFilter(host=target_of_url(shown).host, pattern=shown)
+
+
+def is_shown_as(url: str, shown: str) -> bool:
+    return for_log(url).partition("#")[0] == for_log(shown).partition("#")[0]
+
+
+def _only(logged: str) -> LogFilter:
+    return LogFilter(url=logged.partition("#")[0])

@@ -112,7 +112,8 @@ class Explanation:
         if self.due_in is not None:
             parts.append(f"due in about {duration(self.due_in)}")
         notes = [str(self.revisit)] if self.revisit else []
-        last = self.attempts[-1] if self.attempts and self.status == "fetched" else None
+        fetches = [each for each in self.attempts if each.outcome is not Outcome.CHECK]
+        last = fetches[-1] if fetches and self.status == "fetched" else None
         if last is not None and last.outcome in (Outcome.CALLBACK_ERROR, Outcome.PIPELINE_ERROR):
             notes.append(f"its {last.outcome.value.partition('_')[0]} raised {last.detail}")
         if self.status == "never_seen" and self.attempts:

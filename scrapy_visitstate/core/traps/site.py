@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 from typing import Any, NamedTuple
 
-from ..crawl_log import masked
+from ..crawl_log import for_log
 from .parameters import Parameters, Votes
 from .rules import CHAIN, CLEARED, CONFIRMED, COPIES, PARAMETER, Rule
 from .shapes import REPEATS, Parts, Shape, Shapes
@@ -232,7 +232,7 @@ class SiteTraps:
     def _weigh(self, kind: str, subject: str, url: str, pages: int, proof: int) -> None:
         self._good_samples.pop(subject, None)
         if pages > proof - EXAMPLES and (kind, subject) not in self.rules:
-            self._examples.setdefault(subject, []).append(masked(url, 200))
+            self._examples.setdefault(subject, []).append(for_log(url, 200))
             if pages >= proof and len(self.rules) < MOST_SHAPES:
                 examples = self._examples.pop(subject)[-EXAMPLES:]
                 self.rules[kind, subject] = Rule(self.domain, kind, subject, pages, examples)
@@ -243,7 +243,7 @@ class SiteTraps:
         for name, _ in parts.parameters:
             votes, rule = self._parameters.votes.get(name), self.rules.get((PARAMETER, name))
             if votes and votes.is_idle and rule is None:
-                rule = Rule(self.domain, PARAMETER, name, votes.same, [masked(url, 200)])
+                rule = Rule(self.domain, PARAMETER, name, votes.same, [for_log(url, 200)])
                 self.rules[PARAMETER, name] = rule
             elif votes and rule and not votes.is_idle and self.verdicts.get(rule.id) != CONFIRMED:
                 del self.rules[PARAMETER, name]

@@ -25,8 +25,8 @@ class FeedInternals:
         parameters = self._exporter._get_uri_params(self._spider, chooser, last_slot)
         return str(getattr(feedexport, "apply_uri_params", operator.mod)(template, parameters))
 
-    def storage(self, template: str, uri: str) -> Any:
-        return self._exporter._get_storage(uri, self._exporter.feeds[template])
+    def storage(self, template: str, uri: str, **options: Any) -> Any:
+        return self._exporter._get_storage(uri, self._exporter.feeds[template] | options)
 
     def on_new_slot(
         self, renumber: Callable[[str], int | None], adopt: Callable[[FeedSlot], None]
@@ -43,3 +43,13 @@ class FeedInternals:
             return slot
 
         self._exporter._start_new_batch = start_and_adopt
+
+
+def replace_exporter(slot: FeedSlot, exporter: object) -> None:
+    require(slot, "_get_exporter", "FeedSlot")
+    vars(slot)["_get_exporter"] = lambda *args, **kwargs: exporter
+
+
+def warn_of_dropped_fields(exporter: Any) -> None:
+    """A CSV exporter does that only if it has chosen the columns itself."""
+    exporter._autodetected_fields = True

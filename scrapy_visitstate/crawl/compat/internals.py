@@ -1,15 +1,18 @@
 """Every use of the private attributes of Scrapy's engine and downloader."""
 
+import inspect
 import math
+import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
 from typing import Any
 
 import scrapy
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
+from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.python.failure import Failure
 from twisted.web.client import URI, HTTPConnectionPool
 
@@ -85,6 +88,10 @@ class Internals:
         self.around_handlers: list[Callable[[Transfer, Request], Any]] = []
         #: While a request from a callback is being scheduled, the URL of that callback's response.
         self.yielding_page: str | None = None
+        #: And the request of that response.
+        self.yielding_request: Request | None = None
+        self._collecting: dict[Response, list[Any]] = {}
+        self.is_closing = self._start_has_given = self._watches_callbacks = False
         self._patch()
 
     def _patch(self) -> None:
@@ -92,6 +99,7 @@ class Internals:
         close, chain, transfer = slot.close, manager.download_async, handlers.download_request_async
 
         async def close_with_hooks() -> None:
+            self.is_closing = True
             self.closing()
             await close()
             for wait in self.after_last_request:
@@ -113,22 +121,86 @@ class Internals:
     def watch_callbacks(self) -> None:
         """Keep ``yielding_page`` up to date from now on."""
         scraper: Any = self._crawler.engine.scraper
-        if "_process_spidermw_output_async" in vars(scraper):
+        if self._watches_callbacks:
             return
+        self._watches_callbacks = True
         take_output = scraper._process_spidermw_output_async
 
         async def take_request(request: Request, source: Any) -> None:
             self.yielding_page = (source if isinstance(source, Response) else source.request).url
+            self.yielding_request = source.request
             try:
                 await take_output(request, source)  # It does not suspend.
             finally:
-                self.yielding_page = None
+                self.yielding_page = self.yielding_request = None
+
+        async def collect(output: Any, response: Response) -> None:
+            self._collecting[response].append(output)
 
         def take_any(output: Any, response: Any) -> Any:
+            if self._collecting and response in self._collecting:
+                return collect(output, response)
             is_link = isinstance(output, Request) and hasattr(response, "request")
             return (take_request if is_link else take_output)(output, response)
 
         scraper._process_spidermw_output_async = take_any
+
+    def around_scraping(self, wrap: Callable[[Request, Any, Awaitable[None]], Any]) -> None:
+        """Wrap all the handling of a response or a failure: its callback and its items."""
+        scraper: Any = self._crawler.engine.scraper
+        require(scraper, "_scrape", "Scraper")
+        scrape = scraper._scrape
+        scraper._scrape = lambda result, request: wrap(request, result, scrape(result, request))
+
+    async def outputs_for(self, response: Response) -> list[Any]:
+        """What the spider makes of a response, which goes nowhere. Needs ``watch_callbacks``."""
+        assert response.request is not None
+        self._collecting[response] = []
+        try:
+            handled = self._crawler.engine.scraper.enqueue_scrape(response, response.request)
+            await maybe_deferred_to_future(handled)
+        finally:
+            outputs = self._collecting.pop(response)
+        return outputs
+
+    async def take_output(self, output: Any, response: Response) -> None:
+        """Schedule a request, or give an item to the pipelines."""
+        await self._crawler.engine.scraper._process_spidermw_output_async(output, response)
+
+    def on_lazy_start(self, then: Callable[[], None]) -> None:
+        """Call ``then`` whenever ``start()`` asks whether the engine has enough to do."""
+        engine: Any = self._crawler.engine
+        manager: Any = self._crawler.signals
+        needs_backout, wait_for = engine.needs_backout, manager.wait_for
+
+        def note_question() -> bool:
+            # The engine and extensions ask too, but not from an async generator.
+            if sys._getframe(1).f_code.co_flags & inspect.CO_ASYNC_GENERATOR:
+                then()
+            return bool(needs_backout())
+
+        def note_wait(signal: object) -> Any:
+            if signal is signals.scheduler_empty:
+                then()
+            return wait_for(signal)
+
+        engine.needs_backout, manager.wait_for = note_question, note_wait
+
+    def choose_close_reason(self, choose: Callable[[str], str]) -> None:
+        """Have a function amend the reason, when the close begins and again for its signal."""
+        engine: Any = self._crawler.engine
+        manager: Any = self._crawler.signals
+        close, send = engine.close_spider_async, manager.send_catch_log_async
+
+        async def close_spider(*, reason: str = "cancelled") -> None:
+            await close(reason=choose(reason))
+
+        async def send_signal(signal: object, **arguments: Any) -> Any:
+            if signal is signals.spider_closed:
+                arguments["reason"] = choose(arguments["reason"])
+            return await send(signal, **arguments)
+
+        engine.close_spider_async, manager.send_catch_log_async = close_spider, send_signal
 
     def wake_engine(self) -> None:
         """Have the engine ask for requests now, not at its next heartbeat."""
@@ -136,6 +208,10 @@ class Internals:
 
     def is_reading_start(self) -> bool:
         return getattr(self._crawler.engine, "_start", None) is not None
+
+    def is_before_first_seed(self) -> bool:
+        """Whether ``start()`` is running, and has not given anything yet."""
+        return not self._start_has_given and self.is_reading_start()
 
     def call_errback(self, request: Request, error: Exception) -> None:
         """For a request that never reaches the downloader."""
@@ -152,6 +228,7 @@ class Internals:
         async def wait_and_take_next() -> None:
             await wait()
             await take_next()
+            self._start_has_given = True
 
         engine._process_start_next = wait_and_take_next
 

@@ -4,9 +4,9 @@ Scrapy starts CONCURRENT_ITEMS tasks for every response: a third of a light craw
 """
 
 import asyncio
-import logging
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -17,9 +17,10 @@ from scrapy.utils.asyncgen import as_async_generator
 from scrapy.utils.asyncio import is_asyncio_available
 from scrapy.utils.defer import aiter_errback
 
+from ...logs import get_logger
 from .internals import require
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 
 def start_tasks_on_demand(crawler: Crawler) -> None:
@@ -78,7 +79,39 @@ class OutputPool:
                     self._add_task()  # An item may wait, and must not hold up what follows it.
                 try:
                     await self._process(output)
+                except asyncio.CancelledError:
+                    # A pipeline's own. Passed on, it would keep the response open for ever.
+                    logger.exception("The handling of a callback's output was cancelled")
                 except Exception:
                     logger.exception("Error while handling a callback's output")
         finally:
             self._tasks.discard(asyncio.current_task())
+
+
+def carry_to_outputs(crawler: Crawler, variable: ContextVar[Any]) -> None:
+    """Without asyncio, Twisted's cooperator takes a callback's outputs outside of its context."""
+    if is_asyncio_available():
+        return
+    scraper: Any = crawler.engine.scraper
+    handle, process = scraper.handle_spider_output_async, scraper._process_spidermw_output_async
+    values: dict[int, Any] = {}
+
+    async def in_context(outputs: AsyncIterator[Any], value: Any) -> AsyncIterator[Any]:
+        variable.set(value)
+        async for output in outputs:
+            yield output
+            variable.set(value)
+
+    async def handle_all(result: Any, request: Request, response: Any) -> None:
+        values[id(response)] = variable.get()
+        try:
+            await handle(in_context(as_async_generator(result), variable.get()), request, response)
+        finally:
+            del values[id(response)]
+
+    async def process_one(output: Any, response: Any) -> None:
+        variable.set(values.get(id(response)))
+        await process(output, response)
+
+    scraper.handle_spider_output_async = handle_all
+    scraper._process_spidermw_output_async = process_one

@@ -15,8 +15,9 @@ from scrapy.resolver import dnscache
 from twisted.logger import globalLogBeginner
 
 from ...exceptions import ConfigurationError
+from ...logs import get_logger
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 
 @contextmanager
@@ -67,6 +68,12 @@ def cookies_by_domain(jar: CookieJar) -> dict[str, dict[str, dict[str, Cookie]]]
 def cookie_fields(cookie: Cookie) -> dict[str, Any]:
     """The arguments that make the cookie again."""
     return {name.lstrip("_"): value for name, value in vars(cookie).items()}
+
+
+def cached_addresses(name: str) -> list[str]:
+    """Those that a download will connect to, if Scrapy's DNS cache has the name."""
+    cached = dnscache.get(name)
+    return [cached] if isinstance(cached, str) else [each.host for each in cached or ()]
 
 
 def forget_cached_address(name: str) -> None:

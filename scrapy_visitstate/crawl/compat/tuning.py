@@ -1,13 +1,13 @@
 """VISITSTATE_TUNE: the gains that take a change to the whole process, or to Scrapy."""
 
 import gc
-import logging
 
 from scrapy.crawler import Crawler
 
+from ...logs import get_logger
 from .shortcuts import take_shortcuts
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 THRESHOLDS = 50_000, 20, 100
 THREADS = 50

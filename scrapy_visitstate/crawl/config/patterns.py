@@ -20,6 +20,10 @@ _PRIVATE = (
 )
 
 
+_NAT64 = ipaddress.IPv6Network("64:ff9b::/96")
+PRIVATE = [ipaddress.ip_network(each) for each in _PRIVATE]
+
+
 def host_pattern(name: str, value: Any) -> str:
     allowed = "a host name or a pattern such as '*.example.org', with no scheme or port"
     if not isinstance(value, str) or re.search(r"[/\s@]|^[^:]*:\d*$", value):
@@ -43,7 +47,7 @@ def network(name: str, value: Any) -> Network:
 def networks(name: str, value: Any) -> list[Network]:
     """An address, a range, or the word ``private``."""
     if isinstance(value, str) and value.lower() == "private":
-        return [ipaddress.ip_network(each) for each in _PRIVATE]
+        return PRIVATE
     try:
         return [network(name, value)]
     except ValueError:
@@ -84,7 +88,9 @@ class AddressTable(Generic[T]):
             ip = ipaddress.ip_address(address)
         except ValueError:
             return []
-        ip = getattr(ip, "ipv4_mapped", None) or ip
+        if isinstance(ip, ipaddress.IPv6Address):
+            translated = ipaddress.IPv4Address(ip.packed[-4:]) if ip in _NAT64 else None
+            ip = ip.ipv4_mapped or ip.sixtofour or translated or ip
         return [value for addresses, value in self._ranges if ip in addresses]
 
     def merged(self, address: str) -> Mapping[str, Any]:

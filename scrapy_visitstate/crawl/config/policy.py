@@ -1,6 +1,5 @@
 """Combines Scrapy's politeness settings with ours into the core's policy."""
 
-import logging
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -27,12 +26,13 @@ from ...core.policy import (
 from ...core.ranking import Ranking
 from ...core.revisits.intervals import AdaptiveInterval, BalancedInterval, History, RevisitRules
 from ...exceptions import ConfigurationError
+from ...logs import get_logger
 from ..compat.internals import Internals
 from . import values
 from .patterns import AddressTable, HostTable
 from .settings import Config, is_chosen
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 # A million hosts mostly have the same limits, and share one object.
 _limits = lru_cache(maxsize=256)(Limits)
@@ -76,7 +76,7 @@ def build_policy(
 
 def override_rule(rule: FailureRule, chosen: Mapping[str, Any]) -> FailureRule:
     rule = replace(rule, **chosen, retries_chosen=rule.retries_chosen or "retries" in chosen)
-    if rule.purge and rule.blame is not Blame.HOST:
+    if rule.purge and rule.blame is not Blame.SUSPECT_HOST:
         return replace(rule, blame=Blame.VISIT_STATE)
     return rule
 

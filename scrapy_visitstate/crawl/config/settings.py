@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -15,10 +14,11 @@ from scrapy.utils.misc import load_object
 
 from ...core.policy import DEFAULT_RULES
 from ...exceptions import ConfigurationError
+from ...logs import get_logger
 from . import values
 from .patterns import Network, host_pattern, network, networks
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 PREFIX = "VISITSTATE_"
 #: Those of Scrapy's settings that the frontier is the first to load.
@@ -106,7 +106,8 @@ class Config:
         [], values.listing(lambda name, value: [host_pattern(name, value)])
     )
     blocked_ips: Sequence[Network] = _setting([], values.listing(networks))
-    cookies_persist: bool = _setting(False, values.boolean)
+    private_ips: Sequence[Network] | None = _setting(None, values.listing(networks))
+    cookies_persist: bool | None = _setting(None, values.boolean)
     cookies_max_bytes: int = _setting(0, values.whole(0))
     spam_detector: Any = _setting(None, values.class_with("score"))
     spam_terms: str | None = _setting(None, values.text)

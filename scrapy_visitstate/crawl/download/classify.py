@@ -11,15 +11,16 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
 from ... import exceptions
-from ...core.lease import FetchResult
+from ...core.lease import FetchResult, Lease, Purpose
 from ...core.policy import FailureRule
 from ...core.records import Ending, Fate, Record
 from ...core.text import printable
 from ..config import values
 from ..config.policy import override_rule
-from ..config.settings import Config
-from ..records import SITEMAP
+from ..config.settings import Config, is_chosen
+from ..records import IS_LOGIN, SITEMAP
 from . import headers
+from .challenges import BAN_STATUSES, challenger_by_body, challenger_by_headers
 
 # Not any class named TimeoutError: Playwright's also means that a selector never appeared.
 _MODULES = "asyncio.exceptions", "builtins", "twisted.internet.defer", "twisted.internet.error"
@@ -36,7 +37,10 @@ _KINDS = (
     ("dropped", {"DownloadFailedError", "ResponseFailed", "ConnectionLost", "TunnelError"}),
 )
 _OUR_OWN_ERRORS = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
-_BAN_STATUSES = 403, 430
+#: Cloudflare's ways to say that the site behind it has failed. Scrapy knows only two of them.
+_GATEWAY_ERRORS = {*range(520, 528), 530}
+#: A larger page is not fetched again as a check.
+_LARGEST_CHECK = 2**20
 
 
 class Classifier:
@@ -51,39 +55,70 @@ class Classifier:
             values.whole(0)("An item of RETRY_HTTP_CODES", code)
             for code in settings.getlist("RETRY_HTTP_CODES")
         }
+        self._error_codes = self._retry_codes.copy()
+        if not is_chosen(settings, "RETRY_HTTP_CODES"):
+            self._error_codes |= _GATEWAY_ERRORS
+        self._detects_bans = config.detect_bans
+        self._quotas = headers.Quotas()
         self._retry_exceptions = tuple(map(load_object, settings.getlist("RETRY_EXCEPTIONS")))
 
-    def response(self, request: Request, response: Response, *, proxied: bool) -> FetchResult:
-        status = response.status
-        retry_after = headers.retry_after(response) if status in (429, 503) else None
-        is_challenge = b"Cf-Mitigated" in response.headers
-        is_page = request.method == "GET" and SITEMAP not in request.meta
-        may_be_ban = is_challenge or status in _BAN_STATUSES
-        if status == 429 or retry_after is not None:
+    def response(
+        self, request: Request, response: Response, lease: Lease, now: float
+    ) -> FetchResult:
+        status, proxied = response.status, lease.route is not None
+        quota = self._quotas.read(response, lease.record.queue.host, lease.started, now)
+        may_state_wait = status in (403, 429, 503) or status in self._error_codes
+        retry_after = headers.retry_after(response) if may_state_wait else None
+        if status in (403, 429, 503) and quota is not None and not quota.remaining:
+            retry_after = retry_after or quota.reset_in
+        if (
+            status == 429
+            or (status in (403, 503) and retry_after is not None)
+            or (status == 403 and headers.has_no_quota_left(response))
+        ):
             kind = "throttled"
         elif status == 503:
-            # A proxy with no way out says this too.
-            kind = "server" if proxied else "unavailable"
+            kind = "server" if proxied else "unavailable"  # A proxy with no way out says this too.
         elif status == 407 and proxied:
             kind = "proxy"
         else:
-            kind = "server" if status in self._retry_codes else ""
-        return FetchResult(
+            kind = "server" if status in self._error_codes else ""
+        # Through a proxy, it would be the proxy that is banned.
+        may_be_ban = status in BAN_STATUSES and kind != "throttled" and not proxied
+        outcome = FetchResult(
             responded=True,
             rule=self._rules.get(kind),
-            detail=f"HTTP {status}{' with a challenge' * is_challenge}",
+            detail=f"HTTP {status}",
             retry_after=retry_after or 0.0,
-            quota=headers.quota(response),
-            is_good=200 <= status < 300 and is_page and not may_be_ban,
-            may_be_ban=may_be_ban,
+            quota=quota,
+            is_forbidden=status == 403,
+            is_good=200 <= status < 300 and _may_be_a_check(request, response),
+            is_served=200 <= status < 300 and request.method != "GET",
+            may_be_ban=may_be_ban and self._detects_bans,
+            is_cached=lease.purpose is Purpose.CHECK and headers.is_from_cache(response),
         )
+        if (vendor := challenger_by_headers(response)) and self._heeds_challenge(lease, status):
+            challenge = self.refusal(response, f"a challenge from {vendor}")
+            return challenge._replace(retry_after=outcome.retry_after)
+        return outcome
 
-    def as_ban(self, outcome: FetchResult) -> FetchResult:
-        return outcome._replace(rule=self._rules["banned"])
+    def challenge_in_body(self, response: Response, lease: Lease) -> FetchResult | None:
+        if (vendor := challenger_by_body(response)) and self._heeds_challenge(
+            lease, response.status
+        ):
+            return self.refusal(response, f"a challenge from {vendor}")
+        return None
 
-    def declared_refusal(self, response: Response) -> FetchResult:
-        detail = f"HTTP {response.status}, declared a refusal"
-        return FetchResult(responded=True, rule=self._rules["banned"], detail=detail)
+    def refusal(self, response: Response, how: str = "declared a refusal") -> FetchResult:
+        detail = f"HTTP {response.status}, {how}"
+        return FetchResult(True, self._rules["banned"], detail, may_be_ban=True)
+
+    def is_ours_to_retry(self, response: Response, kind: str) -> bool:
+        """Whether RetryMiddleware does not know the status, and the user has not ruled it out."""
+        status = response.status
+        return status not in self._retry_codes and (
+            kind == "banned" or status not in (407, 429, 503)
+        )
 
     def exception(self, exception: Exception, *, proxied: bool) -> FetchResult:
         if isinstance(exception, StopDownload):
@@ -99,12 +134,18 @@ class Classifier:
                 rule = override_rule(rule or self._rules["dropped"], chosen)
                 break
         may_be_ban = kind == "dropped" and _CUT_SHORT.isdisjoint(_class_names(causes))
+        may_be_ban = may_be_ban and self._detects_bans
         return FetchResult(False, rule, describe(exception), may_be_ban=may_be_ban)
 
     def is_named(self, exception: Exception) -> bool:
         """Whether VISITSTATE_FAILURES has a rule for this very exception."""
         named = tuple(self._by_exception)
         return any(isinstance(cause, named) for cause in _causes(exception))
+
+    def _heeds_challenge(self, lease: Lease, status: int) -> bool:
+        """An error status is left to a project's proxy middleware, and to RFC 9309."""
+        is_for_a_page = lease.purpose in (Purpose.PAGE, Purpose.CHECK)
+        return self._detects_bans and (status < 400 or (is_for_a_page and lease.route is None))
 
     def _kind(self, causes: list[BaseException]) -> str | None:
         if any(_error_number(cause) in _OUR_OWN_ERRORS for cause in causes):
@@ -114,6 +155,11 @@ class Classifier:
             if names & markers:
                 return "dropped" if kind == "tls" and _is_cut_off(causes) else kind
         return "dropped" if isinstance(causes[0], self._retry_exceptions) else None
+
+
+def _may_be_a_check(request: Request, response: Response) -> bool:
+    is_page = SITEMAP not in request.meta and IS_LOGIN not in request.meta
+    return is_page and request.method == "GET" and len(response.body) <= _LARGEST_CHECK
 
 
 def describe(exception: BaseException) -> str:
@@ -162,6 +208,7 @@ _EXCEPTIONS: dict[Ending, type[exceptions.RequestRefused]] = {
     Ending.ROBOTS_UNREACHABLE: exceptions.RobotsUnreachable,
     Ending.MALFORMED: exceptions.MalformedURL,
     Ending.TRAP: exceptions.CrawlerTrap,
+    Ending.GIVEN_UP: exceptions.AskedToWait,
 }
 
 

@@ -5,8 +5,8 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
 from dataclasses import InitVar, dataclass
-from functools import partial
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, TypeVar
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -15,30 +15,41 @@ from scrapy.http import Response
 from scrapy.utils.asyncio import call_later, is_asyncio_available
 from twisted.internet.defer import Deferred
 
+from ...core.crawl_log import for_log
 from ...core.events import GateOpened, LimitsChanged, Purged
-from ...core.lease import Lease, Purpose, Stage
+from ...core.lease import Lease, Purpose, RetryDecision, Stage
+from ...core.masking import masked
 from ...core.origins import slot_key
-from ...core.records import Ending, Fate, Record
+from ...core.records import ASKED_AGAIN, SENT_BACK, Ending, Fate, Record
+from ...logs import get_logger
 from ...stores.errors import StoreFailed
 from ..compat.connections import IdleConnections
 from ..compat.internals import Internals, MiddlewareChain, Transfer
 from ..config.settings import Config
 from ..loop import EventLoopDriver, answer_of, sleep
-from ..records import SLOT_ON_THE_WAY, RecordMaker, take_delay
-from .bans import BanChecker
+from ..records import HOME, IS_LOGIN, SLOT_ON_THE_WAY, RecordMaker, take_delay
+from .checks import Checker
 from .classify import Classifier, describe, exception_for, fate_of
 from .crawl_log import CrawlLog
 from .observers import DownloadObserver, DownloadReport
 from .outcomes import Outcomes, Sequel
+from .own_requests import without_credentials
+from .private_hosts import PrivateHosts
 from .retries import Retries
 from .sessions import Sessions
 from .state import Download, Fetch
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
+
+
+_address_text = lru_cache(maxsize=4096)(str)
+T = TypeVar("T")
+#: Queues a request, given the download that it replaces.
+Take = Callable[[Request, DownloadReport | None], Record | None]
 
 
 class Withdrawn(IgnoreRequest):
-    """A download is not made: the crawl closes, or it is another worker's. No errback sees this."""
+    """A download is not made now, or not by this worker. No errback sees this."""
 
 
 @dataclass(eq=False, repr=False)
@@ -53,12 +64,13 @@ class DownloadLifecycle:
     _classifier: Classifier
     _log: CrawlLog
     sessions: Sessions
+    _private: PrivateHosts
 
     def __post_init__(self, config: Config) -> None:
         self._frontier = self._driver.frontier
         self._retries = Retries(self._crawler)
-        bans = BanChecker(self._crawler, self._driver, self._internals, self.fetch_own)
-        parts = self._frontier, self._internals, self._classifier, self._retries, bans
+        checker = Checker(self._crawler, self._driver, self._internals, self._fetch_check)
+        parts = self._frontier, self._internals, self._classifier, self._retries, checker
         self._outcomes = Outcomes(self._crawler, config, *parts, self.sessions)
         self._connections = IdleConnections(self._internals, config.max_idle_connections)
         self._on_asyncio = is_asyncio_available()
@@ -66,14 +78,20 @@ class DownloadLifecycle:
         #: Those that are in the downloader middlewares, or beyond them.
         self._in_chain: dict[Request, Download] = {}
         self._by_successor: dict[Request, Download] = {}
+        #: By URL, those that have been refused, until their errbacks end.
+        self._refused: dict[str, Download] = {}
         self._at_gate: dict[Lease, tuple[Download, Callable[[bool], None]]] = {}
         self.observers: list[DownloadObserver] = []
         #: Each may refuse a queued request that has been handed out, or put another in its place.
         self.screens: list[Callable[[DownloadReport], Request | Fate | None]] = []
+        #: Each may give something that a queued request must wait for, before any middleware.
+        #: That raises ``Withdrawn`` to send the request back to its queue.
+        self.holds: list[Callable[[DownloadReport], Awaitable[None] | None]] = []
         #: Each is awaited when a download that bypasses the queues needs robots.txt.
         self.robots_fetchers: list[Callable[[Lease], Awaitable[None]]] = []
         self._internals.around_middlewares.append(self._download)
         self._internals.around_handlers.append(self._transfer)
+        self._internals.around_scraping(self._scrape)
         self._internals.request_done.add(self._done)
         self._internals.closing.add(self._dismiss_expendable)
         self._driver.on(GateOpened, lambda event: self._resume(event.lease, go=True))
@@ -81,26 +99,30 @@ class DownloadLifecycle:
         # Later, so that no download ends in the middle of what caused the purge.
         self._driver.on(Purged, lambda event: call_later(0, self._cut_off_purged, event.origin))
 
-    def expect(self, request: Request, lease: Lease, *, expendable: bool = False) -> Request:
+    def expect(self, request: Request, lease: Lease) -> Request:
         """Return the request to give the engine for this lease."""
         if request in self._expected:  # The engine cannot have one object under way twice.
             request = request.copy()
-        self._expected[request] = Download(request, lease, expendable)
+        self._expected[request] = Download(request, lease)
         return request
 
-    async def lease_direct(self, request: Request, purpose: Purpose = Purpose.PAGE) -> Lease:
+    def expect_own(self, request: Request, lease: Lease, *, expendable: bool) -> Download:
+        """For a request of the frontier's own, which is new."""
+        download = self._expected[request] = Download(request, lease, expendable)
+        return download
+
+    async def lease_direct(
+        self, request: Request, purpose: Purpose = Purpose.PAGE, after: DownloadReport | None = None
+    ) -> Lease:
         """Get a lease for a request that does not come through the queues."""
         record = self._maker.record(request)
+        self._private.mark_direct(record, request, after)
         return await answer_of(partial(self._frontier.lease_direct, record, purpose=purpose))
 
-    async def fetch_own(self, request: Request, purpose: Purpose) -> Lease:
-        """Make a download of which only the outcome matters. The lease has that."""
-        lease = await self.lease_direct(request, purpose)
-        with suppress(Exception):
-            await self._crawler.engine.download_async(self.expect(request, lease, expendable=True))
-        self._frontier.finish(lease)
-        self._driver.sync()
-        return lease
+    async def _fetch_check(self, request: Request, lease: Lease) -> None:
+        self.expect_own(request, lease, expendable=True)
+        with suppress(Exception):  # The lease has the outcome.
+            await self._crawler.engine.download_async(request)
 
     def has_work(self) -> bool:
         """The engine does not see a download that has stepped aside."""
@@ -120,10 +142,11 @@ class DownloadLifecycle:
                 if not download.lease.is_queued and download.fetch is not None:
                     self._log.note_unqueued(download)
         parent = self._by_successor.pop(request, None)
-        if delay := take_delay(request, parent.retry_wait if parent else 0.0):
+        if delay := take_delay(request, parent.retry.wait if parent and parent.retry else 0.0):
             with self._internals.stepping_aside(request):
                 await sleep(delay)
-        download = Download(request, await self.lease_direct(request))
+        lease = await self.lease_direct(request, after=parent.report() if parent else None)
+        download = Download(request, lease, IS_LOGIN in request.meta)
         try:
             return await self._run_chain(chain, download)
         finally:
@@ -135,7 +158,7 @@ class DownloadLifecycle:
         request, lease, store = download.request, download.lease, self._frontier.store
         download.has_entered = True
         if store.is_shared:
-            download.notes = [key for keys in self._tell("notes", download) for key in keys]
+            download.notes = [key for keys in self._tell("notes", download) for key in keys or ()]
             if download.notes:
                 await answer_of(partial(store.load_notes, download.notes))
         request.meta[SLOT_ON_THE_WAY] = None
@@ -143,7 +166,12 @@ class DownloadLifecycle:
         self._tell("sending", download)
         result: Response | Request | None = None
         try:
-            result = self._outcomes.left_chain(download, await chain(request))
+            for hold in self.holds if lease.is_queued and not lease.refusal else ():
+                if (waiting := _guarded(hold, download.report())) is not None:
+                    await _held(download, waiting)
+            left = self._outcomes.left_chain(download, await chain(request))
+            result = left if isinstance(left, Response | Request) else await left
+            assert result is not None
         except Exception as error:
             if download.is_withdrawn and lease.is_queued:
                 result = request.replace(dont_filter=True)
@@ -151,6 +179,8 @@ class DownloadLifecycle:
                 result = self._retries.retry_anyway(request, error)
             if result is None:
                 download.fate = lease.refusal or fate_of(error, download.report().failures)
+                if lease.is_queued and (lease.refusal or lease.visit.purged):
+                    self._refused[request.url] = download
                 raise
         finally:
             self._leave_chain(download, result)
@@ -166,13 +196,12 @@ class DownloadLifecycle:
             return None  # The frontier has closed.
         self._raise_if_stopped(download)
         for screen in self.screens if download.lease.is_queued else ():
-            if (verdict := screen(download.report())) is not None:
+            if (verdict := _guarded(screen, download.report())) is not None:
                 self._frontier.uncount(download.lease)
                 if isinstance(verdict, Request):
                     download.is_withdrawn = True
                     return verdict
-                download.lease.refusal = verdict
-                self._raise_if_stopped(download)
+                self._refuse(download, verdict)
         is_direct = download.lease.is_direct and download.lease.purpose is Purpose.PAGE
         return self._check_direct(download) if is_direct else None
 
@@ -208,6 +237,8 @@ class DownloadLifecycle:
             self._at_gate[download.lease] = download, then
             self._driver.sync()
 
+        if download.expendable and self._internals.is_closing:
+            raise Withdrawn("The crawl is closing")
         stays = download.lease.crowds_a_slot
         with nullcontext() if stays else self._internals.stepping_aside(download.request):
             if not await answer_of(wait):
@@ -221,7 +252,9 @@ class DownloadLifecycle:
         if download.needs_claim and not self._frontier.may_fetch(download.lease):
             download.is_withdrawn = True
             self._raise_if_stopped(download)
-        work: Awaitable[Response] = transfer(request)
+        if download.lease.record.from_public:
+            self._refuse(download, await self._private.check_before(download.lease, request))
+        work = _send_own(transfer, request) if HOME in request.meta else transfer(request)
         if self._on_asyncio and (task := asyncio.current_task()) is not None:
             download.cancel = task.cancel
         else:
@@ -236,11 +269,21 @@ class DownloadLifecycle:
             raise
         finally:
             download.cancel = None
-        if address is None and response.ip_address and download.lease.route is None:
-            address = str(response.ip_address)
+        peer = None
+        if response.ip_address and download.lease.route is None:
+            peer = _address_text(response.ip_address)
+            self._refuse(download, self._private.check_after(download.lease, request, peer))
         answer = response.status, len(response.body), response.headers
-        download.fetch = Fetch(self._frontier.clock(), address, *answer)
+        download.fetch = Fetch(self._frontier.clock(), address or peer, *answer, peer=peer)
         return response
+
+    def _refuse(self, download: Download, refusal: Fate | None) -> None:
+        if refusal is not None:
+            download.lease.refusal = refusal
+            self._raise_if_stopped(download)
+
+    def _scrape(self, request: Request, result: object, work: Awaitable[None]) -> Awaitable[None]:
+        return self._private.handle(self.report_of(request), result, work)
 
     def fetched(self, request: Request, result: Response | Exception) -> Sequel | Awaitable[Sequel]:
         download = self._in_chain.get(request)
@@ -252,7 +295,7 @@ class DownloadLifecycle:
         """For a callback. Return whether the page is queued again."""
         download = self._expected.get(response.request)  # type: ignore[arg-type]
         if download is None or not download.lease.is_queued:
-            raise ValueError(f"Only the callback of {response} can declare it a refusal.")
+            raise ValueError(masked(f"Only the callback of {response} can declare it a refusal."))
         if download.lease.decision is None and not download.lease.exempt:
             self._follow_with(download, self._outcomes.refuse(download, response))
             download.fate = fate_of(download.successor or response, download.report().failures)
@@ -266,7 +309,8 @@ class DownloadLifecycle:
         if successor is not None:
             self._by_successor[successor] = download
         if (decision := download.lease.decision) is not None:
-            download.retry_wait = self._retries.settle(download.request, decision, successor)
+            is_retry = self._retries.settle(download.request, decision, successor)
+            download.retry = decision if is_retry else None
 
     def _leave_chain(self, download: Download, result: Response | Request | None) -> None:
         request, lease = download.request, download.lease
@@ -276,28 +320,46 @@ class DownloadLifecycle:
         self._connections.trim()
         self._tell("ended", download, result)
         self._frontier.refund(lease, answered=isinstance(result, Response))
+        self._frontier.confirm(lease)
         self._driver.sync()
 
-    def enqueue(
-        self, request: Request, take: Callable[[Request, DownloadReport | None], Record | None]
-    ) -> Record | None:
+    def enqueue(self, request: Request, take: Take) -> Record | None:
         """Have ``take`` queue a request, and tell it of the download that this one replaces."""
         if (parent := self._by_successor.pop(request, None)) is None:
+            refused = self._refused.get(request.url) if request.dont_filter else None
+            if refused is not None and refused.request.body == request.body:
+                return self._ask_again(request, refused, take)
             return take(request, None)
         record = take(request, parent.report())
         parent.successor_queued = record is not None
         return record
 
+    def _ask_again(self, request: Request, refused: Download, take: Take) -> Record | None:
+        """An errback has yielded its request. With no wait, that would be refused without end."""
+        wait = self._frontier.wait_after_refusal(refused.lease)
+        as_retry = refused.report()._replace(
+            failures=(*refused.lease.record.failures[-15:], ASKED_AGAIN),
+            retry=RetryDecision(ASKED_AGAIN, retry=True, wait=wait),
+        )
+        record = take(request, as_retry)
+        refused.is_taken_over = record is not None
+        return record
+
     def _done(self, request: Request) -> None:
         if (download := self._expected.pop(request, None)) is None:
             return
+        if self._refused.get(request.url) is download:
+            del self._refused[request.url]
         if download.lease.is_queued:
             if download.successor is not None:
                 self._by_successor.pop(download.successor, None)
-            is_taken_over = any(self._tell("done", download))
-            self._frontier.finish(
-                download.lease, *self._log.settle(download, is_taken_over=is_taken_over)
-            )
+            download.is_taken_over |= any(self._tell("done", download))
+            try:
+                fate, entry = self._log.settle(download)
+            except Exception:
+                logger.exception("The end of %s could not be logged", request)
+                fate, entry = download.fate, None
+            _guarded(self._frontier.finish, download.lease, fate, entry)
         self._frontier.store.unload_notes(download.notes)
 
     def withdraw(self, request: Request) -> None:
@@ -331,6 +393,9 @@ class DownloadLifecycle:
 
     def _raise_if_stopped(self, download: Download) -> None:
         stats, refusal = self._crawler.stats, download.lease.refusal
+        if refusal is SENT_BACK:
+            download.is_withdrawn = True
+            raise Withdrawn("It is not to wait in the downloader")
         if download.is_withdrawn:
             stats.inc_value("visitstate/withdrawn")
             raise Withdrawn("This worker has no claim on its host")
@@ -346,15 +411,32 @@ class DownloadLifecycle:
             raise error
 
     def _tell(self, event: str, download: Download, *arguments: Any) -> list[Any]:
-        report, answers = download.report(), []
-        for observer in self.observers:
-            try:
-                answers.append(getattr(observer, event)(report, *arguments))
-            except StoreFailed:
-                pass  # The worker has given up its claims, so the request will be done again.
-            except Exception:
-                logger.exception("%s failed on %s", type(observer).__name__, download.request)
-        return answers
+        report = download.report()
+        return [_guarded(getattr(each, event), report, *arguments) for each in self.observers]
+
+
+def _guarded(step: Callable[..., T], subject: DownloadReport | Lease, *arguments: Any) -> T | None:
+    """An error of our own must cost neither the page nor the crawl."""
+    try:
+        return step(subject, *arguments)
+    except StoreFailed:
+        pass  # The worker has given up its claims, so the request will be done again.
+    except Exception:
+        logger.exception("%s failed on %s", step.__qualname__, for_log(subject.record.url))
+    return None
+
+
+async def _send_own(transfer: Transfer, request: Request) -> Response:
+    with without_credentials(request):
+        return await transfer(request)
+
+
+async def _held(download: Download, waiting: Awaitable[None]) -> None:
+    try:
+        await waiting
+    except Withdrawn:
+        download.is_withdrawn = True
+        raise
 
 
 async def _awaited(work: Awaitable[Response]) -> Response:

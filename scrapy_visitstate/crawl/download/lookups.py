@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import time
 from collections import OrderedDict
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -10,19 +11,54 @@ from typing import Any
 from scrapy.crawler import Crawler
 from scrapy.utils.asyncio import call_later
 
+from ...core.containers import Hook, RecentCache
 from ...core.events import LookUp
-from ..compat.process import forget_cached_address, forget_cached_port
-from ..loop import EventLoopDriver
+from ..compat.process import cached_addresses, forget_cached_address, forget_cached_port
+from ..loop import EventLoopDriver, answer_of
 
 OnAddresses = Callable[[list[str]], object]
+#: For so many seconds, a download is taken to get the answer that a look-up got.
+FRESH_FOR = 60.0
+
+
+class KnownAddresses:
+    """All the addresses of the names that were looked up lately."""
+
+    def __init__(self) -> None:
+        self._answers = RecentCache[str, tuple[float, list[str]]](10_000)
+        self.waiters: dict[str, Hook[[None]]] = {}
+        #: Called with a name that is to be looked up.
+        self.wanted: Hook[[str]] = Hook()
+
+    def get(self, name: str) -> list[str]:
+        return cached_addresses(name) or (self._answers.get(name) or (0.0, []))[1]
+
+    def put(self, name: str, addresses: list[str]) -> None:
+        self._answers.put(name, (time.monotonic(), addresses))
+        if name in self.waiters:
+            self.waiters.pop(name)(None)
+
+    async def refresh(self, name: str) -> None:
+        def ask(then: Callable[[None], None]) -> None:
+            self.waiters.setdefault(name, Hook()).add(then)
+            self.wanted(name)
+
+        if not cached_addresses(name):
+            answer = self._answers.get(name)
+            if answer is None or time.monotonic() - answer[0] > FRESH_FOR:
+                await answer_of(ask)
 
 
 class Lookups:
-    def __init__(self, crawler: Crawler, driver: EventLoopDriver, threads: int) -> None:
+    def __init__(
+        self, crawler: Crawler, driver: EventLoopDriver, threads: int, known: KnownAddresses
+    ) -> None:
         settings = crawler.settings
         self._crawler = crawler
         self._driver = driver
+        self._known = known
         driver.on(LookUp, self._request)
+        known.wanted.add(self._hasten)
         has_reactor = settings.getbool("TWISTED_REACTOR_ENABLED", True)
         self._resolve = _ask_reactor if has_reactor else _ask_event_loop
         self._timeout = settings.getfloat("DNS_TIMEOUT")
@@ -37,9 +73,19 @@ class Lookups:
             forget_cached_address(lookup.name)
         if lookup.name not in self._timeouts:
             self._waiting[lookup.name] = None
-        while self._waiting and not self._driver.frontier.wants_lookup(next(iter(self._waiting))):
+        while self._waiting and not self._is_wanted(next(iter(self._waiting))):
             self._waiting.popitem(last=False)
         self._start_more()
+
+    def _hasten(self, name: str) -> None:
+        """A download waits for it."""
+        if name not in self._timeouts:
+            self._waiting[name] = None
+            self._waiting.move_to_end(name, last=False)
+        self._start_more()
+
+    def _is_wanted(self, name: str) -> bool:
+        return self._driver.frontier.wants_lookup(name) or name in self._known.waiters
 
     def close(self) -> None:
         self._waiting.clear()
@@ -52,7 +98,7 @@ class Lookups:
             # Every other one is the newest, so that a newcomer does not wait for a slow backlog.
             self._takes_newest = not self._takes_newest
             name, _ = self._waiting.popitem(last=self._takes_newest)
-            if self._driver.frontier.wants_lookup(name):
+            if self._is_wanted(name):
                 self._free -= 1
                 self._start(name)
 
@@ -65,6 +111,7 @@ class Lookups:
             self._crawler.stats.inc_value("visitstate/lookups")
             if not addresses:
                 self._crawler.stats.inc_value("visitstate/lookups/failed")
+            self._known.put(name, addresses)
             self._driver.frontier.resolved(name, addresses)
             self._driver.sync()
             self._start_more()

@@ -4,8 +4,9 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from scrapy import Request
-from scrapy.http import Response
+from scrapy.http import Headers, Response
 
+from ...core.lease import RetryDecision
 from ...core.records import Fate, Record
 from ...core.store import NoteKey
 
@@ -17,18 +18,23 @@ class DownloadReport(NamedTuple):
     record: Record
     #: False for robots.txt, for probes, and for downloads that bypass the scheduler.
     is_queued: bool
+    #: Whether it is the project's own, and has bypassed the scheduler.
+    is_direct: bool
     #: The kinds of its most recent failures, this attempt's included.
     failures: tuple[str, ...]
     fate: Fate
-    #: The request that a middleware returned in its place, and how long that is to wait.
+    #: The request that a middleware returned in its place, and if that is its retry, the terms.
     successor: Request | None
-    retry_wait: float
+    retry: RetryDecision | None
     #: Whether the frontier has queued the successor, which a filter may drop.
     successor_queued: bool
     #: Whether it was stopped through no fault of its own, to be queued again.
     is_withdrawn: bool
-    #: That of the response as it came, which a redirect or a retry keeps from the spider.
+    #: Those of the response as it came, which a redirect or a retry keeps from the spider.
     status: int | None
+    headers: Headers | None
+    #: The address that has answered, unless that is unknown or a proxy's.
+    peer: str | None
 
 
 class DownloadObserver:

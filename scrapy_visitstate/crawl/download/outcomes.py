@@ -1,6 +1,5 @@
 """Tells the frontier how a download went, and has the request retried as the frontier decides."""
 
-import logging
 from collections.abc import Awaitable
 from dataclasses import dataclass
 
@@ -8,20 +7,20 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from ...core.failures.suspicion import is_banned, page_to_check
 from ...core.frontier import Frontier
 from ...core.lease import Attempts, FetchResult, Purpose, RetryDecision
 from ...core.records import Ending, Fate
-from ...exceptions import LoggedOut
+from ...exceptions import Challenged, LoggedOut
+from ...logs import get_logger
 from ..compat.internals import Internals
 from ..config.settings import Config
-from .bans import BanChecker
+from .checks import Checker
 from .classify import Classifier
 from .retries import Retries
 from .sessions import Sessions
 from .state import Download
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 LOGGED_OUT = "logged_out"
 #: A page that is logged out so often, though others are not, is given up.
@@ -38,7 +37,7 @@ class Outcomes:
     _internals: Internals
     _classifier: Classifier
     _retries: Retries
-    _bans: BanChecker
+    _checker: Checker
     _sessions: Sessions
 
     def fetched(
@@ -48,7 +47,7 @@ class Outcomes:
         request, lease, internals = download.request, download.lease, self._internals
         if isinstance(result, Response):
             response: Response | None = result
-            outcome = self._classifier.response(request, result, proxied=lease.route is not None)
+            outcome = self._classifier.response(request, result, lease, self._frontier.clock())
             if self._config.keepalive_time and internals.has_closed_connection(request, result):
                 outcome = outcome._replace(connection_closed=True)
         else:
@@ -61,39 +60,58 @@ class Outcomes:
             elif self._sessions.is_logged_out(lease, request, response):
                 self._frontier.fetched(lease, FetchResult(responded=True), Attempts())
                 return self._bounce(download)
-        if self._config.detect_bans and (page := page_to_check(lease, outcome)):
-            return self._judge_later(download, outcome, response, page)
-        self._judge(download, outcome)
+        if (
+            response is not None
+            and _is_redirect(response)
+            and self._is_declared(download, response)
+        ):
+            return self._judge(
+                download, self._classifier.refusal(response), response, declared=True
+            )
         if outcome.is_good:
-            self._bans.accepted(request, lease)
-        if response is not None and _is_redirect(response):  # Before it is followed.
-            return self._unless_refusal(download, response)
-        return response
+            self._checker.note_client(request, lease, has_worked=True)
+        if outcome.rule is None and not outcome.may_be_ban:
+            self._frontier.fetched(lease, outcome, Attempts())
+            return response
+        return self._judge(download, outcome, response)
 
-    def left_chain(self, download: Download, result: Response | Request) -> Response | Request:
+    def left_chain(
+        self, download: Download, result: Response | Request
+    ) -> Response | Request | Awaitable[Sequel]:
         """Only now has a response's body been unpacked."""
         lease = download.lease
-        if isinstance(result, Response) and lease.decision is None and self._sessions.covers(lease):
+        if not isinstance(result, Response) or lease.decision is not None or lease.is_held:
+            return result
+        if not (lease.exempt or _is_redirect(result)):
+            declared = self._is_declared(download, result)
+            if declared:
+                refusal: FetchResult | None = self._classifier.refusal(result)
+            else:
+                refusal = self._classifier.challenge_in_body(result, lease)
+            if refusal is not None and _is_from_http_cache(download):
+                return self._past_the_cache(download)
+            if refusal is not None:
+                return self._judge(download, refusal, result, declared=declared, is_late=True)
+        if self._sessions.covers(lease):
             if self._sessions.is_logged_out(lease, download.request, result):
                 return self._bounce(download)
             if download.fetch is not None and result.status < 300:
                 self._sessions.accepted(lease)
-        if isinstance(result, Response) and not _is_redirect(result):
-            return self._unless_refusal(download, result)
         return result
 
     def refuse(self, download: Download, response: Response) -> Request | None:
-        """The user has declared the response a refusal. Return its retry, if it gets one."""
-        if download.fetch is None and not download.request.meta.get("dont_cache"):
+        """A callback has declared the response a refusal. Return its retry, if it gets one."""
+        if _is_from_http_cache(download):
             return self._past_the_cache(download)
-        if retry := self._judge(download, self._classifier.declared_refusal(response)):
-            retry.meta["dont_cache"] = True  # The HTTP cache may have kept the refusal.
-        return retry
+        # No callback sees a check, so there is no inquiry: this is a ban at once.
+        ban = self._classifier.refusal(response)._replace(may_be_ban=False)
+        self._frontier.fetched(download.lease, ban, self._retries.attempts(download.request))
+        return self._retry(download, response, is_late=True)
 
     def _bounce(self, download: Download) -> Request:
         """Return the request that fetches the page again, after a login."""
         request, lease = download.request, download.lease
-        if download.fetch is None and not request.meta.get("dont_cache"):
+        if _is_from_http_cache(download):
             return self._past_the_cache(download)
         earlier = lease.record.failures.count(LOGGED_OUT)
         if self._sessions.bounced(lease, earlier) and earlier + 1 >= MOST_BOUNCES:
@@ -108,47 +126,66 @@ class Outcomes:
         download.is_withdrawn, request = True, download.request
         return request.replace(dont_filter=True, meta=request.meta | {"dont_cache": True})
 
-    def _judge(self, download: Download, outcome: FetchResult) -> Request | None:
-        """Return a retry for a page that a ban has refused, as RetryMiddleware makes none."""
+    async def _judge(
+        self,
+        download: Download,
+        outcome: FetchResult,
+        response: Response | None,
+        *,
+        declared: bool = False,
+        is_late: bool = False,
+    ) -> Sequel:
+        """For what may be a failure. ``is_late``: it has passed the other middlewares."""
         request, lease = download.request, download.lease
-        decision = self._frontier.fetched(lease, outcome, self._retries.attempts(request))
+        self._checker.note_client(request, lease, has_worked=False)
+        self._frontier.fetched(lease, outcome, self._retries.attempts(request))
+        if lease.is_held:
+            with self._internals.stepping_aside(request):
+                await self._checker.verdict(lease)
+        if lease.is_held and lease.is_queued and self._frontier.store.durable:
+            download.is_withdrawn = True  # The crawl closes, and the next run finds out.
+            return request.replace(dont_filter=True)
+        if (retry := self._retry(download, response, is_late=is_late)) is not None:
+            return retry
+        if response is not None and response.status < 400 and not declared:
+            lease.refusal = Fate(Ending.GIVEN_UP, outcome.detail)
+            raise Challenged(lease.origin, outcome.detail)
+        return response
+
+    def _retry(
+        self, download: Download, response: Response | None, *, is_late: bool
+    ) -> Request | None:
+        """Act on the lease's decision. Return a retry if RetryMiddleware will make none."""
+        request, lease, decision = download.request, download.lease, download.lease.decision
         if decision is None:
             return None
-        if lease.purpose is not Purpose.BAN_CHECK:
+        if lease.purpose is not Purpose.CHECK:
             kind = decision.kind if lease.purpose is Purpose.PAGE or decision.serious else "robots"
             self._crawler.stats.inc_value(f"visitstate/failures/{kind}")
         self._retries.steer(request, decision)
-        if decision.kind == "banned" and decision.retry:
-            return self._retries.retry_anyway(request, decision.kind)
-        return None
+        if response is None or not decision.retry:
+            return None
+        if not (is_late or self._classifier.is_ours_to_retry(response, decision.kind)):
+            return None
+        retry = self._retries.retry_anyway(request, decision.kind)
+        if retry is not None and is_late:
+            retry.meta["dont_cache"] = True  # The HTTP cache may have kept the refusal.
+        return retry
 
-    async def _judge_later(
-        self, download: Download, outcome: FetchResult, response: Response | None, page: str
-    ) -> Sequel:
-        self._frontier.refund(download.lease)
-        was_banned = is_banned(download.lease)
-        with self._internals.stepping_aside(download.request):
-            is_ban = await self._bans.is_ban(download.request, download.lease, page)
-        # The ban may have ended between this response and the check.
-        has_ended = was_banned and self._retries.attempts(download.request).bound is None
-        if self._frontier.store.durable if is_ban is None else (has_ended and not is_ban):
-            download.is_withdrawn = True
-            return download.request.replace(dont_filter=True)
-        outcome = self._classifier.as_ban(outcome) if is_ban else outcome
-        return self._judge(download, outcome) or response
-
-    def _unless_refusal(self, download: Download, response: Response) -> Response | Request:
-        lease, is_refusal = download.lease, self._config.is_refusal
-        is_page = lease.purpose in (Purpose.PAGE, Purpose.BAN_CHECK) and not lease.exempt
-        if is_refusal is None or lease.decision is not None or not is_page:
-            return response
+    def _is_declared(self, download: Download, response: Response) -> bool:
+        is_refusal = self._config.is_refusal
+        if is_refusal is None or download.lease.purpose not in (Purpose.PAGE, Purpose.CHECK):
+            return False
         try:
             response.request = response.request or download.request
-            is_declared = is_refusal(response)
+            return bool(is_refusal(response))
         except Exception:
             logger.exception("VISITSTATE_IS_REFUSAL failed on %s, which goes on", response)
-            return response
-        return (self.refuse(download, response) if is_declared else None) or response
+            return False
+
+
+def _is_from_http_cache(download: Download) -> bool:
+    return download.fetch is None and not download.request.meta.get("dont_cache")
 
 
 def _is_redirect(response: Response) -> bool:

@@ -46,8 +46,8 @@ class Retries:
         assert self._crawler.spider is not None
         return get_retry_request(request, spider=self._crawler.spider, reason=reason)
 
-    def settle(self, request: Request, decision: RetryDecision, successor: Request | None) -> float:
-        """Undo ``steer``. Return how long the successor is to wait."""
+    def settle(self, request: Request, decision: RetryDecision, successor: Request | None) -> bool:
+        """Undo ``steer``. Return whether the successor is the retry."""
         if self._enabled:
             bound = self._own_bounds.pop(request)
             for meta in (request.meta, successor.meta) if successor else (request.meta,):
@@ -55,7 +55,7 @@ class Retries:
                 if bound is not None:
                     meta[_BOUND] = bound
         if successor is None or successor.url != request.url:
-            return 0.0
+            return False
         if decision.free and successor is not request:
             successor.meta[_SPENT] = request.meta.get(_SPENT, 0)
-        return decision.wait
+        return True

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from scrapy import Request
 from scrapy.http import Headers, Response
 
-from ...core.lease import Lease, Purpose
+from ...core.lease import Lease, Purpose, RetryDecision
 from ...core.records import Ending, Fate
 from ...core.store import NoteKey
 from .observers import DownloadReport
@@ -22,6 +22,7 @@ class Fetch(NamedTuple):
     size: int | None = None
     headers: Headers | None = None
     error: str = ""
+    peer: str | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -41,9 +42,11 @@ class Download:
     #: The one that goes to the spider.
     response: Response | None = None
     successor: Request | None = None
-    retry_wait: float = 0.0
+    retry: RetryDecision | None = None
     successor_queued: bool = False
     is_withdrawn: bool = False
+    #: Whether something else will try it again, so that the store need not keep it.
+    is_taken_over: bool = False
 
     def report(self) -> DownloadReport:
         lease = self.lease
@@ -54,13 +57,16 @@ class Download:
             self.request,
             lease.record,
             lease.queue is not None,
+            lease.queue is None and lease.purpose is Purpose.PAGE,
             failures,
             self.fate,
             self.successor,
-            self.retry_wait,
+            self.retry,
             self.successor_queued,
             self.is_withdrawn,
             self.fetch.status if self.fetch else None,
+            self.fetch.headers if self.fetch else None,
+            self.fetch.peer if self.fetch else None,
         )
 
     @property

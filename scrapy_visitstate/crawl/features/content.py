@@ -1,6 +1,5 @@
 """What a reader sees of a page, and whether that has changed: by its digest, or by asking."""
 
-import logging
 from collections.abc import Sequence
 
 from parsel import Selector
@@ -8,9 +7,10 @@ from scrapy import Request
 from scrapy.http import HtmlResponse, Response, TextResponse
 
 from ...core.text import digest_of
+from ...logs import get_logger
 from ..config.settings import Config
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 SELECTOR = "visitstate_revisit_selector"
 #: Each validator, and the header that sends it back.

@@ -1,8 +1,9 @@
 """Keeps cookies in the store, and within a size."""
 
-import logging
-from collections import Counter
-from collections.abc import Hashable
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import AsyncIterator, Hashable
+from contextlib import asynccontextmanager
+from functools import lru_cache
 from http.cookiejar import Cookie
 from typing import Any
 
@@ -13,37 +14,54 @@ from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
 from ...core.store import JsonTable, NoteKey, Store
+from ...logs import get_logger
+from ..compat.internals import Internals
 from ..compat.process import cookie_fields, cookies_by_domain
 from ..config.settings import Config
 from ..download.observers import DownloadObserver, DownloadReport
+from ..loop import answer_of
+from ..records import IS_LOGIN
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
+
+#: Beyond so many domains, those used longest ago have their cookies in the store alone.
+DOMAINS_IN_MEMORY = 20_000
+#: The name of a jar, and a domain.
+_Place = tuple[Hashable, str]
 
 
 class Cookies(DownloadObserver):
-    """Scrapy's middleware does the work. A domain's cookies are in its jar only while needed."""
+    """Scrapy's middleware does the work. A domain's stored cookies join its jar when needed."""
 
-    def __init__(self, middleware: CookiesMiddleware, config: Config, store: Store) -> None:
-        self._jars = middleware.jars
+    def __init__(
+        self,
+        crawler: Crawler,
+        config: Config,
+        store: Store,
+        internals: Internals,
+    ) -> None:
+        middleware = crawler.get_downloader_middleware(CookiesMiddleware)
+        self._jars: Any = getattr(middleware, "jars", None)
+        self._store = store
         self._max_bytes = config.cookies_max_bytes
-        self._book = JsonTable(store, "cookies") if config.cookies_persist else None
-        #: By jar and domain, how many requests need the cookies, and what the store has of them.
-        self._users: Counter[tuple[Hashable, str]] = Counter()
-        self._stored: dict[tuple[Hashable, str], list[dict[str, Any]]] = {}
-        self._needs: dict[Request, tuple[Hashable, list[str]]] = {}
-
-    @classmethod
-    def if_wanted(cls, crawler: Crawler, config: Config, store: Store) -> list[DownloadObserver]:
-        if not (config.cookies_persist or config.cookies_max_bytes):
-            return []
-        if (middleware := crawler.get_downloader_middleware(CookiesMiddleware)) is None:
+        self._internals = internals
+        #: Only the first of these books outlasts a fresh start.
+        self._book = JsonTable(store, "cookies" if config.cookies_persist else "job cookies")
+        self._are_for_good = bool(config.cookies_persist)
+        has_jars = isinstance(self._jars, defaultdict)  # A subclass may have a store of its own.
+        self._persists = has_jars and store.durable and config.cookies_persist is not False
+        self.is_wanted = self._persists or (has_jars and bool(self._max_bytes))
+        if not has_jars and (config.cookies_persist or config.cookies_max_bytes):
             logger.warning("The VISITSTATE_COOKIES_* settings do nothing while cookies are off.")
-            return []
-        return [cls(middleware, config, store)]
+        #: What the store has of the cookies that are in memory, least recently used first.
+        self._stored: OrderedDict[_Place, list[dict[str, Any]]] = OrderedDict()
+        #: How many requests are using them.
+        self._users: Counter[_Place] = Counter()
+        self._needs: dict[Request, tuple[Hashable, tuple[str, ...]]] = {}
 
     def notes(self, download: DownloadReport) -> list[NoteKey]:
         jar = download.request.meta.get("cookiejar")
-        if self._book is None or not _has_lasting_name(jar):
+        if not self._is_stored(jar):
             return []
         return [(self._book.name, _key(jar, domain)) for domain in _domains_for(download)]
 
@@ -51,10 +69,12 @@ class Cookies(DownloadObserver):
         jar, domains = download.request.meta.get("cookiejar"), _domains_for(download)
         if not domains or not isinstance(jar, Hashable):
             return
+        if self._persists and self._is_for_start(download):
+            return
         self._needs[download.request] = jar, domains
-        if self._book is not None and _has_lasting_name(jar):
+        if self._is_stored(jar):
             for domain in domains:
-                self._load(self._book, jar, domain)
+                self._load(jar, domain)
         if self._max_bytes:  # Another host may have added to the cookies that they share.
             self._cut(jar, domains)
 
@@ -64,14 +84,44 @@ class Cookies(DownloadObserver):
         jar, domains = self._needs.pop(download.request)
         if self._max_bytes:
             self._cut(jar, domains)
-        if self._book is not None and _has_lasting_name(jar):
+        if self._is_stored(jar):
             for domain in domains:
-                self._save(self._book, jar, domain)
-            # The middleware looks its jar up afresh each time, so an empty one can go.
-            if not cookies_by_domain(self._jars[jar]):
-                del self._jars[jar]
+                self._save(jar, domain)
+            self._shed()
 
-    def _cut(self, jar: Hashable, domains: list[str]) -> None:
+    @asynccontextmanager
+    async def new_session(self, jar: Hashable) -> AsyncIterator[Hashable]:
+        """Give the name of an empty jar for a login, whose cookies go to ``jar`` afterwards.
+
+        A site that still knows the stored session might not show its form.
+        """
+        if not self._is_stored(jar):
+            yield jar
+            return
+        scratch = object()
+        try:
+            yield scratch
+        finally:
+            cookies = list(self._jars.pop(scratch, ()))
+        domains = {cookie.domain for cookie in cookies}
+        keys = [(self._book.name, _key(jar, domain)) for domain in domains]
+        async with self._store.notes_loaded(keys, answer_of):
+            for domain in domains:
+                self._load(jar, domain)
+            for cookie in cookies:
+                self._jars[jar].set_cookie(cookie)
+            for domain in domains:
+                self._save(jar, domain)
+
+    def _is_for_start(self, download: DownloadReport) -> bool:
+        """A ``start()`` that logs in by itself expects to be logged out. Its cookies then win."""
+        is_own = download.is_direct and IS_LOGIN not in download.request.meta
+        return is_own and not self._are_for_good and self._internals.is_before_first_seed()
+
+    def _is_stored(self, jar: object) -> bool:
+        return self._persists and _has_lasting_name(jar)
+
+    def _cut(self, jar: Hashable, domains: tuple[str, ...]) -> None:
         size = 0
         for cookie in [each for domain in domains for each in self._cookies(jar, domain)]:
             parts = cookie.name, cookie.value or "", cookie.domain, cookie.path
@@ -79,41 +129,67 @@ class Cookies(DownloadObserver):
             if size > self._max_bytes:
                 self._jars[jar].clear(cookie.domain, cookie.path, cookie.name)
 
-    def _load(self, book: JsonTable, jar: Hashable, domain: str) -> None:
-        if not self._users[jar, domain]:
-            self._stored[jar, domain] = book.get(_key(jar, domain), [])
-            for fields in self._stored[jar, domain]:
-                self._jars[jar].set_cookie(Cookie(**fields))
-        self._users[jar, domain] += 1
+    def _load(self, jar: Hashable, domain: str) -> None:
+        place = jar, domain
+        known = self._stored.get(place)
+        # Another worker may have changed them since they were last used.
+        if known is None or (self._store.is_shared and place not in self._users):
+            stored = self._stored[place] = self._book.get(_key(jar, domain), [])
+            if stored != known:
+                # What the project has put in the jar before its first use is newer than the job's.
+                own = self._cookies(jar, domain) if known is None else []
+                cookies_by_domain(self._jars[jar]).pop(domain, None)
+                for cookie in [*(Cookie(**fields) for fields in stored), *own]:
+                    self._jars[jar].set_cookie(cookie)
+        self._stored.move_to_end(place)
+        self._users[place] += 1
 
-    def _save(self, book: JsonTable, jar: Hashable, domain: str) -> None:
+    def _save(self, jar: Hashable, domain: str) -> None:
+        place = jar, domain
         cookies = [
             cookie_fields(each) for each in self._cookies(jar, domain) if not each.is_expired()
         ]
-        if cookies != self._stored[jar, domain]:
-            self._stored[jar, domain] = cookies
+        if cookies != self._stored[place]:
+            self._stored[place] = cookies
             if cookies:
-                book.put(_key(jar, domain), cookies)
+                self._book.put(_key(jar, domain), cookies)
             else:
-                book.delete(_key(jar, domain))
-        self._users[jar, domain] -= 1
-        if not self._users[jar, domain]:
-            del self._users[jar, domain], self._stored[jar, domain]
-            cookies_by_domain(self._jars[jar]).pop(domain, None)
+                self._book.delete(_key(jar, domain))
+        self._users[place] -= 1
+        if not self._users[place]:
+            del self._users[place]
+
+    def _shed(self) -> None:
+        for _ in range(len(self._stored) - DOMAINS_IN_MEMORY):
+            jar, domain = place = next(iter(self._stored))
+            if place in self._users:
+                self._stored.move_to_end(place)
+                continue
+            del self._stored[place]
+            in_jar = cookies_by_domain(self._jars[jar])
+            in_jar.pop(domain, None)
+            if not in_jar:  # The middleware looks its jar up afresh each time.
+                del self._jars[jar]
 
     def _cookies(self, jar: Hashable, domain: str) -> list[Cookie]:
-        paths = cookies_by_domain(self._jars[jar]).get(domain, {})
-        return [cookie for names in paths.values() for cookie in names.values()]
+        paths = cookies_by_domain(self._jars[jar]).get(domain)
+        return [cookie for names in paths.values() for cookie in names.values()] if paths else []
 
 
-def _domains_for(download: DownloadReport) -> list[str]:
-    """The widest first, so that a host's own cookies are cut before those that it shares."""
+def _domains_for(download: DownloadReport) -> tuple[str, ...]:
     if not download.record.queue.host:
-        return []
-    host = urlparse_cached(download.request).hostname or ""
+        return ()
+    return _domains_of(urlparse_cached(download.request).hostname or "")
+
+
+@lru_cache(maxsize=4096)
+def _domains_of(host: str) -> tuple[str, ...]:
+    """The widest first, so that a host's own cookies are cut before those that it shares."""
     labels = (host if "." in host else f"{host}.local").split(".")
     names = [".".join(labels[index:]) for index in reversed(range(len(labels) - 1))]
-    return [prefix + name for name in dict.fromkeys([*names, host]) for prefix in (".", "")]
+    if labels[-1].isdigit():  # An address shares no cookies.
+        names = []
+    return tuple(prefix + name for name in dict.fromkeys([*names, host]) for prefix in (".", ""))
 
 
 def _has_lasting_name(jar: object) -> bool:

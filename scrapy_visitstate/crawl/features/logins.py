@@ -1,36 +1,36 @@
 """Logs in to a site before its pages are fetched, and again whenever its session ends."""
 
+import asyncio
 import inspect
-import logging
 from collections import deque
-from collections.abc import AsyncIterable, Callable
+from collections.abc import AsyncIterable, Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from scrapy import Request, Spider, signals
+from scrapy import Request, Spider
 from scrapy.crawler import Crawler
 from scrapy.http import HtmlResponse, Response, TextResponse
 from scrapy.utils.asyncgen import as_async_generator
 from scrapy.utils.misc import arg_to_iter
 
-from ...core.crawl_log import masked_error
+from ...core.crawl_log import LONGEST_TEXT, for_log
 from ...core.lease import Lease
-from ...core.orders.catalog import Freeze, Unfreeze
-from ...core.orders.executor import OrderExecutor
-from ...core.origins import Target, parse_target
+from ...core.origins import parse_target, target_of_url
 from ...core.policy import FailureRule
 from ...exceptions import ConfigurationError
+from ...logs import get_logger
+from ..compat.internals import Internals
 from ..download.sessions import Sessions
-from ..exit_status import ExitStatus
 from ..loop import EventLoopDriver, in_background
-from ..records import IS_LOGIN
+from ..records import GIVEN_HEADERS, HOME, IS_LOGIN
+from .cookies import Cookies
+from .login_stops import LoginStops
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 #: The spider's method that yields its logins.
 METHOD = "visitstate_logins"
 MOST_STEPS = 20
-_STOPPED = "login: it keeps failing"
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,11 @@ class _Site:
     has_worked: bool = False
     is_proven: bool = False
 
+    @property
+    def jar(self) -> Hashable:
+        jar: Hashable = self.login.request.meta.get("cookiejar")
+        return jar
+
 
 def declared_logins(spider: Spider) -> dict[str, Login]:
     logins = {}
@@ -80,17 +85,18 @@ class Logins(Sessions):
         crawler: Crawler,
         logins: dict[str, Login],
         driver: EventLoopDriver,
-        executor: OrderExecutor,
+        internals: Internals,
+        stops: LoginStops,
         rule: FailureRule,
-        status: ExitStatus,
+        cookies: Cookies,
     ) -> None:
         self._crawler = crawler
         self._sites = {host: _Site(login) for host, login in logins.items()}
         self._driver = driver
-        self._executor = executor
+        self._internals = internals
+        self._stops = stops
         self._rule = rule
-        self._status = status
-        crawler.signals.connect(self._give_another_chance, signals.spider_opened)
+        self._cookies = cookies
 
     def start(self, lease: Lease) -> None:
         in_background(self._log_in(lease))
@@ -120,41 +126,45 @@ class Logins(Sessions):
     def _site(self, lease: Lease) -> _Site:
         return self._sites[lease.record.queue.host]
 
-    async def _give_another_chance(self) -> None:
-        """The password may have been mended since the last run."""
-        for target in map(Target, self._sites):
-            queues = await self._executor.queries.queues(target)
-            if any(queue.reason.startswith(_STOPPED) for queue in queues):
-                await self._executor.steer(Unfreeze(target))
-
     async def _log_in(self, lease: Lease) -> None:
         site, frontier, failure = self._site(lease), self._driver.frontier, ""
         self._crawler.stats.inc_value("visitstate/logins")
         try:
-            await self._run_steps(site)
+            async with self._cookies.new_session(site.jar) as jar:
+                await self._run_steps(site, jar)
         except _LoginFailed as error:
             failure = str(error)
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
             logger.debug("The login to %s has raised", site.login.host, exc_info=True)
             failure = f"{type(error).__name__}: {error}"
-        if self._driver.closed:
+        if self._driver.closed or (failure and self._internals.is_closing):
             return
         site.is_proven = False
         frontier.logins.ended(lease, is_open=not failure)
         if failure:
-            self._failed(lease, masked_error(failure))
+            self._failed(lease, for_log(failure, LONGEST_TEXT))
         frontier.finish(lease)
         self._driver.attend()
 
-    async def _run_steps(self, site: _Site) -> None:
-        waiting = deque([site.login.request])
+    async def _run_steps(self, site: _Site, jar: Hashable) -> None:
+        waiting, host_before = deque([site.login.request]), ""
+        home = [target_of_url(site.login.request.url).origin, parse_target(site.login.host).host]
         for step in range(MOST_STEPS):
             request = waiting.popleft()
-            own = {IS_LOGIN: True, "dont_cache": True, "allow_offsite": True}
+            own: dict[str, Any] = {
+                IS_LOGIN: host_before or True,
+                HOME: home,
+                GIVEN_HEADERS: list(request.headers),
+                "dont_cache": True,
+                "allow_offsite": True,
+            }
+            if request.meta.get("cookiejar") == site.jar != jar:
+                own["cookiejar"] = jar
             sent = request.replace(meta=request.meta | own, dont_filter=True)
             response = await self._crawler.engine.download_async(sent)
             if response.status >= 400:
                 raise _LoginFailed(f"HTTP {response.status} from {_page(response.url)}")
+            host_before = target_of_url(response.url).host
             waiting += await _next_steps(request, response)
             if not step:
                 hops = response.meta.get("redirect_urls", [])[1:]
@@ -175,14 +185,8 @@ class Logins(Sessions):
             logger.warning("The login to %s has failed, and will be tried again: %s", host, cause)
             self._driver.frontier.logins.back_off(lease, cause, site.failures)
             return
-        logger.error(
-            "The login to %s has failed %d times in a row: %s. The site is stopped, with its "
-            "requests still queued. The next run of a job tries again.",
-            *(host, site.failures, cause),
-        )
+        self._stops.stop(host, cause, site.failures)
         site.failures = 0
-        self._executor.apply(Freeze(Target(host), f"{_STOPPED} ({cause})"))
-        self._status.fail("login_failed")
 
 
 async def _next_steps(request: Request, response: Response) -> list[Request]:

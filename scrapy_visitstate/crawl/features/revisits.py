@@ -1,6 +1,5 @@
 """Makes requests recur, and keeps pages that have not changed from their callbacks."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +17,7 @@ from ...core.revisits.record import RevisitRecord
 from ...core.store import NoteKey
 from ...core.text import digest_of
 from ...exceptions import ConfigurationError
+from ...logs import get_logger
 from ..config import values
 from ..config.settings import Config
 from ..download.observers import DownloadObserver, DownloadReport
@@ -27,7 +27,7 @@ from ..persistence.storage import Storage
 from ..records import SITEMAP, RecordMaker
 from .content import Changes, make_conditional, make_unconditional, validators_of
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 REVISIT = "visitstate_revisit"
 _METHODS = ("GET", "HEAD")
@@ -270,7 +270,7 @@ class RevisitTracker(DownloadObserver):
         following = self._maker.record(template, number, record.key)
         following.queue = following.queue._replace(group=REVISITS)
         following.revisit_key, following.unique = record.key, False
-        following.spends = False
+        following.spends, following.from_public = False, record.from_public
         following.priority = URGENT if entry.is_sitemap else 0
         following.sequence, following.not_before = number, entry.opens
         self._storage.pack(following)

@@ -1,6 +1,5 @@
 """Counts the terms on each host's first pages, and freezes a host that scores as spam."""
 
-import logging
 from collections import Counter
 from typing import Any
 
@@ -13,11 +12,12 @@ from ...core.orders.executor import OrderExecutor
 from ...core.origins import Target
 from ...core.store import JsonTable, NoteKey, Store
 from ...core.text import terms_of
+from ...logs import get_logger
 from ..config.settings import Config
 from ..download.observers import DownloadObserver, DownloadReport
 from .content import text_of
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 #: Only so many of a host's most frequent terms are kept, and only so much of a page is read.
 MAX_TERMS = 2000

@@ -1,6 +1,5 @@
 """Shows each page to the trap detector, and defers or refuses what it advises against."""
 
-import logging
 import re
 import time
 from collections import OrderedDict
@@ -18,13 +17,14 @@ from ...core.store import JsonTable, NoteKey, Store
 from ...core.traps.rules import CONFIRMED, HAS_TRAPS, TRAPS, VERDICTS, Rule
 from ...core.traps.site import Lineage, SiteTraps
 from ...core.traps.text import PageText
+from ...logs import get_logger
 from ..compat.internals import Internals
 from ..config.policy import registered_domain
 from ..config.settings import Config
 from ..download.observers import DownloadObserver, DownloadReport
 from ..records import DEFERRED, TASK
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 LINEAGE = "_visitstate_lineage"
 #: A suspect's priority is lowered by this, and by one more for each barren page that led to it.

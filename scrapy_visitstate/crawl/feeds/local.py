@@ -2,10 +2,8 @@
 
 import bz2
 import gzip
-import json
-import logging
+import io
 import lzma
-import mmap
 import shutil
 import zlib
 from collections.abc import Iterator
@@ -15,10 +13,12 @@ from typing import IO, Any
 
 from scrapy.extensions.postprocessing import Bz2Plugin, GzipPlugin, LZMAPlugin
 
-from .layout import FeedLayout
+from ...logs import get_logger
+from ...stores.folders import private
+from .layout import BEGINNING, FeedLayout, Opening
 from .tail import FeedTail
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 #: Each has its reader, and the bytes that begin a member. All allow many members in one file.
 COMPRESSIONS: dict[type, tuple[Any, bytes]] = {
@@ -33,42 +33,50 @@ _DAMAGE = EOFError, OSError, ValueError, zlib.error, lzma.LZMAError
 class LocalFeed:
     """If it is compressed, each commit adds one member."""
 
-    def __init__(self, path: Path, layout: FeedLayout, tail: FeedTail | None = None) -> None:
+    def __init__(self, path: Path, layout: FeedLayout, tail: FeedTail) -> None:
         self._path = path
-        self.tail = tail
+        self._tail = tail
         self._layout = layout
         self._compression = COMPRESSIONS[layout.plugins[0]] if layout.plugins else None
         self._file: IO[bytes] | None = None
-        self._has_head = False
 
-    def mend(self, *, crashed: bool) -> None:
-        """Remove what a kill or a full disk has left of a write. Its pages are still queued."""
-        if self.tail is not None:
-            self.tail.cut()
-        if not self._has_content():
+    def mend(self) -> None:
+        """No reader gets past half a member, so a file that ends in one cannot be added to."""
+        if self._compression is None or not self._has_content():
             return
-        if self._compression is None:
-            self._end_last_line(crashed=crashed)
-        elif not self._ends_with_a_whole_member(*self._compression) and self._is_cut_short():
+        if not self._ends_with_a_whole_member(*self._compression) and self._is_cut_short():
             self._compress_again()
 
-    def known_head(self) -> bytes:
+    def beginning(self) -> bytes:
         if not self._has_content():
             return b""
         with self._read() as file:
-            return bytes(file.readline(_BLOCK))
+            return bytes(file.read(BEGINNING))
 
     def open(self, file: Any) -> None:
         self._file = file.detach()  # A buffer would write what has failed again when it closes.
 
-    def append(self, head: bytes, items: bytes) -> None:
+    def append(self, opening: Opening | None, items: bytes) -> None:
+        if opening is None:
+            self._write(items)
+        elif (beginning := self.beginning()) in (b"", self._layout.head):  # It has no item yet.
+            self._write(opening.head.removeprefix(beginning) + items)
+        else:
+            self._write(self._missing_newline(items) + opening.separator + items)
+
+    def finish(self, head: bytes, foot: bytes) -> None:
+        if self._path.is_file() and not self._has_content():
+            self._write(head)
+
+    def close(self) -> None:
         assert self._file is not None
-        if head and not self._has_head and self.known_head() != head:
-            items = head + items
-        self._has_head = True
-        data, written = memoryview(self._layout.encode(items)), 0
-        if self.tail is not None and self._path.is_file():
-            self.tail.before_write(len(data))
+        self._file.close()
+
+    def _write(self, content: bytes) -> None:
+        assert self._file is not None
+        data, written = self._layout.encode(content), 0
+        if self._path.is_file():
+            self._tail.before_write(data)
         try:
             while written < len(data):
                 written += self._file.write(data[written:])
@@ -76,12 +84,7 @@ class LocalFeed:
             with suppress(OSError):
                 self._file.truncate(self._file.tell() - written)
             raise
-
-    def close(self) -> None:
-        assert self._file is not None
-        with self._file:
-            if self._compression and not self._has_content():
-                self._file.write(self._layout.encode(b""))
+        self._tail.after_write()
 
     def _has_content(self) -> bool:
         return self._path.is_file() and self._path.stat().st_size > 0
@@ -89,32 +92,21 @@ class LocalFeed:
     def _read(self) -> Any:
         return self._compression[0].open(self._path) if self._compression else self._path.open("rb")
 
-    def _end_last_line(self, *, crashed: bool) -> None:
-        with self._path.open("r+b") as file:
-            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                end = content.rfind(b"\n") + 1
-                if self._layout.is_csv and content[-2:] != b"\r\n":
-                    end = sum(map(len, self._whole_rows(file)))
-                tail = content[end:]
-            # Half a CSV row looks like a last row that an editor has left with no line end.
-            is_half = (
-                crashed or tail.count(b'"') % 2 if self._layout.is_csv else _is_half_an_item(tail)
-            )
-            if tail and is_half:
-                file.truncate(end)
-                logger.info("Removed a half-written item (%d bytes) from %s", len(tail), self._path)
-            elif tail:
-                file.seek(end + len(tail))
-                file.write(b"\n")
+    def _missing_newline(self, items: bytes) -> bytes:
+        """An editor may have left the last line with no end."""
+        newline = self._layout.newline
+        if self._compression or not items.endswith(newline):
+            return b""
+        with self._path.open("rb") as file:
+            file.seek(-min(len(newline), self._path.stat().st_size), io.SEEK_END)
+            return b"" if file.read() == newline else newline
 
-    def _whole_rows(self, file: IO[bytes]) -> Iterator[bytes]:
-        row = b""
+    def _whole_lines(self, file: io.BufferedIOBase) -> Iterator[bytes]:
+        rest = b""
         with suppress(EOFError, gzip.BadGzipFile):
-            for line in file:
-                row += line
-                if line.endswith(b"\n") and not (self._layout.is_csv and row.count(b'"') % 2):
-                    yield row
-                    row = b""
+            while block := file.read1(_BLOCK):
+                lines, newline, rest = (rest + block).rpartition(self._layout.newline)
+                yield lines + newline
 
     def _ends_with_a_whole_member(self, reader: Any, magic: bytes) -> bool:
         """A quick look, which finds only a small one."""
@@ -141,16 +133,8 @@ class LocalFeed:
 
     def _compress_again(self) -> None:
         draft = self._path.with_name(f"{self._path.name}.new")
-        with self._read() as source, draft.open("wb") as copy:
-            self._layout.write(copy, self._whole_rows(source))
+        with self._read() as source, open(draft, "wb", opener=private) as copy:
+            self._layout.write(copy, self._whole_lines(source))
         shutil.copymode(self._path, draft)
         draft.replace(self._path)
         logger.info("%s was cut short, and has been mended", self._path)
-
-
-def _is_half_an_item(line: bytes) -> bool:
-    try:
-        json.loads(line.decode(errors="replace"))
-    except ValueError:
-        return line.startswith(b"{")
-    return False

@@ -1,7 +1,6 @@
 """Takes the orders and URLs that ``scrapy visitstate`` leaves for the crawl."""
 
 import json
-import logging
 from dataclasses import InitVar, dataclass
 
 from scrapy import Request, signals
@@ -14,14 +13,16 @@ from ...core.orders.catalog import carry_out
 from ...core.orders.executor import OrderExecutor
 from ...core.text import printable
 from ...exceptions import FrontierClosed
+from ...logs import get_logger
 from ...stores.backend import Inbox
 from ...stores.errors import STORE_ERRORS
 from ..compat.internals import Internals
+from ..download.private_hosts import forget_source
 from ..loop import EventLoopDriver, Timer, in_background
 from ..persistence.commits import Committer
 from .requests import RAISES
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 INTERVAL = 0.5
 
@@ -100,6 +101,7 @@ class InboxReader:
     def _add(self, text: str) -> None:
         """It is a URL, or a JSON array of a URL and its priority."""
         url, priority = json.loads(text) if text.startswith("[") else (text, None)
+        forget_source()
         meta = {} if priority is None else {RAISES: True}
         try:
             self._crawler.engine.crawl(Request(url, priority=priority or 0, meta=meta))

@@ -1,8 +1,8 @@
 """Takes requests into the frontier: the duplicate filter, and their order."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import InitVar, dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from scrapy import Request, Spider, signals
@@ -19,6 +19,7 @@ from ...core.records import (
     SEEDS,
     UNFILTERED,
     URGENT,
+    WAITING,
     Ending,
     Fate,
     Record,
@@ -27,6 +28,7 @@ from ...core.records import (
 )
 from ...core.text import printable
 from ...exceptions import ConfigurationError, RequestUnstorable
+from ...logs import get_logger
 from ...stores.errors import StoreFailed, Unstorable
 from ...stores.tally import Tally
 from ..compat.internals import Internals
@@ -34,8 +36,9 @@ from ..download.observers import DownloadReport
 from ..loop import EventLoopDriver
 from ..persistence.storage import Storage
 from ..records import DEFERRED, DELAY, RecordMaker, is_seed, take_delay
+from .own_filter import OwnFilter
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 #: As in Scrapy, start requests come after the others of their priority.
 _START_REQUESTS = 2**46
@@ -84,6 +87,8 @@ class Intake:
     _storage: Storage
     #: Whether a duplicate with a higher priority gives that to the request that is queued.
     _raises: bool
+    #: The number of the job's round. Each round sends the unfiltered seeds once.
+    _round: int
 
     def __post_init__(self, crawler: Crawler, driver: EventLoopDriver) -> None:
         settings = crawler.settings
@@ -97,16 +102,19 @@ class Intake:
         self._start_lifo = _is_lifo(start_queue) if start_queue else None
 
         dupefilter_class = load_object(settings["DUPEFILTER_CLASS"])
-        self._has_own_filter = dupefilter_class is not RFPDupeFilter
         self.dupefilter: BaseDupeFilter
-        if self._has_own_filter:
-            self.dupefilter = build_from_crawler(dupefilter_class, crawler)
-        else:  # It only logs and counts: the store has the seen set.
+        self.own_filter: OwnFilter | None = None
+        if dupefilter_class is RFPDupeFilter:  # It only logs and counts: the store has the keys.
             self.dupefilter = RFPDupeFilter(debug=settings.getbool("DUPEFILTER_DEBUG"))
-        if self._has_own_filter and self._store.durable:
+        else:
+            self.dupefilter = build_from_crawler(dupefilter_class, crawler)
+            is_alone = self._store.durable and not self._store.is_shared
+            folder = Path(settings["JOBDIR"]) if is_alone else None
+            self.own_filter = OwnFilter(self.dupefilter, self._store, folder)
+        if self.own_filter is not None and self._store.is_shared:
             logger.warning(
-                "%s keeps its own seen set, which is not committed with the queues: after a "
-                "crash, pages may be missed or fetched again.",
+                "%s keeps its own seen set, which is not committed with the queues: if a worker "
+                "dies, pages may be missed or fetched again.",
                 dupefilter_class.__name__,
             )
         self._seeds = Tally() if self._store.durable else None
@@ -114,6 +122,8 @@ class Intake:
         self.filters: list[IntakeFilter] = []
         #: Called with a request that is about to be stored, and the download that it replaces.
         self.storing: Hook[[Request, DownloadReport | None]] = Hook()
+        #: Called next, with its new record too.
+        self.recorded: Hook[[Record, Request, DownloadReport | None]] = Hook()
         #: Called with a request that cannot be stored, and the cause.
         self.unstorable: Hook[[Request, str]] = Hook()
         driver.on(Duplicate, self._found_late)
@@ -143,18 +153,23 @@ class Intake:
                 return None
             terms = amended
         key, unique = terms.key, terms.unique
+        mark = None
         if key is None:
             key, unique = self._key(request, parent, every_run=every_run)
-        if key is None or (unique and self._store.has_seen(key)):
+            if key and unique and request.dont_filter and self._round:
+                mark, unique = seen_key(b"%b round %d" % (key, self._round), SEEDS), False
+        if key is None or ((unique or mark) and self._store.has_seen(mark or key)):
             self._log_drop(request, DUPLICATE)
             if raises:
                 self._raise_priority(request)
             return None
         self.storing(request, parent)
         record = self._maker.record(request, self._store.new_id(), key)
+        self.recorded(record, request, parent)
         record.unique, record.revisit_key = unique, terms.revisit_key
-        if terms.group:
-            record.queue = record.queue._replace(group=terms.group)
+        retry = parent.retry if parent else None
+        if group := WAITING if retry and retry.is_parked else terms.group:
+            record.queue = record.queue._replace(group=group)
         may_be_retry = parent is not None or request.dont_filter
         record.spends = terms.spends and not (
             may_be_retry and self._is_retry(request, record, parent)
@@ -167,10 +182,11 @@ class Intake:
             or terms.is_urgent
             or (parent is not None and parent.record.priority == URGENT)
         )
-        record.priority = URGENT if first else within_bounds(request.priority)
+        priority = URGENT if retry and retry.goes_first else request.priority
+        record.priority = URGENT if first else within_bounds(priority)
         record.sequence = self._sequence(request, record.id)
         if parent is not None or DELAY in meta:
-            self._delay(record, request, parent.retry_wait if parent else 0.0)
+            self._delay(record, request, retry.wait if retry else 0.0)
         try:
             self._storage.pack(record)
         except Unstorable:
@@ -178,14 +194,18 @@ class Intake:
             raise
         for effect in terms.on_queued:
             effect()
-        self._frontier.add(record)
+        if mark is None:
+            self._frontier.add(record)
+        else:
+            self._frontier.add_once_more(record, mark)
         if raises and unique and self._store.is_shared:  # It may yet prove to be a duplicate.
             self._raise_priority(request)
         return record
 
     def close(self) -> None:
-        if self._seeds is not None:
-            self._seeds.close()
+        for part in (self._seeds, self.own_filter):
+            if part is not None:
+                part.close()
 
     def _delay(self, record: Record, request: Request, default: float) -> None:
         try:
@@ -211,9 +231,10 @@ class Intake:
     ) -> tuple[bytes | None, bool]:
         """Its key, or None if the project's own filter drops it, and whether that must be new."""
         if not request.dont_filter:
-            if self._has_own_filter and self.dupefilter.request_seen(request):
-                return None, True
-            return seen_key(self._maker.fingerprint(request)), not self._has_own_filter
+            key = seen_key(self._maker.fingerprint(request))
+            if self.own_filter is None:
+                return key, True
+            return None if self.own_filter.has_seen(request, key) else key, False
         if parent is not None and request.url == parent.request.url:
             return parent.record.key, False
         fingerprint = self._maker.fingerprint(request)

@@ -28,6 +28,8 @@ class Committer:
         self._ended, self._quiet_until = 0, frontier.clock() + QUIET_INTERVALS * INTERVAL
         self._postponements = 0
         self.before_commit: Hook[[]] = Hook()
+        #: Called when a commit has been asked for. Later commands are answered after it.
+        self.after_commit: Hook[[]] = Hook()
         self._timer = create_looping_call(self._tick)
         if frontier.store.durable:
             self._timer.start(INTERVAL, now=False)
@@ -75,6 +77,7 @@ class Committer:
             self._quiet_until = now + QUIET_INTERVALS * INTERVAL
             self._prepare()
             frontier.store.commit(frontier.clock())
+            self.after_commit()
 
     def _prepare(self) -> None:
         self.before_commit()

@@ -1,7 +1,5 @@
 """Opens the crawl's store, and moves requests in and out of it."""
 
-import errno
-import logging
 import pickletools
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,17 +16,20 @@ from ...core.records import URGENT, Ending, Fate, Place, Record
 from ...core.store import Store
 from ...core.text import printable
 from ...exceptions import ConfigurationError
+from ...logs import get_logger
 from ...stores.backend import Inbox, Post, StoreOptions
 from ...stores.choice import open_backend
 from ...stores.codec import RequestCodec, may_have_user_agent
 from ...stores.errors import StoreRefused, Unreadable, Unstorable
+from ...stores.folders import private
 from ...stores.memory import MemoryStore
+from ...stores.room import is_disk_full
 from ..compat.process import is_one_off_command
 from ..config.settings import Config
 from ..loop import in_background, thread_safe_caller
 from .job_folder import fill_in_jobdir
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 #: The shares of VISITSTATE_MEMORY_MB. The rest is for calls that wait while a commit is written.
 _CACHE, _HOSTS, _RECORDS, _ROBOTS = 0.3, 0.35, 0.15, 0.1
@@ -59,8 +60,10 @@ class Storage:
         self._is_shared = self.backend is not None and self.backend.is_shared
         unpickles = config.allow_pickle or not self._is_shared
         self.codec = RequestCodec(spider, on_pickle=None if unpickles else self._pickled)
-        #: Called when the store will answer no more, with the reason to close for.
-        self.failed: Hook[[str]] = Hook()
+        #: Called at once when the store fails, with the reason to close for.
+        self.failing: Hook[[str]] = Hook()
+        #: Called soon after, when it will answer no more.
+        self.failed: Hook[[]] = Hook()
         self.footprint = Footprint()
         if self.backend is not None:
             hosts, records = int(budget * _HOSTS), int(budget * _RECORDS / _RECORD_BYTES)
@@ -167,17 +170,17 @@ class Storage:
 
     def _stop_crawl(self, post: Post, place: str, error: Exception) -> None:
         def close() -> None:
-            self.failed(reason)
+            self.failed()
             if (engine := self._crawler.engine).spider is not None:
                 in_background(engine.close_spider_async(reason=reason))
 
-        number = getattr(error, "errno", None)
-        is_full = "disk is full" in str(error) or number in (errno.ENOSPC, errno.EDQUOT)
+        is_full = is_disk_full(error)
         reason = "disk_full" if is_full else "store_error"
         logger.error(
             "The crawl cannot be saved in %s: %s. It stops, to resume from its last commit%s.",
             *(place, error, " once there is room" * is_full),
         )
+        self.failing(reason)
         post(close)
 
 
@@ -212,8 +215,8 @@ def _guard(folder: Path) -> None:
         copy.unlink(missing_ok=True)
     elif _is_whole(state := path.read_bytes()):
         draft = folder / f"{COPY}-new"
-        draft.touch(0o600)
-        draft.write_bytes(state)
+        with open(draft, "wb", opener=private) as file:
+            file.write(state)
         draft.replace(copy)
     else:
         logger.warning("%s was cut short. The state is as it was before the last run.", path)

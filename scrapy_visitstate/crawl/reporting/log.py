@@ -1,49 +1,50 @@
 """Tells the user what the frontier does: log lines, stats and signals."""
 
 import logging
-from dataclasses import InitVar, dataclass
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 
 from scrapy import signals as scrapy_signals
 from scrapy.crawler import Crawler
-from scrapy.exceptions import CloseSpider
+from scrapy.exceptions import DontCloseSpider
 from scrapy.utils.asyncio import create_looping_call
 from scrapy.utils.defer import deferred_from_coro
 
 from ... import signals
 from ...core import events
-from ...core.records import Ending
+from ...core.crawl_log import for_log
 from ...core.states import QueueState
-from ...stores.backend import Backend
+from ...core.text import duration
+from ...logs import get_logger
 from ..config.settings import Config
 from ..loop import EventLoopDriver
 from .limits import LimitFinder
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 #: The progress line looks at no more hosts than this, and estimates the rest.
 SAMPLE = 5000
 #: A wait of so many seconds is worth a line in the log.
 LONG_WAIT = 30.0
-_REVISIT = "To have its recurring pages checked now, run scrapy visitstate revisit. "
 
 
 @dataclass(eq=False, repr=False)
 class Reporter:
     _crawler: Crawler
     _config: Config
-    driver: InitVar[EventLoopDriver]
+    _driver: EventLoopDriver
     _limits: LimitFinder
-    _backend: Backend | None
 
-    def __post_init__(self, driver: EventLoopDriver) -> None:
+    def __post_init__(self) -> None:
+        driver = self._driver
         self._frontier = driver.frontier
-        self._fetched_before = driver.frontier.store.counters[Ending.FETCHED.value]
         self._log = logging.LoggerAdapter(logger, {"spider": self._crawler.spider})
         driver.on(events.Broken, self._broken)
         driver.on(events.Mended, self._mended)
         driver.on(events.Purged, self._purged)
         driver.on(events.PaceLearned, self._pace_learned)
         driver.on(events.QuotaSpent, self._quota_spent)
+        driver.on(events.LongWait, self._long_wait)
         driver.on(events.Banned, self._banned)
         driver.on(events.RobotsGivenUp, self._robots_given_up)
         driver.on(events.OutageBegan, self._outage_began)
@@ -55,40 +56,11 @@ class Reporter:
         if interval := self._crawler.settings.getfloat("LOGSTATS_INTERVAL"):
             self._ticker.start(interval, now=False)
 
-    def close(self, reason: str) -> None:
+    def close(self) -> None:
         if self._ticker.running:
             self._ticker.stop()
-        self._log_what_is_left(reason)
         for name, lesson in self._frontier.summary(SAMPLE).lessons():
             self._crawler.stats.set_value(f"visitstate/learned_pace/{name}", str(lesson))
-        store = self._frontier.store
-        has_revisits = store.counters["revisit_pages"] > 0
-        if (
-            self._backend is not None
-            and store.run > 1
-            and reason == "finished"
-            and not self._frontier.queued
-            and store.counters[Ending.FETCHED.value] == self._fetched_before
-            and not self._crawler.stats.get_value("scheduler/dequeued")
-        ):
-            self._log.warning(
-                "There was nothing to do: the job in %s has nothing due, and has had all these "
-                "start requests before. %sTo crawl again from the start, use a new %s, run "
-                "scrapy visitstate reset, or set VISITSTATE_RESTART_FINISHED.",
-                *(self._backend.name, _REVISIT * has_revisits, self._backend.setting),
-            )
-
-    def _log_what_is_left(self, reason: str) -> None:
-        store, left = self._frontier.store, self._frontier.queued
-        if reason == "finished" and left and store.counters["frozen_visit_states"]:
-            self._crawler.stats.set_value("visitstate/frozen_requests", left)
-            self._log.warning(
-                "%d requests are left in %d frozen queues. %s",
-                *(left, store.counters["frozen_visit_states"]),
-                "They stay in the job, and are fetched once their hosts are unfrozen."
-                if store.durable
-                else "Without JOBDIR, they end with the crawl.",
-            )
 
     def _log_progress(self) -> None:
         summary = self._frontier.summary(SAMPLE)
@@ -131,6 +103,26 @@ class Reporter:
         self._log.log(level, "%s has had its quota, and waits %.0f s for the next", *event)
         self._crawler.stats.inc_value("visitstate/quotas_spent")
 
+    def _long_wait(self, event: events.LongWait) -> None:
+        if event.is_sat_out:
+            then = "The crawl waits for it"
+        elif self._frontier.store.durable:
+            then = (
+                "If the run has nothing else to do by then, it ends and leaves that to a later one"
+            )
+        else:
+            then = "If the crawl has nothing else to do by then, it ends and calls the errbacks"
+        self._log.warning(
+            "%s has asked for a wait (%s) until %s, in %s. %s.",
+            *(
+                for_log(event.name),
+                event.cause,
+                time_in(event.seconds),
+                duration(event.seconds),
+                then,
+            ),
+        )
+
     def _banned(self, event: events.Banned) -> None:
         self._log.warning(
             "%s seems to have banned this crawler (%s). It is left alone until it answers again, "
@@ -165,7 +157,11 @@ class Reporter:
         deferred_from_coro(self._crawler.engine.close_spider_async(reason="network_outage"))
 
     def _spider_idle(self) -> None:
-        counters = self._frontier.store.counters
-        all_purged = counters["purged_visit_states"] == counters["visit_states"]
-        if all_purged and self._frontier.has_purged_a_live_site:
-            raise CloseSpider("hosts_purged")
+        if not self._frontier.store.durable and self._frontier.refuse_parked():
+            self._driver.sync()
+            raise DontCloseSpider
+
+
+def time_in(seconds: float) -> str:
+    """The local time after so many seconds, as Scrapy's log writes it."""
+    return f"{datetime.now().astimezone() + timedelta(seconds=seconds):%Y-%m-%d %H:%M:%S}"

@@ -60,10 +60,10 @@ class SummaryPublisher:
         self._committer.before_commit.add(self._publish)
         self._committer.commit_again()
 
-    def close(self, reason: str) -> None:
+    def close(self, ending: dict[str, object]) -> None:
         """Call before the last commit."""
         self._is_closing = True
-        self._summary["reason"] = reason
+        self._summary |= ending
         self._summaries, self._due = self._book, 0.0
 
     def _on_closing(self) -> None:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import InitVar, dataclass
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -15,19 +15,23 @@ from scrapy.http.request import NO_CALLBACK
 from w3lib.url import safe_url_string
 
 from ...core.events import SendProbe
+from ...core.failures.stated import NOTABLE_WAIT
 from ...core.lease import Lease, Purpose
 from ...core.origins import split_origin
 from ...core.records import Record
 from ...exceptions import RequestRefused
+from ...logs import get_logger
 from ..compat.internals import Internals
 from ..config.settings import Config
 from ..download.classify import describe
 from ..download.lifecycle import DownloadLifecycle, Withdrawn
+from ..download.observers import DownloadReport
 from ..loop import EventLoopDriver, answer_of, in_background
-from ..robots.rules import MAX_BYTES
-from .rules import RobotsRules, pack
+from ..records import HOME
+from ..reporting.log import time_in
+from .rules import MAX_BYTES, RobotsRules, pack
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 MAX_REDIRECTS = 5
 #: A file that says it is larger, or that unpacks to more, counts as a failure.
@@ -41,20 +45,19 @@ class RobotsFetcher:
     _config: Config
     _driver: EventLoopDriver
     _downloads: DownloadLifecycle
-    internals: InitVar[Internals]
+    _internals: Internals
     _rules: RobotsRules
     _request_of: Callable[[Record], Request | None]
 
-    def __post_init__(self, internals: Internals) -> None:
+    def __post_init__(self) -> None:
         self._frontier = self._driver.frontier
         #: By origin, those who wait for a fetch that is under way.
         self._joiners: dict[str, list[Callable[[None], None]]] = {}
         self._received: dict[Request, int] = {}
-        self._is_probing = self._closing = False
+        self._is_probing = False
         #: How many downloads will take up a place as soon as the event loop turns.
         self.starting = 0
         self._driver.on(SendProbe, self._send_probe)
-        internals.closing.add(self._on_closing)
         self._downloads.robots_fetchers.append(self._fetch_or_join)
 
     def start(self, lease: Lease) -> None:
@@ -79,7 +82,9 @@ class RobotsFetcher:
             response = await self._follow_redirects(lease, cause, expendable=expendable)
             stats.inc_value("robotstxt/response_count")
             stats.inc_value(f"robotstxt/response_status_count/{response.status}")
-            if _says_nothing_of_rules(response):
+            if lease.decision and lease.decision.serious:
+                pass  # The whole site waits, and is asked again.
+            elif _says_nothing_of_rules(response):
                 self._frontier.robots_failed(lease, f"HTTP {response.status}")
             else:
                 await self._adopt(lease, response.body if response.status < 300 else b"", cause)
@@ -105,14 +110,16 @@ class RobotsFetcher:
         self, lease: Lease, cause: Request, *, expendable: bool
     ) -> Response:
         download = partial(self._download, expendable=expendable)
-        response = await download(_robots_request(f"{lease.origin}/robots.txt", cause), lease)
+        request = _robots_request(f"{lease.origin}/robots.txt", cause, lease.origin)
+        response, report = await download(request, lease)
         for _ in range(MAX_REDIRECTS):
             if (url := _redirect_target(response)) is None:
                 break
-            request = _robots_request(url, cause)
-            hop = await self._downloads.lease_direct(request, Purpose.ROBOTS_REDIRECT)
+            request = _robots_request(url, cause, lease.origin)
+            request.meta["redirect_urls"] = [*response.meta.get("redirect_urls", ()), response.url]
+            hop = await self._downloads.lease_direct(request, Purpose.ROBOTS_REDIRECT, report)
             try:
-                response = await download(request, hop)
+                response, report = await download(request, hop)
             finally:
                 self._frontier.finish(hop)
         return response
@@ -136,26 +143,26 @@ class RobotsFetcher:
                 signals.robots_parsed, robotparser=self._rules.parser(rules), request=cause
             )
         delay = self._rules.crawl_delay(rules, lease.record) if self._config.obey_crawl_delay else 0
-        if not self._frontier.robots_fetched(lease, rules, delay):
-            return
-        if delay > self._config.max_rest:
-            logger.warning(
-                "%s asks for a Crawl-delay of %g s; it gets VISITSTATE_MAX_REST, which is %g s",
-                *(lease.origin, delay, self._config.max_rest),
+        if self._frontier.robots_fetched(lease, rules, delay):
+            level = logging.WARNING if delay > NOTABLE_WAIT else logging.INFO
+            logger.log(
+                level,
+                "%s is slowed by its Crawl-delay of %g s, so its next page waits until %s",
+                *(lease.origin, delay, time_in(delay)),
             )
-        else:
-            logger.info("%s is slowed by its Crawl-delay of %g s", lease.origin, delay)
 
-    async def _download(self, request: Request, lease: Lease, *, expendable: bool) -> Response:
+    async def _download(
+        self, request: Request, lease: Lease, *, expendable: bool
+    ) -> tuple[Response, DownloadReport]:
         """Download no more than the start of the body."""
-        if self._closing and expendable:
+        if self._internals.is_closing and expendable:
             raise Withdrawn("The crawl is closing")
-        self._downloads.expect(request, lease, expendable=expendable)
+        download = self._downloads.expect_own(request, lease, expendable=expendable)
         if not self._received:  # Every page would pay for these, so they listen only meanwhile.
             self._listen(self._crawler.signals.connect)
         self._received[request] = 0
         try:
-            return await self._crawler.engine.download_async(request)
+            return await self._crawler.engine.download_async(request), download.report()
         finally:
             del self._received[request]
             if not self._received:
@@ -188,7 +195,7 @@ class RobotsFetcher:
     async def _probe(self, probe: SendProbe) -> None:
         proxy, authorization = probe.route or (None, None)
         timeout = min(PROBE_TIMEOUT, self._crawler.settings.getfloat("DOWNLOAD_TIMEOUT"))
-        meta = {"proxy": proxy, "dont_cache": True, "download_timeout": timeout}
+        meta = {"proxy": proxy, "dont_cache": True, "download_timeout": timeout, HOME: ()}
         request = _internal_request(f"{probe.queue.origin}/robots.txt", meta, authorization)
         lease = await self._downloads.lease_direct(request, Purpose.NETWORK_PROBE)
         with suppress(Exception):  # The outage guard has seen the outcome.
@@ -197,13 +204,11 @@ class RobotsFetcher:
         self._is_probing = False
         self._driver.sync()
 
-    def _on_closing(self) -> None:
-        self._closing = True
 
-
-def _robots_request(url: str, cause: Request) -> Request:
-    """It takes the same proxy as the request that needs it."""
+def _robots_request(url: str, cause: Request, origin: str) -> Request:
+    """It takes the same proxy as the request that needs it, and is no more at home than that."""
     meta = {"proxy": cause.meta["proxy"]} if "proxy" in cause.meta else {}
+    meta[HOME] = cause.meta.get(HOME, [origin])
     return _internal_request(url, meta, cause.headers.get(b"Proxy-Authorization"))
 
 

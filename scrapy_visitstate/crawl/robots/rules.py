@@ -1,6 +1,5 @@
 """Reads robots.txt files, and keeps a bounded number of them parsed."""
 
-import logging
 import math
 import re
 import zlib
@@ -15,8 +14,9 @@ from scrapy.utils.python import to_unicode
 from w3lib.encoding import html_to_unicode
 
 from ...core.records import Record
+from ...logs import get_logger
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 #: RFC 9309, section 2.5, asks for at least this much to be read.
 MAX_BYTES = 500 * 1024
@@ -73,7 +73,8 @@ class RobotsRules:
                 delays.append(min(rate.seconds, 10**12) / rate.requests)
         elif hasattr(parser, "crawl_delay"):
             delays.append(parser.crawl_delay(agent))
-        return max((delay for delay in delays if delay and 0 < delay < math.inf), default=0.0)
+        longest = max((delay for delay in delays if delay and 0 < delay < math.inf), default=0.0)
+        return min(longest, 1e9)
 
     def _agent(self, record: Record) -> str:
         agent = self._chosen_agent or self._agent_of(record) or self._default_agent

@@ -1,6 +1,5 @@
 """Applies a CrawlSpider's rules, and drops known links as early as each rule permits."""
 
-import logging
 from collections.abc import AsyncIterator, Iterable, Iterator
 from functools import cached_property
 from typing import Any
@@ -9,12 +8,13 @@ from scrapy import Request, spiders
 from scrapy.http import HtmlResponse, Response
 from scrapy.link import Link
 
+from ...logs import get_logger
 from ..builder import OPEN
 from ..compat.rules import RuleInternals, foreign_output_middlewares
 from ..features.links import KnownLinks
 from .extraction import find_links
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 _KEEP_REQUEST = spiders.Rule().process_request
 

@@ -1,6 +1,5 @@
 """Makes the request for a page that a sitemap lists, with the callback that is to get it."""
 
-import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -12,9 +11,10 @@ from scrapy.spiders import CrawlSpider, SitemapSpider
 from scrapy.utils.url import url_has_any_extension
 
 from ...exceptions import ConfigurationError
+from ...logs import get_logger
 from ..compat.rules import RuleInternals
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 #: Takes the sitemap's response and a page's URL. None leaves the page out.
 PageRequests = Callable[[Response, str], Request | None]

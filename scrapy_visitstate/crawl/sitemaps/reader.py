@@ -1,6 +1,5 @@
 """Fetches each site's sitemaps as recurring requests, and queues the pages that they list."""
 
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import InitVar, dataclass
@@ -16,23 +15,24 @@ from scrapy.spidermiddlewares.httperror import HttpError
 from twisted.python.failure import Failure
 
 from ...core.containers import RecentCache
-from ...core.origins import Target
+from ...core.origins import Target, target_of_url
 from ...core.records import REPORTS, REVISITS, UNFILTERED, Ending, Fate, seen_key
 from ...core.revisits.lastmod import TRUST_TABLE
 from ...core.text import printable
 from ...exceptions import ForbiddenByRobots, RequestRefused
+from ...logs import get_logger
 from ..config.policy import registered_domain
 from ..download.classify import describe
 from ..download.observers import DownloadObserver, DownloadReport
 from ..features.revisits import WANTS_UNCHANGED
 from ..intake.requests import Admission
 from ..loop import in_thread
-from ..records import SITEMAP
+from ..records import HOME, SITEMAP
 from .listings import Listings, SitemapFile
 from .pages import PageRequests
 from .parser import MAX_BYTES, Entry, Kind, Sitemap, parse_robots, parse_sitemap
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 #: A robots.txt, and below it indexes of indexes, may lead to a sitemap in so many steps.
 MAX_DEPTH = 4
@@ -82,6 +82,7 @@ class SitemapReader(DownloadObserver):
         request = download.request
         if download.is_queued and (file := SitemapFile.of(request)) is not None:
             self._under_way[file.domain] += 1
+            request.meta[HOME] = _home_of(file)  # A job may have queued it without.
         elif download.is_queued and "proxy" in request.meta:
             self._proxies[request] = request.meta["proxy"]
 
@@ -192,7 +193,13 @@ class SitemapReader(DownloadObserver):
     def _queue(self, file: SitemapFile, meta: dict[str, Any] | None = None) -> None:
         if not self._listings.has_seen(file.key):
             limits = {"download_maxsize": MAX_BYTES, "download_warnsize": 0}
-            meta = {SITEMAP: list(file), **limits, **file.route, **(meta or {})}
+            meta = {
+                SITEMAP: list(file),
+                HOME: _home_of(file),
+                **limits,
+                **file.route,
+                **(meta or {}),
+            }
             request = Request(file.url, self._sitemap_read, errback=self._sitemap_failed, meta=meta)
             self._crawler.engine.crawl(request)
 
@@ -205,6 +212,11 @@ class SitemapReader(DownloadObserver):
             meta = {_RECALL: host, "dont_cache": True}
             request = Request("data:,", self._sitemap_recall, dont_filter=True, meta=meta)
             self._crawler.engine.crawl(request)
+
+
+def _home_of(file: SitemapFile) -> list[str | None]:
+    """The origin of the robots.txt that has led to it."""
+    return [target_of_url(file.parents[0] if file.parents else file.url).origin]
 
 
 def _warn(file: SitemapFile, problem: str, read: int) -> None:

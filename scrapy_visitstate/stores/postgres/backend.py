@@ -105,6 +105,7 @@ class PostgresBackend(SharedBackend):
 
     def drop(self) -> bool:
         with closing(self._session()) as db, db.transaction():
+            db.lift_time_limits()
             db.run("SELECT FROM crawl FOR UPDATE")  # No worker joins without this lock.
             if is_free := not db.one(f"SELECT true FROM workers WHERE expires > {NOW}"):
                 db.run(f"DROP SCHEMA {quoted(self._locate().schema)} CASCADE")
@@ -261,10 +262,13 @@ class PostgresInspector(PostgresQueries, Inspector):
         if is_running(self._db):
             return None
         size = f"SELECT sum(pg_total_relation_size(name))::bigint FROM ({_TABLES}) AS tables"
-        before = self._db.one(size)
-        for (table,) in self._db.run(_TABLES):
-            self._db.run(f"VACUUM (FULL, ANALYZE) {table}")
-        return before, self._db.one(size)
+        # VACUUM runs in no transaction, so the limits are lifted for a session of its own.
+        with closing(Session(self._location.database, self._location.schema)) as db:
+            db.lift_time_limits()
+            before = db.one(size)
+            for (table,) in db.run(_TABLES):
+                db.run(f"VACUUM (FULL, ANALYZE) {table}")
+            return before, db.one(size)
 
 
 def _only_crawl(database: Database) -> str:

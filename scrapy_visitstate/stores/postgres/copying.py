@@ -56,7 +56,7 @@ class JobCopier:
         db, job, meta = self._db, self._job, self._meta
         with db.transaction():
             db.run("SET LOCAL idle_in_transaction_session_timeout = 0")
-            db.run("SET LOCAL statement_timeout = 0")
+            db.lift_time_limits()
             db.run("SELECT pg_advisory_xact_lock(hashtext(%(name)s))", name=location.schema)
             if schema.version_of(db, location):
                 raise StoreRefused(f"There is already a crawl {name}. Drop it, or choose another.")

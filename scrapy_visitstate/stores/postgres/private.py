@@ -9,14 +9,15 @@ from pathlib import Path
 
 from ...core.store import Store
 from ..backend import Inbox, Inspector, StoreOptions
-from ..errors import NoSuchCrawl, StoreRefused
+from ..errors import STORE_ERRORS, NoSuchCrawl, StoreRefused
 from ..folders import SERVER, has_server
+from ..room import SERVER_ROOM, has_room
 from ..shared import Copied
 from ..sqlite.contents import delete_inbox, urls_before_first_run
 from .backend import PostgresBackend
 from .location import Database, Location
 from .server import PrivateServer
-from .session import NOW
+from .session import NOW, Session
 
 _CRAWL = "job"
 _BATCH = 10_000
@@ -76,3 +77,14 @@ class PrivateBackend(PostgresBackend):
 
     def _locate(self) -> Location:
         return Location(Database(self._server.start(), str(self._folder / SERVER)), _CRAWL)
+
+    def _session(self) -> Session:
+        try:
+            return super()._session()
+        except STORE_ERRORS as error:
+            if has_room(self._folder / SERVER, SERVER_ROOM):
+                raise
+            # The server's own words seldom say so, and its log has had no room for them.
+            raise StoreRefused(
+                f"The disk of {self._folder / SERVER} is full. Make room, and run this again."
+            ) from error

@@ -197,6 +197,7 @@ def prepare(session: Session, location: Location, migrations: Sequence[str] = MI
     if encoding not in ("UTF8", "SQL_ASCII"):
         raise StoreRefused(f"{location.database} has the encoding {encoding}, but needs UTF8.")
     with session.transaction():
+        session.lift_time_limits()
         session.run("SET LOCAL lock_timeout = 0")
         session.run("SELECT pg_advisory_xact_lock(hashtext(%(name)s))", name=location.schema)
         version = version_of(session, location, len(migrations))

@@ -15,7 +15,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ..errors import StoreRefused
-from ..folders import MAX_WORKERS, SERVER
+from ..folders import MAX_WORKERS, SERVER, make_private_folder, private
 from . import keeper
 from .keeper import CHANGING, KEEPER, RUNNING, USERS, is_locked, locked
 from .programs import programs_for
@@ -54,7 +54,7 @@ class PrivateServer:
         """Make and start the server if need be, and return its URL once it answers."""
         if not self._data.exists():
             programs_for(self._data)  # If there are none, no folder is left behind.
-            self._folder.mkdir(0o700, parents=True, exist_ok=True)
+            make_private_folder(self._folder)
         for name in (CHANGING, USERS, RUNNING, KEEPER):
             (self._folder / name).touch(0o600)
         with locked(self._folder / CHANGING) as changing:
@@ -148,7 +148,9 @@ class PrivateServer:
     def _detached(self, command: list[str], **options: Any) -> int:
         """Out of reach of Ctrl-C, since the workers need the server in order to stop."""
         environment = {k: v for k, v in os.environ.items() if not k.startswith("PG")}
-        with self._log.open("ab") as log:
+        # With no valid locale, as under cron, PostgreSQL does not start on macOS.
+        environment["LC_ALL"] = "C"
+        with open(self._log, "ab", opener=private) as log:
             streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
             return subprocess.call(
                 command, cwd="/", env=environment, start_new_session=True, **streams, **options

@@ -11,11 +11,12 @@ from typing import Any, TypeVar
 import psycopg
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
 
 from ...core.containers import PAST
 from ...core.text import printable
 from ..clock import steady
-from ..errors import DataRejected, StoreFailed, StoreRefused
+from ..errors import DataRejected, DiskFull, StoreFailed, StoreRefused
 from .location import Database
 
 #: The server's time, in seconds since the epoch.
@@ -29,6 +30,7 @@ Rows = list[tuple[Any, ...]]
 _PASSING = ("08", "25", "40", "53", "55", "57", "58")
 #: Classes for a value that breaks a constraint or a limit, and the code for a read-only server.
 _BAD_DATA, _READ_ONLY = ("23", "54"), "25006"
+_DISK_FULL = "53100"
 MIN_VERSION = 12
 #: The URL may override these. They bound the time that a silent network takes to notice.
 _TIMEOUTS = {
@@ -40,6 +42,8 @@ _TIMEOUTS = {
 }
 #: Queue tables grow and shrink faster than their statistics, so all goes by index.
 _PLANS_OFF = ("enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin", "jit")
+#: A role or a database may have these. The second is new in PostgreSQL 17.
+_TIME_LIMITS = ["statement_timeout", "transaction_timeout"]
 T = TypeVar("T")
 FIRST_WAIT, LONGEST_WAIT = 0.02, 1.0
 
@@ -128,6 +132,15 @@ class Session:
         if self.is_broken:  # Then psycopg has skipped the commit, with no error.
             raise StoreFailed("the connection is closed", may_pass=True)
 
+    def lift_time_limits(self) -> None:
+        """For long work that is done once. It lasts for the transaction, or else the session."""
+        self.run(
+            "SELECT set_config(name, '0', %(is_local)s) FROM unnest(%(names)s::text[]) AS name "
+            "WHERE current_setting(name, true) IS NOT NULL",
+            names=_TIME_LIMITS,
+            is_local=self._db.info.transaction_status != TransactionStatus.IDLE,
+        )
+
     def _check_server(self, database: Database, options: dict[str, Any]) -> None:
         if (version := self._db.info.server_version // 10_000) < MIN_VERSION:
             raise StoreRefused(
@@ -168,6 +181,8 @@ def _translated(db: psycopg.Connection[Any] | None = None) -> Iterator[None]:
         message = " ".join((error.diag.message_primary or str(error)).split())
         is_about_data = isinstance(error, psycopg.DataError) or (state or "").startswith(_BAD_DATA)
         failure = DataRejected if is_about_data else StoreFailed
+        if state == _DISK_FULL:
+            failure = DiskFull
         raise failure(printable(message, limit=400), may_pass=may_pass) from None
 
 

@@ -18,7 +18,7 @@ from ...core.records import Ending
 from ...core.store import NoteKey
 from ..backend import Post
 from ..clock import steady
-from ..errors import StoreFailed
+from ..errors import DiskFull, StoreFailed
 from ..rows import as_text
 from . import schema
 from .committer import ID_BLOCK, BatchCommitter, Delivered
@@ -73,6 +73,8 @@ class PostgresStore(SharedStore):
         #: For how long the commit has gone unanswered, and when that was last worked out.
         self._silence, self._checked_at = 0.0, steady()
         self._is_away = self._has_failed = self._is_closing = self._must_rejoin = False
+        #: What the server has said of its disk since the last commit. It may have crashed since.
+        self._disk_full: DiskFull | None = None
         name = f"visitstate {secrets.token_hex(8)}"
         connect = partial(Session, location.database, location.schema, name, claim_time / 3)
         with ExitStack() as stack:
@@ -211,6 +213,8 @@ class PostgresStore(SharedStore):
         if self._has_failed:
             return
         self._has_failed = True
+        if self._disk_full is not None and isinstance(error, StoreFailed) and error.may_pass:
+            error = self._disk_full
         dropped = [*(self._commit[0].submissions if self._commit else ()), *self._waiting]
         self._commit, self._waiting = None, []
         self._disconnect()
@@ -262,6 +266,7 @@ class PostgresStore(SharedStore):
         self._ids = delivered.ids or self._ids
         self._fetch_until = delivered.renewed_after + SAFE_SHARE * self._claim_time
         self._growth -= sum(_growth(each.command) for each in batch.submissions)
+        self._disk_full = None
         if self._is_away:
             self._is_away = False
             self.reconnected()
@@ -302,6 +307,8 @@ class PostgresStore(SharedStore):
         self._call_soon(partial(self._lose_touch, error))
 
     def _lose_touch(self, error: StoreFailed) -> None:
+        if isinstance(error, DiskFull):
+            self._disk_full = error
         if not (self._is_away or self._has_failed):
             self._is_away = True
             self.disconnected(error)

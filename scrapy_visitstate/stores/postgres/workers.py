@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...core.cluster.store import book_of
 from ...core.records import Place
-from ...core.runs import has_finished
+from ...core.rounds import is_round_over
 from ...core.store import SUMMARY_TABLE
 from .notifications import Notifications
 from .queries import PostgresQueries
@@ -67,10 +67,12 @@ def is_running(db: Session) -> bool:
 def begin(db: Session, who: Identity, *, restarts: bool = False) -> tuple[int, int, float | None]:
     """Join, and begin a run if nobody is in one. Return the worker's id, the run and its start."""
     with db.transaction():
+        db.lift_time_limits()
         run: int = db.one("SELECT run FROM crawl FOR UPDATE")
         is_first = not is_running(db)
         summary = PostgresQueries(db).read_note(SUMMARY_TABLE, "summary") if restarts else None
-        if is_first and has_finished(summary) and db.one("SELECT has_stopped FROM crawl"):
+        is_over = is_round_over(summary, db.one(f"SELECT {NOW}"))
+        if is_first and is_over and db.one("SELECT has_stopped FROM crawl"):
             reset(db)
         worker = join(db, who, batch=0)
         if who.is_editor:
@@ -96,6 +98,7 @@ def begin(db: Session, who: Identity, *, restarts: bool = False) -> tuple[int, i
 
 def reset(db: Session) -> None:
     """For a transaction that has locked the crawl's row, and has found no worker running."""
+    db.lift_time_limits()
     dismiss(db, [number for (number,) in db.run("SELECT id FROM workers")], died=True)
     start_afresh(db)
 

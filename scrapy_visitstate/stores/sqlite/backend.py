@@ -1,6 +1,5 @@
 """A crawl in a JOBDIR, and the view of it from outside."""
 
-import logging
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
@@ -11,6 +10,7 @@ from typing import Any, Literal, TypeVar, cast
 from ...core.commands import Census, QueryHandler, StoreCommand, Then
 from ...core.crawl_log import LogFilter
 from ...core.store import SUMMARY_TABLE, Store
+from ...logs import get_logger
 from .. import clock
 from ..backend import Backend, Inbox, Inspector, StoreOptions
 from ..errors import NoSuchCrawl, StoreRefused
@@ -23,7 +23,7 @@ from .log import glob_test
 from .queries import CLAIMED, SQLiteQueries
 from .store import SQLiteStore
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 T = TypeVar("T")
 
 
@@ -56,7 +56,7 @@ class FolderBackend(Backend):
             logger.warning(
                 "%d requests that the last run could not store are lost. They will be accepted "
                 "if the spider yields them again.",
-                inner.lost,
+                len(inner.lost),
             )
         store = BackgroundCommits(inner, options.post)
         return store, FolderInbox(self._folder, store, timeout=0.05)

@@ -38,7 +38,7 @@ class BackgroundCommits(Store):
         super().__init__()
         self.clock, self.run, self.counters = store.clock, store.run, store.counters
         self.quiet_since, self.crashed = store.quiet_since, store.crashed
-        self.keeps_log = store.keeps_log
+        self.keeps_log, self.lost = store.keeps_log, store.lost
         self._store = store
         self._post = post
         self._reader = files.connect_reader(store.folder)

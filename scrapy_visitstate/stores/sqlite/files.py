@@ -104,7 +104,8 @@ def compact(folder: Path) -> tuple[int, int]:
 
 def drop_run_files(folder: Path) -> None:
     """Those beside the database that a fresh start must not inherit."""
-    for name in ("spider.state", "spider.state.previous", "visitstate-reports"):
+    names = "spider.state", "spider.state.previous", "visitstate-reports", "visitstate-admitted"
+    for name in names:
         (folder / name).unlink(missing_ok=True)
 
 

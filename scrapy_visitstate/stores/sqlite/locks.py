@@ -1,6 +1,5 @@
 """Who has a job's folder: a crawl, a command that edits it, or nobody."""
 
-import logging
 import os
 import sqlite3
 from collections.abc import Iterator
@@ -8,9 +7,10 @@ from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
+from ...logs import get_logger
 from ..errors import StoreRefused
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 LOCK = "visitstate.lock"
 #: Held, around the other lock, by a command that edits a stopped crawl.

@@ -24,7 +24,7 @@ from ...core.crawl_log import LogEntry
 from ...core.fresh_start import DROPPED_NOTES, KEPT_BOOKS, fresh_counters, fresh_host
 from ...core.ranking import Ranking
 from ...core.records import Ending, Fate, Place, QueueKey, Record
-from ...core.runs import has_finished
+from ...core.rounds import is_round_over
 from ...core.store import SUMMARY_TABLE, Store
 from .. import clock, host_index, rows
 from . import files
@@ -356,15 +356,14 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
                 self._index(name, json.loads(state))
         if not self._new_run:
             return
-        if restarts and has_finished(self.read_note(SUMMARY_TABLE, "summary")):
+        if restarts and is_round_over(self.read_note(SUMMARY_TABLE, "summary"), self.date()):
             self.reset()
         self._requests.queue_again(Place.NEXT_RUN)
         lost = self.records("payload IS NULL")
         fate = Fate(Ending.LOST, "it could not be stored")
         self.remove(lost, fate, self.date() if self.keeps_log else None)
-        #: How many requests the previous run held only in memory.
-        self.lost = len(lost)
-        self.counters[Ending.LOST.value] += self.lost
+        self.lost = [record.key for record in lost]
+        self.counters[Ending.LOST.value] += len(lost)
         self.commit(self.clock())
 
     def _index(self, name: str, state: dict[str, Any]) -> None:

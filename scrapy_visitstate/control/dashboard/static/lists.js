@@ -19,10 +19,13 @@ export const queueTable = (queues) => table(
   ]),
 );
 
+// Several requests may look the same once they are masked, so the link names the entry.
+const whyOf = ({ url, id }) => link("why", url, url, url.includes("***") ? { entry: id } : {});
+
 const logTable = (entries) => table(
   ["URL", "Time", "Outcome", "#Status", "#Seconds", "Detail", "Found on"],
   entries.map((entry) => [
-    link("why", entry.url), new Date(1000 * entry.start).toLocaleString("sv"),
+    whyOf(entry), new Date(1000 * entry.start).toLocaleString("sv"),
     badge(entry.outcome.replaceAll("_", " ")), entry.status, entry.duration?.toFixed(2),
     entry.detail ?? entry.redirect, entry.found_on && link("why", entry.found_on),
   ]),

@@ -8,12 +8,15 @@ const REFRESH_MS = 2000;
 const TIMEOUT_MS = 30000;
 // An overview that takes this long is not waited for in silence.
 const LATE_MS = 8000;
+// The token stays in the page's URL, which reloads and links to other views keep. A cookie would go
+// to every port of this machine, and storage would be open to the next server on this port.
+const TOKEN = new URLSearchParams(location.search).get("token");
 const byId = (id) => document.getElementById(id);
 const filters = byId("filters");
 let overview = null;
 
 async function ask(path, question = {}) {
-  const url = `api/${path}?${new URLSearchParams(question)}`;
+  const url = `api/${path}?${new URLSearchParams({ ...question, token: TOKEN })}`;
   const response = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MS) }).catch(() => {
     throw new Error("scrapy visitstate dashboard does not answer. This page keeps trying.");
   });
