@@ -20,8 +20,9 @@ from pathlib import Path
 from scrapy import Request
 from scrapy.utils.request import fingerprint
 
-from scrapy_visitstate.core.commands import SavedHost
-from scrapy_visitstate.core.records import QueueKey, Record, seen_key
+from scrapy_visitstate.frontier.answers import SavedHost
+from scrapy_visitstate.frontier.records import QueueKey, Record, seen_key
+from scrapy_visitstate.frontier.store import unheard
 from scrapy_visitstate.stores.sqlite.files import DATABASE
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
 
@@ -52,7 +53,7 @@ def build(folder: Path, hosts: int) -> None:
             url, serial = f"{queue.origin}/{page}", store.new_id()
             # A real fingerprint would take most of the time.
             key = seen_key(fingerprint(Request(url)) if url == ASKED else url.encode())
-            store.add(Record(serial, queue, url, key, bytes(40), sequence=serial), now)
+            store.add(Record(serial, queue, url, key, bytes(40), sequence=serial), now, unheard)
         store.save([SavedHost(name, saved_state(number, queue.origin, now), {})])
         if number % 20_000 == 0:
             store.commit(now)

@@ -28,7 +28,7 @@ from scrapy import Request, Spider
 from scrapy.crawler import AsyncCrawlerProcess
 
 from benchmarks.loopback import crawl_settings, host_name, one_port
-from scrapy_visitstate.core.frontier import Frontier
+from scrapy_visitstate.frontier.frontier import Frontier
 from scrapy_visitstate.stores.sqlite.background import BackgroundCommits
 
 ADDRESSES = 200

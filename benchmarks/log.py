@@ -20,7 +20,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.loopback import address_of, host_name
-from scrapy_visitstate.core.crawl_log import LogEntry, Outcome
+from scrapy_visitstate.frontier.crawl_log import LogEntry
+from scrapy_visitstate.frontier.outcomes import Outcome
 from scrapy_visitstate.stores.sqlite.files import DATABASE
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
 

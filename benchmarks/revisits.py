@@ -24,13 +24,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from scrapy_visitstate.core.revisits.intervals import (
+from scrapy_visitstate.features.revisits.intervals import (
     DAY,
     RevisitRules,
     bisect_log,
     worth_of_a_visit,
 )
-from scrapy_visitstate.core.revisits.schedule import RevisitSchedule
+from scrapy_visitstate.features.revisits.schedule import RevisitSchedule
 from scrapy_visitstate.stores.memory import MemoryStore
 
 RULES = RevisitRules()

@@ -30,11 +30,11 @@ from scrapy.http import Response
 from benchmarks.loopback import crawl_settings, host_name
 from benchmarks.server import Server
 from benchmarks.workloads import Workload
-from scrapy_visitstate.core.lease import Attempts, FetchResult
-from scrapy_visitstate.core.records import Ending, Fate
-from scrapy_visitstate.crawl.builder import OPEN
+from scrapy_visitstate.engine.runtime import OPEN
+from scrapy_visitstate.frontier.lease import Attempts, FetchResult
+from scrapy_visitstate.frontier.outcomes import Ending, Outcome
 
-FETCHED, RESPONSE = Fate(Ending.FETCHED, "200"), Response("http://a.test/")
+FETCHED, RESPONSE = Ending(Outcome.SUCCEEDED, "200"), Response("http://a.test/")
 OURS = {"SCHEDULER": "scrapy_visitstate.Scheduler"}
 
 
@@ -71,7 +71,7 @@ class Cycles(Spider):
     def _end(self, request: Request) -> None:
         if (runtime := OPEN.get(self.crawler)) is not None:
             download = runtime.downloads._expected[request]
-            lease, download.fate, download.response = download.lease, FETCHED, RESPONSE
+            lease, download.ending, download.response = download.lease, FETCHED, RESPONSE
             runtime.driver.frontier.try_start(lease)
             runtime.driver.frontier.fetched(lease, FetchResult(responded=True), Attempts())
             runtime.driver.frontier.confirm(lease)

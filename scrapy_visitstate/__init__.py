@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import exceptions, revisits, seeds, signals, spam
-    from .crawl.features.logins import Login
-    from .crawl.feeds.exporter import SafeCsvItemExporter
-    from .crawl.handle import get_frontier
-    from .crawl.middleware import DownloaderMiddleware
-    from .crawl.rules.spider import CrawlSpider
-    from .crawl.scheduler import Addon, Scheduler
+    from .engine.middleware import DownloaderMiddleware
+    from .engine.scheduler import Addon, Scheduler
+    from .features.feeds.exporter import SafeCsvItemExporter
+    from .features.links.crawl_spider import CrawlSpider
+    from .features.logins.declared import Login
+    from .handle import get_frontier
     from .tasks.scope import Scope
     from .tasks.spider import TaskSpider
     from .tasks.task import Task
@@ -39,16 +39,16 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Addon": ".crawl.scheduler",
-    "CrawlSpider": ".crawl.rules.spider",
-    "DownloaderMiddleware": ".crawl.middleware",
-    "Login": ".crawl.features.logins",
-    "SafeCsvItemExporter": ".crawl.feeds.exporter",
-    "Scheduler": ".crawl.scheduler",
+    "Addon": ".engine.scheduler",
+    "CrawlSpider": ".features.links.crawl_spider",
+    "DownloaderMiddleware": ".engine.middleware",
+    "Login": ".features.logins.declared",
+    "SafeCsvItemExporter": ".features.feeds.exporter",
+    "Scheduler": ".engine.scheduler",
     "Scope": ".tasks.scope",
     "Task": ".tasks.task",
     "TaskSpider": ".tasks.spider",
-    "get_frontier": ".crawl.handle",
+    "get_frontier": ".handle",
 }
 
 

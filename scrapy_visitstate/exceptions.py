@@ -2,7 +2,7 @@
 
 from scrapy.exceptions import IgnoreRequest
 
-from .core.masking import masked
+from .common.masking import masked
 
 
 class ConfigurationError(ValueError):

@@ -1,5 +1,5 @@
 """Policies for ``VISITSTATE_REVISIT_POLICY``, and what they are told."""
 
-from .core.revisits.intervals import AdaptiveInterval, BalancedInterval, FixedInterval, History
+from .features.revisits.intervals import AdaptiveInterval, BalancedInterval, FixedInterval, History
 
 __all__ = ["AdaptiveInterval", "BalancedInterval", "FixedInterval", "History"]

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from .core.text import terms_of
+from .common.text import terms_of
 from .exceptions import ConfigurationError
 from .seeds.lines import Line, NotText, read_lines, read_rows
 

@@ -3,7 +3,7 @@
 import re
 from ipaddress import IPv4Address, IPv6Address
 
-from ..core.origins import normalize_host
+from ..common.origins import normalize_host
 
 # With the invisible characters that come along when text is copied or files are joined.
 PADDING = " \t\n\f\v\x1a\xa0\u200b\u200e\u200f\u202f\u3000\ufeff"

@@ -7,17 +7,15 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
-from ..core.cluster.store import Delivery
-from ..core.commands import QueryHandler, StoreCommand, Then
-from ..core.crawl_log import LogFilter
-from ..core.store import Archive, Store
+from ..frontier.crawl_log import LogFilter
+from ..frontier.shared_store import Delivery
+from ..frontier.store import Archive, Store
 from .errors import StoreRefused
 from .host_index import HostSearch
-from .log_rows import LogSums
+from .log_columns import LogSums
 
-T = TypeVar("T")
 #: Has the event loop call a function. It may be called from any thread.
 Post = Callable[[Callable[[], object]], object]
 
@@ -99,7 +97,7 @@ class WorkerRow(NamedTuple):
     counters: Counter[str]
 
 
-class Overview(QueryHandler, Protocol):
+class Overview(Protocol):
     """What an inspector must offer beside the queries."""
 
     def close(self) -> None: ...
@@ -156,9 +154,6 @@ class Inspector(Archive, Overview):
 
     #: As it was when the inspector was opened.
     is_running: bool
-
-    def submit(self, command: StoreCommand[QueryHandler, T], then: Then[T] = None) -> None:
-        command.run_now(self, then)
 
     def workers(self) -> list[WorkerRow]:
         return []

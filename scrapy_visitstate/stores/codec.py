@@ -21,7 +21,7 @@ from typing import Any
 from scrapy import Request, Spider
 from scrapy.utils.misc import load_object
 
-from ..core.records import Record
+from ..frontier.records import Record
 from .errors import Unreadable, Unstorable
 from .values import UnknownValue, ValueCodec, is_json
 

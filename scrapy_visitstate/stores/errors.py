@@ -3,7 +3,7 @@
 import re
 import sqlite3
 
-from ..core.masking import masked
+from ..common.masking import masked
 
 _DATABASE_URL = re.compile(r"(postgres(?:ql)?://)[^'\"]*")
 

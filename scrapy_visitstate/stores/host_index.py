@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ..core.containers import PAST
+from ..common.containers import PAST
 
 TYPES = "pages bigint, failures bigint, step float8, asleep float8, address bytea, marks text"
 COLUMNS = ", ".join(column.split()[0] for column in TYPES.split(","))

@@ -9,24 +9,15 @@ from collections.abc import Collection, Sequence
 from functools import lru_cache
 from operator import attrgetter
 from types import MappingProxyType
-from typing import Any, TypeVar
+from typing import Any
 
-from ..core.commands import (
-    DOMAIN_PAGES,
-    BestClaim,
-    Census,
-    ClaimedHost,
-    CommandHandler,
-    Found,
-    SavedHost,
-    StoreCommand,
-    Then,
-)
-from ..core.containers import PAST, KeyedHeap
-from ..core.crawl_log import LogEntry, LogFilter
-from ..core.ranking import Ranking
-from ..core.records import URGENT, Ending, Fate, Place, QueueKey, Record
-from ..core.store import Store
+from ..common.containers import PAST, KeyedHeap
+from ..frontier.answers import BestClaim, Census, ClaimedHost, Found, SavedHost
+from ..frontier.crawl_log import LogEntry, LogFilter
+from ..frontier.outcomes import Ending, Outcome
+from ..frontier.ranking import Ranking
+from ..frontier.records import URGENT, Place, QueueKey, Record
+from ..frontier.store import DOMAIN_PAGES, Store, Then
 
 _NONE: Any = MappingProxyType({})
 _RANK, _ID = attrgetter("rank"), attrgetter("id")
@@ -34,23 +25,22 @@ _RANK, _ID = attrgetter("rank"), attrgetter("id")
 
 #: Of the crawl log, it keeps only the last so many failures, so that they can be retried.
 MOST_FAILED = 10_000
-T = TypeVar("T")
 
 
-class MemoryStore(Store, CommandHandler):
+class MemoryStore(Store):
     def __init__(self) -> None:
         super().__init__()
         self.clock = time.monotonic
         self._ids = itertools.count(1)
         self._unfinished = 0
-        self._seen: dict[bytes, Record | Fate] = {}
+        self._seen: dict[bytes, Record | Ending] = {}
         #: By place, host, queue and id. None of the inner dicts is empty.
         self._records: dict[Place, dict[str, dict[QueueKey, dict[int, Record]]]] = {
             place: {} for place in Place
         }
-        self._kept_fates: dict[int, Fate] = {}
+        self._kept_endings: dict[int, Ending] = {}
         self._failed: OrderedDict[int, tuple[LogEntry, Record]] = OrderedDict()
-        self._calendars: dict[bool, KeyedHeap[Record]] = {True: KeyedHeap(), False: KeyedHeap()}
+        self._delayed: dict[bool, KeyedHeap[Record]] = {True: KeyedHeap(), False: KeyedHeap()}
         self._saved: dict[str, SavedHost] = {}
         self._claimed: set[str] = set()
         self._line: KeyedHeap[str] = KeyedHeap()
@@ -59,7 +49,7 @@ class MemoryStore(Store, CommandHandler):
         self._unranked: KeyedHeap[str] = KeyedHeap()
         self._ranked: KeyedHeap[str] = KeyedHeap()
         self._best_priorities: dict[str, int] = {}
-        self._books: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        self._tables: defaultdict[str, dict[str, str]] = defaultdict(dict)
         #: Kept from one batch to the next, so that a long listing sorts once.
         self._sorted_keys: dict[str, list[str]] = {}
         self._sorted_hosts: list[str] = []
@@ -78,110 +68,124 @@ class MemoryStore(Store, CommandHandler):
     def has_seen(self, key: bytes) -> bool:
         return key in self._seen
 
-    def submit(self, command: StoreCommand[CommandHandler, T], then: Then[T] = None) -> None:
-        command.run_now(self, then)
-
-    def add(self, record: Record, now: float) -> bool:
+    def add(self, record: Record, now: float, then: Then[bool]) -> None:
         if record.unique and record.key in self._seen:
-            return False
+            then(False)
+            return
         self._seen[record.key] = record
-        self._put(record, Place.CALENDAR if record.not_before else Place.QUEUE, now)
-        return True
+        self._put(record, Place.DELAYED if record.not_before else Place.QUEUE, now)
+        then(True)
 
-    def load(self, queue: QueueKey, limit: int, skip: Collection[int]) -> list[Record]:
+    def load(
+        self, queue: QueueKey, limit: int, skip: Collection[int], then: Then[list[Record]]
+    ) -> None:
         wanted = [each for each in self._in(Place.QUEUE, queue).values() if each.id not in skip]
-        return heapq.nsmallest(limit, wanted, key=_RANK)
+        then(heapq.nsmallest(limit, wanted, key=_RANK))
 
-    def spend_page(self, record: Record, domain: str, limit: int) -> int:
-        pages = int(self.read_note(DOMAIN_PAGES, domain) or 0) if limit else 0
+    def spend_page(self, record: Record, domain: str, limit: int, then: Then[int]) -> None:
+        pages = int(self.read_row(DOMAIN_PAGES, domain) or 0) if limit else 0
         if pages < limit:
-            self.write_note(DOMAIN_PAGES, domain, str(pages + 1))
-        return pages
+            self.write_row(DOMAIN_PAGES, domain, str(pages + 1))
+        then(pages)
 
-    def finish(self, record: Record, fate: Fate, entry: LogEntry | None = None) -> None:
+    def finish(self, record: Record, ending: Ending, entry: LogEntry | None) -> None:
         self._take(record)
-        if entry is not None and fate.kept_in not in (None, Place.ASIDE):
+        if entry is not None and ending.kept_in not in (None, Place.ASIDE):
             self._failed[record.id] = entry, record
             if len(self._failed) > MOST_FAILED:
                 self._failed.popitem(last=False)
-        if fate.kept_in is Place.ASIDE:
+        if ending.kept_in is Place.ASIDE:
             self._put(record, Place.ASIDE, 0.0)
-            self._kept_fates[record.id] = fate._replace(kept_in=None)
+            self._kept_endings[record.id] = ending._replace(kept_in=None)
             return
         latest = self._seen.get(record.key)
         if isinstance(latest, Record) and latest.id == record.id:
-            self._seen[record.key] = _shared_fate(fate.ending, fate.detail)
+            self._seen[record.key] = _shared_ending(ending.outcome, ending.detail)
 
     def remove(
-        self, records: Sequence[Record], fate: Fate, logged_at: float | None = None
-    ) -> list[Record]:
+        self,
+        records: Sequence[Record],
+        ending: Ending,
+        logged_at: float | None,
+        then: Then[list[Record]],
+    ) -> None:
         present = [record for record in records if self._place_of(record)]
         for record in present:
-            self.finish(record, fate)
-        return present
+            self.finish(record, ending, None)
+        then(present)
 
-    def restore(self, records: Sequence[Record], now: float, afresh: bool = False) -> list[Record]:
+    def restore(
+        self, records: Sequence[Record], now: float, afresh: bool, then: Then[list[Record]]
+    ) -> None:
         kept = [self._take(each) for each in records if self._place_of(each) is Place.ASIDE]
         for record in [self._failed.pop(each.id)[1] for each in records if each.id in self._failed]:
             record.failures, record.is_afresh, self._seen[record.key] = (), afresh, record
             kept.append(record)
         for record in kept:
             self._put(record, Place.QUEUE, now)
-        return kept
+        then(kept)
 
-    def raise_priority(self, key: bytes, priority: int) -> Record | None:
+    def raise_priority(self, key: bytes, priority: int, then: Then[Record | None]) -> None:
         record = self._seen.get(key)
         if not isinstance(record, Record) or record.priority >= priority:
-            return None
-        if (place := self._place_of(record)) not in (Place.QUEUE, Place.CALENDAR):
-            return None
+            then(None)
+            return
+        if (place := self._place_of(record)) not in (Place.QUEUE, Place.DELAYED):
+            then(None)
+            return
         record.priority = priority
         if place is Place.QUEUE:
             record.not_before = 0.0
             self._unrank(record.queue.host, priority)
-        return record
+        then(record)
 
-    def mark_seen(self, key: bytes, fate: Fate) -> None:
-        self._seen.setdefault(key, fate)
+    def mark_seen(self, key: bytes, ending: Ending) -> None:
+        self._seen.setdefault(key, ending)
 
     def mark_unseen(self, key: bytes) -> None:
         self._seen.pop(key, None)
         for number in [number for number, (_, each) in self._failed.items() if each.key == key]:
             del self._failed[number]
 
-    def promote(self, until: float, limit: int, recurring: bool) -> tuple[list[Record], float]:
-        calendar, due = self._calendars[recurring], list[Record]()
+    def promote(
+        self, until: float, limit: int, recurring: bool, then: Then[tuple[list[Record], float]]
+    ) -> None:
+        calendar, due = self._delayed[recurring], list[Record]()
         while len(due) < limit and calendar.first_time() <= until:
             due.append(self._take(calendar.first()))
             self._put(due[-1], Place.QUEUE, until)
-        return due, calendar.first_time()
+        then((due, calendar.first_time()))
 
     def reschedule(self, key: bytes, due: float | None) -> None:
         record = self._seen.get(key)
-        if not (isinstance(record, Record) and record in self._calendars[True]):
+        if not (isinstance(record, Record) and record in self._delayed[True]):
             return
         if due is None:
-            self.finish(record, Fate(Ending.DELETED))
+            self.finish(record, Ending(Outcome.DELETED), None)
         else:
             record.not_before = due
-            self._calendars[True].put(record, due)
+            self._delayed[True].put(record, due)
 
     def hasten(self, host: str, origin: str) -> None:
-        for queue, records in self._records[Place.CALENDAR].get(host, {}).items():
+        for queue, records in self._records[Place.DELAYED].get(host, {}).items():
             if queue.origin == origin and not queue.exempt:
                 for record in records.values():
                     if not record.recurs:
-                        self._calendars[False].put(record, 0.0)
+                        self._delayed[False].put(record, 0.0)
 
-    def claim_due(self, now: float, limit: int, newest: bool) -> tuple[list[ClaimedHost], float]:
+    def claim_due(
+        self, now: float, limit: int, newest: bool, then: Then[tuple[list[ClaimedHost], float]]
+    ) -> None:
         latest = (name for name in self._line.latest() if self._line.key(name) <= now)
-        names = list(itertools.islice(latest, limit * newest))
+        names = list(itertools.islice(latest, limit if newest else 0))
         claimed = [self._claim(name, self._line.key(name)) for name in names]
         while not newest and len(claimed) < limit and (since := self._line.first_time()) <= now:
             claimed.append(self._claim(self._line.first(), since))
-        return claimed, self._line.first_time()
+        then((claimed, self._line.first_time()))
 
-    def claim_best(self, now: float, limit: int, least: float, ranking: Ranking) -> BestClaim:
+    def claim_best(
+        self, now: float, limit: int, least: float, ranking: Ranking, then: Then[BestClaim]
+    ) -> None:
         ranked, unranked, claimed = self._ranked, self._unranked, list[ClaimedHost]()
         if not self._is_ranked:
             self._is_ranked = True
@@ -198,10 +202,10 @@ class MemoryStore(Store, CommandHandler):
 
         while ranked and len(claimed) < limit and best() >= least:
             claimed.append(self._claim(ranked.first(), self._line.key(ranked.first())))
-        return BestClaim(claimed, self._line.first_time(), unranked.first_time(), best())
+        then(BestClaim(claimed, self._line.first_time(), unranked.first_time(), best()))
 
-    def claim(self, name: str, now: float) -> ClaimedHost:
-        return self._claim(name, now)
+    def claim(self, name: str, now: float, then: Then[ClaimedHost]) -> None:
+        then(self._claim(name, now))
 
     def save(self, hosts: Sequence[SavedHost]) -> None:
         for host in hosts:
@@ -215,34 +219,40 @@ class MemoryStore(Store, CommandHandler):
             self._line.put(name, due)
             self._unrank(name)
 
-    def find(self, key: bytes) -> Found | None:
+    def find(self, key: bytes, then: Then[Found | None]) -> None:
         record = self._seen.get(key)
         if not isinstance(record, Record):
-            return None if record is None else Found(record)
+            then(None if record is None else Found(record))
+            return
         place, rank = self._place_of(record), record.rank
         rivals = self._in(Place.QUEUE, record.queue).values() if place is Place.QUEUE else ()
         ahead = sum(rival.rank < rank for rival in rivals)
-        return Found(self._kept_fates.get(record.id), record, place, ahead)
+        then(Found(self._kept_endings.get(record.id), record, place, ahead))
 
-    def census(self, host: str) -> Census:
+    def census(self, host: str, then: Then[Census]) -> None:
         counts = {
             (queue, place): len(records)
             for place, hosts in self._records.items()
             for queue, records in hosts.get(host, {}).items()
         }
-        return Census(self._host(host, 0.0), counts, host in self._claimed)
+        then(Census(self._host(host, 0.0), counts, host in self._claimed))
 
-    def list_hosts(self, start: str, limit: int) -> list[str]:
+    def list_hosts(self, start: str, limit: int, then: Then[list[str]]) -> None:
         if not start:
             self._sorted_hosts = sorted(
                 {name for hosts in self._records.values() for name in hosts}
             )
         index = bisect.bisect_left(self._sorted_hosts, start)
-        return self._sorted_hosts[index : index + limit]
+        then(self._sorted_hosts[index : index + limit])
 
     def browse(
-        self, queue: QueueKey, place: Place, after: Record | None, limit: int
-    ) -> list[Record]:
+        self,
+        queue: QueueKey,
+        place: Place,
+        after: Record | None,
+        limit: int,
+        then: Then[list[Record]],
+    ) -> None:
         present, order = self._in(place, queue), _RANK if place is Place.QUEUE else _ID
         if after is None or self._browsed is None or self._browsed[:2] != (queue, place):
             self._browsed = queue, place, sorted(present.values(), key=order)
@@ -252,38 +262,45 @@ class MemoryStore(Store, CommandHandler):
         batch = list(itertools.islice((each for each in rest if each.id in present), limit))
         if not batch:
             self._browsed = None
-        return batch
+        then(batch)
 
-    def read_note(self, book: str, key: str) -> str | None:
-        return self._books[book].get(key)
+    def read_row(self, table: str, key: str) -> str | None:
+        return self._tables[table].get(key)
 
-    def write_note(self, book: str, key: str, text: str | None) -> None:
-        notes = self._books[book]
+    def write_row(self, table: str, key: str, text: str | None) -> None:
+        rows = self._tables[table]
         if text is None:
-            notes.pop(key, None)
+            rows.pop(key, None)
             return
-        if key not in notes:
-            self._sorted_keys.pop(book, None)
-        notes[key] = text
+        if key not in rows:
+            self._sorted_keys.pop(table, None)
+        rows[key] = text
 
-    def list_notes(self, book: str, start: str, limit: int) -> list[tuple[str, str]]:
-        notes = self._books[book]
-        if book not in self._sorted_keys:
-            self._sorted_keys[book] = sorted(notes)
-        keys = self._sorted_keys[book]
+    def list_rows(
+        self, table: str, start: str, limit: int, then: Then[list[tuple[str, str]]]
+    ) -> None:
+        rows = self._tables[table]
+        if table not in self._sorted_keys:
+            self._sorted_keys[table] = sorted(rows)
+        keys = self._sorted_keys[table]
         rest = (keys[index] for index in range(bisect.bisect_left(keys, start), len(keys)))
-        return list(itertools.islice(((key, notes[key]) for key in rest if key in notes), limit))
+        then(list(itertools.islice(((key, rows[key]) for key in rest if key in rows), limit)))
 
     def read_log(
-        self, chosen: LogFilter, limit: int, after: int | None, newest_first: bool
-    ) -> list[LogEntry]:
-        return []
+        self,
+        chosen: LogFilter,
+        limit: int,
+        after: int | None,
+        newest_first: bool,
+        then: Then[list[LogEntry]],
+    ) -> None:
+        then([])
 
     def list_failed(
-        self, chosen: LogFilter, limit: int, after: int
-    ) -> list[tuple[LogEntry, Record]]:
+        self, chosen: LogFilter, limit: int, after: int, then: Then[list[tuple[LogEntry, Record]]]
+    ) -> None:
         later = (self._failed[number] for number in sorted(self._failed) if number > after)
-        return list(itertools.islice((each for each in later if chosen.matches(each[0])), limit))
+        then(list(itertools.islice((each for each in later if chosen.matches(each[0])), limit)))
 
     def write_log(self, entries: Sequence[LogEntry]) -> None:
         return
@@ -304,8 +321,8 @@ class MemoryStore(Store, CommandHandler):
         host = record.queue.host
         self._records[place].setdefault(host, {}).setdefault(record.queue, {})[record.id] = record
         self._unfinished += place is not Place.ASIDE
-        if place is Place.CALENDAR:
-            self._calendars[record.recurs].put(record, record.not_before)
+        if place is Place.DELAYED:
+            self._delayed[record.recurs].put(record, record.not_before)
             self.counters["dormant"] += record.recurs
         elif place is Place.QUEUE and host not in self._claimed:
             self._line.put(host, min(now, self._line.key(host)) if host in self._line else now)
@@ -332,10 +349,10 @@ class MemoryStore(Store, CommandHandler):
             del queues[queue]
             if not queues:
                 del self._records[place][queue.host]
-        if self._kept_fates.pop(record.id, None) is None:  # Only those set aside have one.
+        if self._kept_endings.pop(record.id, None) is None:  # Only those set aside have one.
             self._unfinished -= 1
-        if place is Place.CALENDAR:
-            self._calendars[record.recurs].discard(record)
+        if place is Place.DELAYED:
+            self._delayed[record.recurs].discard(record)
             self.counters["dormant"] -= record.recurs
         return record
 
@@ -358,6 +375,6 @@ class MemoryStore(Store, CommandHandler):
 
 
 @lru_cache(maxsize=1024)
-def _shared_fate(ending: Ending, detail: str) -> Fate:
+def _shared_ending(ending: Outcome, detail: str) -> Ending:
     """Most requests end in one of a few ways, so the seen set shares those."""
-    return Fate(ending, detail)
+    return Ending(ending, detail)

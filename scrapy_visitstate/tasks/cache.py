@@ -13,8 +13,8 @@ from scrapy.http import Response
 from scrapy.responsetypes import responsetypes
 from scrapy.utils.misc import load_object
 
-from ..crawl.features.links import PageLinks
-from ..logs import get_logger
+from ..common.logs import get_logger
+from ..features.links.known import PageLinks
 from .limits import TRUNCATED
 from .task import PageVisit, Task
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import InitVar, dataclass
 from functools import partial
 
-from ..core.containers import NEVER, PAST
-from ..core.store import JsonTable
-from ..crawl.compat.internals import Internals
-from ..crawl.loop import EventLoopDriver, Timer, in_background
+from ..common.containers import NEVER, PAST
+from ..engine.compat.internals import Internals
+from ..engine.loop import EventLoopDriver, Timer, in_background
+from ..frontier.tables import Table
 from .locks import TaskLocks
 from .task import TaskRecord
 
@@ -27,30 +27,30 @@ class Deadlines:
         self._interval = SHARED_INTERVAL if store.is_shared else NEVER
         self._clock = store.clock
         #: The deadline and the id of each task that has one, in the order of the deadlines.
-        self._book = JsonTable(store, "task deadlines")
+        self._table = Table(store, "task deadlines")
         self._timer = Timer(store.clock, lambda: in_background(self._expire_due()))
         self._timer.set(PAST)
         internals.closing.add(self._timer.stop)
 
     def add(self, record: TaskRecord) -> None:
         if record.deadline is not None:
-            self._book.put(_key(record), [record.deadline, record.task.id])
+            self._table.put(_key(record), [record.deadline, record.task.id])
             self._timer.set(record.deadline)
 
     def remove(self, record: TaskRecord) -> None:
         if record.deadline is not None:
-            self._book.delete(_key(record))
+            self._table.delete(_key(record))
 
     async def _expire_due(self) -> None:
         self._timer.set(self._clock() + self._interval)
-        async for key, (deadline, task_id) in self._book.items(self._driver.wait):
+        async for key, (deadline, task_id) in self._table.items(self._driver.wait):
             if deadline > self._clock():
                 self._timer.set(deadline)
                 return
             self._locks.when_ours(task_id, partial(self._expire_one, key, task_id))
 
     def _expire_one(self, key: str, task_id: str) -> None:
-        self._book.delete(key)
+        self._table.delete(key)
         self._expire(task_id)
 
 

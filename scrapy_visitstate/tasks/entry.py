@@ -5,8 +5,8 @@ from enum import Enum
 from typing import Any
 from urllib.parse import urljoin
 
-from ..core.origins import split_origin
-from ..core.text import digest_of
+from ..common.origins import split_origin
+from ..common.text import digest_of
 
 
 class PageOutcome(str, Enum):

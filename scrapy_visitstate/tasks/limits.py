@@ -12,7 +12,7 @@ from scrapy.exceptions import IgnoreRequest, StopDownload
 from scrapy.http import Headers, Response
 from scrapy.responsetypes import responsetypes
 
-from ..crawl.compat.internals import Internals, Transfer
+from ..engine.compat.internals import Internals, Transfer
 from .task import PageVisit
 
 TRUNCATED = "truncated"

@@ -8,16 +8,16 @@ from scrapy import Request
 from scrapy.http import Response
 from scrapy.utils.asyncio import call_later
 
-from ..core.containers import Hook
-from ..core.records import REPORTS
-from ..core.text import digest_of
-from ..crawl.compat.internals import Internals, MiddlewareChain, Transfer
-from ..crawl.download.lifecycle import DownloadLifecycle
-from ..crawl.loop import EventLoopDriver
-from ..crawl.records import TASK
-from ..crawl.worker import Worker
+from ..common.containers import Hook
+from ..common.text import digest_of
+from ..engine.compat.internals import Internals, MiddlewareChain, Transfer
+from ..engine.download.lifecycle import DownloadLifecycle
+from ..engine.loop import EventLoopDriver
+from ..engine.records import TASK
 from ..exceptions import FrontierClosed
+from ..frontier.records import REPORTS
 from ..stores.errors import StoreFailed
+from ..workers.worker import Worker
 from .sender import is_for_page
 
 #: A change waits this long at a time for a worker that has lost its claims to start afresh.

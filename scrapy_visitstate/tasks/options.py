@@ -7,9 +7,9 @@ from typing import Any
 
 from scrapy.linkextractors import IGNORED_EXTENSIONS
 
-from ..core.text import printable
-from ..crawl.config import values
-from ..crawl.config.values import reject
+from ..common.text import printable
+from ..engine.config import values
+from ..engine.config.values import reject
 from ..seeds.urls import seed_url
 from .scope import Scope
 

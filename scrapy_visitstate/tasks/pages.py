@@ -8,17 +8,17 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 from scrapy.spidermiddlewares.httperror import HttpError
 
-from ..core.origins import target_of_url
-from ..core.records import Ending
-from ..core.text import printable
-from ..crawl.compat.internals import Internals
-from ..crawl.download.lifecycle import DownloadLifecycle
-from ..crawl.download.observers import DownloadReport
-from ..crawl.features.content import page_digest
-from ..crawl.features.links import extract_links
-from ..crawl.middleware import DownloaderMiddleware
+from ..common.logs import get_logger
+from ..common.origins import target_of_url
+from ..common.text import printable
+from ..engine.compat.internals import Internals
+from ..engine.download.lifecycle import DownloadLifecycle
+from ..engine.download.observers import DownloadReport
+from ..engine.middleware import DownloaderMiddleware
+from ..engine.page_text import page_digest
 from ..exceptions import LoggedOut
-from ..logs import get_logger
+from ..features.links.known import extract_links
+from ..frontier.outcomes import Outcome
 from .cache import NO_SOURCE, PageCache, keeps_outline, keeps_source
 from .chains import run_chain
 from .entry import PageOutcome
@@ -139,8 +139,8 @@ def failure_of(download: DownloadReport | None, error: BaseException) -> str:
     """An outcome of the crawl log, or for one that was given up, the kind of its last failure."""
     if isinstance(error, HttpError | LoggedOut):
         return "http_error" if isinstance(error, HttpError) else "logged_out"
-    if download is None or download.fate.ending is Ending.FETCHED:
-        return Ending.IGNORED.value
-    if download.fate.ending is Ending.GIVEN_UP and download.failures:
+    if download is None or download.ending.outcome is Outcome.SUCCEEDED:
+        return Outcome.IGNORED.value
+    if download.ending.outcome is Outcome.GIVEN_UP and download.failures:
         return download.failures[-1]
-    return str(download.fate.ending.value)
+    return str(download.ending.outcome.value)

@@ -9,16 +9,16 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import DontCloseSpider
 from scrapy.utils.asyncio import call_later
 
-from ..core.events import Removed
-from ..core.orders.executor import OrderExecutor
-from ..core.origins import Target, target_of_url
-from ..core.records import Place, Record
-from ..core.status.queries import QUEUED
-from ..core.status.tasks import TaskState
-from ..crawl.loop import EventLoopDriver, in_background
-from ..crawl.persistence.storage import Storage
-from ..crawl.records import TASK
+from ..common.origins import Target, target_of_url
+from ..engine.loop import EventLoopDriver, in_background
+from ..engine.records import TASK
+from ..engine.storage import Storage
+from ..frontier.events import Removed
+from ..frontier.orders.executor import OrderExecutor
+from ..frontier.records import Place, Record
+from ..frontier.status.queries import QUEUED
 from .entry import PageOutcome
+from .progress import TaskState
 from .runner import Runner
 from .sender import is_for_page
 from .task import TaskRecord
@@ -108,7 +108,7 @@ class Reconciler:
         return False
 
     def _removed(self, event: Removed) -> None:
-        if event.fate.kept_in is not None:
+        if event.ending.kept_in is not None:
             return  # They are set aside, and their tasks wait for them.
         for request in filter(None, map(self._storage.peek, filter(is_for_page, event.records))):
             self._runner.locks.when_ours(request.meta[TASK][0], partial(self._cancel, request))

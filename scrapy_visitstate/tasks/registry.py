@@ -12,17 +12,17 @@ from weakref import WeakValueDictionary
 
 from scrapy import Spider
 
-from ..core.records import TASK_IDS, seen_key
-from ..core.status.tasks import COUNTER, TASKS, TaskState
-from ..core.store import JsonTable
-from ..core.text import digest_of
-from ..crawl.loop import EventLoopDriver
+from ..common.logs import get_logger
+from ..common.text import digest_of
+from ..engine.loop import EventLoopDriver
 from ..exceptions import ConfigurationError, FrontierClosed
-from ..logs import get_logger
+from ..frontier.records import TASK_IDS, seen_key
+from ..frontier.tables import Table
 from . import chains, options
 from .chains import CHAINS, Step
 from .entry import TaskPage
 from .locks import TaskLocks
+from .progress import COUNTER, TASKS, TaskState
 from .task import Task, TaskRecord
 
 logger = get_logger(__name__)
@@ -33,7 +33,7 @@ _BATCH = 200
 _DEFAULTS = Task("localhost")
 
 
-class _TaskTable(JsonTable):
+class _TaskTable(Table):
     """The user may hold on to a task for longer than its store is open."""
 
     def __init__(self, driver: EventLoopDriver, name: str) -> None:
@@ -57,12 +57,12 @@ class TaskRegistry:
     def __post_init__(self) -> None:
         self._store = store = self._driver.frontier.store
         self._locks.gained.add(self._gained)
-        self._tasks = JsonTable(store, TASKS)
-        self._functions = JsonTable(store, "task functions")
+        self._tasks = Table(store, TASKS)
+        self._functions = Table(store, "task functions")
         #: What ``TaskRecord.given`` has become for the tasks that a later run was given again.
-        self._given_again = JsonTable(store, "tasks given again")
+        self._given_again = Table(store, "tasks given again")
         #: The ids of the tasks for which ``task_finished`` has yet to run.
-        self.unreported = JsonTable(store, "unreported tasks")
+        self.unreported = Table(store, "unreported tasks")
         #: A task has one record at a time, for as long as anyone holds it.
         self._live: WeakValueDictionary[str, TaskRecord] = WeakValueDictionary()
         self._recent: OrderedDict[str, TaskRecord] = OrderedDict()
@@ -211,7 +211,7 @@ class TaskRegistry:
             vars(task).update({name: stored[name] for name in options.PARSERS})
             for name in CHAINS:
                 vars(task)[name].steps = stored[name].steps
-            record.book.name = f"task {fact['serial']}"
+            record.table.name = f"task {fact['serial']}"
         vars(record).update(fact, state=TaskState(fact["state"]))
 
     def _task_of(self, task_id: str, fact: dict[str, Any]) -> Task:
@@ -223,8 +223,8 @@ class TaskRegistry:
         return task
 
     def _bind(self, task: Task, fact: dict[str, Any]) -> TaskRecord:
-        book = _TaskTable(self._driver, f"task {fact['serial']}")
-        record = self._live[task.id] = TaskRecord(task, book, partial(self._key_of, task), **fact)
+        table = _TaskTable(self._driver, f"task {fact['serial']}")
+        record = self._live[task.id] = TaskRecord(task, table, partial(self._key_of, task), **fact)
         record.stop = partial(self._stop, record)
         for name in CHAINS:
             vars(task)[name].on_change = partial(self._chain_changed, record, name)

@@ -7,8 +7,9 @@ from pathlib import Path
 from scrapy import signals
 from scrapy.crawler import Crawler
 
-from ..core.store import JsonTable, Store
-from ..core.text import digest_of
+from ..common.text import digest_of
+from ..frontier.store import Store
+from ..frontier.tables import Table
 from ..stores.folders import private
 
 JOURNAL = "visitstate-reports"
@@ -41,7 +42,7 @@ class StartItems:
     """``tasks()`` runs in every run. Its nth item of one content is the same item in each."""
 
     def __init__(self, crawler: Crawler, store: Store) -> None:
-        self._book = JsonTable(store, "start items")
+        self._table = Table(store, "start items")
         self._counts: Counter[str] = Counter()
         #: Those that are in the pipelines, with their keys.
         self._waiting: list[tuple[object, str]] = []
@@ -53,13 +54,13 @@ class StartItems:
         digest = digest_of(repr(item))
         self._counts[digest] += 1
         key = f"{digest} {self._counts[digest]}"
-        if is_new := not self._book.get(key):
+        if is_new := not self._table.get(key):
             self._waiting.append((item, key))
         return is_new
 
     def _handled(self, item: object, response: object) -> None:
         if (key := self._take(item, response)) is not None:
-            self._book.put(key, True)
+            self._table.put(key, True)
 
     def _failed(self, item: object, response: object) -> None:
         self._take(item, response)

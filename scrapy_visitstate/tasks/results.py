@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from ..core.containers import RecentCache
-from ..core.store import JsonTable
-from ..crawl.features.links import PageLinks, Spelling, absolute
+from ..common.containers import RecentCache
+from ..features.links.known import PageLinks, Spelling, absolute
+from ..frontier.tables import Table
 from .entry import PageOutcome, Result, TaskPage, is_malformed, malformed_key
 
 _REMEMBERED_LINKS = 20_000
@@ -17,7 +17,7 @@ _REMEMBERED_LINKS = 20_000
 class Entries(Protocol):
     """What the views need of a task's record."""
 
-    book: JsonTable
+    table: Table
     counters: dict[str, int]
     entries: int
 
@@ -102,7 +102,7 @@ def links_of(record: Entries) -> Iterator[FoundLink]:
     for page in record.pages():
         if not page.has_links:
             continue
-        links = PageLinks(*record.book.get(f"links {page.key}"))
+        links = PageLinks(*record.table.get(f"links {page.key}"))
         spelling = Spelling(links.base, links.encoding)
         for href, text, tag, _ in links.found:
             if (found := known.get(key := spelling.key(href))) is None:

@@ -6,20 +6,21 @@ from contextlib import contextmanager
 
 from scrapy import Request, Spider
 
-from ..core.containers import Hook
-from ..core.records import REPORTS, Ending, Fate
-from ..core.status.tasks import TaskState
-from ..crawl.compat.internals import Internals
-from ..crawl.download.observers import DownloadObserver, DownloadReport
-from ..crawl.intake.requests import DUPLICATE, Admission, Drop
-from ..crawl.loop import EventLoopDriver
-from ..crawl.persistence.commits import Committer
-from ..crawl.records import TASK
+from ..common.containers import Hook
+from ..engine.commits import Committer
+from ..engine.compat.internals import Internals
+from ..engine.download.observers import DownloadObserver, DownloadReport
+from ..engine.intake.requests import DUPLICATE, Admission, Drop
+from ..engine.loop import EventLoopDriver
+from ..engine.records import TASK
 from ..exceptions import FrontierClosed
+from ..frontier.outcomes import Ending, Outcome
+from ..frontier.records import REPORTS
 from .deadlines import Deadlines
 from .entry import PageOutcome, TaskPage, malformed_key
 from .locks import TaskLocks
 from .options import fault_of
+from .progress import TaskState
 from .registry import TaskRegistry
 from .sender import Sender, is_for_page, mark_as_check, terms_for
 from .task import PageVisit, Task, TaskRecord
@@ -134,7 +135,7 @@ class Runner(DownloadObserver):
             if record.is_finished:
                 self.registry.reopen(record)
             record.count("failed", -1)
-            record.forbidden -= entry.failure == Ending.FORBIDDEN.value
+            record.forbidden -= entry.failure == Outcome.FORBIDDEN.value
             entry.outcome, entry.status = PageOutcome.OPEN, None
             entry.error = entry.failure = None
             record.put(entry)
@@ -188,7 +189,7 @@ class Runner(DownloadObserver):
                 visit.status = download.status
                 self._replaced(visit, download.successor, sent=download.successor_queued)
             elif not visit.is_retried:
-                self._ended(visit, download.fate)
+                self._ended(visit, download.ending)
         return visit.outcome is not PageOutcome.FAILED
 
     @contextmanager
@@ -253,19 +254,19 @@ class Runner(DownloadObserver):
                 entry, PageOutcome.FAILED, f"the request for {successor.url} was dropped", "ignored"
             )
 
-    def _ended(self, visit: PageVisit, fate: Fate) -> None:
+    def _ended(self, visit: PageVisit, ending: Ending) -> None:
         record, entry = visit.record, visit.entry
         entry.status = visit.status
         if visit.outcome in (PageOutcome.OPEN, PageOutcome.FAILED):
-            record.forbidden += fate.ending is Ending.FORBIDDEN
+            record.forbidden += ending.outcome is Outcome.FORBIDDEN
             error = visit.error or "a middleware dropped the response"
             record.end(entry, PageOutcome.FAILED, error, visit.failure or "ignored")
             return
         record.end(entry, visit.outcome)
         if visit.digest is not None and record.task.content_seen:
-            if record.book.get(f"content {visit.digest}"):
+            if record.table.get(f"content {visit.digest}"):
                 return
-            record.book.put(f"content {visit.digest}", True)
+            record.table.put(f"content {visit.digest}", True)
         if visit.follow and visit.links is not None and record.stop_reason is None:
             self._walk.expand(record, entry, visit.links)
 

@@ -9,12 +9,12 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.spidermiddlewares.referer import RefererMiddleware
 
-from ..core.origins import target_of_url
-from ..core.records import REPORTS, UNFILTERED, Record, seen_key
-from ..crawl.compat.internals import Internals
-from ..crawl.intake.requests import Admission, Intake
-from ..crawl.loop import EventLoopDriver
-from ..crawl.records import HOME, OBEY_ROBOTS, TASK, RecordMaker
+from ..common.origins import target_of_url
+from ..engine.compat.internals import Internals
+from ..engine.intake.requests import Admission, Intake
+from ..engine.loop import EventLoopDriver
+from ..engine.records import HOME, OBEY_ROBOTS, TASK, RecordMaker
+from ..frontier.records import REPORTS, UNFILTERED, Record, seen_key
 from .entry import TaskPage
 from .task import Task, TaskRecord
 

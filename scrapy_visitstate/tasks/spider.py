@@ -15,14 +15,14 @@ from scrapy.utils.asyncgen import as_async_generator
 from scrapy.utils.misc import arg_to_iter
 from twisted.python.failure import Failure
 
-from ..core.shortfall import RUN_OUT
-from ..crawl.builder import runtime_of
-from ..crawl.compat.process import refuse_to_start
-from ..crawl.config.settings import require_our_scheduler
-from ..crawl.loop import in_background, sleep
-from ..crawl.records import TASK
+from ..common.logs import get_logger
+from ..engine.compat.process import refuse_to_start
+from ..engine.config.settings import require_our_scheduler
+from ..engine.loop import in_background, sleep
+from ..engine.records import TASK
+from ..engine.runtime import runtime_of
 from ..exceptions import ConfigurationError, FrontierClosed
-from ..logs import get_logger
+from ..frontier.shortfall import RUN_OUT
 from ..signals import task_finished
 from ..stores.errors import StoreFailed
 from .locks import SharedTaskLocks, TaskLocks
@@ -196,7 +196,7 @@ class _Wiring:
         if record.has_links and not (record.task.keep_links or record.counters["failed"]):
             async for entry in registry.pages(record):
                 if entry.has_links:
-                    record.book.delete(f"links {entry.key}")
+                    record.table.delete(f"links {entry.key}")
         await self._crawler.signals.send_catch_log_async(
             task_finished, report=record.task, spider=self._spider
         )

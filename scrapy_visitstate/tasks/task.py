@@ -10,13 +10,13 @@ from typing import Any
 
 from scrapy import Request
 
-from ..core.status.tasks import TaskState
-from ..core.store import JsonTable
-from ..crawl.config import values
-from ..crawl.features.links import PageLinks
+from ..engine.config import values
+from ..features.links.known import PageLinks
+from ..frontier.tables import Table
 from . import options
 from .chains import CHAINS, Chain, Step
 from .entry import PageOutcome, Result, TaskPage, malformed_key
+from .progress import TaskState
 from .results import FoundLink, OpenURLs, Results, Urls, links_of
 from .scope import Scope
 
@@ -186,7 +186,7 @@ class TaskRecord:
 
     task: Task
     #: The task's own book.
-    book: JsonTable
+    table: Table
     #: Finds the key of a URL.
     key_of: Callable[..., str]
     stop: Callable[[str], None] = field(init=False)
@@ -223,7 +223,7 @@ class TaskRecord:
     succeeded_before: int | None = None
 
     def fact(self) -> dict[str, Any]:
-        unstored = ("task", "book", "key_of", "stop", "busy", "is_repeat")
+        unstored = ("task", "table", "key_of", "stop", "busy", "is_repeat")
         return {name: value for name, value in vars(self).items() if name not in unstored}
 
     @property
@@ -251,7 +251,7 @@ class TaskRecord:
         return limit is None or self.counters["queued"] - self.forbidden < limit
 
     def get(self, key: str) -> TaskPage | None:
-        fact = self.book.get(key)
+        fact = self.table.get(key)
         if fact is None:
             return None
         return TaskPage(key, **fact | {"outcome": PageOutcome(fact["outcome"])})
@@ -271,13 +271,13 @@ class TaskRecord:
 
     def add(self, entry: TaskPage) -> None:
         # The numbers let the entries be listed with no wait for the store.
-        self.book.put(f"#{self.entries}", entry.key)
+        self.table.put(f"#{self.entries}", entry.key)
         self.entries += 1
         self.put(entry)
 
     def put(self, entry: TaskPage) -> None:
         fact = {name: value for name, value in vars(entry).items() if value and name != "key"}
-        self.book.put(entry.key, fact)
+        self.table.put(entry.key, fact)
 
     def end(
         self,
@@ -300,7 +300,7 @@ class TaskRecord:
 
     def pages(self, *, with_redirects: bool = False) -> Iterator[TaskPage]:
         for number in range(self.entries):
-            entry = self.get(self.book.get(f"#{number}"))
+            entry = self.get(self.table.get(f"#{number}"))
             if entry is not None and (
                 with_redirects or entry.outcome is not PageOutcome.REDIRECTED
             ):

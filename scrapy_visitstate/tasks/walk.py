@@ -9,9 +9,9 @@ from typing import Any
 
 from scrapy.crawler import Crawler
 
-from ..core.containers import RecentCache
-from ..crawl.features.links import PageLinks, Spelling, absolute
-from ..logs import get_logger
+from ..common.containers import RecentCache
+from ..common.logs import get_logger
+from ..features.links.known import PageLinks, Spelling, absolute
 from .chains import run_chain
 from .entry import PageOutcome, Rank, TaskPage, is_malformed, malformed_key
 from .scope import has_extension, is_in_scope
@@ -76,7 +76,7 @@ class Walk:
         is_cut = self._follow(record, entry, links, nearer)
         # A page at depth 1 is as near as it can be.
         if links.found and (is_cut or entry.depth > 1 or record.task.keep_links):
-            record.book.put(f"links {entry.key}", links)
+            record.table.put(f"links {entry.key}", links)
             entry.has_links = record.has_links = True
         if is_cut:
             self._note_cut(record, entry.key)
@@ -87,7 +87,9 @@ class Walk:
         """Give free places to links that ``max_pages`` has left out. At the end, see if any are."""
         while record.first_cut < record.next_cut and (record.has_room or not record.open):
             nearer: deque[str] = deque()
-            is_cut = self._follow_stored(record, record.book.get(f"cut {record.first_cut}"), nearer)
+            is_cut = self._follow_stored(
+                record, record.table.get(f"cut {record.first_cut}"), nearer
+            )
             self._expand_again(record, nearer)
             if is_cut:
                 return
@@ -151,7 +153,7 @@ class Walk:
     def _follow_stored(self, record: TaskRecord, key: str, nearer: deque[str]) -> bool:
         entry = record.get(key)
         assert entry is not None
-        if (links := record.book.get(f"links {key}")) is None:
+        if (links := record.table.get(f"links {key}")) is None:
             return False  # Another worker has finished the task, and this one will soon learn so.
         was_expanded = entry.is_expanded
         is_cut = self._follow(record, entry, PageLinks(*links), nearer)
@@ -293,5 +295,5 @@ class Walk:
             record.put(known)
 
     def _note_cut(self, record: TaskRecord, key: str) -> None:
-        record.book.put(f"cut {record.next_cut}", key)
+        record.table.put(f"cut {record.next_cut}", key)
         record.next_cut += 1

@@ -9,7 +9,7 @@ from scrapy.crawler import AsyncCrawlerRunner
 from scrapy.exceptions import CloseSpider, DontCloseSpider
 from scrapy.settings import Settings
 
-from scrapy_visitstate.crawl.loop import sleep
+from scrapy_visitstate.engine.loop import sleep
 from tests.support.behaviours import slow, status, when
 from tests.support.runner import on_every_reactor
 from tests.support.settings import HOUR, short_waits

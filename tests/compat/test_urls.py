@@ -3,7 +3,7 @@
 import pytest
 from scrapy import Request
 
-from scrapy_visitstate.core.origins import split_origin
+from scrapy_visitstate.common.origins import split_origin
 from tests.support.behaviours import page, redirect, robots
 from tests.support.runner import on_both_http_clients
 from tests.support.settings import IPV6_RESOLVER

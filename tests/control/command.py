@@ -15,12 +15,13 @@ from scrapy.cmdline import execute
 from scrapy.settings import Settings
 from scrapy.utils.request import fingerprint
 
-from scrapy_visitstate.core.commands import SavedHost
-from scrapy_visitstate.core.origins import split_origin
-from scrapy_visitstate.core.records import QueueKey, Record, seen_key
-from scrapy_visitstate.core.status.tasks import TASKS
-from scrapy_visitstate.core.store import JsonTable
+from scrapy_visitstate.common.origins import split_origin
+from scrapy_visitstate.frontier.answers import SavedHost
+from scrapy_visitstate.frontier.records import QueueKey, Record, seen_key
+from scrapy_visitstate.frontier.store import unheard
+from scrapy_visitstate.frontier.tables import Table
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
+from scrapy_visitstate.tasks.progress import TASKS
 from tests.support.runner import TIMEOUT
 
 #: Markup for a browser, for rich and for a terminal, in a text that a spreadsheet would run.
@@ -92,7 +93,7 @@ def make_job(folder, urls, states=None, payload=b"cannot be unpickled"):
     for url in urls:
         number, key = store.new_id(), seen_key(fingerprint(Request(url)))
         record = Record(number, QueueKey(*split_origin(url)), url, key, payload, sequence=number)
-        store.add(record, store.clock())
+        store.add(record, store.clock(), unheard)
     for name, state in (states or {}).items():
         store.save([SavedHost(name, state, {})])
         store.counters["purged_visit_states"] += state.get("trouble") == "purged"
@@ -116,7 +117,7 @@ def plant_tasks_and_revisits(folder):
     counters |= {"cache_hits": 0, "failed": 1, "cancelled": 0}
     for state in ("running", "finished"):
         fact = {"url": "https://a.test/", "state": state, "counters": counters, "arrived_at": 1}
-        JsonTable(store, TASKS).put(
+        Table(store, TASKS).put(
             state, dict.fromkeys(("stop_reason", "started_at", "ended_at")) | fact
         )
     store.counters.update(["tasks/running", "tasks/finished"])

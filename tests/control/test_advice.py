@@ -6,7 +6,7 @@ from time import monotonic
 import pytest
 import scrapy
 
-from scrapy_visitstate.crawl.loop import sleep
+from scrapy_visitstate.engine.loop import sleep
 from tests.control.test_status import status_when
 from tests.support.behaviours import page, slow, status
 from tests.support.runner import slow_after

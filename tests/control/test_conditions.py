@@ -7,7 +7,7 @@ import pytest
 
 from scrapy_visitstate.control.job import hosts, status
 from scrapy_visitstate.control.job import job as job_module
-from scrapy_visitstate.core.hosts.record import Health
+from scrapy_visitstate.frontier.hosts.record import Health
 from scrapy_visitstate.stores.sqlite.files import DATABASE
 from tests.control.command import make_job, pages, troubled
 from tests.recorded import record

@@ -10,10 +10,10 @@ from time import monotonic
 import pytest
 from scrapy.utils.request import fingerprint
 
+from scrapy_visitstate.common.origins import Target
 from scrapy_visitstate.control.job import editor
 from scrapy_visitstate.control.job.job import open_job
-from scrapy_visitstate.core.orders.catalog import Freeze
-from scrapy_visitstate.core.origins import Target
+from scrapy_visitstate.frontier.orders.catalog import Freeze
 from scrapy_visitstate.stores.sqlite import locks
 from scrapy_visitstate.stores.sqlite.backend import FolderBackend
 from scrapy_visitstate.stores.sqlite.inbox import INBOX, InboxFile

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from scrapy_visitstate.control.job import status
-from scrapy_visitstate.core.status.summary import POINTS, Point, ProgressHistory, recent_rate
+from scrapy_visitstate.frontier.status.summary import POINTS, Point, ProgressHistory, recent_rate
 from scrapy_visitstate.stores.sqlite import backend as overview
 from tests.control.command import HOSTILE, make_job, pages, plant_tasks_and_revisits, troubled
 

@@ -2,7 +2,7 @@
 
 import random
 
-from scrapy_visitstate.core.lease import FetchResult, Quota
+from scrapy_visitstate.frontier.lease import FetchResult, Quota
 from tests.core.simulation import failure
 
 GOOD = FetchResult(responded=True, is_good=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from scrapy_visitstate.core.containers import NEVER, PAST
+from scrapy_visitstate.common.containers import NEVER, PAST
 
 ADDRESSES = {"a": "x", "b": "x", "c": "x", "d": "y"}
 

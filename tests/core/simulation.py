@@ -5,20 +5,13 @@ import itertools
 import random
 from dataclasses import dataclass, replace
 
-from scrapy_visitstate.core import events
-from scrapy_visitstate.core.cluster.frontier import frontier_for
-from scrapy_visitstate.core.containers import NEVER
-from scrapy_visitstate.core.lease import Attempts, FetchResult, Purpose
-from scrapy_visitstate.core.policy import DEFAULT_RULES, Limits, Policy
-from scrapy_visitstate.core.records import (
-    SENT_BACK,
-    URGENT,
-    WAITING,
-    Ending,
-    Fate,
-    QueueKey,
-    Record,
-)
+from scrapy_visitstate.common.containers import NEVER
+from scrapy_visitstate.frontier import events
+from scrapy_visitstate.frontier.claims.shared_frontier import frontier_for
+from scrapy_visitstate.frontier.lease import Attempts, FetchResult, Purpose
+from scrapy_visitstate.frontier.outcomes import SENT_BACK, Ending, Outcome
+from scrapy_visitstate.frontier.policy import DEFAULT_RULES, Limits, Policy
+from scrapy_visitstate.frontier.records import URGENT, WAITING, QueueKey, Record
 
 OK = FetchResult(responded=True)
 FORBIDDEN = FetchResult(True, detail="HTTP 403", may_be_ban=True)
@@ -125,7 +118,7 @@ class Simulation:
         return [fetch.url for fetch in self.fetches]
 
     def endings(self):
-        return {url: fate.ending for url, fate in self.fates.items()}
+        return {url: ending.outcome for url, ending in self.fates.items()}
 
     def of(self, event_type):
         return [event for event in self.events if isinstance(event, event_type)]
@@ -204,15 +197,15 @@ class Simulation:
         if lease.is_queued and decision is not None and decision.retry:
             self._spent[record.url] = self._spent.get(record.url, 0) + (not decision.free)
             self._add(retry_of(record, decision, self.store, self.now))
-            frontier.finish(lease, Fate(Ending.REPLACED))
+            frontier.finish(lease, Ending(Outcome.REPLACED))
         else:
-            self._finish(lease, Fate(Ending.GIVEN_UP if decision else Ending.FETCHED))
+            self._finish(lease, Ending(Outcome.GIVEN_UP if decision else Outcome.SUCCEEDED))
 
-    def _finish(self, lease, fate):
+    def _finish(self, lease, ending):
         if lease.is_queued:
             assert lease.record.url not in self.fates, "A request ended twice"
-            self.fates[lease.record.url] = fate
-        self.frontier.finish(lease, fate)
+            self.fates[lease.record.url] = ending
+        self.frontier.finish(lease, ending)
 
 
 def retry_of(record, decision, store, now):

@@ -2,10 +2,10 @@
 
 import pytest
 
-from scrapy_visitstate.core import events
-from scrapy_visitstate.core.lease import Purpose
-from scrapy_visitstate.core.policy import Limits
-from scrapy_visitstate.core.records import Ending
+from scrapy_visitstate.frontier import events
+from scrapy_visitstate.frontier.lease import Purpose
+from scrapy_visitstate.frontier.outcomes import Outcome
+from scrapy_visitstate.frontier.policy import Limits
 from tests.core.limiters import GOOD
 from tests.core.simulation import OK, failure, pages
 
@@ -22,7 +22,7 @@ def test_a_lone_request_waits_ever_longer_and_recovers(simulate):
     sim = simulate(server=in_turn(*[failure("dropped")] * 3), bound=3)
     sim.add("http://a/")
     assert sim.run().starts() == [0, 2, 6, 14]
-    assert sim.endings() == {"http://a/": Ending.FETCHED}
+    assert sim.endings() == {"http://a/": Outcome.SUCCEEDED}
 
 
 def page_starts(sim):
@@ -37,7 +37,7 @@ def test_a_site_backs_off_once_its_checks_and_other_pages_have_failed(simulate, 
     assert paths[:8] == ["/0", "/1", "/2", "/3", "/0", "/", "/4", "/5"]
     assert sim.starts()[:9] == [*[0] * 8, wait]
     assert [broken.reason for broken in sim.of(events.Broken)] == [f"{kind}: simulated"]
-    assert sim.endings() == dict.fromkeys(pages("a", 9), Ending.FETCHED)
+    assert sim.endings() == dict.fromkeys(pages("a", 9), Outcome.SUCCEEDED)
 
 
 def test_a_success_restarts_the_doubling(simulate):
@@ -65,7 +65,7 @@ def test_a_url_that_hangs_holds_only_its_own_slot(simulate):
     sim = simulate(host=Limits(concurrency=2), server=server)
     sim.add("http://a/first", "http://a/bad", *pages("a", 3))
     assert sim.run().starts() == [0, 1, 1, 2, 3, 106, 216]
-    assert sim.endings()["http://a/bad"] is Ending.GIVEN_UP
+    assert sim.endings()["http://a/bad"] is Outcome.GIVEN_UP
     assert not sim.of(events.Broken)
 
 
@@ -78,8 +78,8 @@ def test_the_first_failure_past_the_patience_purges_and_is_named(simulate, kind,
     sim.add(*pages("a", 100))
     [purge] = sim.run().of(events.Purged)
     assert (purge.reason.partition(":")[0], sim.time) == (kind, purged_at)
-    assert sim.endings() == dict.fromkeys(pages("a", 100), Ending.PURGED) | {
-        "http://a/0": Ending.FETCHED
+    assert sim.endings() == dict.fromkeys(pages("a", 100), Outcome.PURGED) | {
+        "http://a/0": Outcome.SUCCEEDED
     }
 
 

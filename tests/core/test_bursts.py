@@ -1,4 +1,4 @@
-from scrapy_visitstate.core.policy import Limits
+from scrapy_visitstate.frontier.policy import Limits
 from tests.core.simulation import OK, failure, pages
 from tests.core.test_orders import give
 

@@ -1,22 +1,27 @@
 """Ownership, balancing and locks, with a store that only pretends to be shared."""
 
 from collections import deque
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scrapy_visitstate.core import events
-from scrapy_visitstate.core.cluster.locks import LINGER, Locks
-from scrapy_visitstate.core.cluster.ownership import quota, surplus
-from scrapy_visitstate.core.cluster.store import News, SharedStore
-from scrapy_visitstate.core.commands import Claim
-from scrapy_visitstate.core.containers import NEVER, PAST
-from scrapy_visitstate.core.policy import Footprint, Limits
+from scrapy_visitstate.common.containers import NEVER, PAST
+from scrapy_visitstate.frontier import events
+from scrapy_visitstate.frontier.answers import Claim
+from scrapy_visitstate.frontier.claims.locks import LINGER, Locks
+from scrapy_visitstate.frontier.claims.ownership import quota, surplus
+from scrapy_visitstate.frontier.policy import Footprint, Limits
+from scrapy_visitstate.frontier.shared_store import News, SharedStore
+from scrapy_visitstate.frontier.store import Store
+from scrapy_visitstate.stores.calls import QueuedStore
 from scrapy_visitstate.stores.memory import MemoryStore
 from tests.core.simulation import OK, START, Simulation, pages
 
 BEAT = 0.25
+QUEUED = {name for name in vars(QueuedStore) if name in Store.__abstractmethods__}
+QUEUED |= {"move", "change_locks"}
 workloads = st.lists(st.integers(0, 200), min_size=2, max_size=6)
 quick = settings(derandomize=True, database=None, deadline=None)
 
@@ -27,6 +32,7 @@ class PretendStore(MemoryStore, SharedStore):
     claim_time_left = 30.0
     is_congested = is_committing = False
     ping = check_silence = lose_patience = None
+    post_order = read_result = take_inbox = finish_order = finish_urls = None
 
     def __init__(self, lock_table=None):
         super().__init__()
@@ -36,12 +42,14 @@ class PretendStore(MemoryStore, SharedStore):
         self.other_workloads, self.entry_of = [], {}
         #: For each lock, the worker that has it and then those that wait.
         self.lock_table = {} if lock_table is None else lock_table
+        for name in QUEUED:
+            setattr(self, name, partial(self._queue, getattr(self, name)))
 
-    def submit(self, command, then=None):
-        self.backlog.append((command, then))
+    def _queue(self, method, *arguments):
+        self.backlog.append(partial(method, *arguments))
 
     def answer(self):
-        super().submit(*self.backlog.popleft())
+        self.backlog.popleft()()
 
     def commit(self, now):
         while self.backlog:
@@ -54,22 +62,22 @@ class PretendStore(MemoryStore, SharedStore):
     def start_afresh(self):
         self.is_stale = False
 
-    def move(self, name, entry):
+    def move(self, name, entry, then):
         self.entry_of[name] = entry
-        return None if entry in self.taken else Claim(entry, self.last_used.get(entry, PAST))
+        then(None if entry in self.taken else Claim(entry, self.last_used.get(entry, PAST)))
 
     def release(self, name, due):
         """Another worker takes the host at once."""
         super().release(name, NEVER)
         self.other_workloads = [workload + 1 for workload in self.other_workloads]
 
-    def change_locks(self, wanted, released):
+    def change_locks(self, wanted, released, then):
         for name in released:
             self.lock_table[name].remove(self)
         for name in wanted:
             line = self.lock_table.setdefault(name, [])
             line += [self] * (self not in line)
-        return {name: len(line) > 1 for name, line in self.lock_table.items() if line[:1] == [self]}
+        then({name: len(line) > 1 for name, line in self.lock_table.items() if line[:1] == [self]})
 
     def _claim(self, name, since):
         return (
@@ -108,7 +116,7 @@ class TestOwnership:
         worker.store.taken = {"address-of-a"}
         worker.add(*pages("a", 2), *pages("b", 2))
         assert worker.work(10).urls() == pages("b", 2)
-        assert not worker.store.census("a").is_claimed
+        assert "a" not in worker.store._claimed
         assert worker.store.unfinished == 2
 
     def test_address_rests_after_its_last_owner(self):
@@ -155,7 +163,7 @@ class TestBalancing:
         worker = Worker(server=lambda url, time: (OK, 1 if "//a" in url else 8))
         worker.add(*pages("a", 20), *pages("b", 20))
         worker.work(0.5).frontier.retire()
-        assert [worker.work(4).store.census(name).is_claimed for name in "ab"] == [False, True]
+        assert [name in worker.work(4).store._claimed for name in "ab"] == [False, True]
         assert not worker.work(10).store.census("b").is_claimed
         assert worker.store.workload is None
 

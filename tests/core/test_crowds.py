@@ -2,8 +2,8 @@
 
 import pytest
 
-from scrapy_visitstate.core import events
-from scrapy_visitstate.core.policy import HOST_BYTES, Footprint, Limits
+from scrapy_visitstate.frontier import events
+from scrapy_visitstate.frontier.policy import HOST_BYTES, Footprint, Limits
 from scrapy_visitstate.stores.memory import MemoryStore
 from tests.core.simulation import OK, Simulation, pages
 from tests.core.stores import TemporarySQLiteStore

@@ -1,9 +1,9 @@
 import pytest
 
-from scrapy_visitstate.core import events
-from scrapy_visitstate.core.lease import Purpose
-from scrapy_visitstate.core.policy import Limits
-from scrapy_visitstate.core.records import Ending
+from scrapy_visitstate.frontier import events
+from scrapy_visitstate.frontier.lease import Purpose
+from scrapy_visitstate.frontier.outcomes import Outcome
+from scrapy_visitstate.frontier.policy import Limits
 from tests.core.limiters import GOOD
 from tests.core.simulation import OK, failure, pages
 
@@ -28,7 +28,7 @@ def test_a_dead_host_is_probed_alone_and_purged(simulate, kind, starts):
     sim.add(*pages("a", 50))
     sim.add("http://a/much-later", delay=1e6)
     assert sim.run().starts() == starts
-    assert list(sim.endings().values()) == [Ending.PURGED] * 51
+    assert list(sim.endings().values()) == [Outcome.PURGED] * 51
     assert sim.time == starts[-1]
     assert len(sim.of(events.Purged)) == 1
 
@@ -45,7 +45,7 @@ def test_a_purge_spares_the_other_origins_of_the_host(simulate):
     sim.run()
     sim.add("https://a/later", "http://a/later")
     endings = sim.run().endings()
-    assert {url for url in endings if endings[url] is Ending.PURGED} == {
+    assert {url for url in endings if endings[url] is Outcome.PURGED} == {
         "https://a/",
         "https://a/later",
     }
@@ -57,7 +57,7 @@ def test_a_site_that_restarts_loses_nothing(simulate):
     starts = sim.run().starts()
     # The eight that failed together count once.
     assert starts[:16] == [0, *[1] * 8, 7, 18, 39, 80, 161, 322, 623]
-    assert set(sim.endings().values()) == {Ending.FETCHED}
+    assert set(sim.endings().values()) == {Outcome.SUCCEEDED}
     assert len(sim.of(events.Broken)) == len(sim.of(events.Mended)) == 1
 
 
@@ -89,7 +89,7 @@ def test_one_bad_url_is_given_up_without_holding_its_site(simulate, kind):
     wait = 5 if kind == "timeout" else 2
     assert sim.run().starts("bad") == [0, wait, 3 * wait]
     assert sim.starts()[:7] == [0] * 7
-    assert sim.endings()["http://a/bad"] is Ending.GIVEN_UP
+    assert sim.endings()["http://a/bad"] is Outcome.GIVEN_UP
     assert not sim.of(events.Broken)
 
 
@@ -140,11 +140,11 @@ def test_with_no_retries_the_visit_state_still_backs_off(simulate):
     sim = simulate(server=down("connect", 0, 10), bound=0)
     sim.add(*pages("a", 3))
     assert sim.run().starts() == [0, 5, 15]
-    assert list(sim.endings().values()) == [Ending.GIVEN_UP, Ending.GIVEN_UP, Ending.FETCHED]
+    assert list(sim.endings().values()) == [Outcome.GIVEN_UP, Outcome.GIVEN_UP, Outcome.SUCCEEDED]
 
 
 def test_a_dead_proxy_is_not_held_against_the_target(simulate):
     sim = simulate(server=down("proxy", 0, 1e9), patience=1)
     sim.add(*pages("a", 5))
-    assert set(sim.run().endings().values()) == {Ending.GIVEN_UP}
+    assert set(sim.run().endings().values()) == {Outcome.GIVEN_UP}
     assert not sim.of(events.Broken)

@@ -1,8 +1,8 @@
 """Hosts that die together while our network is up."""
 
-from scrapy_visitstate.core import events
-from scrapy_visitstate.core.policy import Limits
-from scrapy_visitstate.core.records import Ending
+from scrapy_visitstate.frontier import events
+from scrapy_visitstate.frontier.outcomes import Outcome
+from scrapy_visitstate.frontier.policy import Limits
 from tests.core.simulation import OK, failure, pages
 
 PACED = Limits(concurrency=1, delay=1)
@@ -13,7 +13,7 @@ def dying_at(moment):
 
 
 def purged(sim):
-    return sorted(url for url, ending in sim.endings().items() if ending is Ending.PURGED)
+    return sorted(url for url, ending in sim.endings().items() if ending is Outcome.PURGED)
 
 
 def test_dead_links_at_the_end_of_a_crawl_end_promptly(simulate):

@@ -1,5 +1,5 @@
-from scrapy_visitstate.core.policy import Limits
-from scrapy_visitstate.core.records import URGENT
+from scrapy_visitstate.frontier.policy import Limits
+from scrapy_visitstate.frontier.records import URGENT
 from tests.core.simulation import make_record
 
 PACED = Limits(concurrency=1, delay=1)

@@ -16,13 +16,13 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from scrapy_visitstate.core import events
-from scrapy_visitstate.core.containers import NEVER
-from scrapy_visitstate.core.frontier import Frontier
-from scrapy_visitstate.core.lease import Attempts, Purpose
-from scrapy_visitstate.core.policy import HOST_BYTES, Limits, Policy
-from scrapy_visitstate.core.records import Ending, Fate
-from scrapy_visitstate.core.scheduling.waits import _health_wait
+from scrapy_visitstate.common.containers import NEVER
+from scrapy_visitstate.frontier import events
+from scrapy_visitstate.frontier.frontier import Frontier
+from scrapy_visitstate.frontier.lease import Attempts, Purpose
+from scrapy_visitstate.frontier.outcomes import Ending, Outcome
+from scrapy_visitstate.frontier.policy import HOST_BYTES, Limits, Policy
+from scrapy_visitstate.frontier.scheduling.waits import _health_wait
 from tests.core.limiters import GOOD
 from tests.core.model import ADDRESSES, Model, Use
 from tests.core.simulation import FORBIDDEN, OK, START, allows, failure, make_record, retry_of
@@ -157,7 +157,7 @@ class FrontierMachine(RuleBasedStateMachine):
     def reach_downloader(self, index, cached):
         lease = take(self.handed, index)
         if cached and lease.purpose is Purpose.PAGE:
-            self.never_started(lease, Fate(Ending.FETCHED))
+            self.never_started(lease, Ending(Outcome.SUCCEEDED))
             return
         passed = self.frontier.try_start(lease)
         self.dispatch()
@@ -196,15 +196,15 @@ class FrontierMachine(RuleBasedStateMachine):
             retry = retry_of(record, decision, self.store, self.now)
             self.queued[retry.id] = replace(retry)
             self.frontier.add(retry)
-            self.frontier.finish(lease, Fate(Ending.REPLACED))
+            self.frontier.finish(lease, Ending(Outcome.REPLACED))
         else:
-            self.in_callback.append((lease, Fate(Ending.FETCHED)))
+            self.in_callback.append((lease, Ending(Outcome.SUCCEEDED)))
 
     @precondition(lambda self: self.in_callback)
     @rule(index=any_index)
     def finish(self, index):
-        lease, fate = take(self.in_callback, index)
-        self.frontier.finish(lease, fate)
+        lease, ending = take(self.in_callback, index)
+        self.frontier.finish(lease, ending)
         if lease.is_queued:
             self.ended[lease.record.url] += 1
         self.dispatch()
@@ -294,11 +294,11 @@ class FrontierMachine(RuleBasedStateMachine):
             self.model.uses.append(use)
         self.fetching.append(lease)
 
-    def never_started(self, lease, fate):
-        self.frontier.refund(lease, answered=fate.ending is Ending.FETCHED)
+    def never_started(self, lease, ending):
+        self.frontier.refund(lease, answered=ending.outcome is Outcome.SUCCEEDED)
         if (use := self.uses.get(lease)) in self.model.uses:
             self.model.uses.remove(use)
-        self.in_callback.append((lease, fate))
+        self.in_callback.append((lease, ending))
 
     def check_order(self, lease):
         record = self.queued.pop(lease.record.id)

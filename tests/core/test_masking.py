@@ -7,8 +7,8 @@ import pytest
 from scrapy import Request
 
 import scrapy_visitstate
-from scrapy_visitstate.core.masking import Unmasked, masked, masked_data
-from scrapy_visitstate.logs import get_logger
+from scrapy_visitstate.common.logs import get_logger
+from scrapy_visitstate.common.masking import Unmasked, masked, masked_data
 
 SECRET_NAMES = """
     key KEY api_key apiKey APIKEY api-key x-api-key hapikey subscription-key AWSAccessKeyId appid

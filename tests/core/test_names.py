@@ -6,9 +6,9 @@ import pytest
 from scrapy import Request
 from scrapy.settings import Settings
 
-from scrapy_visitstate.core.origins import parse_target, split_origin
-from scrapy_visitstate.crawl.config.policy import Bounds
-from scrapy_visitstate.crawl.config.settings import Config
+from scrapy_visitstate.common.origins import parse_target, split_origin
+from scrapy_visitstate.engine.config.policy import Bounds
+from scrapy_visitstate.engine.config.settings import Config
 from scrapy_visitstate.exceptions import ConfigurationError
 from scrapy_visitstate.seeds import seed_url
 from tests.control.command import Command, make_job
@@ -38,14 +38,14 @@ def test_orders_urls_and_seeds(name):
 @pytest.mark.parametrize(("pattern", "prefix"), [("{}", ""), ("*.{}", "www.")])
 def test_settings(name, pattern, prefix):
     host, written = as_requested(prefix + name), pattern.format(name)
-    assert bounds(VISITSTATE_BLOCKED_HOSTS=[written]).host_ban(host)
+    assert bounds(VISITSTATE_BLOCKED_HOSTS=[written]).host_block(host)
     assert bounds(VISITSTATE_HOSTS={written: {"max_pages": 3}}).budget(host).pages == 3
 
 
 def test_the_site_with_the_older_spelling_is_another():
     is_same = as_requested("faß.example") == "fass.example"  # As it is with an older w3lib.
     assert (
-        bool(bounds(VISITSTATE_BLOCKED_HOSTS=["faß.example"]).host_ban("fass.example")) == is_same
+        bool(bounds(VISITSTATE_BLOCKED_HOSTS=["faß.example"]).host_block("fass.example")) == is_same
     )
 
 

@@ -7,14 +7,15 @@ import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import invariant, rule
 
-from scrapy_visitstate.core import events
-from scrapy_visitstate.core.orders.catalog import STATE_ORDERS, StateOrder
-from scrapy_visitstate.core.orders.executor import DELETED, SET_ASIDE, HostOrder
-from scrapy_visitstate.core.origins import Target, parse_target
-from scrapy_visitstate.core.policy import Budget, Limits
-from scrapy_visitstate.core.ranking import Ranking
-from scrapy_visitstate.core.records import Ending, Place
-from scrapy_visitstate.core.states import QueueState
+from scrapy_visitstate.common.origins import Target, parse_target
+from scrapy_visitstate.frontier import events
+from scrapy_visitstate.frontier.orders.catalog import STATE_ORDERS, StateOrder
+from scrapy_visitstate.frontier.orders.executor import DELETED, SET_ASIDE, HostOrder
+from scrapy_visitstate.frontier.outcomes import Outcome
+from scrapy_visitstate.frontier.policy import Budget, Limits
+from scrapy_visitstate.frontier.ranking import Ranking
+from scrapy_visitstate.frontier.records import Place
+from scrapy_visitstate.frontier.states import QueueState
 from tests.core.awaiting import Work, wait
 from tests.core.model import ADDRESSES
 from tests.core.test_machine import ALL_SETUPS, ORIGINS, FrontierMachine, run_machine
@@ -102,16 +103,16 @@ class OrderMachine(FrontierMachine):
     @rule(
         scope=st.none() | targets,
         endings=st.sets(st.sampled_from("0123456789"), min_size=1),
-        fate=st.sampled_from([DELETED, SET_ASIDE, None]),
+        ending=st.sampled_from([DELETED, SET_ASIDE, None]),
     )
-    def edit(self, scope, endings, fate):
+    def edit(self, scope, endings, ending):
         def matches(record):
             return record.url[-1] in endings
 
         executor = self.frontier.executor(wait)
         self.run(
-            executor.remove(scope, matches, fate)
-            if fate
+            executor.remove(scope, matches, ending)
+            if ending
             else executor.restore(scope, matches, [Place.ASIDE])
         )
 
@@ -130,7 +131,7 @@ class OrderMachine(FrontierMachine):
                 if self.queued.pop(record.id, None) is None:
                     self.ended[record.url] -= record.id not in self.aside  # It was kept.
                 self.aside.discard(record.id)
-                if event.fate is DELETED:
+                if event.ending is DELETED:
                     self.ended[record.url] += 1
                 else:
                     self.aside.add(record.id)
@@ -154,7 +155,7 @@ class OrderMachine(FrontierMachine):
         if lease.refusal is None and record.spends and visit.host.name == "b":
             self.spent_pages["b"] += 1
             assert self.spent_pages["b"] <= BUDGET
-        elif lease.refusal and lease.refusal.ending is Ending.OVER_BUDGET:
+        elif lease.refusal and lease.refusal.outcome is Outcome.OVER_BUDGET:
             assert self.spent_pages[visit.host.name] == BUDGET
 
     def is_excused(self, record):

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from scrapy_visitstate.core.orders.catalog import STATE_ORDERS, SetLimits, carry_out
-from scrapy_visitstate.core.origins import parse_target
-from scrapy_visitstate.core.policy import Budget, Footprint, Limits
-from scrapy_visitstate.core.records import Ending
+from scrapy_visitstate.common.origins import parse_target
+from scrapy_visitstate.frontier.orders.catalog import STATE_ORDERS, SetLimits, carry_out
+from scrapy_visitstate.frontier.outcomes import Outcome
+from scrapy_visitstate.frontier.policy import Budget, Footprint, Limits
 from scrapy_visitstate.stores.memory import MemoryStore
 from tests.core.awaiting import complete, wait
 from tests.core.simulation import OK, Simulation, failure, pages
@@ -62,7 +62,7 @@ def test_order_for_a_busy_queue_takes_effect_when_its_fetch_ends(simulate, order
     sim.add(*pages("a", 2), *pages("other", 9))
     assert give(sim.run(1), order, "a", 100) == ["busy"]
     assert [queue.state for queue in look(sim.run(6), "a")] == [state]
-    assert (sim.endings()["http://a/0"], sim.starts("//a")) == (Ending.FETCHED, [0])
+    assert (sim.endings()["http://a/0"], sim.starts("//a")) == (Outcome.SUCCEEDED, [0])
 
 
 def test_frozen_origin_keeps_its_requests_while_its_sibling_goes_on(simulate):
@@ -88,7 +88,7 @@ def test_purged_name_ignores_other_orders_for_its_later_origins_too(simulate, or
     give(sim, "purge", "a")
     give(sim, order, "a", 100)
     sim.add("http://a/")
-    assert (sim.run().endings(), sim.time) == ({"http://a/": Ending.PURGED}, 0)
+    assert (sim.run().endings(), sim.time) == ({"http://a/": Outcome.PURGED}, 0)
 
 
 def test_frozen_name_ignores_a_snooze_for_its_later_origins_too(simulate):
@@ -113,14 +113,14 @@ def test_discarded_queue_comes_back_with_its_hosts_budget():
     assert (queue.state, queue.pages) == ("discarded", 2)
     sim.add(*pages("a", 4)[2:])
     assert sim.run().urls() == pages("a", 3)
-    assert sim.endings()["http://a/3"] is Ending.OVER_BUDGET
+    assert sim.endings()["http://a/3"] is Outcome.OVER_BUDGET
 
 
 def test_request_that_is_refused_anyway_costs_no_robots_fetch(simulate):
     sim = simulate(
         robots=lambda origin, time: (b"", 0),
         budget=lambda name: Budget(0, "domain", 1),
-        host_ban=lambda name: "blocked" if name == "c" else "",
+        host_block=lambda name: "blocked" if name == "c" else "",
     )
     sim.add("http://a/", "http://c/")
     sim.run().add("http://b/")

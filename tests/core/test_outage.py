@@ -1,8 +1,8 @@
 import pytest
 
-from scrapy_visitstate.core import events
-from scrapy_visitstate.core.policy import Limits
-from scrapy_visitstate.core.records import Ending
+from scrapy_visitstate.frontier import events
+from scrapy_visitstate.frontier.outcomes import Outcome
+from scrapy_visitstate.frontier.policy import Limits
 from tests.core.simulation import OK, failure, pages
 from tests.core.test_failures import down
 
@@ -19,7 +19,7 @@ def test_nothing_is_purged_or_given_up_in_an_outage(simulate, kind):
     sim = simulate(host=PACED, server=down(kind, 5, 500, duration=0.1))
     add_sites(sim)
     sim.add("http://new-host/", delay=10)
-    assert set(sim.run().endings().values()) == {Ending.FETCHED}
+    assert set(sim.run().endings().values()) == {Outcome.SUCCEEDED}
     assert len(sim.of(events.OutageBegan)) == len(sim.of(events.OutageEnded)) == 1
     assert len([start for start in sim.starts() if 5 <= start < 500]) < 50
 
@@ -28,7 +28,7 @@ def test_an_outage_is_noticed_when_each_host_has_one_page(simulate):
     sim = simulate(server=down("dns", 10, 300))
     for number in range(100):
         sim.add(f"http://host{number}/", delay=number / 4)
-    assert set(sim.run().endings().values()) == {Ending.FETCHED}
+    assert set(sim.run().endings().values()) == {Outcome.SUCCEEDED}
 
 
 def test_an_outage_longer_than_the_patience_is_reported(simulate):
@@ -42,7 +42,7 @@ def test_an_outage_longer_than_the_patience_is_reported(simulate):
 def test_seeds_that_are_all_dead_end_promptly(simulate):
     sim = simulate(server=down("connect", 0, 1e9))
     add_sites(sim, [f"host{number}" for number in range(30)], 2)
-    assert set(sim.run().endings().values()) == {Ending.PURGED}
+    assert set(sim.run().endings().values()) == {Outcome.PURGED}
     assert sim.time == 35
 
 
@@ -52,7 +52,7 @@ def test_urls_that_hang_at_the_end_of_a_crawl_are_no_outage(simulate):
     sim.add("http://a/bad", "http://b/bad", "http://c/bad")
     sim.run()
     assert not sim.of(events.OutageTooLong)
-    assert sim.endings()["http://b/bad"] is Ending.GIVEN_UP
+    assert sim.endings()["http://b/bad"] is Outcome.GIVEN_UP
     assert sim.time < 200
 
 

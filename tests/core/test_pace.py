@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scrapy_visitstate.core import events
-from scrapy_visitstate.core.hosts.learning import HALF_LIFE, MAX_AGE, LearnedPace, Lesson
-from scrapy_visitstate.core.lease import Purpose
-from scrapy_visitstate.core.policy import Footprint, Limits
-from scrapy_visitstate.core.records import Ending
+from scrapy_visitstate.frontier import events
+from scrapy_visitstate.frontier.hosts.learning import HALF_LIFE, MAX_AGE, LearnedPace, Lesson
+from scrapy_visitstate.frontier.lease import Purpose
+from scrapy_visitstate.frontier.outcomes import Outcome
+from scrapy_visitstate.frontier.policy import Footprint, Limits
 from scrapy_visitstate.stores.memory import MemoryStore
 from tests.core.limiters import GOOD, Connections, FixedWindow, LeakyBucket, Site
 from tests.core.simulation import Simulation, failure, pages
@@ -33,7 +33,7 @@ def crawl(site, count, *, hosts=1, **options):
 
 
 def assert_whole(simulation, count):
-    assert list(simulation.endings().values()) == [Ending.FETCHED] * count
+    assert list(simulation.endings().values()) == [Outcome.SUCCEEDED] * count
 
 
 def assert_on_target(site, rate, seconds, **options):
@@ -120,7 +120,7 @@ def test_one_page_that_always_fails_does_not_slow_its_host():
     site = Site(latency=0.1)
     bad = "http://site0.test/250"
     simulation = crawl(lambda url, t: failure("unavailable") if url == bad else site(url, t), 500)
-    assert (simulation.endings()[bad], simulation.urls().count(bad)) == (Ending.GIVEN_UP, 3)
+    assert (simulation.endings()[bad], simulation.urls().count(bad)) == (Outcome.GIVEN_UP, 3)
     assert simulation.of(events.PaceLearned) == []
 
 
@@ -145,7 +145,7 @@ def test_the_users_delay_is_never_undercut():
 def test_the_users_bound_on_retries_holds():
     simulation = crawl(LeakyBucket(2), 60, bound=0)
     assert len(simulation.fetches) == 60
-    assert Ending.GIVEN_UP in simulation.endings().values()
+    assert Outcome.GIVEN_UP in simulation.endings().values()
 
 
 @pytest.mark.parametrize("kind", ["throttled", "unavailable"])

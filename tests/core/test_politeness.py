@@ -2,9 +2,9 @@ from itertools import pairwise
 
 import pytest
 
-from scrapy_visitstate.core.events import LookUp
-from scrapy_visitstate.core.hosts.pace import Adjustment, effective_limits
-from scrapy_visitstate.core.policy import Limits
+from scrapy_visitstate.frontier.events import LookUp
+from scrapy_visitstate.frontier.hosts.pace import Adjustment, effective_limits
+from scrapy_visitstate.frontier.policy import Limits
 from tests.core.simulation import OK, failure, pages
 
 

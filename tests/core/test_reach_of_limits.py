@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from scrapy_visitstate.core.policy import Limits
+from scrapy_visitstate.frontier.policy import Limits
 from tests.core.simulation import OK, pages
 
 

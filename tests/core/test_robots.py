@@ -1,8 +1,8 @@
 import pytest
 
-from scrapy_visitstate.core import events
-from scrapy_visitstate.core.policy import Limits
-from scrapy_visitstate.core.records import Ending
+from scrapy_visitstate.frontier import events
+from scrapy_visitstate.frontier.outcomes import Outcome
+from scrapy_visitstate.frontier.policy import Limits
 from tests.core.simulation import OK, failure, pages
 
 PACED = Limits(concurrency=4, delay=10)
@@ -28,7 +28,7 @@ def test_a_forbidden_url_costs_no_wait(simulate):
     sim.add("http://a/private/1", "http://a/0", "http://a/private/2")
     assert sim.run().starts() == [0, 10]
     assert sim.time == 10
-    assert sim.endings()["http://a/private/2"] is Ending.FORBIDDEN
+    assert sim.endings()["http://a/private/2"] is Outcome.FORBIDDEN
 
 
 @pytest.mark.parametrize("delay", [7, 120, 3600])
@@ -46,7 +46,7 @@ def test_new_rules_apply_to_queued_requests(simulate):
     sim = simulate(host=PACED, robots_ttl=25, robots=lambda origin, t: (b"3" if t else b"", 0))
     sim.add(*pages("a", 5))
     assert sim.run().starts("robots") == [0, 30]
-    assert sim.endings()["http://a/3"] is Ending.FORBIDDEN
+    assert sim.endings()["http://a/3"] is Outcome.FORBIDDEN
 
 
 def test_rules_that_expire_at_once_do_not_starve_the_pages(simulate):
@@ -59,7 +59,7 @@ def test_old_rules_stay_if_the_refresh_fails(simulate):
     sim = simulate(host=PACED, robots_ttl=15, robots=forbidding(), server=robots_failing(since=1))
     sim.add(*pages("a", 3), "http://a/private")
     assert sim.run().starts("robots") == [0, 20]
-    assert sim.endings()["http://a/private"] is Ending.FORBIDDEN
+    assert sim.endings()["http://a/private"] is Outcome.FORBIDDEN
     assert len(sim.fetches) == 2 + 3
 
 
@@ -69,7 +69,7 @@ def test_unreachable_robots_refuses_and_is_tried_again_later(simulate):
     sim.add("http://a/soon", delay=200)
     sim.add("http://a/later", delay=400)
     assert sim.run().starts("robots") == [0, 5, 15, 35, 75, 400]
-    assert list(sim.endings().values()) == [Ending.ROBOTS_UNREACHABLE] * 4 + [Ending.FETCHED]
+    assert list(sim.endings().values()) == [Outcome.ROBOTS_UNREACHABLE] * 4 + [Outcome.SUCCEEDED]
     assert len(sim.of(events.RobotsGivenUp)) == len(sim.of(events.Broken)) == 1
 
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from scrapy_visitstate.core.rounds import end_of_round, join_round
-from scrapy_visitstate.core.store import SUMMARY_TABLE, JsonTable
+from scrapy_visitstate.frontier.rounds import end_of_round, join_round
+from scrapy_visitstate.frontier.tables import SUMMARY_TABLE, Table
 from scrapy_visitstate.stores.memory import MemoryStore
 
 MINUTE, HOUR = 60, 3600
@@ -21,7 +21,7 @@ def rounds_begun(reasons, *, length, pause):
         if current.number != last:
             begun.append(store.run)
             now += length
-        JsonTable(store, SUMMARY_TABLE).put("summary", end_of_round(store, current, reason))
+        Table(store, SUMMARY_TABLE).put("summary", end_of_round(store, current, reason))
         now, last = now + pause, current.number
     return begun
 

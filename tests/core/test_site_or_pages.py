@@ -2,10 +2,10 @@
 
 import pytest
 
-from scrapy_visitstate.core import events
-from scrapy_visitstate.core.lease import Purpose
-from scrapy_visitstate.core.policy import Footprint, Limits
-from scrapy_visitstate.core.records import Ending
+from scrapy_visitstate.frontier import events
+from scrapy_visitstate.frontier.lease import Purpose
+from scrapy_visitstate.frontier.outcomes import Outcome
+from scrapy_visitstate.frontier.policy import Footprint, Limits
 from scrapy_visitstate.stores.memory import MemoryStore
 from tests.core.limiters import GOOD, LeakyBucket
 from tests.core.simulation import FORBIDDEN, Simulation, failure, pages
@@ -40,7 +40,7 @@ def test_good_pages_come_at_once_and_bad_ones_are_given_up(kind, lifo):
     good, bad = pages("a/good", 30), pages("a/bad", 60)
     sim = crawl(bad_pages(failure(kind)), good + bad, lifo=lifo)
     assert max(served(sim)[url] for url in good) < 2
-    assert {sim.endings()[url] for url in bad} == {Ending.GIVEN_UP}
+    assert {sim.endings()[url] for url in bad} == {Outcome.GIVEN_UP}
     assert not sim.of(events.Broken)
 
 
@@ -134,7 +134,7 @@ def test_a_section_that_stays_down_is_given_up_in_the_end():
     ]
     sim = crawl(lambda url, t: failure("server") if "bad" in url and t > 0.04 else GOOD, urls)
     assert max(served(sim)[url] for url in pages("a/good", 40)) < 10
-    assert (sim.endings()[urls[-2]], sim.time < 1500) == (Ending.GIVEN_UP, True)
+    assert (sim.endings()[urls[-2]], sim.time < 1500) == (Outcome.GIVEN_UP, True)
 
 
 def bare_crawl(server, urls):

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.trap_sites import LOOKALIKES, TRAPS, Site
-from scrapy_visitstate.core.traps.parameters import TOKEN_PAGES
-from scrapy_visitstate.core.traps.rules import CLEARED, CONFIRMED
-from scrapy_visitstate.core.traps.site import CHAIN_PROOF, CLEARING, Lineage, SiteTraps
-from scrapy_visitstate.core.traps.text import PageText
+from scrapy_visitstate.features.traps.parameters import TOKEN_PAGES
+from scrapy_visitstate.features.traps.rules import CLEARED, CONFIRMED
+from scrapy_visitstate.features.traps.site import CHAIN_PROOF, CLEARING, Lineage, SiteTraps
+from scrapy_visitstate.features.traps.text import PageText
 from tests.core.trap_crawl import crawl
 
 ORDERS = pytest.mark.parametrize(("seed", "newest_first"), [(1, True), (5, False)])

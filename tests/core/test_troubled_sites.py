@@ -6,10 +6,10 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scrapy_visitstate.core.failures.stated import LONG_WAIT
-from scrapy_visitstate.core.lease import Purpose, Quota
-from scrapy_visitstate.core.policy import Footprint, Limits
-from scrapy_visitstate.core.records import Ending
+from scrapy_visitstate.frontier.failures.stated import LONG_WAIT
+from scrapy_visitstate.frontier.lease import Purpose, Quota
+from scrapy_visitstate.frontier.outcomes import Outcome
+from scrapy_visitstate.frontier.policy import Footprint, Limits
 from scrapy_visitstate.stores.memory import MemoryStore
 from tests.core.limiters import GOOD, Connections, FixedWindow, LeakyBucket, Site
 from tests.core.simulation import CHALLENGE, FORBIDDEN, OK, Simulation, failure
@@ -127,7 +127,7 @@ def check(seed):
     good = {url for url in site.order if site.answers[url] is GOOD}
     assert good - served == set()
     assert simulation.fates.keys() >= set(site.order), "The crawl has not ended"
-    assert Ending.PURGED not in simulation.endings().values()
+    assert Outcome.PURGED not in simulation.endings().values()
     for url, came, until, may_be_settled in site.waits:
         early = Counter(
             fetch.purpose

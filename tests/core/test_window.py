@@ -1,7 +1,7 @@
 """A queue's window, while the store is slow to answer."""
 
-from scrapy_visitstate.core.hosts.visit_state import Host, HostLimiter, HostQueue
-from scrapy_visitstate.core.policy import Limits
+from scrapy_visitstate.frontier.hosts.visit_state import Host, HostLimiter, HostQueue
+from scrapy_visitstate.frontier.policy import Limits
 from scrapy_visitstate.stores.memory import MemoryStore
 from tests.core.simulation import make_record
 

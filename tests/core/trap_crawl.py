@@ -6,8 +6,8 @@ from types import SimpleNamespace
 from urllib.parse import urljoin
 
 from benchmarks.trap_sites import HOST, links_of
-from scrapy_visitstate.core.traps.site import Lineage, SiteTraps
-from scrapy_visitstate.core.traps.text import PageText
+from scrapy_visitstate.features.traps.site import Lineage, SiteTraps
+from scrapy_visitstate.features.traps.text import PageText
 
 
 def crawl(site, *, newest_first=True, most=20_000):

@@ -5,7 +5,7 @@ import gzip
 import pytest
 from scrapy.http import Response
 
-from scrapy_visitstate.crawl.download.challenges import challenger_by_body, challenger_by_headers
+from scrapy_visitstate.engine.download.challenges import challenger_by_body, challenger_by_headers
 from tests.crawl.test_bans import QUICK, assert_rode_out, bans
 from tests.support.behaviours import respond
 from tests.support.runner import slow_after

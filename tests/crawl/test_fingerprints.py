@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scrapy import Request
 from scrapy.utils.request import RequestFingerprinter
 
-from scrapy_visitstate.core import origins
-from scrapy_visitstate.crawl.records import fingerprint_function
+from scrapy_visitstate.common import origins
+from scrapy_visitstate.engine.records import fingerprint_function
 
 SCRAPYS = RequestFingerprinter()
 OURS = fingerprint_function(SCRAPYS)

@@ -11,7 +11,7 @@ from scrapy.http import HtmlResponse
 from scrapy.utils.request import fingerprint
 
 from scrapy_visitstate import get_frontier
-from scrapy_visitstate.crawl.features.links import Spelling
+from scrapy_visitstate.features.links.known import Spelling
 from tests.support.behaviours import page, respond
 from tests.support.runner import slow_after
 from tests.support.spiders import LinkSpider

@@ -6,7 +6,7 @@ import pytest
 from scrapy import Request, signals
 
 from scrapy_visitstate import Login
-from scrapy_visitstate.crawl.intake.backpressure import READ_AHEAD
+from scrapy_visitstate.engine.intake.backpressure import READ_AHEAD
 from tests.support.behaviours import robots, sequence, slow, status
 from tests.support.recorder import record_failure
 from tests.support.runner import on_every_reactor, slow_after

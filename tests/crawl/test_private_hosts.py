@@ -5,7 +5,7 @@ from scrapy import Request
 from scrapy.http import HtmlResponse
 
 from scrapy_visitstate import Login, Task, TaskSpider
-from scrapy_visitstate.crawl.config.patterns import PRIVATE, AddressTable
+from scrapy_visitstate.engine.config.patterns import PRIVATE, AddressTable
 from tests.shared.cluster import Cluster
 from tests.support.behaviours import doing, page, redirect, respond, robots
 from tests.support.proxy import proxy_site

@@ -3,7 +3,7 @@
 import pytest
 from scrapy.http import Response
 
-from scrapy_visitstate.crawl.download.headers import Quotas
+from scrapy_visitstate.engine.download.headers import Quotas
 
 DATE = "Tue, 14 Nov 2023 22:13:20 GMT"  # 1,700,000,000 s after 1970.
 

@@ -2,15 +2,15 @@
 
 from scrapy import signals
 
-from scrapy_visitstate.crawl.builder import runtime_of
-from scrapy_visitstate.crawl.download.observers import DownloadObserver
-from scrapy_visitstate.crawl.intake.requests import Drop
+from scrapy_visitstate.engine.download.observers import DownloadObserver
+from scrapy_visitstate.engine.intake.requests import Drop
+from scrapy_visitstate.engine.runtime import runtime_of
 from tests.support.spiders import LinkSpider
 
 
 class Faulty(DownloadObserver):
     def sending(self, download, *_):
-        download.fate = None  # A report cannot be changed.
+        download.ending = None  # A report cannot be changed.
 
     ended = done = sending
 

@@ -9,8 +9,8 @@ from urllib.request import urlopen
 from scrapy import FormRequest
 
 from scrapy_visitstate import Login, Task, TaskSpider
-from scrapy_visitstate.core.crawl_log import LogEntry, Outcome
-from scrapy_visitstate.core.log_commands import WriteLog
+from scrapy_visitstate.frontier.crawl_log import LogEntry
+from scrapy_visitstate.frontier.outcomes import Outcome
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
 from tests.control.command import dashboard_of, make_job
 from tests.support.behaviours import page, redirect, respond, robots, status
@@ -282,7 +282,7 @@ def test_entries_that_an_earlier_release_has_stored(command):
     make_job(command.folder, [])
     store = SQLiteStore(command.folder)
     url = f"https://a.test/?key={secret('old')}&token=***"
-    store.submit(WriteLog([LogEntry(url, "a.test", Outcome.HTTP_ERROR, 1.0, status=404)]))
+    store.write_log([LogEntry(url, "a.test", Outcome.HTTP_ERROR, 1.0, status=404)])
     store.close(store.clock())
     assert (
         leaks({name: command(name) + command(name, "--json") for name in ("log", "report")}) == {}

@@ -9,7 +9,7 @@ from scrapy import signals
 from scrapy.exceptions import CloseSpider
 
 from scrapy_visitstate import Scheduler
-from scrapy_visitstate.crawl.persistence import commits
+from scrapy_visitstate.engine import commits
 from tests.support.behaviours import page
 from tests.support.spiders import LinkSpider
 

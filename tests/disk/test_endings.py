@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from scrapy.dupefilters import BaseDupeFilter
 
-from scrapy_visitstate.crawl.intake import own_filter
+from scrapy_visitstate.engine.intake import own_filter
 from tests.disk.job import LIGHT, QuickCommits, die, plant_tree
 from tests.shared.cluster import Cluster
 from tests.support.behaviours import doing, page, robots, status

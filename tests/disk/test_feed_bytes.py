@@ -11,10 +11,10 @@ import pytest
 from scrapy.exceptions import CloseSpider
 from scrapy.exporters import CsvItemExporter, JsonItemExporter, JsonLinesItemExporter
 
-from scrapy_visitstate.crawl.builder import runtime_of
-from scrapy_visitstate.crawl.feeds.feeds import Feeds
-from scrapy_visitstate.crawl.feeds.local import LocalFeed
-from scrapy_visitstate.crawl.loop import sleep
+from scrapy_visitstate.engine.loop import sleep
+from scrapy_visitstate.engine.runtime import runtime_of
+from scrapy_visitstate.features.feeds.feeds import Feeds
+from scrapy_visitstate.features.feeds.local import LocalFeed
 from tests.disk.job import COMMITTED, die, plant_tree
 from tests.shared.cluster import SHORT_CLAIM, Cluster
 from tests.support.feed_servers import Folder, ftp_server

@@ -7,7 +7,7 @@ import pytest
 
 from scrapy_visitstate.stores import clock
 from tests.disk.job import die, wait_for_commit
-from tests.steering.scripts import note, notes, scripted
+from tests.steering.scripts import note, rows, scripted
 from tests.support.behaviours import doing, page, robots, sequence, status
 from tests.support.settings import short_waits
 from tests.support.spiders import LinkSpider, seed
@@ -76,7 +76,7 @@ def test_every_kind_of_wait_carries_over(web, job, ending, jump, rebooted):
         seeds, **script, EXTENSIONS={WrongDate: 0}, JUMP=jump, REBOOTED=rebooted, **settings
     )
     # Some hosts have no figure yet. If their waits followed the date, the run would not end.
-    assert max(wait or 0 for wait in notes(resumed)["waits"]) <= WAIT
+    assert max(wait or 0 for wait in rows(resumed)["waits"]) <= WAIT
     assert job.delivered == sorted([slow.url(), *unruled])
     shared = [visit for visit in web.visits if visit.address == "127.2.0.1"]
     for visits in (resting.visits, throttled.visits, slow.visits, shared):

@@ -6,7 +6,7 @@ import pytest
 from scrapy import FormRequest, Request
 from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
 
-from scrapy_visitstate.crawl.features import cookies
+from scrapy_visitstate.features.cookies import jars as cookies
 from tests.shared.cluster import Cluster
 from tests.support.behaviours import failing, page, respond, status
 from tests.support.runner import on_every_reactor, slow_after

@@ -198,7 +198,7 @@ def test_only_the_jobs_own_uncommitted_items_are_taken_back(web, job, is_edited)
 
 class DiesBeforeCommit:
     def __init__(self):
-        from scrapy_visitstate.crawl.feeds.local import LocalFeed
+        from scrapy_visitstate.features.feeds.local import LocalFeed
 
         def append_and_die(*arguments, append=LocalFeed.append):
             append(*arguments)

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from scrapy_visitstate.control.launch import supervisor
 from scrapy_visitstate.stores import room
 from scrapy_visitstate.stores.folders import SERVER, STATS, WorkerFolder
+from scrapy_visitstate.workers.launcher import supervisor
 from tests.launch.conftest import items_in
 from tests.launch.test_run import Chains
 

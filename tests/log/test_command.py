@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scrapy_visitstate.control.job.report import peak
-from scrapy_visitstate.core.crawl_log import LogEntry, Outcome
+from scrapy_visitstate.frontier.crawl_log import LogEntry
+from scrapy_visitstate.frontier.outcomes import Outcome
 from scrapy_visitstate.stores.errors import StoreFailed
 from scrapy_visitstate.stores.postgres.session import Session
 from scrapy_visitstate.stores.sqlite.files import DATABASE

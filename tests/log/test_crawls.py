@@ -8,7 +8,7 @@ from scrapy import Request, signals
 from scrapy.exceptions import DontCloseSpider
 
 from scrapy_visitstate import Task, TaskSpider, get_frontier
-from scrapy_visitstate.crawl.loop import in_background
+from scrapy_visitstate.engine.loop import in_background
 from tests.control.command import spawn
 from tests.disk.job import QuickCommits
 from tests.log.troubled import OPTIONS, Fragile, TroubledWeb, entries_of

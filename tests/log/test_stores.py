@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from scrapy_visitstate.core.commands import Add, Find, Finish, Remove, Restore
-from scrapy_visitstate.core.crawl_log import LogEntry, LogFilter, Outcome, for_log
-from scrapy_visitstate.core.log_commands import ListFailed, ReadLog, TrimLog, WriteLog
-from scrapy_visitstate.core.records import Ending, Fate, Place
+from scrapy_visitstate.frontier.crawl_log import LogEntry, LogFilter, for_log
+from scrapy_visitstate.frontier.outcomes import Ending, Outcome
+from scrapy_visitstate.frontier.records import Place
 from scrapy_visitstate.stores.postgres.store import PostgresStore
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
 from tests.core.simulation import make_record
+from tests.stores.test_contract import Client
 
 URLS = [
     *("https://a.test/", "http://a.test:8080/x?y=[1]#z", "https://***@a.test/a.test"),
@@ -21,20 +21,13 @@ HOSTS = dict(zip(URLS, ["a.test"] * 3 + ["::1", "b.test", "", "c.test"], strict=
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
-def ask(request, tmp_path):
+def client(request, tmp_path):
     is_shared = request.param == "postgres"
     store = (
         PostgresStore(request.getfixturevalue("location")) if is_shared else SQLiteStore(tmp_path)
     )
 
-    def ask(command):
-        answers = []
-        store.submit(command, answers.append)
-        store.commit(store.clock())
-        return answers[0]
-
-    ask.store = store
-    yield ask
+    yield Client(store, lambda: store.commit(store.clock()))
     store.close(store.clock())
 
 
@@ -55,9 +48,9 @@ def some_entries(count):
     ]
 
 
-def test_filters(ask):
+def test_filters(client):
     entries = some_entries(35_000)  # It is more than two of SQLite's blocks.
-    ask(WriteLog(entries))
+    client.tell("write_log", entries)
     for chosen in [
         LogFilter(),
         LogFilter("a.test", "http://a.test:8080"),
@@ -75,38 +68,41 @@ def test_filters(ask):
     ]:
         wanted = list(filter(chosen.matches, entries))
         assert wanted or chosen.pattern == "*/x'"
-        assert ask(ReadLog(chosen, 300, 16_300)) == [e for e in wanted if e.id > 16_300][:300]
-        assert ask(ReadLog(chosen, 50, newest_first=True)) == wanted[::-1][:50]
+        assert (
+            client.ask("read_log", chosen, 300, 16_300, False)
+            == [e for e in wanted if e.id > 16_300][:300]
+        )
+        assert client.ask("read_log", chosen, 50, None, True) == wanted[::-1][:50]
 
 
-def fail(ask, url, start):
-    record = make_record(ask.store, url, failures=("server",))
-    ask(Add(record, 0.0))
+def fail(client, url, start):
+    record = make_record(client.store, url, failures=("server",))
+    client.ask("add", record, 0.0)
     entry = LogEntry(url, "a.test", Outcome.GIVEN_UP, start)
-    ask(Finish(record, Fate(Ending.GIVEN_UP, "", Place.FAILED), entry))
+    client.tell("finish", record, Ending(Outcome.GIVEN_UP, "", Place.FAILED), entry)
     return record
 
 
-def test_a_kept_request_that_goes_on_has_a_new_final_entry(ask):
-    retried, deleted, left = (fail(ask, f"http://a.test/{n}", 5.0) for n in range(3))
-    ask(Restore([retried], 0.0, afresh=True))
-    ask(Remove([deleted], Fate(Ending.DELETED), 6.0))
-    final = ask(ReadLog(LogFilter(only_final=True), 9))
+def test_a_kept_request_that_goes_on_has_a_new_final_entry(client):
+    retried, deleted, left = (fail(client, f"http://a.test/{n}", 5.0) for n in range(3))
+    client.ask("restore", [retried], 0.0, True)
+    client.ask("remove", [deleted], Ending(Outcome.DELETED), 6.0)
+    final = client.ask("read_log", LogFilter(only_final=True), 9, None, False)
     assert [(e.url, e.outcome) for e in final] == [(left.url, "given_up"), (deleted.url, "deleted")]
-    assert [record.id for _, record in ask(ListFailed(LogFilter(), 9, 0))] == [left.id]
-    found = ask(Find(retried.key))
+    assert [record.id for _, record in client.ask("list_failed", LogFilter(), 9, 0)] == [left.id]
+    found = client.ask("find", retried.key)
     assert (found.place, found.record.failures, found.record.is_afresh) == (Place.QUEUE, (), True)
 
 
-def test_old_entries_take_their_failed_requests_with_them(ask):
-    old, new = fail(ask, "http://a.test/old", 5.0), fail(ask, "http://a.test/new", 50.0)
-    ask(TrimLog(10.0, 100))
-    assert [entry.url for entry in ask(ReadLog(LogFilter(), 9))] == [new.url]
-    assert [ask(Find(each.key)).place for each in (old, new)] == [None, Place.FAILED]
-    assert ask(Find(old.key)).fate.ending is Ending.GIVEN_UP
+def test_old_entries_take_their_failed_requests_with_them(client):
+    old, new = fail(client, "http://a.test/old", 5.0), fail(client, "http://a.test/new", 50.0)
+    client.tell("trim_log", 10.0, 100)
+    assert [entry.url for entry in client.ask("read_log", LogFilter(), 9, None, False)] == [new.url]
+    assert [client.ask("find", each.key).place for each in (old, new)] == [None, Place.FAILED]
+    assert client.ask("find", old.key).ending.outcome is Outcome.GIVEN_UP
 
 
-def test_text_that_a_database_would_refuse(ask):
+def test_text_that_a_database_would_refuse(client):
     entry = LogEntry(for_log("http://a.test/\0\ud800" + "x" * 10**6), "a.test", Outcome.LOST, 1.0)
-    ask(WriteLog([entry]))
-    assert ask(ReadLog(LogFilter(), 9)) == [replace(entry, id=1)]
+    client.tell("write_log", [entry])
+    assert client.ask("read_log", LogFilter(), 9, None, False) == [replace(entry, id=1)]

@@ -1,7 +1,7 @@
 import pytest
 from scrapy.http import HtmlResponse, Response
 
-from scrapy_visitstate.crawl.features.content import page_digest
+from scrapy_visitstate.engine.page_text import page_digest
 
 PAGE = """<html><head><script>token = 1</script><style>p {}</style></head>
 <body><!-- 1 --><input value="1"><p>Hello  world</p><main><a href="/a">more</a></main>

@@ -8,8 +8,8 @@ from itertools import accumulate, pairwise
 import pytest
 
 from benchmarks.revisits import crawl, fetches, make_web, measure
-from scrapy_visitstate.core.revisits.intervals import DAY, RevisitRules, change_rate
-from scrapy_visitstate.core.revisits.schedule import RevisitSchedule
+from scrapy_visitstate.features.revisits.intervals import DAY, RevisitRules, change_rate
+from scrapy_visitstate.features.revisits.schedule import RevisitSchedule
 from scrapy_visitstate.revisits import FixedInterval
 from scrapy_visitstate.stores.memory import MemoryStore
 

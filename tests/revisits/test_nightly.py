@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scrapy_visitstate.core.revisits.intervals import DAY, FixedInterval, RevisitRules
-from scrapy_visitstate.core.revisits.lastmod import Listing
-from scrapy_visitstate.core.revisits.schedule import RevisitSchedule
-from scrapy_visitstate.core.runs import begin_run
-from scrapy_visitstate.core.store import SUMMARY_TABLE, JsonTable
+from scrapy_visitstate.features.revisits.intervals import DAY, FixedInterval, RevisitRules
+from scrapy_visitstate.features.revisits.lastmod import Listing
+from scrapy_visitstate.features.revisits.schedule import RevisitSchedule
+from scrapy_visitstate.frontier.runs import begin_run
+from scrapy_visitstate.frontier.tables import SUMMARY_TABLE, Table
 from scrapy_visitstate.stores.memory import MemoryStore
 
 BALANCED = RevisitRules(is_balanced=True)
@@ -54,7 +54,7 @@ class Job:
             if doubts and schedule.lastmods.withdraw_trust(doubts.pop(), self.now):
                 for key in self.keys:
                     schedule.recall(key)
-        JsonTable(self.store, SUMMARY_TABLE).put("summary", {"reason": reason})
+        Table(self.store, SUMMARY_TABLE).put("summary", {"reason": reason})
         return fetched
 
     def nights(self, count, lastmod, share):

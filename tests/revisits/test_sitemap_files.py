@@ -5,8 +5,8 @@ from datetime import datetime, timezone
 
 import pytest
 
-from scrapy_visitstate.crawl.sitemaps import parser
-from scrapy_visitstate.crawl.sitemaps.parser import Kind, parse_robots, parse_sitemap, parse_time
+from scrapy_visitstate.features.sitemaps import parser
+from scrapy_visitstate.features.sitemaps.parser import Kind, parse_robots, parse_sitemap, parse_time
 
 BASE = "https://a.test/maps/sitemap.xml"
 URLS = ["https://a.test/caf%C3%A9", "https://a.test/b?x=1&y=2"]

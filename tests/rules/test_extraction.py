@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scrapy.linkextractors import LinkExtractor
 
-from scrapy_visitstate.crawl.compat.rules import scan_of
-from scrapy_visitstate.crawl.rules import urls
-from scrapy_visitstate.crawl.rules.extraction import find_links
+from scrapy_visitstate.engine.compat.rules import scan_of
+from scrapy_visitstate.features.links import urls
+from scrapy_visitstate.features.links.rule_links import find_links
 from tests.rules import pages
 from tests.rules.pages import html_page, one, seeded
 

@@ -17,11 +17,11 @@ from scrapy.spiders import Rule
 from scrapy.utils.request import RequestFingerprinter
 
 from scrapy_visitstate import CrawlSpider
-from scrapy_visitstate.core.containers import Hook
-from scrapy_visitstate.core.records import seen_key
-from scrapy_visitstate.crawl.builder import OPEN
-from scrapy_visitstate.crawl.config.settings import Config
-from scrapy_visitstate.crawl.features.links import KnownLinks
+from scrapy_visitstate.common.containers import Hook
+from scrapy_visitstate.engine.config.settings import Config
+from scrapy_visitstate.engine.runtime import OPEN
+from scrapy_visitstate.features.links.known import KnownLinks
+from scrapy_visitstate.frontier.records import seen_key
 from tests.rules import pages
 from tests.rules.pages import html_page, one, seeded
 

@@ -6,7 +6,7 @@ from time import monotonic
 
 import psycopg
 
-from scrapy_visitstate.crawl.loop import sleep
+from scrapy_visitstate.engine.loop import sleep
 from tests.control.command import Command
 from tests.support.behaviours import page, slow
 from tests.support.postgres_server import PASSWORD

@@ -10,10 +10,10 @@ from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import CrawlSpider, Rule
 
 from scrapy_visitstate import get_frontier
-from scrapy_visitstate.crawl.loop import sleep
+from scrapy_visitstate.engine.loop import sleep
 from scrapy_visitstate.stores.postgres.store import MAX_WAITING
 from tests.shared.cluster import page_urls, pause, plant_web, shares, start_together
-from tests.steering.scripts import note, notes, scripted
+from tests.steering.scripts import note, rows, scripted
 from tests.steering.test_pacing import LazySpider
 from tests.support.behaviours import page, respond, robots, slow, status, when
 from tests.support.runner import on_every_reactor
@@ -160,11 +160,11 @@ def test_start_is_held_back_while_the_database_lags(web, cluster, tmp_path):
     with psycopg.connect(cluster.server.url) as db:
         db.execute(f"LOCK {cluster.location.schema}.seen")
         gate.touch()
-        worker.wait_until(lambda: notes(worker))
+        worker.wait_until(lambda: rows(worker))
         still_since, count = monotonic(), None
         while monotonic() < still_since + 1:
             time.sleep(0.1)
-            if count != (count := notes(worker)["yielded"]):
+            if count != (count := rows(worker)["yielded"]):
                 still_since = monotonic()
         assert count < 1.5 * MAX_WAITING
     worker.wait_until(lambda: cluster.one("SELECT count(*) FROM seen") == 2 * MAX_WAITING)
@@ -228,8 +228,8 @@ def test_an_order_reaches_the_worker_that_has_the_host(web, cluster):
     owner = cluster.add(site.urls(2000), DOWNLOAD_DELAY=0.1)
     owner.wait_until(lambda: site.visits)
     other = cluster.add(**scripted(freeze_and_ask, site=site))
-    other.wait_until(lambda: "until" in notes(other))
-    seen = notes(other)
+    other.wait_until(lambda: "until" in rows(other))
+    seen = rows(other)
     other.wait_until(lambda: site.visits[-1].start > seen["until"])
     assert not [visit for visit in site.visits if seen["at"] < visit.start < seen["until"]]
     assert (seen["state"], seen["why"]["status"]) == ("frozen", "fetched")

@@ -6,22 +6,10 @@ from threading import Barrier
 
 import pytest
 
-from scrapy_visitstate.core.cluster.store import MoveHost
-from scrapy_visitstate.core.commands import (
-    Add,
-    ClaimDue,
-    ClaimHost,
-    Find,
-    Finish,
-    Release,
-    SavedHost,
-    SaveHosts,
-    TakeCensus,
-    WriteNote,
-)
-from scrapy_visitstate.core.containers import NEVER
-from scrapy_visitstate.core.policy import Footprint
-from scrapy_visitstate.core.records import Place
+from scrapy_visitstate.common.containers import NEVER
+from scrapy_visitstate.frontier.answers import SavedHost
+from scrapy_visitstate.frontier.policy import Footprint
+from scrapy_visitstate.frontier.records import Place
 from scrapy_visitstate.stores.errors import StoreFailed, StoreRefused
 from scrapy_visitstate.stores.postgres import schema
 from scrapy_visitstate.stores.postgres.location import Database, Location
@@ -65,7 +53,7 @@ def prepare(location, migrations):
 def test_workers_that_start_together_make_one_schema_and_queue_a_seed_once(join):
     def start():
         client = join()
-        return client, client.ask(Add(make_record(client.store, "http://a/"), 0.0))
+        return client, client.ask("add", make_record(client.store, "http://a/"), 0.0)
 
     clients, accepted = zip(*at_once(start), strict=True)
     assert sorted(accepted) == [False] * 5 + [True]
@@ -104,20 +92,20 @@ def test_a_crawl_may_have_any_name_and_is_apart_from_the_others(join, postgres, 
 def test_the_hosts_of_an_address_have_one_owner(join):
     first, second = join(), join()
     first.add("http://a/", "http://b/")
-    assert first.ask(ClaimHost("a", 0.0)).claim is not None
-    assert second.ask(ClaimHost("a", 0.0)).claim is None
-    assert second.ask(ClaimHost("b", 0.0)).claim is not None
-    assert first.ask(MoveHost("a", ADDRESS)).entry == ADDRESS
-    assert second.ask(MoveHost("b", ADDRESS)) is None
-    second.tell(Release("b", 0.0))
-    assert second.ask(ClaimDue(100.0, 10))[0] == []
-    assert [host.saved.name for host in first.ask(ClaimDue(100.0, 10))[0]] == ["b"]
+    assert first.ask("claim", "a", 0.0).claim is not None
+    assert second.ask("claim", "a", 0.0).claim is None
+    assert second.ask("claim", "b", 0.0).claim is not None
+    assert first.ask("move", "a", ADDRESS).entry == ADDRESS
+    assert second.ask("move", "b", ADDRESS) is None
+    second.tell("release", "b", 0.0)
+    assert second.ask("claim_due", 100.0, 10, False)[0] == []
+    assert [host.saved.name for host in first.ask("claim_due", 100.0, 10, False)[0]] == ["b"]
 
 
 def test_a_worker_stops_fetching_well_before_its_claims_end(join, postgres, location):
     client = join()
     client.add("http://a/")
-    client.ask(ClaimHost("a", 0.0))
+    client.ask("claim", "a", 0.0)
     query = "SELECT expires - renewed, expires - extract(epoch FROM now())::float8 FROM workers"
     [(claim_time, left)] = postgres.run(query, crawl=location)
     # The worker is asked last, so a slow machine only widens the margin.
@@ -127,24 +115,24 @@ def test_a_worker_stops_fetching_well_before_its_claims_end(join, postgres, loca
 def test_the_late_commit_of_a_worker_whose_claims_were_taken_is_refused(join, postgres, location):
     late = join()
     [record] = late.add("http://a/")
-    late.ask(ClaimHost("a", 0.0))
+    late.ask("claim", "a", 0.0)
     postgres.run("UPDATE workers SET expires = 0", crawl=location)
     heir = join()
-    assert heir.ask(ClaimHost("a", 0.0)).claim is not None
-    heir.tell(SaveHosts([SavedHost("a", {"by": "heir"}, {})]))
+    assert heir.ask("claim", "a", 0.0).claim is not None
+    heir.tell("save", [SavedHost("a", {"by": "heir"}, {})])
     heir.store.commit(0)
 
-    late.tell(Finish(record, FETCHED))
-    late.tell(SaveHosts([SavedHost("a", {"by": "late"}, {})]))
-    late.tell(WriteNote("book", "key", "late"))
-    late.tell(Release("a", NEVER))
+    late.tell("finish", record, FETCHED, None)
+    late.tell("save", [SavedHost("a", {"by": "late"}, {})])
+    late.tell("write_row", "book", "key", "late")
+    late.tell("release", "a", NEVER)
     late.add("http://b/link")
     assert late.store.is_stale
     assert late.store.claim_time_left <= 0
-    census = heir.ask(TakeCensus("a"))
+    census = heir.ask("census", "a")
     assert (census.host.saved.state, census.is_claimed) == ({"by": "heir"}, True)
     assert heir.queued(QUEUE) == ["http://a/"]
-    assert heir.store.read_note("book", "key") is None
+    assert heir.store.read_row("book", "key") is None
     assert heir.counts("b") == {Place.QUEUE: 1}
 
 
@@ -160,13 +148,13 @@ def test_a_host_may_be_handed_over_while_its_queue_is_being_loaded(join):
     frontier._cache.release(queue.visit.host, 0.0)
     store.commit(0)
     assert (queue.loading, queue.in_memory) == (False, 0)
-    assert join().ask(ClaimHost("a", 0.0)).queues == {QUEUE: 1}
+    assert join().ask("claim", "a", 0.0).queues == {QUEUE: 1}
 
 
 def test_a_worker_that_cannot_take_in_an_answer_gives_up(join):
     store, errors = join().store, []
     store.failed.add(errors.append)
-    store.submit(Find(b"key"), lambda found: 1 / 0)
+    store.find(b"key", lambda found: 1 / 0)
     with pytest.raises(ZeroDivisionError) as raised:
         store.commit(0)
     assert errors == [raised.value]

@@ -5,7 +5,7 @@ import signal
 import pytest
 from scrapy.utils.defer import deferred_from_coro
 
-from scrapy_visitstate.crawl.loop import sleep
+from scrapy_visitstate.engine.loop import sleep
 from tests.shared.cluster import SHORT_CLAIM, shares, worker_of
 from tests.support.behaviours import page, when
 from tests.support.web import urls_of

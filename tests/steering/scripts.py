@@ -5,7 +5,7 @@ from time import monotonic
 from types import SimpleNamespace
 
 from scrapy_visitstate import get_frontier
-from scrapy_visitstate.crawl.loop import sleep
+from scrapy_visitstate.engine.loop import sleep
 from tests.support.behaviours import when
 from tests.support.recorder import record
 from tests.support.spiders import LinkSpider
@@ -61,13 +61,13 @@ def mark(name):
     note(**{name: monotonic()})
 
 
-def notes(result):
+def rows(result):
     return {key: value for each in result._read("note") for key, value in each.values.items()}
 
 
 def once_noted(crawl, name, then=None):
     """A behaviour that answers when the script has made this note."""
-    return when(lambda: name in notes(crawl.crawls[-1]), then)
+    return when(lambda: name in rows(crawl.crawls[-1]), then)
 
 
 async def until(question, accept=bool):

@@ -3,9 +3,9 @@
 import pytest
 from scrapy.settings import Settings
 
-from scrapy_visitstate.crawl.config.policy import Bounds
-from scrapy_visitstate.crawl.config.settings import Config
-from tests.steering.scripts import note, notes, scripted, until_status
+from scrapy_visitstate.engine.config.policy import Bounds
+from scrapy_visitstate.engine.config.settings import Config
+from tests.steering.scripts import note, rows, scripted, until_status
 from tests.support.behaviours import doing, redirect
 from tests.support.runner import on_both_http_clients
 from tests.support.settings import HOUR, short_waits
@@ -42,7 +42,7 @@ def test_no_way_leads_to_a_blocked_host(web, crawl, block):
         **dict.fromkeys([*bad[0].urls(3), bad[1].url(), bad[3].url()], "HostBlocked"),
         lure.url(): "RobotsUnreachable",
     }
-    assert notes(result) == {"media": "HostBlocked"}
+    assert rows(result) == {"media": "HostBlocked"}
     assert all("VISITSTATE_BLOCKED_" in errback.reason for errback in result.errbacks)
     assert len(result.logged("is unreachable", level="WARNING")) == 1
     assert {signal.origin for signal in result.signals("visit_state_broken")} == {lure.origin}
@@ -100,7 +100,7 @@ def test_block_that_is_added_to_a_job_stops_what_is_queued(web, crawl, job, bloc
 
 
 def test_the_ranges_of_private():
-    ban = Bounds(Config.read(Settings({"VISITSTATE_BLOCKED_IPS": "private"}))).address_ban
+    ban = Bounds(Config.read(Settings({"VISITSTATE_BLOCKED_IPS": "private"}))).address_block
     inside = "0.0.0.0 127.255.0.1 10.1.2.3 172.16.0.0 172.31.255.255 192.168.1.1 100.64.0.1"
     inside += " 169.254.1.1 :: ::1 fd00::1 fe80::1 fe80::1%lo ::ffff:10.0.0.1"
     outside = "11.0.0.0 172.15.255.255 172.32.0.0 192.0.2.1 2001:db8::1 ::ffff:192.0.2.1"

@@ -6,9 +6,9 @@ from itertools import count
 import pytest
 from scrapy.settings import Settings
 
-from scrapy_visitstate.crawl.config.policy import Bounds, registered_domain
-from scrapy_visitstate.crawl.config.settings import Config
-from tests.steering.scripts import ONE_AT_A_TIME, note, notes, scripted, until_status
+from scrapy_visitstate.engine.config.policy import Bounds, registered_domain
+from scrapy_visitstate.engine.config.settings import Config
+from tests.steering.scripts import ONE_AT_A_TIME, note, rows, scripted, until_status
 from tests.support.behaviours import failing, hang, page, redirect, robots, status
 from tests.support.settings import short_waits
 from tests.support.traffic import paths
@@ -83,7 +83,7 @@ def test_redirects_spend_but_robots_retries_and_media_do_not(web, crawl, store):
     once = ["/robots.txt", "/old", "/new", "/0", "/image"]
     assert Counter(paths(site.visits)) == {"/flaky": 3, **dict.fromkeys(once, 1)}
     assert result.failed == {queued[0]: "ForbiddenByRobots", queued[-1]: "BudgetExhausted"}
-    assert notes(result) == {"media": 200}
+    assert rows(result) == {"media": 200}
 
 
 async def revive(spider, frontier):

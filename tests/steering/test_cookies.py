@@ -3,7 +3,7 @@
 import pytest
 from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
 
-from tests.steering.scripts import note, notes, scripted, until, until_status
+from tests.steering.scripts import note, rows, scripted, until, until_status
 from tests.support.behaviours import redirect, slow
 
 PERSIST = {"VISITSTATE_COOKIES_PERSIST": True}
@@ -60,7 +60,7 @@ def test_cookies_behave_as_in_scrapy(web, crawl, settings):
         {"all=1"},
         *(set(), set(), {"own=2"}, set(), {"mine=1"}, {"mine=1"}),
     ]
-    assert notes(result)["in_memory"] == 6
+    assert rows(result)["in_memory"] == 6
 
 
 @pytest.mark.parametrize("persist", [False, None, True])

@@ -6,12 +6,12 @@ from itertools import product
 
 from scrapy.settings import Settings
 
-from scrapy_visitstate.core.orders.catalog import STATE_ORDERS
-from scrapy_visitstate.core.records import Ending
-from scrapy_visitstate.core.states import CRAWL_TRANSITIONS, QueueState
-from scrapy_visitstate.core.status.queries import Explanation, QueueSnapshot
-from scrapy_visitstate.crawl.config.settings import Config
-from scrapy_visitstate.crawl.handle import FrontierHandle
+from scrapy_visitstate.engine.config.settings import Config
+from scrapy_visitstate.frontier.orders.catalog import STATE_ORDERS
+from scrapy_visitstate.frontier.outcomes import STATUSES
+from scrapy_visitstate.frontier.states import CRAWL_TRANSITIONS, QueueState
+from scrapy_visitstate.frontier.status.queries import Explanation, QueueSnapshot
+from scrapy_visitstate.handle import FrontierHandle
 from tests.test_docs import DOCS, read, rows
 
 PAGE = read(DOCS / "steering.md")
@@ -45,7 +45,12 @@ def test_every_state_is_listed():
 
 def test_every_field_and_status_is_listed():
     assert names_under("Snapshots") == {field.name for field in fields(QueueSnapshot)}
-    statuses = {"never_seen", "queued", "under_way", *(ending.value for ending in Ending)}
+    statuses = {"never_seen", "queued", "under_way", *STATUSES} - {
+        "robots_txt",
+        "check",
+        "direct",
+        "sitemap",
+    }
     assert names_under("Why") == statuses | {field.name for field in fields(Explanation)}
 
 

@@ -5,9 +5,9 @@ from scrapy import signals
 from scrapy.settings import Settings
 
 from scrapy_visitstate import get_frontier
-from scrapy_visitstate.crawl.config.settings import Config
+from scrapy_visitstate.engine.config.settings import Config
 from scrapy_visitstate.exceptions import ConfigurationError
-from tests.steering.scripts import note, notes, scripted
+from tests.steering.scripts import note, rows, scripted
 from tests.support.spiders import LinkSpider
 
 CALLS = [
@@ -47,7 +47,7 @@ async def make_mistakes(spider, frontier):
 def test_bad_argument_is_named_and_changes_nothing(web, crawl):
     site = web.site()
     result = crawl(site.urls(2), **scripted(make_mistakes))
-    for (*call, kind, words), (raised, message) in zip(CALLS, notes(result)["errors"], strict=True):
+    for (*call, kind, words), (raised, message) in zip(CALLS, rows(result)["errors"], strict=True):
         assert raised == kind, call
         assert words in message, call
     assert result.fetched == site.urls(2)
@@ -71,7 +71,7 @@ class SignalledSpider(LinkSpider):
 
 def test_frontier_is_open_from_spider_opened_until_the_close(web, crawl, store):
     site = web.site()
-    noted = notes(crawl([site.url()], spider=SignalledSpider, **store))
+    noted = rows(crawl([site.url()], spider=SignalledSpider, **store))
     assert (noted["opened"][0], noted["closed"][0]) == ("accepted", "FrontierClosed")
     assert not site.visits
 

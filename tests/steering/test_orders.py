@@ -1,12 +1,12 @@
 """Orders that change a queue's state, and live changes of limits."""
 
-from scrapy_visitstate.crawl.loop import sleep
+from scrapy_visitstate.engine.loop import sleep
 from tests.steering.scripts import (
     ONE_AT_A_TIME,
     mark,
     note,
-    notes,
     once_noted,
+    rows,
     scripted,
     until,
     until_downloading,
@@ -39,7 +39,7 @@ async def freeze_while_busy(spider, frontier):
 def test_freeze_takes_effect_when_the_fetch_ends_and_holds_until_unfreeze(web, crawl, store):
     site = web.site(routes={"/0": once_noted(crawl, "ordered")})
     result = crawl(**scripted(freeze_while_busy, site=site), **ONE_AT_A_TIME, **store)
-    noted = notes(result)
+    noted = rows(result)
     assert (states(noted["ordered"]), states(noted["settled"])) == (["busy"], ["frozen"])
     assert noted["media"] == "HostFrozen"
     assert paths(site.visits) == ["/0", "/1", "/2"]
@@ -90,7 +90,7 @@ def test_snooze_ends_by_itself_or_by_wake_which_also_ends_a_backoff(web, crawl, 
     failures = {"server": {"wait": 200, "purge": True}}
     script = scripted(snooze_and_wake, short=short, long=long, broken=broken)
     result = crawl(**script, VISITSTATE_FAILURES=failures, **store)
-    noted = notes(result)
+    noted = rows(result)
     [queue] = noted["long"]
     assert (queue["state"], queue["waits_for"]) == ("snoozed", "snooze")
     assert 3600 - result.duration <= queue["due_in"] < 3601
@@ -112,7 +112,7 @@ def test_deactivated_host_waits_for_all_other_work_or_for_activate(web, crawl, s
     last, recalled = web.sites(2)
     other = web.site(routes={"/1": when(lambda: recalled.visits)})
     script = scripted(deactivate_two, last=last, recalled=recalled, other=other)
-    noted = notes(crawl(**script, **ONE_AT_A_TIME, **store))
+    noted = rows(crawl(**script, **ONE_AT_A_TIME, **store))
     assert states(noted["ordered"]) == ["inactive"]
     assert recalled.visits[0].start > noted["activated"]
     assert [visit.host for visit in web.visits[4:]] == [last.name] * 2
@@ -154,7 +154,7 @@ async def purge_while_busy(spider, frontier):
 @on_every_reactor
 def test_purge_cuts_off_the_downloads_of_that_origin_only(web, crawl):
     site = web.site(routes={"/0": page(), "/1": endless(chunk=b"#")}, default=hang())
-    hung_up = when(lambda: "purged" in notes(crawl.crawls[0]) and all(v.end for v in site.visits))
+    hung_up = when(lambda: "purged" in rows(crawl.crawls[0]) and all(v.end for v in site.visits))
     sibling = web.site(default=hung_up)
     script = scripted(purge_while_busy, site=site, sibling=sibling)
     result = crawl(**script, **ONE_AT_A_TIME | {"CONCURRENT_REQUESTS_PER_DOMAIN": 4})
@@ -179,7 +179,7 @@ async def purge_and_revive(spider, frontier):
 def test_revive_takes_new_requests_and_on_disk_queues_the_old_again(web, crawl, store):
     site = web.site()
     result = crawl(**scripted(purge_and_revive, site=site), **store)
-    assert states(notes(result)["purged"]) == ["purged"]
+    assert states(rows(result)["purged"]) == ["purged"]
     assert result.failed == dict.fromkeys(site.urls(3), "HostPurged")
     assert sorted(paths(site.visits)) == (["/0", "/1", "/2", "/new"] if store else ["/new"])
 
@@ -216,7 +216,7 @@ def test_orders_outlast_a_restart(web, crawl, job):
     crawl(**scripted(give_orders, names=names), **job)
     result = crawl(**scripted(queue_and_wake, names=names, queued=urls_of(sites)), **job)
     assert result.failed == {purged.url("/0"): "HostPurged"}
-    assert notes(result)["woken"] < snoozed.visits[0].start < last.visits[0].start
+    assert rows(result)["woken"] < snoozed.visits[0].start < last.visits[0].start
 
 
 async def slow_down(spider, frontier):
@@ -242,11 +242,11 @@ def test_delay_changes_at_once_and_lasts_for_the_run(web, crawl, job):
     sped, slowed = web.sites(2)
     settings = {"VISITSTATE_HOSTS": {sped.name: {"delay": 3600}}, **ONE_AT_A_TIME, **job}
     result = crawl(**scripted(change_delays, sped=sped, slowed=slowed), **settings)
-    assert notes(result)["sped"][0]["delay"] == 0
+    assert rows(result)["sped"][0]["delay"] == 0
     assert len(sped.visits) == len(slowed.visits) == 4
     assert_paced(slowed.visits, 0.3)
     result = crawl(**scripted(look_at, host=slowed.origin), **settings)
-    assert notes(result)["queues"][0]["delay"] == 0
+    assert rows(result)["queues"][0]["delay"] == 0
 
 
 async def look_at(spider, frontier):

@@ -3,7 +3,7 @@
 from itertools import count, groupby, pairwise
 
 from scrapy_visitstate import get_frontier
-from tests.steering.scripts import ONE_AT_A_TIME, note, notes
+from tests.steering.scripts import ONE_AT_A_TIME, note, rows
 from tests.support.behaviours import page, robots, slow, when
 from tests.support.runner import on_every_reactor
 from tests.support.spiders import LinkSpider
@@ -109,14 +109,14 @@ def test_endless_start_is_read_as_needed_and_lets_the_crawl_close(web, crawl):
     options = {"spider": LazySpider, "arguments": {"origin": site.origin}}
     result = crawl(**options, CLOSESPIDER_PAGECOUNT=20, **ONE_AT_A_TIME)
     assert result.reason == "closespider_pagecount"
-    assert 4 <= notes(result)["most"] < 15
+    assert 4 <= rows(result)["most"] < 15
 
 
 @on_every_reactor
 def test_ctrl_c_ends_a_start_that_waits_for_room(web, crawl):
     site = web.site()
     running = crawl.start(site.urls(50), spider=LazySpider, DOWNLOAD_DELAY=600)
-    running.wait_until(lambda: running.fetched and notes(running).get("most") == 4)
+    running.wait_until(lambda: running.fetched and rows(running).get("most") == 4)
     assert running.stop().stats["scheduler/enqueued"] <= 7
     assert not running.logged(level="ERROR")
 
@@ -131,7 +131,7 @@ class PatientSpider(LinkSpider):
 def test_callback_that_waits_for_room_does_not_hold_up_a_stop(web, crawl):
     site = web.site()
     running = crawl.start(site.urls(3), spider=PatientSpider, DOWNLOAD_DELAY=600)
-    running.wait_until(lambda: notes(running))
+    running.wait_until(lambda: rows(running))
     assert running.stop().fetched == site.urls(1)
 
 
@@ -141,4 +141,4 @@ def test_frozen_requests_leave_room_for_a_full_queue(web, crawl, store):
     options = {"spider": LazySpider, "arguments": {"frozen": [frozen.name]}}
     result = crawl(frozen.urls(10) + site.urls(12), **options, **ONE_AT_A_TIME, **store)
     assert result.fetched == sorted(site.urls(12))
-    assert notes(result)["most"] == 10 + 4
+    assert rows(result)["most"] == 10 + 4

@@ -5,8 +5,8 @@ from scrapy import Request
 from tests.steering.scripts import (
     ONE_AT_A_TIME,
     note,
-    notes,
     once_noted,
+    rows,
     scripted,
     until_downloading,
     until_status,
@@ -50,7 +50,7 @@ async def look(spider, frontier):
 
 def test_questions_about_a_busy_queue(web, crawl, store):
     site = web.site(routes={"/0": once_noted(crawl, "queues")})
-    noted = notes(crawl(**scripted(look, site=site), **ONE_AT_A_TIME, **store))
+    noted = rows(crawl(**scripted(look, site=site), **ONE_AT_A_TIME, **store))
     order = [site.url(path) for path in paths(site.visits)[1:]]
     assert order == [site.url("/urgent"), *site.urls(4)[1:]]
     assert noted["order"] == noted["order_in_memory"] == order
@@ -93,7 +93,7 @@ async def look_at_a_long_queue(spider, frontier):
 
 def test_long_queue_is_mostly_on_disk_and_is_still_listed_and_edited(web, crawl, job):
     site = web.site()
-    noted = notes(crawl(**scripted(look_at_a_long_queue, site=site), **ONE_AT_A_TIME, **job))
+    noted = rows(crawl(**scripted(look_at_a_long_queue, site=site), **ONE_AT_A_TIME, **job))
     total, in_memory = noted["counts"]
     assert 0 < in_memory < total == 1500
     assert noted["order"] == site.urls(1500)
@@ -131,7 +131,7 @@ async def restore_all(spider, frontier):
 def test_delete_set_aside_and_restore(web, crawl, store):
     site, other = web.site(routes={"/0": once_noted(crawl, "moved")}), web.site("other.test")
     result = crawl(**scripted(edit, site=site, other=other), **ONE_AT_A_TIME, **store)
-    assert notes(result) == {"moved": [2, 3], "counts": [2, 2, 4], "restored": 1}
+    assert rows(result) == {"moved": [2, 3], "counts": [2, 2, 4], "restored": 1}
     assert paths(site.visits) == ["/0", "/4", "/5", "/2"]
     assert paths(other.visits) == ["/0", "/1"]
     assert (result.reason, result.failed) == ("finished", {})
@@ -157,7 +157,7 @@ async def forget(spider, frontier):
 def test_forgotten_url_leaves_its_queue_and_may_be_fetched_again(web, crawl, store):
     site = web.site()
     result = crawl(**scripted(forget, site=site), **ONE_AT_A_TIME, **store)
-    assert notes(result) == {"known": [True, True, False, True], "status": "never_seen"}
+    assert rows(result) == {"known": [True, True, False, True], "status": "never_seen"}
     assert paths(site.visits) == ["/0", "/1", "/3", "/0", "/3"]
 
 
@@ -174,4 +174,4 @@ async def edit_with_a_bug(spider, frontier):
 def test_error_in_a_predicate_reaches_the_caller_and_loses_nothing(web, crawl):
     site = web.site()
     result = crawl(**scripted(edit_with_a_bug, site=site))
-    assert (notes(result), result.fetched) == ({"error": "'missing'"}, site.urls(3))
+    assert (rows(result), result.fetched) == ({"error": "'missing'"}, site.urls(3))

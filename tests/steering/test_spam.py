@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.steering.scripts import ONE_AT_A_TIME, note, notes, scripted, until_status, urls
+from tests.steering.scripts import ONE_AT_A_TIME, note, rows, scripted, until_status, urls
 from tests.support.behaviours import respond
 from tests.support.traffic import paths
 from tests.support.web import urls_of
@@ -49,7 +49,7 @@ def test_counts_and_verdict_survive_restarts_and_unfreeze_is_final(web, crawl, d
     crawl(site.urls(12), DOWNLOAD_DELAY=0.5, **detecting, **job)
     assert paths(site.visits) == ["/0", "/1", "/2"]
     result = crawl(**scripted(pardon, site=site), **detecting, **job)
-    assert "spam score" in notes(result)["why"]["queue"]["reason"]
+    assert "spam score" in rows(result)["why"]["queue"]["reason"]
     assert len(site.visits) == 12
 
 
@@ -77,7 +77,7 @@ def test_detector_gets_bounded_counts_of_good_text_pages_only(web, crawl):
     site = web.site(routes=routes)
     settings = {"VISITSTATE_SPAM_DETECTOR": Telling, "VISITSTATE_SPAM_PAGES": 2}
     result = crawl(**scripted(visit, site=site), ROBOTSTXT_OBEY=True, **settings)
-    assert notes(result) == {site.name: [2000, 3, 5003]}
+    assert rows(result) == {site.name: [2000, 3, 5003]}
 
 
 class Faulty:

@@ -6,8 +6,8 @@ from scrapy.exceptions import IgnoreRequest
 from tests.steering.scripts import (
     ONE_AT_A_TIME,
     note,
-    notes,
     once_noted,
+    rows,
     scripted,
     until,
     until_downloading,
@@ -81,7 +81,7 @@ def test_every_ending(web, crawl, store):
     if store:
         quick = {"ROBOTSTXT_OBEY": True, "VISITSTATE_FAILURES": short_waits(0.01)}
         results.append(crawl(**scripted(ask, asked=asked), **quick, **store))
-    for answers in map(notes, results):
+    for answers in map(rows, results):
         for url, (ending, detail) in expected.items():
             assert answers[url][0] == ending, url
             assert detail in answers[url][1], url
@@ -120,7 +120,7 @@ def test_every_wait(web, crawl, store):
         **ONE_AT_A_TIME,
         **store,
     )
-    noted = notes(result)
+    noted = rows(result)
 
     def gist(name):
         return [noted[name][key] for key in ("status", "position", "waits_for", "due_in")]
@@ -154,5 +154,5 @@ async def ask_in_mid_crawl(spider, frontier):
 def test_estimate_follows_the_pace_of_a_slow_server(web, crawl):
     site = web.site(default=slow(0.1))
     result = crawl(**scripted(ask_in_mid_crawl, site=site), **ONE_AT_A_TIME)
-    last = notes(result)["last"]
+    last = rows(result)["last"]
     assert 0.1 <= last["due_in"] / (last["position"] - 1) < result.duration

@@ -6,8 +6,7 @@ from queue import SimpleQueue
 
 import pytest
 
-from scrapy_visitstate.core.commands import Add, ClaimHost
-from scrapy_visitstate.core.records import QueueKey, Record
+from scrapy_visitstate.frontier.records import QueueKey, Record
 from scrapy_visitstate.stores.sqlite import background
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
 
@@ -44,9 +43,7 @@ class Bench:
             record = Record(
                 number, QUEUE, f"{QUEUE.origin}/{name}", name.encode(), b"[]", 0, number
             )
-            self.store.submit(
-                Add(record, 0.0), lambda new, name=name: self.answers.append((name, new))
-            )
+            self.store.add(record, 0.0, lambda new, name=name: self.answers.append((name, new)))
 
     def run_until(self, condition):
         """Let the disk go on, and be the event loop."""
@@ -59,7 +56,8 @@ class Bench:
         self.inner.disk_ready.set()
         self.store.close(0.0)
         store = SQLiteStore(self.inner.folder)
-        records = store.load(QUEUE, 10_000, ())
+        records = []
+        store.load(QUEUE, 10_000, (), records.extend)
         store.close(0.0)
         return [record.key.decode() for record in records]
 
@@ -135,9 +133,9 @@ def test_failed_commit_is_reported_once_and_the_last_good_one_stands(bench):
 def test_claim_is_answered_even_after_a_failure(bench):
     claimed = []
     bench.store.commit(0.0)
-    bench.store.submit(ClaimHost("before.test", 0.0), claimed.append)
+    bench.store.claim("before.test", 0.0, claimed.append)
     bench.store.fail(OSError())
-    bench.store.submit(ClaimHost("after.test", 0.0), claimed.append)
+    bench.store.claim("after.test", 0.0, claimed.append)
     bench.run_until(lambda: len(claimed) == 2)
     assert {host.saved.name for host in claimed} == {"before.test", "after.test"}
     assert bench.stored() == []

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scrapy import FormRequest, Request, Spider
 from scrapy.http import JsonRequest, XmlRpcRequest
 
-from scrapy_visitstate.core.records import QueueKey, Record
+from scrapy_visitstate.frontier.records import QueueKey, Record
 from scrapy_visitstate.stores.codec import RequestCodec, may_have_user_agent
 from scrapy_visitstate.stores.errors import Unreadable, Unstorable
 

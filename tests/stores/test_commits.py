@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from scrapy_visitstate.crawl.persistence import commits
+from scrapy_visitstate.engine import commits
 
 
 def test_an_ended_page_is_committed_at_the_next_tick_and_a_waiting_crawl_seldom(monkeypatch):

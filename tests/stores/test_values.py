@@ -18,7 +18,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from scrapy import Field, Item, Request
 
-from scrapy_visitstate.core.records import QueueKey, Record
+from scrapy_visitstate.frontier.records import QueueKey, Record
 from scrapy_visitstate.stores.codec import RequestCodec
 from scrapy_visitstate.stores.errors import Unreadable
 from tests.stores.test_codec import ORIGIN, SPIDER, URL, text

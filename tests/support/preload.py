@@ -7,7 +7,7 @@ from importlib import import_module
 
 from scrapy.settings import default_settings
 
-from scrapy_visitstate.crawl.config.policy import registered_domain
+from scrapy_visitstate.engine.config.policy import registered_domain
 
 MODULES = [
     "aiohttp",
@@ -22,7 +22,7 @@ MODULES = [
     "scrapy.logformatter",
     "scrapy.squeues",
     "twisted.internet.asyncioreactor",
-    "scrapy_visitstate.crawl.scheduler",
+    "scrapy_visitstate.engine.scheduler",
     "scrapy_visitstate.stores.postgres.store",
     "scrapy_visitstate.stores.sqlite.store",
     "scrapy_visitstate.tasks.spider",

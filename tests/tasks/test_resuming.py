@@ -8,10 +8,10 @@ from contextlib import closing
 from scrapy.exceptions import CloseSpider
 
 from scrapy_visitstate import Task
-from scrapy_visitstate.core.records import Ending, Fate
-from scrapy_visitstate.core.status.tasks import TaskTotals, list_tasks, task_totals
+from scrapy_visitstate.frontier.outcomes import Ending, Outcome
 from scrapy_visitstate.stores.sqlite.backend import FolderBackend
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
+from scrapy_visitstate.tasks.progress import TaskTotals, list_tasks, task_totals
 from tests.disk.job import COMMITTED, QueueOnly, QuickCommits, die
 from tests.support.behaviours import hang, page, slow
 from tests.support.traffic import paths
@@ -95,7 +95,7 @@ def delete(job, condition):
     store = SQLiteStore(job.folder, new_run=False)
     records = store.records(condition)
     for record in records:
-        store.finish(record, Fate(Ending.DELETED))
+        store.finish(record, Ending(Outcome.DELETED))
     store.close(store.clock())
     return len(records)
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 
-from ...core.text import plural
+from ...common.text import plural
 from ...seeds.reader import BadLine, SeedFileError, read_seeds
 from ...stores.errors import NoSuchCrawl
 from ..errors import CommandError

@@ -9,9 +9,9 @@ from contextlib import suppress
 from datetime import datetime
 from typing import NoReturn
 
-from ...core.crawl_log import parse_change, parse_outcome, parse_status
-from ...core.orders.catalog import STATE_ORDERS
-from ...core.origins import Target, parse_target
+from ...common.origins import Target, parse_target
+from ...frontier.crawl_log import parse_change, parse_outcome, parse_status
+from ...frontier.orders.catalog import STATE_ORDERS
 from ...stores.folders import MAX_WORKERS
 from ..errors import Misuse
 from ..job.hosts import SORTS, STATES

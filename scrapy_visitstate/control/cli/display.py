@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...core.status.queries import QueueSnapshot
-from ...core.text import duration, plural
+from ...common.text import duration, plural
+from ...frontier.status.queries import QueueSnapshot
 from ..job import wording
 from ..job.job import WorkerStatus
 from ..job.limits import HostLimit

@@ -8,10 +8,10 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, TextIO
 
-from ...core.masking import Unmasked, masked, masked_data
-from ...core.origins import Target
-from ...core.status.queries import QueueSnapshot
-from ...core.text import defuse_formula, plural, printable
+from ...common.masking import Unmasked, masked, masked_data
+from ...common.origins import Target
+from ...common.text import defuse_formula, plural, printable
+from ...frontier.status.queries import QueueSnapshot
 from ...stores.folders import private
 from ..errors import CommandError, Misuse
 from ..job.answers import request_facts, to_json

@@ -5,10 +5,10 @@ from argparse import Namespace
 from string import punctuation
 from urllib.parse import quote
 
-from ...core.crawl_log import LogFilter
-from ...core.masking import masked
-from ...core.origins import normalize_pattern, target_of_url
-from ...core.runs import runs_of
+from ...common.masking import masked
+from ...common.origins import normalize_pattern, target_of_url
+from ...frontier.crawl_log import LogFilter
+from ...frontier.runs import runs_of
 from ..errors import CommandError, Misuse
 from ..job.job import Job
 

@@ -8,7 +8,7 @@ from dataclasses import fields
 from datetime import datetime, timezone
 from itertools import islice
 
-from ...core.crawl_log import LogEntry, LogFilter
+from ...frontier.crawl_log import LogEntry, LogFilter
 from ..job.job import Job, open_job
 from .export import writer
 from .filters import log_filter, pattern_hint
@@ -50,13 +50,13 @@ def line(entry: LogEntry) -> str:
     seconds = "" if entry.duration is None else f"{entry.duration:.3f}"
     size = "" if entry.bytes is None else f"{entry.bytes:,}"
     method = "" if entry.method in ("GET", None) else f"{entry.method} "
-    notes = [
+    rows = [
         entry.change,
         entry.redirect and f"to {entry.redirect}",
         entry.detail or entry.failure,
         (entry.attempt or 0) > 1 and f"attempt {entry.attempt}",
     ]
-    note = "; ".join(each for each in notes if each)
+    note = "; ".join(each for each in rows if each)
     return (
         f"{local_time(entry.start)}  {entry.outcome.value:18}  {entry.status or '':>6}  "
         f"{seconds:>7}  {size:>9}  {method}{entry.url}{note and f'  ({note})'}"

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from scrapy.settings import BaseSettings
 
-from ...core.orders.catalog import STATE_ORDERS
+from ...frontier.orders.catalog import STATE_ORDERS
 from ...seeds.reader import SeedFileError
 from ...stores.backend import Backend
 from ...stores.choice import PLACEHOLDER, open_backend

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from scrapy.settings import BaseSettings
 
-from ...core.text import duration, plural
+from ...common.text import duration, plural
 from ...stores import choice
 from ...stores.errors import NoSuchCrawl
 from ...stores.folders import copy_spider_state, has_server, has_undelivered_items

@@ -5,9 +5,11 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from ...core.crawl_log import LogFilter, Outcome
-from ...core.masking import MASK, regex_of
-from ...core.orders.catalog import (
+from ...common.masking import MASK, regex_of
+from ...common.origins import Target
+from ...common.text import plural
+from ...frontier.crawl_log import LogFilter
+from ...frontier.orders.catalog import (
     STATE_ORDERS,
     Delete,
     Forget,
@@ -16,12 +18,11 @@ from ...core.orders.catalog import (
     Retry,
     Revisit,
 )
-from ...core.orders.executor import Order, OrderResult
-from ...core.orders.retry import failed_requests, retry_filter
-from ...core.origins import Target
-from ...core.records import URGENT
-from ...core.states import QueueState
-from ...core.text import plural
+from ...frontier.orders.executor import Order, OrderResult
+from ...frontier.orders.retry import failed_requests, retry_filter
+from ...frontier.outcomes import Outcome
+from ...frontier.records import URGENT
+from ...frontier.states import QueueState
 from ..errors import CommandError, Misuse
 from ..job.answers import Fingerprints, explained
 from ..job.editor import at_once, each
@@ -139,13 +140,13 @@ def retry(call: Call) -> None:
             return
         result = give(call, job, Retry(None, chosen))
         when = "" if is_running or not result["retried"] else " The next run does the fetching."
-        notes = [when, job.log_gap and f" {job.log_gap}"]
+        rows = [when, job.log_gap and f" {job.log_gap}"]
         if not result["retried"]:
-            notes.append(pattern_hint(call.options.match))
+            rows.append(pattern_hint(call.options.match))
         errors = asked._replace(outcomes=(Outcome.HTTP_ERROR,), only_final=True)
         if not (asked.outcomes or asked.statuses) and any(job.log(errors, batch=1)):
-            notes.append(" To retry errors such as 404 too, add --outcome http_error.")
-    call.answer(result, f"Queued {plural(result['retried'], 'request')} again.{''.join(notes)}")
+            rows.append(" To retry errors such as 404 too, add --outcome http_error.")
+    call.answer(result, f"Queued {plural(result['retried'], 'request')} again.{''.join(rows)}")
 
 
 def revisit(call: Call) -> None:

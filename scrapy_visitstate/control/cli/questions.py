@@ -4,9 +4,9 @@ import sys
 from contextlib import suppress
 from itertools import islice
 
-from ...core.masking import Unmasked
-from ...core.status.tasks import task_totals
-from ...core.text import plural
+from ...common.masking import Unmasked
+from ...common.text import plural
+from ...tasks.progress import task_totals
 from ..errors import CommandError
 from ..job.answers import Fingerprints, explained, host_detail, task_facts, tasks_in
 from ..job.hosts import find_hosts, read_network, read_pattern, read_search

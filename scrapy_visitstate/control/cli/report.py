@@ -1,6 +1,6 @@
 """``report``: the crawl log summed up, as text, JSON or a page."""
 
-from ...core.text import plural
+from ...common.text import plural
 from ..job.job import open_job
 from ..job.report import Report, Traffic, read_report
 from .export import new_file

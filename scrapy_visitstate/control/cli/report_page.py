@@ -4,8 +4,8 @@ import html
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ...core.masking import masked
-from ...core.text import duration, printable
+from ...common.masking import masked
+from ...common.text import duration, printable
 from ..job.report import Report
 from .terminal import Cell, local_time
 

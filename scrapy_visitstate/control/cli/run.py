@@ -11,18 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 from scrapy.settings import BaseSettings
 
-from ...core.crawl_log import Outcome
-from ...core.records import Ending
-from ...core.text import duration, plural
+from ...common.text import duration, plural
+from ...frontier.outcomes import FETCHED, Outcome
 from ...stores.folders import WorkerFolder
 from ..errors import CommandError
 from ..job.answers import to_json
 from .terminal import Terminal
 
 if TYPE_CHECKING:
-    from ..launch.plan import Plan
-    from ..launch.progress import RunProgress
-    from ..launch.supervisor import Supervisor
+    from ...workers.launcher.plan import Plan
+    from ...workers.launcher.progress import RunProgress
+    from ...workers.launcher.supervisor import Supervisor
 
 _RESUME = "The same command resumes the crawl."
 
@@ -31,10 +30,10 @@ def run(options: Namespace, settings: BaseSettings, terminal: Terminal) -> None:
     if os.name != "posix":
         raise CommandError("run needs Linux or macOS. Start each worker with scrapy crawl instead.")
     # Here, since they need POSIX, and so that the other sub-commands do not wait for them to load.
-    from ..launch.plan import make_plan
-    from ..launch.preparation import prepare, taking_folder
-    from ..launch.progress import RunProgress
-    from ..launch.supervisor import Supervisor
+    from ...workers.launcher.plan import make_plan
+    from ...workers.launcher.preparation import prepare, taking_folder
+    from ...workers.launcher.progress import RunProgress
+    from ...workers.launcher.supervisor import Supervisor
 
     plan = make_plan(options, settings)
     plan.backend.exists()  # A database that cannot be had leaves no folder behind.
@@ -74,7 +73,7 @@ def _totals(plan: Plan, supervisor: Supervisor, progress: RunProgress) -> dict[s
         "seconds": time.monotonic() - progress.began,
         "workers": plan.workers,
         "restarts": supervisor.restarts,
-        "pages": progress.gain(Ending.FETCHED.value),
+        "pages": progress.gain(FETCHED),
         "outcomes": {each.value: n for each in Outcome if (n := progress.gain(f"outcomes/{each}"))},
         "items": progress.stats.get("item_scraped_count", 0),
         "queued": progress.queued,

@@ -15,8 +15,8 @@ from rich.table import Table
 from rich.text import Text
 from scrapy.settings import BaseSettings
 
-from ...core.masking import masked
-from ...core.text import printable
+from ...common.masking import masked
+from ...common.text import printable
 from ...stores.backend import Backend
 from ..job.answers import to_json
 

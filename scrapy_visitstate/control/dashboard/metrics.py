@@ -7,8 +7,8 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ...core.crawl_log import FAILED, Outcome
-from ...core.status.conditions import CONDITIONS
+from ...frontier.outcomes import FAILED, Outcome
+from ...frontier.status.conditions import CONDITIONS
 from ..job.status import Status
 
 CONTENT_TYPE = "text/plain; version=0.0.4"

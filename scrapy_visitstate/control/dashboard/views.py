@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
-from ...core.crawl_log import FAILED, LogEntry, LogFilter
-from ...core.origins import Target
-from ...core.status.conditions import CONDITIONS, TROUBLES
-from ...core.status.tasks import TaskState
+from ...common.origins import Target
+from ...frontier.crawl_log import LogEntry, LogFilter
+from ...frontier.outcomes import FAILED
+from ...frontier.status.conditions import CONDITIONS, TROUBLES
 from ...stores.backend import Backend
+from ...tasks.progress import TaskState
 from ..errors import Misuse
 from ..job import wording
 from ..job.answers import (

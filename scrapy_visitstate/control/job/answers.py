@@ -14,13 +14,13 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.misc import build_from_crawler, load_object
 from scrapy.utils.python import global_object_name
 
-from ...core.masking import MASK, masked_data
-from ...core.origins import Target, target_of_url
-from ...core.records import Record
-from ...core.status.queries import Explanation
-from ...core.status.tasks import TaskProgress, list_tasks
-from ...core.traps.rules import Rule, list_rules
+from ...common.masking import MASK, masked_data
+from ...common.origins import Target, target_of_url
+from ...features.traps.rules import Rule, list_rules
+from ...frontier.records import Record
+from ...frontier.status.queries import Explanation
 from ...seeds.urls import seed_url
+from ...tasks.progress import TaskProgress, list_tasks
 from ..errors import CommandError, Misuse
 from .editor import at_once, complete, each
 from .job import Job

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...core.hosts.pace import Pace
-from ...core.origins import Target
-from ...core.states import Wait
-from ...core.status.queries import QueueSnapshot
-from ...core.status.summary import (
+from ...common.origins import Target
+from ...frontier.hosts.pace import Pace
+from ...frontier.states import Wait
+from ...frontier.status.queries import QueueSnapshot
+from ...frontier.status.summary import (
     ADDRESS_OPTIONS,
     CORE,
     HOST_OPTIONS,

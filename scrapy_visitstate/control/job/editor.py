@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
-from ...core.cluster.frontier import frontier_for
-from ...core.cluster.store import SharedStore
-from ...core.orders.catalog import carry_out
-from ...core.orders.executor import Order, OrderResult
-from ...core.policy import Footprint, Policy
-from ...core.records import Record
-from ...core.store import Store
+from ...frontier.claims.shared_frontier import frontier_for
+from ...frontier.orders.catalog import carry_out
+from ...frontier.orders.executor import Order, OrderResult
+from ...frontier.policy import Footprint, Policy
+from ...frontier.records import Record
+from ...frontier.shared_store import SharedStore
+from ...frontier.store import Store
 from ...stores.backend import Inbox
 from ..errors import CommandError
 

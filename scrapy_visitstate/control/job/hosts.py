@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from itertools import islice
 
-from ...core.origins import Target, normalize_pattern
-from ...core.states import QueueState
-from ...core.status.conditions import CONDITIONS
-from ...core.status.queries import QueueSnapshot
+from ...common.origins import Target, normalize_pattern
+from ...frontier.states import QueueState
+from ...frontier.status.conditions import CONDITIONS
+from ...frontier.status.queries import QueueSnapshot
 from ...stores.host_index import HostSearch
 from ..errors import Misuse
 from .job import Job

@@ -6,19 +6,18 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
-from ...core.cluster.store import book_of
-from ...core.commands import TakeCensus
-from ...core.crawl_log import LogEntry, LogFilter
-from ...core.hosts.record import HostRecord
-from ...core.log_commands import ReadLog
-from ...core.orders.executor import Order, OrderResult
-from ...core.origins import Target, parse_target
-from ...core.records import Ending, Record
-from ...core.status.queries import QUEUED, CrawlQueries, QueueSnapshot
-from ...core.store import SUMMARY_TABLE, UNLOGGED, ReadOnlyTable
+from ...common.origins import Target, parse_target
+from ...frontier.crawl_log import LogEntry, LogFilter
+from ...frontier.hosts.record import HostRecord
+from ...frontier.orders.executor import Order, OrderResult
+from ...frontier.outcomes import FETCHED
+from ...frontier.records import Record
+from ...frontier.shared_store import table_of
+from ...frontier.status.queries import QUEUED, CrawlQueries, QueueSnapshot
+from ...frontier.tables import SUMMARY_TABLE, UNLOGGED, ReadOnlyTable
 from ...stores.backend import Backend, Inspector, WorkerRow
 from ..errors import CommandError, Misuse
 from .editor import POLL, Advance, Editor, at_once, complete, each
@@ -56,7 +55,7 @@ def _worker_status(row: WorkerRow, summary: dict[str, Any], now: float) -> Worke
         silence=silence,
         addresses=row.entries,
         under_way=summary.get("under_way", 0),
-        fetched=row.counters[Ending.FETCHED.value],
+        fetched=row.counters[FETCHED],
     )
 
 
@@ -151,7 +150,7 @@ class Job:
         while True:
             size = min(batch, _LOG_BATCH)
             entries = complete(
-                self.archive.ask(ReadLog(chosen, size, after, newest_first), at_once)
+                at_once(partial(self.archive.read_log, chosen, size, after, newest_first))
             )
             yield from entries
             if len(entries) < size:
@@ -165,7 +164,7 @@ class Job:
 
     def host_record(self, name: str) -> HostRecord:
         return HostRecord.from_json(
-            complete(self.archive.ask(TakeCensus(name), at_once)).host.saved.state
+            complete(at_once(partial(self.archive.census, name))).host.saved.state
         )
 
     def queues(self, target: Target) -> list[QueueSnapshot]:
@@ -201,7 +200,7 @@ class Job:
     @cached_property
     def _workers(self) -> list[tuple[WorkerRow, dict[str, Any]]]:
         return [
-            (row, ReadOnlyTable(self.archive, book_of(row.name)).get("summary", {}))
+            (row, ReadOnlyTable(self.archive, table_of(row.name)).get("summary", {}))
             for row in self.archive.workers()
         ]
 

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from ...core.commands import DOMAIN_PAGES
-from ...core.hosts.record import HostRecord
-from ...core.states import Wait
-from ...core.status.queries import QueueSnapshot
-from ...core.status.summary import HOST_OPTIONS, SettingHints
+from ...frontier.hosts.record import HostRecord
+from ...frontier.states import Wait
+from ...frontier.status.queries import QueueSnapshot
+from ...frontier.status.summary import HOST_OPTIONS, SettingHints
+from ...frontier.store import DOMAIN_PAGES
 from .job import Job
 
 
@@ -62,6 +62,4 @@ def hints_of(job: Job) -> SettingHints:
 def domain_pages_left(job: Job, saved: HostRecord) -> int | None:
     if not (budget := saved.display.budget).domain_pages:
         return None
-    return max(
-        0, budget.domain_pages - int(job.archive.read_note(DOMAIN_PAGES, budget.domain) or 0)
-    )
+    return max(0, budget.domain_pages - int(job.archive.read_row(DOMAIN_PAGES, budget.domain) or 0))

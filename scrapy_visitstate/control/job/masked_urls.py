@@ -1,23 +1,22 @@
 """Finds the requests that a masked URL stands for."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 
-from ...core.crawl_log import Outcome
-from ...core.log_commands import ListFailed
-from ...core.origins import target_of_url
-from ...core.records import Ending
-from ...core.status.history import alike, attempts_at, chain_to, is_shown_as
-from ...core.status.queries import BATCH, Explanation
+from ...common.origins import target_of_url
+from ...frontier.outcomes import Outcome
+from ...frontier.status.history import alike, attempts_at, chain_to, is_shown_as
+from ...frontier.status.queries import BATCH, Explanation
 from .editor import at_once, complete
 from .job import Job
 
 _ENDINGS = {
-    Outcome.SUCCEEDED: Ending.FETCHED,
-    Outcome.HTTP_ERROR: Ending.FETCHED,
-    Outcome.CALLBACK_ERROR: Ending.FETCHED,
-    Outcome.PIPELINE_ERROR: Ending.FETCHED,
-    Outcome.REDIRECTED: Ending.REPLACED,
+    Outcome.SUCCEEDED: Outcome.SUCCEEDED,
+    Outcome.HTTP_ERROR: Outcome.SUCCEEDED,
+    Outcome.CALLBACK_ERROR: Outcome.SUCCEEDED,
+    Outcome.PIPELINE_ERROR: Outcome.SUCCEEDED,
+    Outcome.REDIRECTED: Outcome.REPLACED,
 }
 
 
@@ -40,7 +39,7 @@ def explain_from_log(job: Job, shown: str) -> Explanation:
         return Explanation(shown, "never_seen", "it is masked, so try the whole URL", queue=queue)
     last = attempts[-1]
     # Downloads that were never queued, such as those of sitemaps, have no final entry.
-    ending = _ENDINGS.get(last.outcome, last.outcome) if last.final else Ending.FETCHED
+    ending = _ENDINGS.get(last.outcome, last.outcome) if last.final else Outcome.SUCCEEDED
     found_via = complete(chain_to(job.archive, at_once, last))
     return Explanation(
         shown, ending.value, last.detail or "", queue=queue, attempts=attempts, found_via=found_via
@@ -50,6 +49,6 @@ def explain_from_log(job: Job, shown: str) -> Explanation:
 def _failed(job: Job, shown: str) -> Iterator[tuple[int, str]]:
     """The id of each final entry, and the URL of its request."""
     after = 0
-    while batch := complete(job.archive.ask(ListFailed(alike(shown), BATCH, after), at_once)):
+    while batch := complete(at_once(partial(job.archive.list_failed, alike(shown), BATCH, after))):
         after = batch[-1][1].id
         yield from ((entry.id, record.url) for entry, record in batch)

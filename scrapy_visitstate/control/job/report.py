@@ -9,9 +9,10 @@ from itertools import groupby, islice
 from operator import attrgetter, sub
 from typing import Any
 
-from ...core.crawl_log import FAILED, LogEntry, LogFilter, Outcome, PageChange, cause_of
-from ...core.status.history import linking_page
-from ...stores.log_rows import Fetches, LogSums, LostPages
+from ...frontier.crawl_log import LogEntry, LogFilter, PageChange, cause_of
+from ...frontier.outcomes import FAILED, Outcome
+from ...frontier.status.history import linking_page
+from ...stores.log_columns import Fetches, LogSums, LostPages
 from .editor import at_once, complete
 from .job import Job
 

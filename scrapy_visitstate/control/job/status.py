@@ -7,14 +7,13 @@ from functools import cache
 from random import Random
 from typing import Any
 
-from ...core.crawl_log import Outcome
-from ...core.origins import Target
-from ...core.records import Ending
-from ...core.states import QueueState
-from ...core.status.conditions import CONDITIONS, TROUBLES
-from ...core.status.queries import QueueSnapshot
-from ...core.status.summary import Point, recent_rate
-from ...core.status.tasks import TaskTotals, task_totals
+from ...common.origins import Target
+from ...frontier.outcomes import STATUSES, Outcome
+from ...frontier.states import QueueState
+from ...frontier.status.conditions import CONDITIONS, TROUBLES
+from ...frontier.status.queries import QueueSnapshot
+from ...frontier.status.summary import Point, recent_rate
+from ...tasks.progress import TaskTotals, task_totals
 from .bottleneck import BottleneckFinder, Bound, candidates
 from .hosts import to_fetch
 from .job import Job, WorkerStatus
@@ -98,7 +97,7 @@ def read_status(job: Job) -> Status:
         queued=queued,
         under_way=under_way,
         frozen=frozen,
-        endings={ending.value: counters[ending.value] for ending in Ending},
+        endings={status: counters[status] for status in STATUSES},
         pages_per_second=rate,
         hosts=states,
         hosts_are_estimated=hosts.is_sample or bool(running and summary.get("is_estimate")),

@@ -1,9 +1,9 @@
 """The sentences about a job that the command and the dashboard both show."""
 
-from ...core.states import Wait
-from ...core.status.queries import Explanation
-from ...core.status.summary import Constraint
-from ...core.text import duration, plural
+from ...common.text import duration, plural
+from ...frontier.states import Wait
+from ...frontier.status.queries import Explanation
+from ...frontier.status.summary import Constraint
 from .bottleneck import Bound
 from .job import Job
 from .status import Status
@@ -47,16 +47,16 @@ def cause_of_bound(bound: Bound) -> str:
 
 def note_on(job: Job, explanation: Explanation) -> str:
     status, queue = explanation.status, explanation.queue
-    notes = []
+    rows = []
     if status == "queued" and queue and queue.pages_left is not None:
-        notes += ["It is beyond its host's budget."] * (
+        rows += ["It is beyond its host's budget."] * (
             (explanation.position or 0) > queue.pages_left
         )
     if status in ("queued", "under_way") and job.condition != "running":
         is_silent = job.condition == "unresponsive"
-        notes.append("The crawl does not respond." if is_silent else "The crawl is not running.")
+        rows.append("The crawl does not respond." if is_silent else "The crawl is not running.")
     elif status == "never_seen" and (added := job.archive.inbox_size("urls")):
-        notes.append(f"The crawl has yet to take {plural(added, 'added URL')}.")
+        rows.append(f"The crawl has yet to take {plural(added, 'added URL')}.")
     elif status == "fetched" and not explanation.attempts and job.log_gap:
-        notes.append(job.log_gap)
-    return " ".join(notes)
+        rows.append(job.log_gap)
+    return " ".join(rows)

@@ -6,13 +6,14 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
-from ...core.crawl_log import LogFilter
-from ...core.store import SUMMARY_TABLE, Store
+from ...frontier.crawl_log import LogFilter
+from ...frontier.store import Store
+from ...frontier.tables import SUMMARY_TABLE
 from ..backend import Inbox, Inspector, StoreOptions, WorkerRow
 from ..errors import CrawlNotNamed, NoSuchCrawl, StoreFailed, StoreRefused, Unstorable
 from ..host_index import Dialect, HostSearch, search_clauses, widening
-from ..log_rows import LogSums
-from ..rows import as_text
+from ..log_columns import LogSums
+from ..record_columns import as_text
 from ..shared import Copied, SharedBackend
 from ..sqlite.contents import stopped_job
 from . import schema
@@ -60,7 +61,7 @@ class PostgresBackend(SharedBackend):
 
     def open(self, options: StoreOptions) -> tuple[Store, Inbox]:
         def check(queries: PostgresQueries) -> None:
-            self.check_spider(queries.read_note(SUMMARY_TABLE, "setup"), options.spiders)
+            self.check_spider(queries.read_row(SUMMARY_TABLE, "setup"), options.spiders)
 
         location = self._locate()
         try:
@@ -224,7 +225,11 @@ class PostgresInspector(PostgresQueries, Inspector):
 
     def host_names(self) -> Iterator[str]:
         start = ""
-        while names := self.list_hosts(start, _PAGE):
+        while True:
+            names: list[str] = []
+            self.list_hosts(start, _PAGE, names.extend)
+            if not names:
+                return
             start = names[-1] + "\0"
             yield from names
 

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from ...core.cluster.ownership import FIRST_REFUSAL, quota
-from ...core.commands import BestClaim, Claim, ClaimedHost, SavedHost
-from ...core.containers import NEVER, PAST
-from ...core.ranking import Ranking
+from ...common.containers import NEVER, PAST
+from ...frontier.answers import BestClaim, Claim, ClaimedHost, SavedHost
+from ...frontier.claims.ownership import FIRST_REFUSAL, quota
+from ...frontier.ranking import Ranking
 from .line import best_in_line, rank_due
 from .notifications import Notification, Notifications
 from .queries import PostgresQueries

@@ -5,15 +5,16 @@ from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple
 
-from ...core.commands import Add, Rejection
-from ...core.containers import PAST
+from ...common.containers import PAST
+from ...frontier.answers import Rejection
 from ..clock import steady
 from ..errors import DataRejected
 from . import workers
+from .batches import Batch
 from .notifications import Notifications
-from .requests import PostgresRequests, Seen
+from .requests import Add, PostgresRequests, Seen
 from .session import Connection, ServerClock, Session
-from .transaction import Batch, Receipt, Transaction
+from .transaction import Receipt, Transaction
 
 #: The seconds between two looks for workers whose claims have run out.
 UPKEEP_INTERVAL = 0.5
@@ -57,8 +58,8 @@ class BatchCommitter:
             return self._commit(batch, db)
         except DataRejected:
             for each in batch.submissions:
-                if isinstance(each.command, Add):
-                    each.rejection = self._try_alone(each.command, db)
+                if each.call.method == "add":
+                    each.rejection = self._try_alone(Add(*each.call.arguments), db)
             return self._commit(batch, db)
 
     def _try_alone(self, add: Add, db: Session) -> Rejection | None:

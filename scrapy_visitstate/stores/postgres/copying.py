@@ -7,22 +7,22 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from ...core.records import Ending, Fate
-from ...core.store import SUMMARY_TABLE, UNLOGGED
-from ...core.text import printable
-from .. import clock, log_rows, rows
+from ...common.text import printable
+from ...frontier.outcomes import Ending, Outcome
+from ...frontier.tables import SUMMARY_TABLE, UNLOGGED
+from .. import clock, log_columns, record_columns
 from ..errors import StoreRefused
 from ..shared import Copied
 from ..sqlite.contents import JobContents
 from ..sqlite.store import CRASH_MARGIN
 from . import schema
-from .columns import MAX_REQUEST_BYTES, REQUEST, note_key, queue_text
+from .columns import MAX_REQUEST_BYTES, REQUEST, queue_text, row_key
 from .location import Location
-from .notes import write_notes
 from .notifications import Notifications
 from .requests import PostgresRequests, Seen
 from .reset import HOST_ROW, host_row
 from .session import NOW, Session
+from .tables import write_rows
 
 _BATCH, _BATCH_BYTES = 5000, 4 * 2**20
 #: No worker has this id, so no notification is taken for the sender's own.
@@ -66,11 +66,13 @@ class JobCopier:
             stopped = min(now, last.crawl + offset + CRASH_MARGIN * meta["running"])
             self._write("requests", f"{REQUEST}, place", self._requests())
             seen = self._write("seen", "key, request, fate", job.seen())
-            entries = self._write("log", log_rows.COLUMNS, job.log_entries())
+            entries = self._write("log", log_columns.COLUMNS, job.log_entries())
             hosts = self._copy_hosts(stopped, now)
             self._copy_notes()
             for table in ("orders", "urls"):
-                self._write(table, "text", ((rows.as_text(text),) for text in job.waiting(table)))
+                self._write(
+                    table, "text", ((record_columns.as_text(text),) for text in job.waiting(table))
+                )
             counters = Counter[str](meta["counters"])
             counters["unfinished"] = meta["unfinished"]
             lost = self._end_unstored(counters, now)
@@ -97,7 +99,7 @@ class JobCopier:
 
     def _requests(self) -> Iterator[tuple[Any, ...]]:
         for queue, due, place, row in self._job.requests():
-            record = rows.from_row(queue, row)
+            record = record_columns.from_row(queue, row)
             payload = record.payload or b""
             if len(payload) + len(record.url) > MAX_REQUEST_BYTES:
                 raise StoreRefused(
@@ -105,7 +107,7 @@ class JobCopier:
                     f"{MAX_REQUEST_BYTES // 2**20} MB, which a shared crawl cannot store. Remove "
                     "it with scrapy visitstate delete."
                 )
-            yield queue.host, queue_text(queue), due, *rows.to_row(record, payload), place
+            yield queue.host, queue_text(queue), due, *record_columns.to_row(record, payload), place
 
     def _copy_hosts(self, stopped: float, now: float) -> int:
         def host_rows() -> Iterator[tuple[Any, ...]]:
@@ -125,15 +127,15 @@ class JobCopier:
         return count
 
     def _copy_notes(self) -> None:
-        notes = ((book, *note_key(key), text) for book, key, text in self._job.notes())
-        self._write("notes", "book, key, long_key, text", notes)
+        rows = ((table, *row_key(key), text) for table, key, text in self._job.rows())
+        self._write("notes", "book, key, long_key, text", rows)
         if not self._job.log.exists:
-            write_notes(self._db, {(SUMMARY_TABLE, UNLOGGED): "true"})
+            write_rows(self._db, {(SUMMARY_TABLE, UNLOGGED): "true"})
 
     def _end_unstored(self, counters: Counter[str], now: float) -> int:
         """As the job's next run would: they are accepted if the spider yields them again."""
         requests = PostgresRequests(self._db, Seen(self._db), self._notifications, counters)
-        fate = Fate(Ending.LOST, "it could not be stored")
-        lost = len(requests.remove(self._job.unstored(), fate, now))
-        counters[Ending.LOST.value] += lost
+        ending = Ending(Outcome.LOST, "it could not be stored")
+        lost = len(requests.remove(self._job.unstored(), ending, now))
+        counters[Outcome.LOST.value] += lost
         return lost

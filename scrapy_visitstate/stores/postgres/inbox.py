@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from ...core.cluster.store import Delivery, FinishOrder, FinishUrls, SharedStore, TakeInbox
+from ...frontier.shared_store import Delivery, SharedStore
 from ..backend import Inbox
-from ..rows import as_text
+from ..record_columns import as_text
 from .session import Session
 
 #: A result is kept for this many later orders, so that its sender has time to read it.
@@ -85,14 +85,14 @@ class SharedInbox(Inbox):
 
         store = self._store
         if store.news is not None and store.news.has_inbox:
-            store.submit(TakeInbox(_BATCH if urls and not store.is_congested else 0), taken)
+            store.take_inbox(_BATCH if urls and not store.is_congested else 0, taken)
         else:
             then(Delivery([], []))
 
     def order_done(self, number: int, result: dict[str, Any]) -> None:
         if number in self._owned:
             self._owned.remove(number)
-            self._store.submit(FinishOrder(number, result))
+            self._store.finish_order(number, result)
 
     def urls_done(self, numbers: Sequence[int]) -> None:
-        self._store.submit(FinishUrls(numbers))
+        self._store.finish_urls(numbers)

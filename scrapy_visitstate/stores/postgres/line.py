@@ -3,8 +3,8 @@
 ``hosts.score`` is NULL until the host is found due in line, and again when its queues change.
 """
 
-from ...core.containers import NEVER, PAST
-from ...core.ranking import Ranking
+from ...common.containers import NEVER, PAST
+from ...frontier.ranking import Ranking
 from .. import host_index
 from .session import Session
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
-from ...core.text import printable
+from ...common.text import printable
 from ..errors import StoreRefused
 
 SCHEMA_PREFIX = "visitstate_"

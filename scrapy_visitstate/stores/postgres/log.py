@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
-from ...core.crawl_log import LogEntry, LogFilter
-from .. import log_rows
-from ..log_rows import COLUMNS, LogSums
+from ...frontier.crawl_log import LogEntry, LogFilter
+from .. import log_columns
+from ..log_columns import COLUMNS, LogSums
 from .session import NOW, Session
 
 _TRIM = """
@@ -35,8 +35,8 @@ class PostgresLog:
         return bool(self._db.one("SELECT version > 1 FROM crawl"))
 
     def write(self, entries: Iterable[tuple[LogEntry, int | None]]) -> None:
-        rows = [log_rows.to_row(entry, request) for entry, request in entries]
-        self._db.run_on(log_rows.TYPES, rows, f"INSERT INTO log ({COLUMNS}) SELECT * FROM given")
+        rows = [log_columns.to_row(entry, request) for entry, request in entries]
+        self._db.run_on(log_columns.TYPES, rows, f"INSERT INTO log ({COLUMNS}) SELECT * FROM given")
 
     def supersede(self, requests: Collection[int]) -> None:
         """These kept records go on, so their entries are no longer final."""
@@ -63,23 +63,25 @@ class PostgresLog:
         bound = "true" if after is None else f"id {'<' if newest_first else '>'} {after:d}"
         # With "+ 0" the planner cannot walk the whole primary key in search of a rare entry.
         order = f"id {'+ 0' * (chosen.url is not None)} {'DESC' * newest_first}"
-        return [*map(log_rows.from_row, self._select(chosen, f"{bound} ORDER BY {order}", limit))]
+        return [
+            *map(log_columns.from_row, self._select(chosen, f"{bound} ORDER BY {order}", limit))
+        ]
 
     def failed(self, chosen: LogFilter, limit: int, after: int) -> dict[int, LogEntry]:
         """By the id of the kept record."""
         rows = self._select(chosen, f"request > {after:d} ORDER BY request", limit)
-        return {row[-1]: log_rows.from_row(row) for row in rows}
+        return {row[-1]: log_columns.from_row(row) for row in rows}
 
     def sums(self, chosen: LogFilter) -> LogSums:
         def stream(query: str, texts: Sequence[str]) -> Iterable[Any]:
             return self._db.scan(query.replace("?", "%s"), texts) if self.exists else ()
 
         return LogSums(
-            stream, "string_agg(start::text, ',')", *log_rows.conditions(chosen, like_test)
+            stream, "string_agg(start::text, ',')", *log_columns.conditions(chosen, like_test)
         )
 
     def _select(self, chosen: LogFilter, rest: str, limit: int) -> list[Any]:
-        where, texts = log_rows.conditions(chosen, like_test)
+        where, texts = log_columns.conditions(chosen, like_test)
         values = {f"text{number}": text for number, text in enumerate(texts)}
         where = where.replace("?", "%({})s").format(*values)
         query = f"SELECT id, {COLUMNS} FROM log WHERE {where} AND {rest} LIMIT {limit:d}"

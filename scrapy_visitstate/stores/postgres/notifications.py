@@ -7,9 +7,9 @@ with its effect. So no queued request is overlooked, however claims and links cr
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ...core.cluster.store import Notice
-from ...core.containers import NEVER
-from ...core.records import QueueKey
+from ...common.containers import NEVER
+from ...frontier.records import QueueKey
+from ...frontier.shared_store import Notice
 from .columns import queue_of, queue_text
 from .session import NOBODY, NOW, Session
 

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 
-from ...core.store import Store
+from ...frontier.store import Store
 from ..backend import Inbox, Inspector, StoreOptions
 from ..errors import STORE_ERRORS, NoSuchCrawl, StoreRefused
 from ..folders import SERVER, has_server

@@ -3,19 +3,20 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from ...core.commands import Add, Finish, MarkSeen
-from ...core.containers import NEVER
-from ...core.crawl_log import LogEntry
-from ...core.records import Ending, Fate, Place, QueueKey, Record
-from .. import rows
-from ..rows import fate_text
+from ...common.containers import NEVER
+from ...frontier.crawl_log import LogEntry
+from ...frontier.outcomes import Ending, Outcome
+from ...frontier.records import Place, QueueKey, Record
+from .. import record_columns
+from ..record_columns import ending_text
 from .columns import RECURS, REQUEST, queue_of, queue_text, record_of
 from .log import PostgresLog
 from .notifications import Notification, Notifications
 from .session import Session
 
-_IS_LOST = f"starts_with(seen.fate, '{Ending.LOST.value}')"
+_IS_LOST = f"starts_with(seen.fate, '{Outcome.LOST.value}')"
 # The first test spares most duplicates a wait for a worker that is changing their rows.
 _INSERT_NEW = f"""
     INSERT INTO seen (key, request, fate) SELECT * FROM given
@@ -31,7 +32,7 @@ _OVERWRITE = """
 """
 _COLUMNS = "key bytea, request bigint, fate text"
 _Row = tuple[bytes, int | None, str | None]
-_UNFINISHED = (Place.QUEUE, Place.CALENDAR)
+_UNFINISHED = (Place.QUEUE, Place.DELAYED)
 _NEW_ROWS = (
     "host text, queue text, due float8, id bigint, priority bigint, sequence bigint, key bytea, "
     "flags smallint, url text, failures text, revisit_key bytea, payload bytea, place text"
@@ -51,6 +52,22 @@ _KEEP = """
 """
 
 
+class Add(NamedTuple):
+    record: Record
+    now: float
+
+
+class MarkSeen(NamedTuple):
+    key: bytes
+    ending: Ending
+
+
+class Finish(NamedTuple):
+    record: Record
+    ending: Ending
+    entry: LogEntry | None = None
+
+
 class Seen:
     """Lives for one transaction. It locks rows in the order of their keys, to avoid deadlocks."""
 
@@ -64,22 +81,22 @@ class Seen:
         self._reserved = self._insert_new([(key, None, None) for key in keys])
         return set(self._reserved)
 
-    def admit(self, commands: Sequence[Add | MarkSeen], ending: Collection[bytes]) -> list[Add]:
+    def admit(self, calls: Sequence[Add | MarkSeen], finished: Collection[bytes]) -> list[Add]:
         """Return the additions that are not duplicates.
 
-        ``ending`` has the keys whose fates are about to be noted.
+        ``finished`` has the keys whose endings are about to be written.
         """
         tested: dict[bytes, tuple[int, _Row]] = {}
         forced: dict[bytes, _Row] = {}
         accepted = set()
         row: _Row
-        for number, command in enumerate(commands):
-            if isinstance(command, Add):
-                record = command.record
+        for number, call in enumerate(calls):
+            if isinstance(call, Add):
+                record = call.record
                 key, is_unique, row = record.key, record.unique, (record.key, record.id, None)
             else:
-                key, is_unique = command.key, True
-                row = key, None, fate_text(command.fate)
+                key, is_unique = call.key, True
+                row = key, None, ending_text(call.ending)
             if not is_unique or key in self._reserved:
                 self._reserved.discard(key)
                 forced[key] = row
@@ -87,16 +104,16 @@ class Seen:
             elif key not in forced:
                 tested.setdefault(key, (number, row))
         accepted |= {tested[key][0] for key in self._insert_new([r for _, r in tested.values()])}
-        if forced and ending:
+        if forced and finished:
             lock = "SELECT FROM seen WHERE key = ANY(%(keys)s) ORDER BY key FOR UPDATE"
-            self._db.run(lock, keys=[*forced, *ending])
+            self._db.run(lock, keys=[*forced, *finished])
         self._db.run_on(_COLUMNS, forced.values(), _OVERWRITE)
-        return [each for n, each in enumerate(commands) if n in accepted and isinstance(each, Add)]
+        return [each for n, each in enumerate(calls) if n in accepted and isinstance(each, Add)]
 
-    def note_fates(self, endings: Sequence[tuple[Record, Fate]]) -> None:
+    def write_endings(self, endings: Sequence[tuple[Record, Ending]]) -> None:
         self._db.run_on(
             _COLUMNS,
-            sorted((record.key, record.id, fate_text(fate)) for record, fate in endings),
+            sorted((record.key, record.id, ending_text(ending)) for record, ending in endings),
             """
             UPDATE seen SET fate = given.fate FROM given
             WHERE seen.key = given.key AND seen.request = given.request
@@ -127,11 +144,11 @@ class PostgresRequests:
         self._log = PostgresLog(session)
 
     def insert(self, additions: Sequence[tuple[Record, float]]) -> None:
-        places = {r.id: Place.CALENDAR if r.not_before else Place.QUEUE for r, _ in additions}
+        places = {r.id: Place.DELAYED if r.not_before else Place.QUEUE for r, _ in additions}
         new_rows = [
             (
                 *(r.queue.host, queue_text(r.queue), float(r.not_before) or None),
-                *(*rows.to_row(r, r.payload), places[r.id].value),
+                *(*record_columns.to_row(r, r.payload), places[r.id].value),
             )
             for r, _ in additions
         ]
@@ -163,13 +180,15 @@ class PostgresRequests:
             loaded[number].append(record_of(row))
         return [sorted(records, key=lambda record: record.rank) for records in loaded]
 
-    def finish(self, commands: Sequence[Finish]) -> list[Record]:
+    def finish(self, calls: Sequence[Finish]) -> list[Record]:
         """Return the records that were still in some place."""
-        endings = [(each.record, each.fate) for each in commands]
-        self._seen.note_fates(endings)
-        ended = [(record.id,) for record, fate in endings if fate.kept_in is None]
+        endings = [(each.record, each.ending) for each in calls]
+        self._seen.write_endings(endings)
+        ended = [(record.id,) for record, ending in endings if ending.kept_in is None]
         deleted = self._db.run_on("id bigint", ended, _DELETE)
-        keeping = [(record.id, fate.kept_in.value) for record, fate in endings if fate.kept_in]
+        keeping = [
+            (record.id, ending.kept_in.value) for record, ending in endings if ending.kept_in
+        ]
         kept = self._db.run_on("id bigint, kept_in text", keeping, _KEEP)
         left = {number: Place(place) for number, place in deleted + kept}
         present = [record for record, _ in endings if record.id in left]
@@ -178,20 +197,20 @@ class PostgresRequests:
         self._log.supersede([number for number, place in left.items() if place not in _UNFINISHED])
         # An order may have ended a request while it was under way. That entry is the final one.
         self._log.write(
-            (entry, each.record.id if each.fate.kept_in else None)
+            (entry, each.record.id if each.ending.kept_in else None)
             if each.record.id in left
             else (replace(entry, final=False), None)
-            for each in commands
+            for each in calls
             if (entry := each.entry) and (each.record.id in left or entry.duration is not None)
         )
         return present
 
     def remove(
-        self, records: Sequence[Record], fate: Fate, logged_at: float | None
+        self, records: Sequence[Record], ending: Ending, logged_at: float | None
     ) -> list[Record]:
         present = self.finish(
             [
-                Finish(r, fate, LogEntry.of_removal(r, fate, logged_at) if logged_at else None)
+                Finish(r, ending, LogEntry.of_removal(r, ending, logged_at) if logged_at else None)
                 for r in records
             ]
         )
@@ -199,7 +218,7 @@ class PostgresRequests:
         return present
 
     def restore(self, records: Sequence[Record], now: float, *, afresh: bool) -> list[Record]:
-        reset = f", flags = flags | {rows.AFRESH}, failures = NULL" * afresh
+        reset = f", flags = flags | {record_columns.AFRESH}, failures = NULL" * afresh
         restore = f"""
             UPDATE requests SET place = 'queue' {reset}
             WHERE id = ANY(%(ids)s::bigint[]) AND place NOT IN ('queue', 'calendar') RETURNING id
@@ -272,7 +291,7 @@ class PostgresRequests:
         """
         found = self._db.run(reschedule, key=key, due=due)
         if due is None:
-            self.finish([Finish(record_of(row), Fate(Ending.DELETED)) for row in found])
+            self.finish([Finish(record_of(row), Ending(Outcome.DELETED)) for row in found])
 
     def hasten(self, origins: Iterable[tuple[str, str]]) -> None:
         for host, origin in origins:
@@ -291,4 +310,4 @@ class PostgresRequests:
 
     def _count(self, record: Record, place: Place, change: int) -> None:
         self._counters["unfinished"] += change * (place in _UNFINISHED)
-        self._counters["dormant"] += change * (place is Place.CALENDAR and record.recurs)
+        self._counters["dormant"] += change * (place is Place.DELAYED and record.recurs)

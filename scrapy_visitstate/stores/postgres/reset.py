@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from ...core.fresh_start import DROPPED_NOTES, KEPT_BOOKS, fresh_counters, fresh_host
-from ...core.store import SUMMARY_TABLE
+from ...frontier.fresh_start import DROPPED_ROWS, KEPT_TABLES, fresh_counters, fresh_host
+from ...frontier.tables import SUMMARY_TABLE
 from .. import host_index
 from .session import Session
 
@@ -38,12 +38,12 @@ def start_afresh(db: Session) -> None:
     db.run("TRUNCATE requests, seen, log, mail, holds")
     db.run(
         """
-        DELETE FROM notes WHERE book <> ALL(%(books)s)
+        DELETE FROM notes WHERE book <> ALL(%(tables)s)
         OR (book = %(summaries)s AND key = ANY(%(dropped)s))
         """,
-        books=list(KEPT_BOOKS),
+        tables=list(KEPT_TABLES),
         summaries=SUMMARY_TABLE,
-        dropped=[key.encode() for key in DROPPED_NOTES],
+        dropped=[key.encode() for key in DROPPED_ROWS],
     )
     for table in ("entries", "hosts"):
         db.run(f"UPDATE {table} SET due = NULL, worker = 0 WHERE due IS NOT NULL OR worker <> 0")

@@ -159,7 +159,7 @@ MIGRATIONS = (
         ADD CONSTRAINT "the crawl has format 2: upgrade scrapy-visitstate"
         CHECK (format >= 2) NOT VALID;
 
-    -- The crawl log. stores/log_rows.py explains the columns.
+    -- The crawl log. stores/log_columns.py explains the columns.
     CREATE TABLE log (
         id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
         start bigint NOT NULL, request bigint, bytes bigint, duration integer,

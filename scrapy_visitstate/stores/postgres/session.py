@@ -13,8 +13,8 @@ from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
-from ...core.containers import PAST
-from ...core.text import printable
+from ...common.containers import PAST
+from ...common.text import printable
 from ..clock import steady
 from ..errors import DataRejected, DiskFull, StoreFailed, StoreRefused
 from .location import Database

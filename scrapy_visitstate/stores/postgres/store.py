@@ -8,38 +8,39 @@ from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
-from typing import TypeVar
 
-from ...core import commands
-from ...core.cluster.store import Count, SharedHandler, SharedStore
-from ...core.commands import StoreCommand, Then
-from ...core.containers import PAST, RecentCache
-from ...core.records import Ending
-from ...core.store import NoteKey
+from ...common.containers import PAST, RecentCache
+from ...frontier.answers import ClaimedHost, Rejection
+from ...frontier.outcomes import Ending, Outcome
+from ...frontier.records import Record
+from ...frontier.shared_store import SharedStore
+from ...frontier.store import RowKey, Then, unheard
 from ..backend import Post
+from ..calls import Call, QueuedStore, answered_later, queued
 from ..clock import steady
 from ..errors import DiskFull, StoreFailed
-from ..rows import as_text
+from ..record_columns import as_text
 from . import schema
+from .batches import Batch, Submission
 from .committer import ID_BLOCK, BatchCommitter, Delivered
 from .location import Location
-from .notes import NoteCache
 from .queries import PostgresQueries
 from .session import Connection, ServerClock, Session
-from .transaction import Batch, Submission
+from .tables import RowCache
 from .workers import Identity
 
-T = TypeVar("T")
 #: A worker fetches for this share of its claim's time, which leaves the rest to stop in.
 SAFE_SHARE = 0.8
-#: With more commands than this waiting for a commit, no more work begins.
+#: With more calls than this waiting for a commit, no more work begins.
 MAX_WAITING = 5000
 #: A worker takes new ids after using so many, which keeps all workers' ids roughly in order.
 _IDS_USED = 10_000
 _BYTES_PER_KEY = 120
+#: What a call does to the number of unfinished records.
+_GROWTH = {"add": 1, "finish": -1}
 
 
-class PostgresStore(SharedStore):
+class PostgresStore(QueuedStore, SharedStore):
     """One commit is under way at a time. Without ``post``, each call waits for the server."""
 
     def __init__(
@@ -64,7 +65,7 @@ class PostgresStore(SharedStore):
         self._waiting: list[Submission] = []
         self._commit: tuple[Batch, Future[Delivered]] | None = None
         self._condition: bytes | None = None
-        #: The counters as they were when their changes last became a command.
+        #: The counters as they were when their changes last became a call.
         self._counted: Counter[str] = Counter()
         #: The additions less the endings that no commit has answered.
         self._growth = 0
@@ -87,7 +88,7 @@ class PostgresStore(SharedStore):
             if check is not None:
                 check(PostgresQueries(session))
             self.clock = clock = ServerClock(session)
-            self._notes = NoteCache(self._connections[1], post, self.fail)
+            self._rows = RowCache(self._connections[1], post, self.fail)
             who = Identity(self.worker_name, name, claim_time, is_editor)
             self._committer = BatchCommitter(self._connections[0], who, clock, restarts=restarts)
             self.run, self.run_began = self._committer.run, self._committer.run_began
@@ -120,54 +121,70 @@ class PostgresStore(SharedStore):
     def has_seen(self, key: bytes) -> bool:
         return bool(self._known.get(key))
 
-    def submit(self, command: StoreCommand[SharedHandler, T], then: Then[T] = None) -> None:
-        match command:
-            case commands.Add() if command.record.unique:
-                self._known.put(command.record.key, True)
-            case commands.MarkSeen() if command.fate.ending is not Ending.LOST:
-                self._known.put(command.key, True)
-            case commands.MarkUnseen():
-                self._known.discard(command.key)
-            case commands.WriteNote():
-                is_tentative = self._condition is not None
-                self._notes.write((command.book, command.key), command.text, tentative=is_tentative)
-        submission = Submission(command, then, self._condition)
+    move = answered_later("move")
+    change_locks = answered_later("change_locks")
+    post_order = answered_later("post_order")
+    read_result = answered_later("read_result")
+    take_inbox = answered_later("take_inbox")
+    finish_order = queued("finish_order")
+    finish_urls = queued("finish_urls")
+
+    def add(self, record: Record, now: float, then: Then[bool | Rejection]) -> None:
+        if record.unique:
+            self._known.put(record.key, True)
+        super().add(record, now, then)
+
+    def mark_seen(self, key: bytes, ending: Ending) -> None:
+        if ending.outcome is not Outcome.LOST:
+            self._known.put(key, True)
+        super().mark_seen(key, ending)
+
+    def mark_unseen(self, key: bytes) -> None:
+        self._known.discard(key)
+        super().mark_unseen(key)
+
+    def write_row(self, table: str, key: str, text: str | None) -> None:
+        self._rows.write((table, key), text, tentative=self._condition is not None)
+        super().write_row(table, key, text)
+
+    def submit(self, call: Call) -> None:
+        submission = Submission(call, self._condition)
         if self._has_failed:
             self._drop(submission)
             return
         if self.is_stale:
             submission.void_if_stale()
         self._waiting.append(submission)
-        self._growth += _growth(command)
-        if then is not None:
+        self._growth += _GROWTH.get(call.method, 0)
+        if call.then not in (None, unheard):
             self.has_questions = True
             self.asked()
 
-    def read_note(self, book: str, key: str) -> str | None:
+    def read_row(self, table: str, key: str) -> str | None:
         """Raise StoreFailed if the note is not loaded and the server is slow to answer."""
         try:
-            return self._notes.read((book, key))
+            return self._rows.read((table, key))
         except TimeoutError:
             # The caller is cut short, so what has not been committed must be done again.
             self._must_rejoin = True
             self._become_stale()
             raise StoreFailed("it does not answer", may_pass=True) from None
 
-    def load_notes(self, keys: Collection[NoteKey], then: Callable[[None], object]) -> None:
+    def load_rows(self, keys: Collection[RowKey], then: Callable[[None], object]) -> None:
         def loaded(_: None) -> None:
             then(None)
             self._call_soon(self.answered)
 
-        self._notes.load(keys, loaded)
+        self._rows.load(keys, loaded)
 
-    def unload_notes(self, keys: Collection[NoteKey]) -> None:
-        self._notes.unload(keys)
+    def unload_rows(self, keys: Collection[RowKey]) -> None:
+        self._rows.unload(keys)
 
-    def is_loaded(self, key: NoteKey) -> bool:
-        return key in self._notes
+    def is_loaded(self, key: RowKey) -> bool:
+        return key in self._rows
 
     def ping(self, then: Callable[[None], object]) -> None:
-        self._notes.load((), then)
+        self._rows.load((), then)
 
     @contextmanager
     def provided_new(self, key: bytes) -> Iterator[None]:
@@ -229,7 +246,8 @@ class PostgresStore(SharedStore):
             changes = self.counters.copy()
             changes.subtract(self._counted)
             self._counted = self.counters.copy()
-            self.submit(Count({name: change for name, change in changes.items() if change}))
+            changed = {name: change for name, change in changes.items() if change}
+            self.submit(Call("count", (changed,)))
 
     def _send(self) -> None:
         self._count()
@@ -238,7 +256,7 @@ class PostgresStore(SharedStore):
         batch = Batch(self._waiting, *state, wants_ids)
         self._waiting, self.has_questions = [], False
         self._silence, self._checked_at = 0.0, steady()
-        self._notes.begin_commit()
+        self._rows.begin_commit()
         future = self._committer.deliver(batch)
         self._commit = batch, future
         if self._post is None:
@@ -262,10 +280,10 @@ class PostgresStore(SharedStore):
 
     def _settle(self, batch: Batch, delivered: Delivered) -> None:
         answers, totals, self.news = delivered.receipt
-        self._notes.end_commit()
+        self._rows.end_commit()
         self._ids = delivered.ids or self._ids
         self._fetch_until = delivered.renewed_after + SAFE_SHARE * self._claim_time
-        self._growth -= sum(_growth(each.command) for each in batch.submissions)
+        self._growth -= sum(_GROWTH.get(each.call.method, 0) for each in batch.submissions)
         self._disk_full = None
         if self._is_away:
             self._is_away = False
@@ -278,12 +296,10 @@ class PostgresStore(SharedStore):
             return
         if delivered.was_stale:
             self.lost_claims()
-        self._adopt(
-            totals, sum(isinstance(s.command, commands.MarkUnseen) for s in batch.submissions)
-        )
+        self._adopt(totals, sum(s.call.method == "mark_unseen" for s in batch.submissions))
         for each in batch.submissions:
-            if each.then is not None:
-                each.then(answers[each])
+            if each.call.then is not None:
+                each.call.then(answers[each])
         self.committed(delivered.receipt.news)
 
     def _become_stale(self) -> None:
@@ -297,8 +313,8 @@ class PostgresStore(SharedStore):
             self._known.clear()
             self.key_forgotten()
         for each in self._waiting:
-            if isinstance(each.command, Count) and not each.is_void:
-                totals.update(each.command.changes)
+            if each.call.method == "count" and not each.is_void:
+                totals.update(each.call.arguments[0])
         self.counters.clear()
         self.counters.update(totals)
         self._counted = totals
@@ -314,19 +330,16 @@ class PostgresStore(SharedStore):
             self.disconnected(error)
 
     def _disconnect(self) -> None:
-        self._notes.abandon()
+        self._rows.abandon()
         for connection in self._connections:
             connection.close()
 
     def _drop(self, submission: Submission) -> None:
-        if isinstance(submission.command, commands.ClaimHost) and submission.then is not None:
-            self._call_soon(partial(submission.then, submission.command.void_answer()))
+        method, arguments, then = submission.call
+        if method == "claim" and then is not None:
+            self._call_soon(partial(then, ClaimedHost.unknown(*arguments)))
 
     def _call_soon(self, function: Callable[[], object]) -> None:
         if self._post is not None:
             with suppress(RuntimeError):  # The event loop has closed.
                 self._post(function)
-
-
-def _growth(command: object) -> int:
-    return isinstance(command, commands.Add) - isinstance(command, commands.Finish)

@@ -1,42 +1,31 @@
-"""Carries out one batch of commands, with a few statements for each kind."""
+"""Carries out one batch of calls, with a few statements for each kind."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from ...core.cluster.store import Delivery, News, SharedHandler
-from ...core.commands import (
-    Add,
-    Answer,
-    BestClaim,
-    Census,
-    Claim,
-    ClaimedHost,
-    ClaimHost,
-    Finish,
-    Found,
-    Load,
-    MarkSeen,
-    Rejection,
-    SavedHost,
-    SpendPage,
-    StoreCommand,
-)
-from ...core.containers import NEVER
-from ...core.crawl_log import LogEntry, LogFilter
-from ...core.ranking import Ranking
-from ...core.records import Fate, Place, QueueKey, Record
-from ...core.store import NoteKey
+from ...common.containers import NEVER
+from ...frontier.answers import BestClaim, Census, Claim, ClaimedHost, Found, SavedHost
+from ...frontier.crawl_log import LogEntry, LogFilter
+from ...frontier.outcomes import Ending
+from ...frontier.ranking import Ranking
+from ...frontier.records import Place, QueueKey, Record
+from ...frontier.shared_store import Delivery, News
+from ...frontier.store import RowKey, Then
+from ..calls import Call
 from . import workers
+from .batches import Batch, Submission
 from .claims import LINE, Claims, DueHosts, hold
 from .inbox import ORDERS_FOR_ME, InboxTables
-from .notes import spend_pages, write_notes
 from .notifications import Notifications
 from .queries import PostgresQueries
-from .requests import PostgresRequests, Seen, next_due
+from .requests import Add, Finish, MarkSeen, PostgresRequests, Seen, next_due
 from .session import Session
+from .tables import SpendPage, spend_pages, write_rows
+
+T = TypeVar("T")
 
 _NEWS = f"""
     SELECT {workers.COUNTERS}, ({next_due(True)}), ({next_due(False)}),
@@ -53,32 +42,10 @@ _NEWS = f"""
 """
 
 
-@dataclass(slots=True, eq=False)
-class Submission:
-    command: StoreCommand[SharedHandler, Any]
-    then: Callable[[Any], object] | None
-    #: It has no effect unless this worker is the first to put this key in the seen set.
-    condition: bytes | None = None
-    is_void: bool = False
-    rejection: Rejection | None = None
-
-    def void_if_stale(self) -> None:
-        """New work is kept, since nothing says that another worker will come upon it."""
-        if self.condition is None:
-            command = self.command
-            self.is_void = command.is_follow_up if isinstance(command, Add) else command.needs_claim
-
-
-class Batch(NamedTuple):
-    """All that goes into one transaction."""
-
-    submissions: list[Submission]
-    workload: int | None = 0
-    is_idle: bool = False
-    is_last: bool = False
-    #: Whether the worker first gives up its claims, as if they had run out.
-    rejoins: bool = False
-    wants_ids: bool = False
+class Load(NamedTuple):
+    queue: QueueKey
+    limit: int
+    skip: Collection[int]
 
 
 class Receipt(NamedTuple):
@@ -90,7 +57,7 @@ class Receipt(NamedTuple):
 
 @dataclass
 class _Gathered:
-    """Commands that are carried out together. No answer shows that they were."""
+    """Calls that are carried out together. No answer shows that they were."""
 
     keyed: list[Add | MarkSeen] = field(default_factory=list)
     spends: list[SpendPage] = field(default_factory=list)
@@ -102,17 +69,17 @@ class _Gathered:
     rescheduled: list[tuple[bytes, float | None]] = field(default_factory=list)
     raises: dict[bytes, int] = field(default_factory=dict)
     hastened: set[tuple[str, str]] = field(default_factory=set)
-    notes: dict[NoteKey, str | None] = field(default_factory=dict)
+    rows: dict[RowKey, str | None] = field(default_factory=dict)
     #: What runs after those, one by one.
-    answers: list[tuple[Submission, Callable[[], Any]]] = field(default_factory=list)
+    later: list[Callable[[], object]] = field(default_factory=list)
     #: Each load, with the list for its answer, and with None, the records that join a queue.
     loads: list[tuple[Load | None, list[Record]]] = field(default_factory=list)
 
 
-class Transaction(SharedHandler):
-    """A method gathers its command, or returns a function to run after the gathered ones.
+class Transaction:
+    """Has the methods of ``SharedStore``. Each gathers its work, or leaves it until after that.
 
-    One that must see all the commands before it, and none after, calls ``_flush`` first.
+    One that must see all the calls before it, and none after, calls ``_flush`` first.
     """
 
     def __init__(self, db: Session, worker: int, renewal: workers.Renewal, batch: Batch) -> None:
@@ -143,24 +110,20 @@ class Transaction(SharedHandler):
             *self._seen.reserve({each.condition for each in submissions if each.condition}),
         }
         for each in submissions:
-            command = each.command
+            call, answer = each.call, partial(self._answers.__setitem__, each)
             if each.rejection is not None:
-                answer: Any = each.rejection
+                answer(each.rejection)
             elif each.condition in met and not each.is_void:
-                answer = command.run(self)
-            elif isinstance(command, ClaimHost):
-                answer = self._claims.foreign(command.name, command.now)
+                Call(call.method, call.arguments, answer if call.then else None).run(self)
+            elif call.method == "claim":
+                answer(self._claims.foreign(*call.arguments))
             else:
-                answer = command.void_answer()
-            if callable(answer):
-                self._gathered.answers.append((each, answer))
-            else:
-                self._answers[each] = answer
+                answer(each.void_answer())
         self._flush()
         self._notifications.deliver()
         for change in self._lock_changes:  # Last, so that all that was done under a lock is in.
             change()
-        has_work = self._notifications.notices or any(s.command.brings_work for s in submissions)
+        has_work = self._notifications.notices or any(s.brings_work for s in submissions)
         is_busy = bool(has_work) or not self._batch.is_idle
         workload = self._claims.workload
         workers.report(self._db, self._me, self._counters, workload=workload, is_busy=is_busy)
@@ -170,70 +133,93 @@ class Transaction(SharedHandler):
                 pass
         return self._receipt()
 
-    def find(self, key: bytes) -> Answer[Found | None]:
-        return partial(self._queries.find, key)
+    def find(self, key: bytes, then: Then[Found | None]) -> None:
+        self._gathered.later.append(partial(self._queries.find, key, then))
 
-    def census(self, host: str) -> Census:
+    def census(self, host: str, then: Then[Census]) -> None:
         self._flush()
-        return self._queries.census(host)
+        self._queries.census(host, then)
 
-    def list_hosts(self, start: str, limit: int) -> Answer[list[str]]:
-        return partial(self._queries.list_hosts, start, limit)
+    def list_hosts(self, start: str, limit: int, then: Then[list[str]]) -> None:
+        self._gathered.later.append(partial(self._queries.list_hosts, start, limit, then))
 
     def browse(
-        self, queue: QueueKey, place: Place, after: Record | None, limit: int
-    ) -> Answer[list[Record]]:
-        return partial(self._queries.browse, queue, place, after, limit)
+        self,
+        queue: QueueKey,
+        place: Place,
+        after: Record | None,
+        limit: int,
+        then: Then[list[Record]],
+    ) -> None:
+        self._gathered.later.append(partial(self._queries.browse, queue, place, after, limit, then))
 
-    def list_notes(self, book: str, start: str, limit: int) -> Answer[list[tuple[str, str]]]:
-        return partial(self._queries.list_notes, book, start, limit)
+    def list_rows(
+        self, table: str, start: str, limit: int, then: Then[list[tuple[str, str]]]
+    ) -> None:
+        self._gathered.later.append(partial(self._queries.list_rows, table, start, limit, then))
 
     def read_log(
-        self, chosen: LogFilter, limit: int, after: int | None, newest_first: bool
-    ) -> Answer[list[LogEntry]]:
-        return partial(self._queries.read_log, chosen, limit, after, newest_first)
+        self,
+        chosen: LogFilter,
+        limit: int,
+        after: int | None,
+        newest_first: bool,
+        then: Then[list[LogEntry]],
+    ) -> None:
+        self._gathered.later.append(
+            partial(self._queries.read_log, chosen, limit, after, newest_first, then)
+        )
 
     def list_failed(
-        self, chosen: LogFilter, limit: int, after: int
-    ) -> Answer[list[tuple[LogEntry, Record]]]:
-        return partial(self._queries.list_failed, chosen, limit, after)
+        self, chosen: LogFilter, limit: int, after: int, then: Then[list[tuple[LogEntry, Record]]]
+    ) -> None:
+        self._gathered.later.append(partial(self._queries.list_failed, chosen, limit, after, then))
 
-    def add(self, record: Record, now: float) -> Answer[bool]:
+    def add(self, record: Record, now: float, then: Then[bool]) -> None:
         self._gathered.keyed.append(Add(record, now))
         self._gathered.loads.append((None, [record]))
-        return lambda: record.id in self._added
+        self._later(then, lambda: record.id in self._added)
 
-    def load(self, queue: QueueKey, limit: int, skip: Collection[int]) -> list[Record]:
+    def load(
+        self, queue: QueueKey, limit: int, skip: Collection[int], then: Then[list[Record]]
+    ) -> None:
         self._gathered.loads.append((Load(queue, limit, skip), []))
-        return self._gathered.loads[-1][1]
+        then(self._gathered.loads[-1][1])
 
-    def spend_page(self, record: Record, domain: str, limit: int) -> Answer[int]:
+    def spend_page(self, record: Record, domain: str, limit: int, then: Then[int]) -> None:
         number = len(self._gathered.spends)
         self._gathered.spends.append(SpendPage(record, domain, limit))
-        return lambda: self._spent[number]
+        self._later(then, lambda: self._spent[number])
 
-    def finish(self, record: Record, fate: Fate, entry: LogEntry | None) -> None:
-        self._gathered.endings.append(Finish(record, fate, entry))
+    def finish(self, record: Record, ending: Ending, entry: LogEntry | None) -> None:
+        self._gathered.endings.append(Finish(record, ending, entry))
 
     def remove(
-        self, records: Sequence[Record], fate: Fate, logged_at: float | None
-    ) -> list[Record]:
+        self,
+        records: Sequence[Record],
+        ending: Ending,
+        logged_at: float | None,
+        then: Then[list[Record]],
+    ) -> None:
         self._flush()
-        return self._requests.remove(records, fate, logged_at)
+        then(self._requests.remove(records, ending, logged_at))
 
-    def restore(self, records: Sequence[Record], now: float, afresh: bool) -> list[Record]:
+    def restore(
+        self, records: Sequence[Record], now: float, afresh: bool, then: Then[list[Record]]
+    ) -> None:
         self._flush()
-        return self._requests.restore(records, now, afresh=afresh)
+        then(self._requests.restore(records, now, afresh=afresh))
 
-    def raise_priority(self, key: bytes, priority: int) -> Answer[Record | None]:
+    def raise_priority(self, key: bytes, priority: int, then: Then[Record | None]) -> None:
         raises = self._gathered.raises
         if key in raises and raises[key] >= priority:
-            return None
+            then(None)
+            return
         raises[key] = priority
-        return lambda: self._raised.get(key)
+        self._later(then, lambda: self._raised.get(key))
 
-    def mark_seen(self, key: bytes, fate: Fate) -> None:
-        self._gathered.keyed.append(MarkSeen(key, fate))
+    def mark_seen(self, key: bytes, ending: Ending) -> None:
+        self._gathered.keyed.append(MarkSeen(key, ending))
 
     def mark_unseen(self, key: bytes) -> None:
         self._flush()
@@ -241,15 +227,15 @@ class Transaction(SharedHandler):
         self._counters["forgotten"] += 1
 
     def promote(
-        self, until: float, limit: int, recurring: bool
-    ) -> Answer[tuple[list[Record], float]]:
+        self, until: float, limit: int, recurring: bool, then: Then[tuple[list[Record], float]]
+    ) -> None:
         def promote() -> tuple[list[Record], float]:
             due[:], next_due = self._requests.promote(until, limit, recurring)
             return due, next_due
 
         due: list[Record] = []
         self._gathered.loads.append((None, due))
-        return promote
+        self._later(then, promote)
 
     def reschedule(self, key: bytes, due: float | None) -> None:
         self._gathered.rescheduled.append((key, due))
@@ -258,17 +244,17 @@ class Transaction(SharedHandler):
         self._gathered.hastened.add((host, origin))
 
     def claim_due(
-        self, now: float, limit: int, newest: bool
-    ) -> Answer[tuple[list[ClaimedHost], float]]:
-        return partial(self._claims.claim_due, now, limit, newest)
+        self, now: float, limit: int, newest: bool, then: Then[tuple[list[ClaimedHost], float]]
+    ) -> None:
+        self._later(then, partial(self._claims.claim_due, now, limit, newest))
 
     def claim_best(
-        self, now: float, limit: int, least: float, ranking: Ranking
-    ) -> Answer[BestClaim]:
-        return partial(self._claims.claim_best, now, limit, least, ranking)
+        self, now: float, limit: int, least: float, ranking: Ranking, then: Then[BestClaim]
+    ) -> None:
+        self._later(then, partial(self._claims.claim_best, now, limit, least, ranking))
 
-    def claim(self, name: str, now: float) -> Answer[ClaimedHost]:
-        return partial(self._claims.claim, name, now)
+    def claim(self, name: str, now: float, then: Then[ClaimedHost]) -> None:
+        self._later(then, partial(self._claims.claim, name, now))
 
     def save(self, hosts: Sequence[SavedHost]) -> None:
         self._gathered.hosts += hosts
@@ -276,8 +262,8 @@ class Transaction(SharedHandler):
     def release(self, name: str, due: float) -> None:
         self._gathered.releases[name] = due
 
-    def write_note(self, book: str, key: str, text: str | None) -> None:
-        self._gathered.notes[book, key] = text
+    def write_row(self, table: str, key: str, text: str | None) -> None:
+        self._gathered.rows[table, key] = text
 
     def write_log(self, entries: Sequence[LogEntry]) -> None:
         self._gathered.entries += entries
@@ -285,23 +271,25 @@ class Transaction(SharedHandler):
     def trim_log(self, before: float, limit: int) -> None:
         self._queries.log.trim(before, limit)
 
-    def move(self, name: str, entry: str) -> Answer[Claim | None]:
+    def move(self, name: str, entry: str, then: Then[Claim | None]) -> None:
         self._gathered.moves[name] = entry
-        return lambda: self._moved.get(entry)
+        self._later(then, lambda: self._moved.get(entry))
 
-    def change_locks(self, wanted: Collection[str], released: Collection[str]) -> dict[str, bool]:
+    def change_locks(
+        self, wanted: Collection[str], released: Collection[str], then: Then[dict[str, bool]]
+    ) -> None:
         held: dict[str, bool] = {}
         self._lock_changes.append(lambda: held.update(hold(self._db, self._me, wanted, released)))
-        return held
+        then(held)
 
-    def post_order(self, host: str | None, text: str) -> int:
-        return self._inbox.post_order(host, text)
+    def post_order(self, host: str | None, text: str, then: Then[int]) -> None:
+        then(self._inbox.post_order(host, text))
 
-    def read_result(self, number: int) -> dict[str, Any] | None:
-        return self._inbox.result(number)
+    def read_result(self, number: int, then: Then[dict[str, Any] | None]) -> None:
+        then(self._inbox.result(number))
 
-    def take_inbox(self, urls: int) -> Answer[Delivery]:
-        return partial(self._inbox.take, self._me, urls)
+    def take_inbox(self, urls: int, then: Then[Delivery]) -> None:
+        self._later(then, partial(self._inbox.take, self._me, urls))
 
     def finish_order(self, number: int, result: dict[str, Any]) -> None:
         self._inbox.order_done(number, result)
@@ -311,6 +299,10 @@ class Transaction(SharedHandler):
 
     def count(self, changes: Mapping[str, int]) -> None:
         self._counters.update(changes)
+
+    def _later(self, then: Then[T], work_out: Callable[[], T]) -> None:
+        """Answer once the gathered work has been done."""
+        self._gathered.later.append(lambda: then(work_out()))
 
     def _flush(self) -> None:
         gathered, self._gathered = self._gathered, _Gathered()
@@ -328,8 +320,9 @@ class Transaction(SharedHandler):
         for key, due in gathered.rescheduled:
             self._requests.reschedule(key, due)
         self._requests.hasten(gathered.hastened)
-        write_notes(self._db, gathered.notes)
-        self._answers |= {each: answer() for each, answer in gathered.answers}
+        write_rows(self._db, gathered.rows)
+        for step in gathered.later:
+            step()
         self._load(gathered.loads)
 
     def _load(self, loads: list[tuple[Load | None, list[Record]]]) -> None:

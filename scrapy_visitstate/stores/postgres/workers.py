@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ...core.cluster.store import book_of
-from ...core.records import Place
-from ...core.rounds import is_round_over
-from ...core.store import SUMMARY_TABLE
+from ...frontier.records import Place
+from ...frontier.rounds import is_round_over
+from ...frontier.shared_store import table_of
+from ...frontier.tables import SUMMARY_TABLE
 from .notifications import Notifications
 from .queries import PostgresQueries
 from .requests import PostgresRequests, Seen
@@ -70,7 +70,7 @@ def begin(db: Session, who: Identity, *, restarts: bool = False) -> tuple[int, i
         db.lift_time_limits()
         run: int = db.one("SELECT run FROM crawl FOR UPDATE")
         is_first = not is_running(db)
-        summary = PostgresQueries(db).read_note(SUMMARY_TABLE, "summary") if restarts else None
+        summary = PostgresQueries(db).read_row(SUMMARY_TABLE, "summary") if restarts else None
         is_over = is_round_over(summary, db.one(f"SELECT {NOW}"))
         if is_first and is_over and db.one("SELECT has_stopped FROM crawl"):
             reset(db)
@@ -166,7 +166,7 @@ def dismiss(db: Session, ids: list[int], *, died: bool) -> None:
     gone = db.run("DELETE FROM workers WHERE id = ANY(%(ids)s) RETURNING name, counters", ids=ids)
     counters = json.dumps(add_up([earlier, *(counters for _, counters in gone)]))
     db.run("UPDATE crawl SET counters = %(counters)s", counters=counters)
-    db.run("DELETE FROM notes WHERE book = ANY(%(books)s)", books=[book_of(n) for n, _ in gone])
+    db.run("DELETE FROM notes WHERE book = ANY(%(tables)s)", tables=[table_of(n) for n, _ in gone])
     release = f"""
         WITH released AS (
             UPDATE hosts

@@ -5,17 +5,19 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, cast
 
-from ...core.commands import Census, QueryHandler, StoreCommand, Then
-from ...core.crawl_log import LogFilter
-from ...core.store import SUMMARY_TABLE, Store
-from ...logs import get_logger
+from ...common.logs import get_logger
+from ...frontier.answers import Census, Found
+from ...frontier.crawl_log import LogEntry, LogFilter
+from ...frontier.records import Record
+from ...frontier.store import Store, Then
+from ...frontier.tables import SUMMARY_TABLE
 from .. import clock
 from ..backend import Backend, Inbox, Inspector, StoreOptions
 from ..errors import NoSuchCrawl, StoreRefused
 from ..host_index import Dialect, HostSearch, search_clauses, widening
-from ..log_rows import LogSums
+from ..log_columns import LogSums
 from . import files, locks
 from .background import BackgroundCommits
 from .inbox import INBOX, FolderInbox, InboxFile
@@ -24,7 +26,6 @@ from .queries import CLAIMED, SQLiteQueries
 from .store import SQLiteStore
 
 logger = get_logger(__name__)
-T = TypeVar("T")
 
 
 class FolderBackend(Backend):
@@ -40,7 +41,7 @@ class FolderBackend(Backend):
 
     def open(self, options: StoreOptions) -> tuple[Store, Inbox]:
         def check(queries: SQLiteQueries) -> None:
-            self.check_spider(queries.read_note(SUMMARY_TABLE, "setup"), options.spiders)
+            self.check_spider(queries.read_row(SUMMARY_TABLE, "setup"), options.spiders)
 
         try:
             inner = SQLiteStore(
@@ -102,13 +103,15 @@ class SQLiteInspector(SQLiteQueries, Inspector):
     def close(self) -> None:
         self._db.close()
 
-    def submit(self, command: StoreCommand[QueryHandler, T], then: Then[T] = None) -> None:
-        # One short transaction each: a long one would keep the crawl's log from being merged.
-        self._db.execute("BEGIN")
-        try:
-            super().submit(command, then)
-        finally:
-            self._db.rollback()
+    def find(self, key: bytes, then: Then[Found | None]) -> None:
+        with self._snapshot():
+            super().find(key, then)
+
+    def list_failed(
+        self, chosen: LogFilter, limit: int, after: int, then: Then[list[tuple[LogEntry, Record]]]
+    ) -> None:
+        with self._snapshot():
+            super().list_failed(chosen, limit, after, then)
 
     def post_order(self, host: str | None, text: str) -> int:
         with closing(InboxFile.make(self._folder)) as inbox:
@@ -146,10 +149,14 @@ class SQLiteInspector(SQLiteQueries, Inspector):
             yield store, inbox
             store.close(store.clock())
 
-    def census(self, host: str) -> Census:
+    def census(self, host: str, then: Then[Census]) -> None:
         """A crawl leaves its claims behind when it stops, and they then mean nothing."""
-        census = super().census(host)
-        return census._replace(is_claimed=census.is_claimed and self.is_running)
+
+        def answer(census: Census) -> None:
+            then(census._replace(is_claimed=census.is_claimed and self.is_running))
+
+        with self._snapshot():
+            super().census(host, answer)
 
     def has_host(self, name: str) -> bool:
         return (
@@ -226,6 +233,15 @@ class SQLiteInspector(SQLiteQueries, Inspector):
             return None
         with locks.editing(self._folder), closing(locks.lock(self._folder)):
             return files.compact(self._folder)
+
+    @contextmanager
+    def _snapshot(self) -> Iterator[None]:
+        """Keep it short: a long transaction would keep the crawl's log from being merged."""
+        self._db.execute("BEGIN")
+        try:
+            yield
+        finally:
+            self._db.rollback()
 
     def _has_crawl(self) -> bool:
         """A crawl that crashed is still marked as running, but has let go of its lock."""

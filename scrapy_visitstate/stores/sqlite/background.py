@@ -7,26 +7,28 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from ...core import commands
-from ...core.commands import CommandHandler, StoreCommand, Then
-from ...core.containers import Overlay
-from ...core.store import NoteKey, Store
+from ...common.containers import Overlay
+from ...frontier.answers import ClaimedHost, Rejection
+from ...frontier.outcomes import Ending
+from ...frontier.records import Record
+from ...frontier.store import RowKey, Then
 from ..backend import Post
+from ..calls import Call, QueuedStore
 from . import files
 from .queries import SQLiteQueries
 from .store import SQLiteStore
 
 T = TypeVar("T")
-#: Commands that are caught up on in one turn of the event loop.
+#: Calls that are caught up on in one turn of the event loop.
 REPLAY_BATCH = 300
-#: With more commands waiting than this, the caller waits for the disk.
+#: With more calls waiting than this, the caller waits for the disk.
 MAX_WAITING = 30_000
 
 
-class BackgroundCommits(Store):
-    """Commits in a thread. Commands that come meanwhile wait their turn, and are answered late.
+class BackgroundCommits(QueuedStore):
+    """Commits in a thread. Calls that come meanwhile wait their turn, and are answered late.
 
-    Only the seen test and the reading of notes cannot wait: they find the last commit through a
+    Only the seen test and the reading of rows cannot wait: they find the last commit through a
     second connection, and what has been written since in memory.
 
     After an error nothing more is written, so the database stays as it was last committed.
@@ -46,8 +48,8 @@ class BackgroundCommits(Store):
         self._thread = ThreadPoolExecutor(1, "visitstate-commit")
         self._commit: Future[None] | None = None
         self._waiting: deque[Callable[[], None]] = deque()
-        #: Has whether a key has been seen, and the text of a note.
-        self._recent: Overlay[bytes | NoteKey, Any] = Overlay()
+        #: Has whether a key has been seen, and the text of a row.
+        self._recent: Overlay[bytes | RowKey, Any] = Overlay()
         self._has_failed = self._is_closed = False
 
     @property
@@ -60,26 +62,35 @@ class BackgroundCommits(Store):
     def new_id(self) -> int:
         return self._store.new_id()
 
-    def submit(self, command: StoreCommand[CommandHandler, T], then: Then[T] = None) -> None:
-        match command:
-            case commands.Add():
-                if self._commit or self._waiting:
-                    self._catch_up()
-                self._recent[command.record.key] = True
-            case commands.WriteNote():
-                self._recent[command.book, command.key] = command.text
-            case commands.MarkSeen() | commands.MarkUnseen():
-                self._recent[command.key] = isinstance(command, commands.MarkSeen)
+    def add(self, record: Record, now: float, then: Then[bool | Rejection]) -> None:
+        if self._commit or self._waiting:
+            self._catch_up()
+        self._recent[record.key] = True
+        self.submit(Call("add", (record, now), then))
+
+    def mark_seen(self, key: bytes, ending: Ending) -> None:
+        self._recent[key] = True
+        super().mark_seen(key, ending)
+
+    def mark_unseen(self, key: bytes) -> None:
+        self._recent[key] = False
+        super().mark_unseen(key)
+
+    def write_row(self, table: str, key: str, text: str | None) -> None:
+        self._recent[table, key] = text
+        super().write_row(table, key, text)
+
+    def submit(self, call: Call) -> None:
         if (self._commit or self._waiting) and not self._has_failed:
-            self._waiting.append(partial(self._run, command, then))
+            self._waiting.append(partial(self._run, call))
         else:
-            self._run(command, then)
+            self._run(call)
 
     def has_seen(self, key: bytes) -> bool:
         return not self._has_failed and bool(self._read(key, lambda db: db.has_seen(key)))
 
-    def read_note(self, book: str, key: str) -> str | None:
-        return self._read((book, key), lambda db: db.read_note(book, key))
+    def read_row(self, table: str, key: str) -> str | None:
+        return self._read((table, key), lambda db: db.read_row(table, key))
 
     def commit(self, now: float) -> None:
         self._recent.begin_commit()
@@ -104,7 +115,7 @@ class BackgroundCommits(Store):
             self.failed(error)
             self._post(self._resume)
 
-    def _read(self, key: bytes | NoteKey, query: Callable[[SQLiteQueries], T]) -> T | None:
+    def _read(self, key: bytes | RowKey, query: Callable[[SQLiteQueries], T]) -> T | None:
         try:
             db = self._committed if self._commit else self._store
             return cast("T", self._recent[key]) if key in self._recent else query(db)
@@ -112,10 +123,10 @@ class BackgroundCommits(Store):
             self.fail(error)
             return None
 
-    def _run(self, command: StoreCommand[CommandHandler, T], then: Then[T]) -> None:
-        self._attempt(self._store.submit, command, then)
-        if self._has_failed and isinstance(command, commands.ClaimHost) and then is not None:
-            self._post(partial(then, cast("T", command.void_answer())))
+    def _run(self, call: Call) -> None:
+        self._attempt(call.run, self._store)
+        if self._has_failed and call.method == "claim" and call.then is not None:
+            self._post(partial(call.then, ClaimedHost.unknown(*call.arguments)))
 
     def _start_commit(self, now: float) -> None:
         self._attempt(self._store.prepare_commit, now)
@@ -131,7 +142,7 @@ class BackgroundCommits(Store):
             self.fail(error)
 
     def _catch_up(self) -> None:
-        """A caller that never lets the event loop turn must not make the commands pile up."""
+        """A caller that never lets the event loop turn must not make the calls pile up."""
         if len(self._waiting) > MAX_WAITING:
             self._wait_for_disk()
         self._replay(3)

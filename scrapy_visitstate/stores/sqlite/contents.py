@@ -5,8 +5,8 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from ...core.records import QueueKey, Record
-from .. import log_rows, rows
+from ...frontier.records import QueueKey, Record
+from .. import log_columns, record_columns
 from ..errors import StoreRefused
 from . import files, locks
 from .inbox import INBOX, InboxFile
@@ -34,9 +34,9 @@ class JobContents(SQLiteQueries):
     inbox: "InboxContents | None" = None
 
     def requests(self) -> Iterator[tuple[QueueKey, float | None, str, tuple[Any, ...]]]:
-        """Each one's queue, its time in the calendar, its place, and its ``rows.COLUMNS``."""
+        """Each one's queue, the end of its delay, its place, and ``record_columns.COLUMNS``."""
         for row in self._db.execute(_REQUESTS):
-            yield rows.queue_key(*row[:5]), row[5], row[6], row[7:]
+            yield record_columns.queue_key(*row[:5]), row[5], row[6], row[7:]
 
     def unstored(self) -> list[Record]:
         return self.records("payload IS NULL")
@@ -57,11 +57,11 @@ class JobContents(SQLiteQueries):
     def robots(self) -> Iterator[tuple[str, str, bytes]]:
         return self._db.execute("SELECT host, origin, rules FROM robots")
 
-    def notes(self) -> Iterator[tuple[str, str, str]]:
+    def rows(self) -> Iterator[tuple[str, str, str]]:
         return self._db.execute("SELECT book, key, text FROM notes")
 
     def log_entries(self) -> Iterator[tuple[Any, ...]]:
-        query = f"SELECT {log_rows.COLUMNS} FROM log ORDER BY id"
+        query = f"SELECT {log_columns.COLUMNS} FROM log ORDER BY id"
         return self._db.execute(query) if self.log.exists else iter(())
 
     def waiting(self, table: str) -> Iterator[str]:

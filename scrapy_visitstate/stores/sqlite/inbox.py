@@ -14,14 +14,15 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ...core.cluster.store import Delivery
-from ...core.store import Archive, JsonTable, Store
+from ...frontier.shared_store import Delivery
+from ...frontier.store import Archive, Store
+from ...frontier.tables import Table
 from ..backend import Inbox
 from . import files, locks
 from .queries import SQLiteQueries
 
 INBOX = "visitstate-inbox.sqlite3"
-_BOOK = "inbox"
+_TABLE = "inbox"
 _VERSION = 1
 #: The URLs that are queued in one turn of the event loop.
 _BATCH = 100
@@ -35,7 +36,7 @@ _TABLES = (
 )
 
 
-Notes = Archive | SQLiteQueries
+Rows = Archive | SQLiteQueries
 
 
 class InboxFile:
@@ -86,11 +87,11 @@ class InboxFile:
             self._db.execute("BEGIN IMMEDIATE")
             self._db.executemany("INSERT INTO urls (text) VALUES (?)", zip(urls))
 
-    def result(self, job: Notes, number: int) -> dict[str, Any] | None:
-        text = job.read_note(_BOOK, f"{self.name}/result/{number}")
+    def result(self, job: Rows, number: int) -> dict[str, Any] | None:
+        text = job.read_row(_TABLE, f"{self.name}/result/{number}")
         return None if text is None else dict(json.loads(text))
 
-    def waiting(self, table: str, job: Notes) -> int:
+    def waiting(self, table: str, job: Rows) -> int:
         """How many of the "orders" or "urls" have yet to be taken."""
         query = f"""
             SELECT (SELECT max(id) FROM {table}) - (SELECT min(id) FROM {table} WHERE id > ?) + 1
@@ -98,19 +99,19 @@ class InboxFile:
         done = self._done(table, job)
         return self._db.execute(query, (done,)).fetchone()[0] or 0
 
-    def tidy(self, committed: Notes) -> None:
+    def tidy(self, committed: Rows) -> None:
         """Drop what has been taken, in steps that keep no other sender waiting for long."""
         for table in ("orders", "urls"):
             taken = f"SELECT id FROM {table} WHERE id <= {self._done(table, committed)} LIMIT 50000"
             while self._db.execute(f"DELETE FROM {table} WHERE id IN ({taken})").rowcount:
                 pass
 
-    def next(self, table: str, job: Notes, limit: int) -> list[tuple[int, str]]:
+    def next(self, table: str, job: Rows, limit: int) -> list[tuple[int, str]]:
         query = f"SELECT id, text FROM {table} WHERE id > ? ORDER BY id LIMIT ?"
         return self._db.execute(query, (self._done(table, job), limit)).fetchall()
 
-    def _done(self, table: str, job: Notes) -> int:
-        return int(job.read_note(_BOOK, f"{self.name}/{table}") or 0)
+    def _done(self, table: str, job: Rows) -> int:
+        return int(job.read_row(_TABLE, f"{self.name}/{table}") or 0)
 
 
 class FolderInbox(Inbox):
@@ -120,7 +121,7 @@ class FolderInbox(Inbox):
         self._timeout = timeout
         self._folder = folder
         self._store = store
-        self._progress = JsonTable(store, _BOOK)
+        self._progress = Table(store, _TABLE)
         self._file: InboxFile | None = None
         self._inode: int | None = None
         #: For "orders" and "urls", the name of the file whose rows are out.

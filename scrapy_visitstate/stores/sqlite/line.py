@@ -6,8 +6,8 @@ its score, negated.
 
 import sqlite3
 
-from ...core.containers import NEVER, PAST
-from ...core.ranking import Ranking
+from ...common.containers import NEVER, PAST
+from ...frontier.ranking import Ranking
 from .. import host_index
 
 UNRANKED = 1e300

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from ...logs import get_logger
+from ...common.logs import get_logger
 from ..errors import StoreRefused
 
 logger = get_logger(__name__)

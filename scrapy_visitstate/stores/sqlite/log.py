@@ -8,9 +8,10 @@ import re
 import sqlite3
 from collections.abc import Iterable, Iterator
 
-from ...core.crawl_log import LogEntry, LogFilter, Outcome
-from .. import log_rows
-from ..log_rows import COLUMNS, LogSums
+from ...frontier.crawl_log import LogEntry, LogFilter
+from ...frontier.outcomes import Outcome
+from .. import log_columns
+from ..log_columns import COLUMNS, LogSums
 
 #: The schema has the same number.
 BLOCK_BITS = 14
@@ -27,7 +28,7 @@ class SQLiteLog:
         return bool(self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'log'").fetchall())
 
     def write(self, entry: LogEntry, request: int | None = None) -> None:
-        number = self._db.execute(_INSERT, log_rows.to_row(entry, request)).lastrowid
+        number = self._db.execute(_INSERT, log_columns.to_row(entry, request)).lastrowid
         if number and not number % 2**BLOCK_BITS:
             self._db.execute(
                 """
@@ -62,7 +63,7 @@ class SQLiteLog:
         low, high = self._bounds()
         if after is not None:
             low, high = (low, min(high, after - 1)) if newest_first else (max(low, after + 1), high)
-        where, texts = log_rows.conditions(chosen, glob_test)
+        where, texts = log_columns.conditions(chosen, glob_test)
         index = self._best_index(chosen, (low + high) // 2 >> BLOCK_BITS)
         query = f"""
             SELECT id, {COLUMNS} FROM log {f"INDEXED BY {index}" if index else "NOT INDEXED"}
@@ -73,20 +74,20 @@ class SQLiteLog:
         for block in sorted(self._blocks(chosen, low, high), reverse=newest_first):
             ids = max(low, block << BLOCK_BITS), min(high, ((block + 1) << BLOCK_BITS) - 1)
             rows = self._db.execute(query, (block, *ids, *texts, limit - len(found)))
-            found += map(log_rows.from_row, rows)
+            found += map(log_columns.from_row, rows)
             if len(found) == limit:
                 break
         return found
 
     def failed(self, chosen: LogFilter, limit: int, after: int) -> dict[int, LogEntry]:
         """By the id of the kept record."""
-        where, texts = log_rows.conditions(chosen, glob_test)
+        where, texts = log_columns.conditions(chosen, glob_test)
         query = f"""
             SELECT id, {COLUMNS} FROM log INDEXED BY log_by_request
             WHERE request > ? AND {where} ORDER BY request LIMIT ?
         """
         rows = self._db.execute(query, (after, *texts, limit)) if self.exists else ()
-        return {row[-1]: log_rows.from_row(row) for row in rows}
+        return {row[-1]: log_columns.from_row(row) for row in rows}
 
     def sums(self, chosen: LogFilter) -> LogSums:
         def stream(query: str, texts: Iterable[str]) -> Iterable[object]:
@@ -94,7 +95,7 @@ class SQLiteLog:
             return self._db.execute(query, tuple(texts)) if self.exists else ()
 
         self._db.execute("PRAGMA threads = 2")
-        return LogSums(stream, "group_concat(start)", *log_rows.conditions(chosen, glob_test))
+        return LogSums(stream, "group_concat(start)", *log_columns.conditions(chosen, glob_test))
 
     def _bounds(self) -> tuple[int, int]:
         query = "SELECT (SELECT min(id) FROM log), (SELECT max(id) FROM log)"
@@ -114,11 +115,13 @@ class SQLiteLog:
             "log_by_task": LogFilter(task=chosen.task),
             "log_by_host": LogFilter(host=chosen.host),
             "log_by_outcome": LogFilter(outcomes=rare_outcomes),
-            "log_by_status": LogFilter(statuses=chosen.statuses * log_rows.has_rare_status(chosen)),
+            "log_by_status": LogFilter(
+                statuses=chosen.statuses * log_columns.has_rare_status(chosen)
+            ),
         }
 
         def count(index: str) -> int:
-            where, texts = log_rows.conditions(parts[index], glob_test)
+            where, texts = log_columns.conditions(parts[index], glob_test)
             rows = f"log INDEXED BY {index} WHERE id >> {BLOCK_BITS} = {sample} AND {where}"
             return int(self._db.execute(f"SELECT count(*) FROM {rows}", texts).fetchone()[0])
 

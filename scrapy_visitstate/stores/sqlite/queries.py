@@ -3,20 +3,23 @@
 import json
 import sqlite3
 import time
+from collections.abc import Sequence
 from typing import Any
 
-from ...core.commands import Census, ClaimedHost, Found, QueryHandler, SavedHost
-from ...core.crawl_log import LogEntry, LogFilter
-from ...core.records import Ending, Place, QueueKey, Record
-from .. import rows
+from ...frontier.answers import Census, ClaimedHost, Found, SavedHost
+from ...frontier.crawl_log import LogEntry, LogFilter
+from ...frontier.outcomes import Outcome
+from ...frontier.records import Place, QueueKey, Record
+from ...frontier.store import Then
+from .. import record_columns
 from .log import SQLiteLog
 
 #: In ``queues.due``, the mark of a claimed host.
 CLAIMED = -1
 QUEUE_COLUMNS = "host, site, slot, exempt, grp"
 QUEUE_IS = "host = ? AND site = ? AND slot = ? AND exempt = ? AND grp = ?"
-REQUEST_COLUMNS = ", ".join(f"requests.{name}" for name in rows.COLUMNS.split(", "))
-_KEPT = tuple(place for place in Place if place not in (Place.QUEUE, Place.CALENDAR))
+REQUEST_COLUMNS = ", ".join(f"requests.{name}" for name in record_columns.COLUMNS.split(", "))
+_KEPT = tuple(place for place in Place if place not in (Place.QUEUE, Place.DELAYED))
 _BEFORE_ALL = (-(2**63), 0)
 
 _SEEN = """
@@ -37,7 +40,7 @@ _AHEAD = """
 """
 
 
-class SQLiteQueries(QueryHandler):
+class SQLiteQueries:
     """Answers at once. A record's payload is bytes, or None if it could not be stored."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
@@ -53,76 +56,91 @@ class SQLiteQueries(QueryHandler):
     def has_seen(self, key: bytes) -> bool:
         """A request that was lost may be queued again."""
         row = self._db.execute(_SEEN, (key,)).fetchone()
-        return row is not None and not (row[1] or "").startswith(Ending.LOST.value)
+        return row is not None and not (row[1] or "").startswith(Outcome.LOST.value)
 
     def latest_id(self, key: bytes) -> int | None:
         row = self._db.execute(_SEEN, (key,)).fetchone()
         return None if row is None else row[0]
 
-    def find(self, key: bytes) -> Found | None:
+    def find(self, key: bytes, then: Then[Found | None]) -> None:
         seen = self._db.execute(_SEEN, (key,)).fetchone()
         if seen is None:
-            return None
-        fate = None if seen[1] is None else rows.parse_fate(seen[1])
+            then(None)
+            return
+        ending = None if seen[1] is None else record_columns.parse_ending(seen[1])
         if (place := self.place_of(seen[0])) is None:
-            return Found(fate)
+            then(Found(ending))
+            return
         [record], ahead = self.records("requests.id = ?", seen[0]), 0
         if place is Place.QUEUE:
             queue = self.queue_id(record.queue)
             [ahead] = self._db.execute(_AHEAD, (queue, *record.rank)).fetchone()
-        return Found(fate if place in _KEPT else None, record, place, ahead)
+        then(Found(ending if place in _KEPT else None, record, place, ahead))
 
-    def census(self, host: str) -> Census:
+    def census(self, host: str, then: Then[Census]) -> None:
         db, counts, is_claimed = self._db, {}, False
         query = f"SELECT id, size, due, {QUEUE_COLUMNS} FROM queues WHERE host = ?"
         for queue, size, due, *columns in db.execute(query, (host,)).fetchall():
-            key = rows.queue_key(*columns)
+            key = record_columns.queue_key(*columns)
             is_claimed |= due == CLAIMED
             counts[key, Place.QUEUE] = size
             waiting = "SELECT count(*) FROM calendar WHERE queue = ?"
-            [counts[key, Place.CALENDAR]] = db.execute(waiting, (queue,)).fetchone()
+            [counts[key, Place.DELAYED]] = db.execute(waiting, (queue,)).fetchone()
             for place in _KEPT:
                 kept = "SELECT count(*) FROM shelf WHERE name = ? AND queue = ?"
                 [counts[key, place]] = db.execute(kept, (place.value, queue)).fetchone()
         counts = {where: count for where, count in counts.items() if count}
-        return Census(self.host(host, 0.0), counts, is_claimed)
+        then(Census(self.host(host, 0.0), counts, is_claimed))
 
-    def list_hosts(self, start: str, limit: int) -> list[str]:
+    def list_hosts(self, start: str, limit: int, then: Then[list[str]]) -> None:
         query = "SELECT DISTINCT host FROM queues WHERE host >= ? ORDER BY host LIMIT ?"
-        return [name for (name,) in self._db.execute(query, (start, limit))]
+        then([name for (name,) in self._db.execute(query, (start, limit))])
 
     def browse(
-        self, queue: QueueKey, place: Place, after: Record | None, limit: int
-    ) -> list[Record]:
+        self,
+        queue: QueueKey,
+        place: Place,
+        after: Record | None,
+        limit: int,
+        then: Then[list[Record]],
+    ) -> None:
         if place is Place.QUEUE:
-            return self.next_in_queue(queue, limit, after)
+            then(self.next_in_queue(queue, limit, after))
+            return
         kept = f"shelf WHERE name = '{place.value}' AND"
-        source = "calendar WHERE" if place is Place.CALENDAR else kept
+        source = "calendar WHERE" if place is Place.DELAYED else kept
         ids = f"SELECT request FROM {source} queue = ? AND request > ? ORDER BY request LIMIT ?"
         bounds = self.queue_id(queue), after.id if after else 0, limit
-        return self.records(f"requests.id IN ({ids}) ORDER BY requests.id", *bounds)
+        then(self.records(f"requests.id IN ({ids}) ORDER BY requests.id", *bounds))
 
-    def read_note(self, book: str, key: str) -> str | None:
+    def read_row(self, table: str, key: str) -> str | None:
         query = "SELECT text FROM notes WHERE book = ? AND key = ?"
-        row = self._db.execute(query, (book, key)).fetchone()
+        row = self._db.execute(query, (table, key)).fetchone()
         return None if row is None else str(row[0])
 
-    def list_notes(self, book: str, start: str, limit: int) -> list[tuple[str, str]]:
+    def list_rows(
+        self, table: str, start: str, limit: int, then: Then[list[tuple[str, str]]]
+    ) -> None:
         query = "SELECT key, text FROM notes WHERE book = ? AND key >= ? ORDER BY key LIMIT ?"
-        return self._db.execute(query, (book, start, limit)).fetchall()
+        then(self._db.execute(query, (table, start, limit)).fetchall())
 
     def read_log(
-        self, chosen: LogFilter, limit: int, after: int | None, newest_first: bool
-    ) -> list[LogEntry]:
-        return self.log.read(chosen, limit, after, newest_first)
+        self,
+        chosen: LogFilter,
+        limit: int,
+        after: int | None,
+        newest_first: bool,
+        then: Then[list[LogEntry]],
+    ) -> None:
+        then(self.log.read(chosen, limit, after, newest_first))
 
     def list_failed(
-        self, chosen: LogFilter, limit: int, after: int
-    ) -> list[tuple[LogEntry, Record]]:
+        self, chosen: LogFilter, limit: int, after: int, then: Then[list[tuple[LogEntry, Record]]]
+    ) -> None:
         entries = self.log.failed(chosen, limit, after)
         ids = ",".join(map(str, entries))
         records = self.records(f"requests.id IN ({ids}) ORDER BY requests.id")
-        return [(entries[record.id], record) for record in records]
+        then([(entries[record.id], record) for record in records])
 
     def place_of(self, record_id: int | None) -> Place | None:
         row = self._db.execute(
@@ -149,13 +167,16 @@ class SQLiteQueries(QueryHandler):
         )
         records = []
         for row in found:
-            records.append(rows.from_row(rows.queue_key(*row[:5]), row[6:]))
+            records.append(self.record_of(record_columns.queue_key(*row[:5]), row[6:]))
             records[-1].not_before = row[5] or 0.0
         return records
 
+    def record_of(self, queue: QueueKey, row: Sequence[Any]) -> Record:
+        return record_columns.from_row(queue, row)
+
     def queue_id(self, queue: QueueKey) -> int | None:
         query = f"SELECT id FROM queues WHERE {QUEUE_IS}"
-        row = self._db.execute(query, rows.queue_columns(queue)).fetchone()
+        row = self._db.execute(query, record_columns.queue_columns(queue)).fetchone()
         return None if row is None else int(row[0])
 
     def next_in_queue(
@@ -163,7 +184,7 @@ class SQLiteQueries(QueryHandler):
     ) -> list[Record]:
         rank = after.rank if after else _BEFORE_ALL
         found = self._db.execute(_NEXT_IN_QUEUE, (self.queue_id(queue), limit, *rank))
-        return [rows.from_row(queue, row) for row in found]
+        return [self.record_of(queue, row) for row in found]
 
     def host(self, name: str, since: float) -> ClaimedHost:
         found = self._db.execute(
@@ -175,10 +196,10 @@ class SQLiteQueries(QueryHandler):
         )
         lengths, last_queued = {}, {}
         for size, url, *columns in found:
-            key = rows.queue_key(*columns)
+            key = record_columns.queue_key(*columns)
             lengths[key] = size
             if url is not None:
-                last_queued[key.origin] = rows.full_url(key, url)
+                last_queued[key.origin] = record_columns.full_url(key, url)
         return ClaimedHost(self._saved_host(name), lengths, since, last_queued)
 
     def _saved_host(self, name: str) -> SavedHost:

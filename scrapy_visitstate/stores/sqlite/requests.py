@@ -3,9 +3,9 @@
 import sqlite3
 from collections import Counter
 
-from ...core.containers import NEVER
-from ...core.records import Place, QueueKey, Record
-from .. import rows
+from ...common.containers import NEVER
+from ...frontier.records import Place, QueueKey, Record
+from .. import record_columns
 from .line import RankedLine
 from .queries import CLAIMED, QUEUE_COLUMNS, SQLiteQueries
 
@@ -32,7 +32,10 @@ class SQLiteRequests:
         if queue_id is None:
             queue_id = self._db.execute(
                 f"INSERT INTO queues ({QUEUE_COLUMNS}, due) VALUES (?, ?, ?, ?, ?, ?)",
-                (*rows.queue_columns(queue), CLAIMED if queue.host in self.claimed else None),
+                (
+                    *record_columns.queue_columns(queue),
+                    CLAIMED if queue.host in self.claimed else None,
+                ),
             ).lastrowid
             assert queue_id is not None
         if len(self._queue_ids) > 4096:

@@ -79,7 +79,7 @@ MIGRATIONS = (
     );
     """,
     """
-    -- The crawl log. stores/log_rows.py explains the columns.
+    -- The crawl log. stores/log_columns.py explains the columns.
     CREATE TABLE log (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
         start INTEGER NOT NULL, duration INTEGER,

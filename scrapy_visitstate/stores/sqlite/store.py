@@ -5,28 +5,19 @@ import sqlite3
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from ...core.commands import (
-    DOMAIN_PAGES,
-    BestClaim,
-    Census,
-    ClaimedHost,
-    CommandHandler,
-    Found,
-    Rejection,
-    SavedHost,
-    StoreCommand,
-    Then,
-)
-from ...core.containers import NEVER, PAST
-from ...core.crawl_log import LogEntry
-from ...core.fresh_start import DROPPED_NOTES, KEPT_BOOKS, fresh_counters, fresh_host
-from ...core.ranking import Ranking
-from ...core.records import Ending, Fate, Place, QueueKey, Record
-from ...core.rounds import is_round_over
-from ...core.store import SUMMARY_TABLE, Store
-from .. import clock, host_index, rows
+from ...common.containers import NEVER, PAST
+from ...frontier.answers import BestClaim, Census, ClaimedHost, Rejection, SavedHost
+from ...frontier.crawl_log import LogEntry
+from ...frontier.fresh_start import DROPPED_ROWS, KEPT_TABLES, fresh_counters, fresh_host
+from ...frontier.outcomes import Ending, Outcome
+from ...frontier.ranking import Ranking
+from ...frontier.records import Place, QueueKey, Record
+from ...frontier.rounds import is_round_over
+from ...frontier.store import DOMAIN_PAGES, Store, Then, unheard
+from ...frontier.tables import SUMMARY_TABLE
+from .. import clock, host_index, record_columns
 from . import files
 from .line import RankedLine
 from .locks import lock, show_life
@@ -42,10 +33,9 @@ _CACHE_BYTES_PER_ROW = 200
 
 _EMPTIED = "requests ranks_new ranks_old seen_new seen_old calendar shelf log log_blocks"
 _INDEX = f"UPDATE queues SET ({host_index.COLUMNS}) = (?, ?, ?, ?, ?, ?) WHERE host = ?"
-T = TypeVar("T")
 
 
-class SQLiteStore(SQLiteQueries, Store, CommandHandler):
+class SQLiteStore(SQLiteQueries, Store):
     """A payload that is not bytes stays in memory, and is lost when the run ends."""
 
     durable = True
@@ -100,20 +90,19 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
         self._last_unseen = None if seen else key
         return seen
 
-    def submit(self, command: StoreCommand[CommandHandler, T], then: Then[T] = None) -> None:
-        command.run_now(self, then)
-
-    def add(self, record: Record, now: float) -> bool | Rejection:
+    def add(self, record: Record, now: float, then: Then[bool | Rejection]) -> None:
         if record.unique and self.has_seen(record.key):
-            return False
+            then(False)
+            return
         db, payload = self._db, record.payload if isinstance(record.payload, bytes) else None
         try:
-            row = *rows.to_row(record, payload), self._requests.queue_id(record.queue)
+            row = *record_columns.to_row(record, payload), self._requests.queue_id(record.queue)
             db.execute("INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
         except Exception as error:
             if type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError):
                 raise  # The trouble is with the file, not with the row.
-            return Rejection(str(error))
+            then(Rejection(str(error)))
+            return
         if payload is None:
             self._unstored[record.id] = record.payload
         db.execute("REPLACE INTO seen_new VALUES (?, ?, NULL)", (record.key, record.id))
@@ -122,26 +111,31 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
         else:
             self._requests.enqueue(record, now)
         self._wrote()
-        return True
+        then(True)
 
-    def load(self, queue: QueueKey, limit: int, skip: Collection[int]) -> list[Record]:
+    def load(
+        self, queue: QueueKey, limit: int, skip: Collection[int], then: Then[list[Record]]
+    ) -> None:
         first = self.next_in_queue(queue, limit + len(skip))
-        return [self._whole(record) for record in first if record.id not in skip][:limit]
+        then([record for record in first if record.id not in skip][:limit])
 
-    def spend_page(self, record: Record, domain: str, limit: int) -> int:
-        pages = int(self.read_note(DOMAIN_PAGES, domain) or 0) if limit else 0
+    def spend_page(self, record: Record, domain: str, limit: int, then: Then[int]) -> None:
+        pages = int(self.read_row(DOMAIN_PAGES, domain) or 0) if limit else 0
         if pages < limit:
-            self.write_note(DOMAIN_PAGES, domain, str(pages + 1))
+            self.write_row(DOMAIN_PAGES, domain, str(pages + 1))
         if not limit or pages < limit:
             self._db.execute(
-                "UPDATE requests SET flags = flags | ? WHERE id = ?", (rows.FREE, record.id)
+                "UPDATE requests SET flags = flags | ? WHERE id = ?",
+                (record_columns.FREE, record.id),
             )
-        return pages
+        then(pages)
 
-    def finish(self, record: Record, fate: Fate, entry: LogEntry | None = None) -> None:
+    def finish(self, record: Record, ending: Ending, entry: LogEntry | None) -> None:
         self._requests.withdraw(record)
         kept_in = (
-            fate.kept_in if fate.kept_in is Place.ASIDE or record.id not in self._unstored else None
+            ending.kept_in
+            if ending.kept_in is Place.ASIDE or record.id not in self._unstored
+            else None
         )
         if entry is not None:
             self.log.write(entry, record.id if kept_in else None)
@@ -151,41 +145,50 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
             self._unstored.pop(record.id, None)
             self._db.execute("DELETE FROM requests WHERE id = ?", (record.id,))
         if self.latest_id(record.key) == record.id:
-            row = record.key, record.id, rows.fate_text(fate)
+            row = record.key, record.id, record_columns.ending_text(ending)
             self._db.execute("REPLACE INTO seen_new VALUES (?, ?, ?)", row)
         self._wrote()
 
     def remove(
-        self, records: Sequence[Record], fate: Fate, logged_at: float | None = None
-    ) -> list[Record]:
+        self,
+        records: Sequence[Record],
+        ending: Ending,
+        logged_at: float | None,
+        then: Then[list[Record]],
+    ) -> None:
         present = [record for record in records if self.place_of(record.id)]
         for record in present:
             self.finish(
-                record, fate, LogEntry.of_removal(record, fate, logged_at) if logged_at else None
+                record,
+                ending,
+                LogEntry.of_removal(record, ending, logged_at) if logged_at else None,
             )
-        return present
+        then(present)
 
-    def restore(self, records: Sequence[Record], now: float, afresh: bool = False) -> list[Record]:
-        not_kept = (None, Place.QUEUE, Place.CALENDAR)
+    def restore(
+        self, records: Sequence[Record], now: float, afresh: bool, then: Then[list[Record]]
+    ) -> None:
+        not_kept = (None, Place.QUEUE, Place.DELAYED)
         kept = [record for record in records if self.place_of(record.id) not in not_kept]
         self._db.executemany(
-            f"UPDATE requests SET flags = flags | {rows.AFRESH}, failures = NULL WHERE id = ?",
-            [(record.id,) for record in kept if afresh],
+            "UPDATE requests SET flags = flags | ?, failures = NULL WHERE id = ?",
+            [(record_columns.AFRESH, record.id) for record in kept if afresh],
         )
-        return self._queue(kept, now)
+        then(self._queue(kept, now))
 
-    def raise_priority(self, key: bytes, priority: int) -> Record | None:
+    def raise_priority(self, key: bytes, priority: int, then: Then[Record | None]) -> None:
         lower = "requests.id = ? AND priority < ? AND requests.id NOT IN"
         kept = "(SELECT request FROM shelf WHERE request = requests.id)"
         for record in self.records(f"{lower} {kept}", self.latest_id(key), priority):
             self._requests.raise_priority(record, priority)
             self._wrote()
-            return record
-        return None
+            then(record)
+            return
+        then(None)
 
-    def mark_seen(self, key: bytes, fate: Fate) -> None:
+    def mark_seen(self, key: bytes, ending: Ending) -> None:
         if not self.has_seen(key):
-            row = key, rows.fate_text(fate)
+            row = key, record_columns.ending_text(ending)
             self._db.execute("REPLACE INTO seen_new VALUES (?, NULL, ?)", row)
         self._wrote()
 
@@ -194,16 +197,18 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
             self._db.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
         self._wrote()
 
-    def promote(self, until: float, limit: int, recurring: bool) -> tuple[list[Record], float]:
+    def promote(
+        self, until: float, limit: int, recurring: bool, then: Then[tuple[list[Record], float]]
+    ) -> None:
         sort = f"FROM calendar WHERE recurring = {recurring:d}"
         first = f"SELECT request {sort} AND due <= ? ORDER BY due LIMIT ?"
         due = self._queue(self.records(f"requests.id IN ({first})", until, limit), until)
-        return due, self._earliest(f"SELECT min(due) {sort}")
+        then((due, self._earliest(f"SELECT min(due) {sort}")))
 
     def reschedule(self, key: bytes, due: float | None) -> None:
         for record in self.records("requests.id = ? AND recurring", self.latest_id(key)):
             if due is None:
-                self.finish(record, Fate(Ending.DELETED))
+                self.finish(record, Ending(Outcome.DELETED), None)
             else:
                 self._db.execute("UPDATE calendar SET due = ? WHERE request = ?", (due, record.id))
 
@@ -214,29 +219,33 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
             WHERE queue IN (SELECT id FROM queues WHERE host = ? AND site = ? AND NOT exempt)
             AND NOT recurring
             """,
-            rows.queue_columns(QueueKey(host, origin))[:2],
+            record_columns.queue_columns(QueueKey(host, origin))[:2],
         )
 
-    def claim_due(self, now: float, limit: int, newest: bool) -> tuple[list[ClaimedHost], float]:
+    def claim_due(
+        self, now: float, limit: int, newest: bool, then: Then[tuple[list[ClaimedHost], float]]
+    ) -> None:
         order = "due DESC, id DESC" if newest else "due"
         query = f"SELECT host, due FROM queues WHERE due BETWEEN 0 AND ? ORDER BY {order} LIMIT ?"
         line = self._db.execute(query, (now, limit)).fetchall()
         claimed = [
             self._claim(name, due) for name, due in line if name not in self._requests.claimed
         ]
-        return claimed, self._earliest("SELECT min(due) FROM queues WHERE due >= 0")
+        then((claimed, self._earliest("SELECT min(due) FROM queues WHERE due >= 0")))
 
-    def claim_best(self, now: float, limit: int, least: float, ranking: Ranking) -> BestClaim:
+    def claim_best(
+        self, now: float, limit: int, least: float, ranking: Ranking, then: Then[BestClaim]
+    ) -> None:
         line = self._requests.ranked = self._requests.ranked or RankedLine(self._db)
         next_unranked, chosen = line.rank_due(now, ranking), line.first(limit, least)
         taken = self._requests.claimed
         claimed = [self._claim(name, due) for name, due, _ in chosen if name not in taken]
         next_due = self._earliest("SELECT min(due) FROM queues WHERE due >= 0")
         best = next((score for *_, score in line.first(1)), PAST)
-        return BestClaim(claimed, next_due, next_unranked, best)
+        then(BestClaim(claimed, next_due, next_unranked, best))
 
-    def claim(self, name: str, now: float) -> ClaimedHost:
-        return self._claim(name, now)
+    def claim(self, name: str, now: float, then: Then[ClaimedHost]) -> None:
+        then(self._claim(name, now))
 
     def save(self, hosts: Sequence[SavedHost]) -> None:
         for name, state, robots in hosts:
@@ -261,26 +270,21 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
         if self._requests.ranked:
             self._requests.ranked.note_change(name)
 
-    def census(self, host: str) -> Census:
+    def census(self, host: str, then: Then[Census]) -> None:
         self._requests.write_sizes()
-        return super().census(host)
+        super().census(host, then)
 
-    def find(self, key: bytes) -> Found | None:
-        found = super().find(key)
-        if found is not None and found.record is not None:
-            self._whole(found.record)
-        return found
+    def record_of(self, queue: QueueKey, row: Sequence[Any]) -> Record:
+        record = super().record_of(queue, row)
+        if record.payload is None:
+            record.payload = self._unstored.get(record.id)
+        return record
 
-    def browse(
-        self, queue: QueueKey, place: Place, after: Record | None, limit: int
-    ) -> list[Record]:
-        return [*map(self._whole, super().browse(queue, place, after, limit))]
-
-    def write_note(self, book: str, key: str, text: str | None) -> None:
+    def write_row(self, table: str, key: str, text: str | None) -> None:
         if text is None:
-            self._db.execute("DELETE FROM notes WHERE book = ? AND key = ?", (book, key))
+            self._db.execute("DELETE FROM notes WHERE book = ? AND key = ?", (table, key))
         else:
-            self._db.execute("REPLACE INTO notes VALUES (?, ?, ?)", (book, key, text))
+            self._db.execute("REPLACE INTO notes VALUES (?, ?, ?)", (table, key, text))
 
     def write_log(self, entries: Sequence[LogEntry]) -> None:
         for entry in entries:
@@ -319,8 +323,8 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
         for table in _EMPTIED.split():
             db.execute(f"DELETE FROM {table}")
         db.execute("UPDATE queues SET size = 0, due = NULL, last = NULL")
-        dropped = f"book = '{SUMMARY_TABLE}' AND key IN {DROPPED_NOTES}"
-        db.execute(f"DELETE FROM notes WHERE book NOT IN {KEPT_BOOKS} OR ({dropped})")
+        dropped = f"book = '{SUMMARY_TABLE}' AND key IN {DROPPED_ROWS}"
+        db.execute(f"DELETE FROM notes WHERE book NOT IN {KEPT_TABLES} OR ({dropped})")
         kept = fresh_counters(self.counters)
         self.counters.clear()
         self.counters.update(kept)
@@ -356,14 +360,14 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
                 self._index(name, json.loads(state))
         if not self._new_run:
             return
-        if restarts and is_round_over(self.read_note(SUMMARY_TABLE, "summary"), self.date()):
+        if restarts and is_round_over(self.read_row(SUMMARY_TABLE, "summary"), self.date()):
             self.reset()
         self._requests.queue_again(Place.NEXT_RUN)
         lost = self.records("payload IS NULL")
-        fate = Fate(Ending.LOST, "it could not be stored")
-        self.remove(lost, fate, self.date() if self.keeps_log else None)
+        ending = Ending(Outcome.LOST, "it could not be stored")
+        self.remove(lost, ending, self.date() if self.keeps_log else None, unheard)
         self.lost = [record.key for record in lost]
-        self.counters[Ending.LOST.value] += len(lost)
+        self.counters[Outcome.LOST.value] += len(lost)
         self.commit(self.clock())
 
     def _index(self, name: str, state: dict[str, Any]) -> None:
@@ -386,14 +390,9 @@ class SQLiteStore(SQLiteQueries, Store, CommandHandler):
     def _queue(self, records: list[Record], now: float) -> list[Record]:
         for record in records:
             self._requests.withdraw(record)
-            self._requests.enqueue(self._whole(record), now)
+            self._requests.enqueue(record, now)
             self._wrote()
         return records
-
-    def _whole(self, record: Record) -> Record:
-        if record.payload is None:
-            record.payload = self._unstored.get(record.id)
-        return record
 
     def _earliest(self, query: str) -> float:
         [time] = self._db.execute(query).fetchone()

@@ -1,0 +1,1 @@
+"""Small tools that every part uses: containers, text, URLs, masking and loggers."""

@@ -1,0 +1,24 @@
+"""The package's loggers, whose lines are masked."""
+
+import logging
+
+from .masking import masked
+
+
+def get_logger(name: str) -> logging.Logger:
+    """A filter does not apply to a logger's children, so each module's logger needs its own."""
+    logger = logging.getLogger(name)
+    logger.addFilter(_mask)
+    return logger
+
+
+def _mask(record: logging.LogRecord) -> bool:
+    try:
+        message = record.getMessage()
+    except Exception:  # The handler reports that, where a filter would raise it in the caller.
+        return True
+    if (shown := masked(message)) != message:
+        record.msg, record.args = shown, ()
+    if record.exc_info:  # A formatter takes this text in place of the exception's.
+        record.exc_text = masked(logging.Formatter().formatException(record.exc_info))
+    return True

@@ -1,1 +1,0 @@
-"""Keeps the store, the feeds and the spider's state in step."""

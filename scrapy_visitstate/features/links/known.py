@@ -1,0 +1,229 @@
+"""Takes the links from a page, and drops the known ones before any Request is built."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+from urllib.parse import urljoin
+
+from parsel import Selector
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.dupefilters import RFPDupeFilter
+from scrapy.http import HtmlResponse, Response, TextResponse
+from scrapy.link import Link
+from scrapy.utils.misc import load_object
+from scrapy.utils.request import RequestFingerprinter
+from scrapy.utils.response import get_base_url
+from w3lib.html import strip_html5_whitespace
+
+from ...common.containers import RecentCache
+from ...common.origins import split_origin
+from ...engine.config.settings import Config
+from ...engine.intake.requests import EVERY_RUN
+from ...engine.page_text import is_html
+from ...engine.records import fingerprint_function
+from ...frontier.records import FILTERED, RECURRING, seen_key
+from ...frontier.store import Store
+from ..revisits.tracker import REVISIT
+
+_ATTRIBUTES = {"a": "href", "area": "href", "frame": "src", "iframe": "src", "base": "href"}
+_RESOURCES = {"img": "src", "link": "href", "script": "src"}
+#: A <link> of these kinds names a server, and no document.
+_HINTS = "preconnect", "dns-prefetch"
+_WHITE_SPACE = " \t\n\r\f"
+_MAX_TEXT = 200
+_ALL_LINKS = "//a/@href | //area/@href"
+_ABSOLUTE = re.compile(r"https?://\w")
+#: With no host after it, "//" leaves the page's path. White space in it is not read.
+_FROM_ROOT = re.compile(r"/(?![/\s])|//\w")
+_ROOT = re.compile(r"[^/?#]*//[^/?#]*")
+_SCHEMES = ("http", "https", "ftp")
+_BYTES_PER_LINK = 200
+#: The share of VISITSTATE_MEMORY_MB that known links may take.
+_SHARE = 0.1
+
+
+class PageLinks(NamedTuple):
+    """Plain JSON data, so that it can be stored and followed later."""
+
+    base: str
+    encoding: str
+    referrer_policy: str
+    #: The address, text, tag and nofollow flag of each.
+    found: list[tuple[str, str, str, bool]]
+
+
+def extract_links(response: Response, *, with_resources: bool = False) -> PageLinks:
+    if not (isinstance(response, HtmlResponse) and response.body and is_html(response)):
+        return PageLinks(response.url, "utf-8", "", [])
+    base, found = None, []
+    attributes = _ATTRIBUTES | _RESOURCES if with_resources else _ATTRIBUTES
+    for element in response.selector.root.iter(*attributes):
+        tag = element.tag
+        address = element.get(attributes[tag])
+        if address is None or (tag == "link" and element.get("rel", "").lower() in _HINTS):
+            continue
+        address = address.strip(_WHITE_SPACE)
+        if tag != "base":
+            text = "".join(element.itertext()) if len(element) else element.text or ""
+            text = element.get("alt", "") if tag == "img" else text * (tag != "script")
+            nofollow = "nofollow" in element.get("rel", "").lower()
+            found.append((address, " ".join(text.split())[:_MAX_TEXT], tag, nofollow))
+        elif base is None:
+            base = absolute(response.url, address)
+    policy = (response.headers.get(b"Referrer-Policy") or b"").decode("latin-1")
+    return PageLinks(base or response.url, response.encoding, policy, found)
+
+
+def absolute(base: str, address: str) -> str | None:
+    """With no fragment, or None if it is broken or not HTTP."""
+    try:
+        url = urljoin(base, address).partition("#")[0]
+    except ValueError:
+        return None
+    return url if url[:8].lower().startswith(("http://", "https://")) else None
+
+
+def links_of(response: Response, urls: Any, css: str | None, xpath: str | None) -> list[str]:
+    if sum(each is not None for each in (urls, css, xpath)) > 1:
+        raise ValueError("Give at most one of urls, css and xpath.")
+    if isinstance(urls, str | bytes):
+        raise TypeError("urls must be an iterable of links, not one link.")
+    if css is not None or xpath is not None:
+        urls = response.css(css) if css is not None else response.xpath(xpath or "")
+    if urls is not None:
+        return [link for link in map(_link_text, urls) if link is not None]
+    if not (isinstance(response, TextResponse) and is_html(response)):
+        return []
+    hrefs = response.selector.root.xpath(_ALL_LINKS, smart_strings=False)
+    return list(map(strip_html5_whitespace, hrefs))
+
+
+def _link_text(link: str | Link | Selector | None) -> str | None:
+    if isinstance(link, Link):
+        return link.url
+    if not isinstance(link, Selector):
+        return link
+    root = link.root
+    if not isinstance(root, str):
+        root = root.get("href") if getattr(root, "tag", None) in ("a", "area", "link") else None
+    return None if root is None else strip_html5_whitespace(root)
+
+
+class Spelling:
+    """Joins a link with as much of its page's URL as its meaning depends on, without parsing it."""
+
+    def __init__(self, base: str, encoding: str) -> None:
+        root = match[0] if (match := _ROOT.match(base)) else base
+        path = re.split("[?#]", base, maxsplit=1)[0]
+        self._anywhere = f"{encoding} {base.partition(':')[0]} "
+        self._root = f"{encoding} {root} "
+        self._folder = f"{encoding} {root if path == root else path.rpartition('/')[0]}/ "
+        self._page = f"{encoding} {base} page "
+
+    def key(self, link: str) -> str:
+        link = link.partition("#")[0] or link[:1]  # No fingerprint has the fragment.
+        first = link[:1]
+        if first == "/":
+            return (self._root if _FROM_ROOT.match(link) else self._page) + link
+        if _ABSOLUTE.match(link):
+            return self._anywhere + link
+        is_path = (first.isalnum() or first == ".") and ":" not in link
+        return (self._folder if is_path else self._page) + link
+
+
+class KnownLinks:
+    """Links, as pages spell them, whose requests the seen set is known to have.
+
+    This is BUbiNG's URL cache. It holds only what the store has confirmed, so a link that a depth
+    limit or a middleware dropped is offered again.
+    """
+
+    def __init__(self, crawler: Crawler, config: Config, store: Store) -> None:
+        settings = crawler.settings
+        self._stats = crawler.stats
+        self._store = store
+        self._fingerprint = fingerprint_function(crawler.request_fingerprinter)
+        self._patterns = config.revisit_patterns
+        # Anything else might tell two requests for one URL apart, or want to see each.
+        self._may_drop = (
+            type(crawler.request_fingerprinter) is RequestFingerprinter
+            and load_object(settings["DUPEFILTER_CLASS"]) is RFPDupeFilter
+            and not (settings.getbool("DUPEFILTER_DEBUG") or config.raise_priority)
+        )
+        self.links = RecentCache[str, bool](config.memory_mb * 2**20 * _SHARE / _BYTES_PER_LINK / 2)
+        store.key_forgotten.add(self.links.clear)
+
+    def applies_to(self, method: str, body: object, dont_filter: object, meta: Any) -> bool:
+        """Whether such requests are told apart by their URLs alone. If not, none is learned."""
+        return (
+            self._may_drop
+            and method.upper() == "GET"
+            and not (body or dont_filter)
+            and not (meta and (REVISIT in meta or meta.get(EVERY_RUN) or meta.get("verbatim_url")))
+        )
+
+    def fragment_of(self, link: str) -> str:
+        """What a key needs of the fragment. No fingerprint has it, but revisit patterns see it."""
+        return "".join(link.partition("#")[1:]) if self._patterns else ""
+
+    def has_url(self, url: str) -> bool:
+        """Whether ``has_request`` has lately been true of a plain request for it."""
+        return bool(self.links.get(self._key_of(url)))
+
+    def has_request(self, request: Request) -> bool:
+        """Whether the scheduler is sure to drop it as a duplicate."""
+        if not self.applies_to(request.method, request.body, request.dont_filter, request.meta):
+            return False
+        key = self._key_of(request.url)
+        return self.links.get(key) or self.learn(key, request)
+
+    def _key_of(self, url: str) -> str:
+        return url if self._patterns else url.partition("#")[0]
+
+    def learn(self, link: str, request: Request) -> bool:
+        """Return whether the link's request has been seen."""
+        choices = (value for regex, value in self._patterns.items() if regex.search(request.url))
+        namespace = FILTERED if next(choices, False) is False else RECURRING
+        try:
+            key = seen_key(self._fingerprint(request), namespace)
+        except ValueError:
+            return False  # The scheduler reports a malformed URL.
+        if is_seen := self._store.has_seen(key):
+            self.links.put(link, True)
+        return is_seen
+
+    def count(self, dropped: int) -> None:
+        if dropped:
+            self._stats.inc_value("dupefilter/filtered", dropped)
+
+
+def requests_for(
+    response: Response, links: Iterable[str], known: KnownLinks | None, arguments: dict[str, Any]
+) -> Iterator[Request]:
+    options = map(arguments.get, ("body", "dont_filter", "meta"))
+    if known is None or not known.applies_to(arguments.get("method", "GET"), *options):
+        yield from filter(None, (_request(response, link, arguments) for link in links))
+        return
+    base = get_base_url(response) if isinstance(response, TextResponse) else response.url
+    encoding = arguments.get("encoding") or getattr(response, "encoding", "")
+    spelling, dropped = Spelling(base, str(encoding)), 0
+    for link in links:
+        key = spelling.key(link) + known.fragment_of(link)
+        if known.links.get(key):
+            dropped += 1
+        elif (request := _request(response, link, arguments)) is not None:
+            if known.learn(key, request):
+                dropped += 1
+            else:
+                yield request
+    known.count(dropped)
+
+
+def _request(response: Response, link: str, arguments: dict[str, Any]) -> Request | None:
+    try:
+        request = response.follow(link, **arguments)
+        scheme = split_origin(request.url)[1].partition(":")[0]
+    except ValueError:
+        return None
+    return request if scheme in _SCHEMES or response.url.startswith(f"{scheme}:") else None

@@ -1,0 +1,217 @@
+"""Logs in to a site before its pages are fetched, and again whenever its session ends."""
+
+import asyncio
+import inspect
+from collections import deque
+from collections.abc import AsyncIterable, Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+from scrapy import Request, Spider
+from scrapy.crawler import Crawler
+from scrapy.http import HtmlResponse, Response, TextResponse
+from scrapy.utils.asyncgen import as_async_generator
+from scrapy.utils.misc import arg_to_iter
+
+from ...common.logs import get_logger
+from ...common.origins import parse_target, target_of_url
+from ...engine.compat.internals import Internals
+from ...engine.download.sessions import Sessions
+from ...engine.loop import EventLoopDriver, in_background
+from ...engine.records import GIVEN_HEADERS, HOME, IS_LOGIN
+from ...exceptions import ConfigurationError
+from ...frontier.crawl_log import LONGEST_TEXT, for_log
+from ...frontier.lease import Lease
+from ...frontier.policy import FailureRule
+from ..cookies.jars import Cookies
+from .stops import LoginStops
+
+logger = get_logger(__name__)
+
+#: The spider's method that yields its logins.
+METHOD = "visitstate_logins"
+MOST_STEPS = 20
+
+
+@dataclass(frozen=True)
+class Login:
+    """How to log in to a host. The request's callback may yield the next request, and so on."""
+
+    host: str
+    request: Request
+    #: A redirect to the login's form shows it too, with no function.
+    is_logged_out: Callable[[Response], object] | None = None
+
+
+class _LoginFailed(Exception):
+    pass
+
+
+@dataclass(eq=False)
+class _Site:
+    login: Login
+    #: The pages that ask for the password, with no query.
+    forms: set[str] = field(default_factory=set)
+    #: The logins in a row that have failed, or that no page has accepted.
+    failures: int = 0
+    has_worked: bool = False
+    is_proven: bool = False
+
+    @property
+    def jar(self) -> Hashable:
+        jar: Hashable = self.login.request.meta.get("cookiejar")
+        return jar
+
+
+def declared_logins(spider: Spider) -> dict[str, Login]:
+    logins = {}
+    for login in getattr(spider, METHOD, tuple)() or ():
+        if not (isinstance(login, Login) and isinstance(login.request, Request)):
+            raise ConfigurationError(f"{METHOD}() must yield Login(host, request) objects.")
+        if inspect.iscoroutinefunction(login.is_logged_out):
+            raise ConfigurationError("A Login's is_logged_out must be a plain function.")
+        try:
+            logins[parse_target(login.host).host] = login
+        except ValueError as error:
+            raise ConfigurationError(f"A Login's host is wrong: {error}") from None
+    return logins
+
+
+class Logins(Sessions):
+    """A login's requests bypass the queues, so nothing of them is stored."""
+
+    def __init__(
+        self,
+        crawler: Crawler,
+        logins: dict[str, Login],
+        driver: EventLoopDriver,
+        internals: Internals,
+        stops: LoginStops,
+        rule: FailureRule,
+        cookies: Cookies,
+    ) -> None:
+        self._crawler = crawler
+        self._sites = {host: _Site(login) for host, login in logins.items()}
+        self._driver = driver
+        self._internals = internals
+        self._stops = stops
+        self._rule = rule
+        self._cookies = cookies
+
+    def start(self, lease: Lease) -> None:
+        in_background(self._log_in(lease))
+
+    def covers(self, lease: Lease) -> bool:
+        return lease.is_queued and not lease.exempt and lease.record.queue.host in self._sites
+
+    def is_logged_out(self, lease: Lease, request: Request, response: Response) -> bool:
+        try:
+            return _is_logged_out(self._site(lease), request, response)
+        except Exception:
+            logger.exception("A Login's is_logged_out failed on %s, which goes on", response)
+            return False
+
+    def accepted(self, lease: Lease) -> None:
+        site = self._site(lease)
+        site.failures, site.has_worked, site.is_proven = 0, True, True
+
+    def bounced(self, lease: Lease, earlier: int) -> bool:
+        site = self._site(lease)
+        self._crawler.stats.inc_value("visitstate/logged_out")
+        is_news = self._driver.frontier.logins.logged_out(lease)
+        if is_news and not site.is_proven and not (earlier and site.has_worked):
+            self._failed(lease, "the pages are still logged out after it")
+        return site.has_worked
+
+    def _site(self, lease: Lease) -> _Site:
+        return self._sites[lease.record.queue.host]
+
+    async def _log_in(self, lease: Lease) -> None:
+        site, frontier, failure = self._site(lease), self._driver.frontier, ""
+        self._crawler.stats.inc_value("visitstate/logins")
+        try:
+            async with self._cookies.new_session(site.jar) as jar:
+                await self._run_steps(site, jar)
+        except _LoginFailed as error:
+            failure = str(error)
+        except (Exception, asyncio.CancelledError) as error:
+            logger.debug("The login to %s has raised", site.login.host, exc_info=True)
+            failure = f"{type(error).__name__}: {error}"
+        if self._driver.closed or (failure and self._internals.is_closing):
+            return
+        site.is_proven = False
+        frontier.logins.ended(lease, is_open=not failure)
+        if failure:
+            self._failed(lease, for_log(failure, LONGEST_TEXT))
+        frontier.finish(lease)
+        self._driver.attend()
+
+    async def _run_steps(self, site: _Site, jar: Hashable) -> None:
+        waiting, host_before = deque([site.login.request]), ""
+        home = [target_of_url(site.login.request.url).origin, parse_target(site.login.host).host]
+        for step in range(MOST_STEPS):
+            request = waiting.popleft()
+            own: dict[str, Any] = {
+                IS_LOGIN: host_before or True,
+                HOME: home,
+                GIVEN_HEADERS: list(request.headers),
+                "dont_cache": True,
+                "allow_offsite": True,
+            }
+            if request.meta.get("cookiejar") == site.jar != jar:
+                own["cookiejar"] = jar
+            sent = request.replace(meta=request.meta | own, dont_filter=True)
+            response = await self._crawler.engine.download_async(sent)
+            if response.status >= 400:
+                raise _LoginFailed(f"HTTP {response.status} from {_page(response.url)}")
+            host_before = target_of_url(response.url).host
+            waiting += await _next_steps(request, response)
+            if not step:
+                hops = response.meta.get("redirect_urls", [])[1:]
+                site.forms = set(map(_page, [*hops, response.url] if waiting else [request.url]))
+            if not waiting:
+                if _is_logged_out(site, sent, response):
+                    raise _LoginFailed(f"{_page(response.url)} is still logged out")
+                return
+        raise _LoginFailed(
+            f"it has over {MOST_STEPS} requests; yield the site's pages from start()"
+        )
+
+    def _failed(self, lease: Lease, cause: str) -> None:
+        site, host = self._site(lease), lease.record.queue.host
+        self._crawler.stats.inc_value("visitstate/failures/login")
+        site.failures += 1
+        if site.failures <= self._rule.retries:
+            logger.warning("The login to %s has failed, and will be tried again: %s", host, cause)
+            self._driver.frontier.logins.back_off(lease, cause, site.failures)
+            return
+        self._stops.stop(host, cause, site.failures)
+        site.failures = 0
+
+
+async def _next_steps(request: Request, response: Response) -> list[Request]:
+    result: Any = request.callback(response, **request.cb_kwargs) if request.callback else None
+    result = await result if inspect.isawaitable(result) else result
+    outputs: Any = result if isinstance(result, AsyncIterable) else arg_to_iter(result)
+    steps = [output async for output in as_async_generator(outputs)]
+    if not all(isinstance(step, Request) for step in steps):
+        raise _LoginFailed("its callbacks may yield only its further requests")
+    return steps
+
+
+def _is_logged_out(site: _Site, request: Request, response: Response) -> bool:
+    """A redirect is judged before it is followed, both as it is and as its target."""
+    if not isinstance(response, TextResponse):  # So that selectors work on any response.
+        response = response.replace(cls=HtmlResponse, body=b"")
+    response.request = response.request or request
+    views, location = [response], response.headers.get(b"Location")
+    if location and 300 <= response.status < 400:
+        views.append(response.replace(url=response.urljoin(location.decode("latin-1"))))
+        if _page(views[-1].url) in site.forms:
+            return True
+    test = site.login.is_logged_out
+    return test is not None and any(test(view) for view in views)
+
+
+def _page(url: str) -> str:
+    return url.partition("#")[0].partition("?")[0]

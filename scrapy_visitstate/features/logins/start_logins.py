@@ -1,0 +1,299 @@
+"""Repeats the logins that a spider makes from ``start()``, before a job's other pages are fetched.
+
+Scrapy sends every start request with ``dont_filter`` in every run. A job sends each once, so it
+notes those that have opened a session. A later run, or another worker, takes their steps again when
+it first needs a page of that site.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+
+from ...common.containers import Hook
+from ...common.logs import get_logger
+from ...common.origins import target_of_url
+from ...engine.compat.internals import Internals
+from ...engine.download.lifecycle import Withdrawn
+from ...engine.download.observers import DownloadObserver, DownloadReport
+from ...engine.intake.requests import EVERY_RUN, Admission, Drop
+from ...engine.loop import EventLoopDriver, answer_of, in_background, sleep
+from ...engine.records import IS_LOGIN, TRAIL, RecordMaker, is_seed
+from ...frontier.crawl_log import LONGEST_TEXT, for_log
+from ...frontier.policy import Policy
+from ...frontier.store import RowKey
+from ..cookies.jars import Cookies
+from .stops import LoginStops
+from .trails import Trail, Trails, domain_of, presents_credentials, step_of
+
+logger = get_logger(__name__)
+
+#: Only so many start requests may be logins.
+FIRST_SEEDS = 100
+#: How long a site's pages wait for ``start()`` to yield its login, or to make one by itself.
+LONGEST_WAIT = 60.0
+_POLL = 0.05
+#: What a callback has given, and for which response.
+_Output = tuple[Any, Response]
+
+
+class _StepFailed(Exception):
+    pass
+
+
+@dataclass(eq=False, repr=False)
+class StartLogins(DownloadObserver):
+    _crawler: Crawler
+    _policy: Policy
+    _driver: EventLoopDriver
+    _internals: Internals
+    _maker: RecordMaker
+    _cookies: Cookies
+    _stops: LoginStops
+    _round: int
+
+    def __post_init__(self) -> None:
+        self._clock = self._driver.frontier.clock
+        self._trails = Trails(self._driver.frontier.store)
+        #: This run's own start requests. A stored one might have an old password.
+        self._seeds: dict[str, Request] = {}
+        #: By seed: how many steps this process has taken, who waits for them, and why they failed.
+        self._taken: dict[str, int] = {}
+        self._under_way: dict[str, Hook[[None]]] = {}
+        self._failures: dict[str, str] = {}
+        self._stopped_hosts: set[str] = set()
+        self._start_downloads = False
+        self._start_ends = self._clock() + LONGEST_WAIT
+        self._internals.watch_callbacks()
+        self._crawler.signals.connect(self._started, signals.engine_started)
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._under_way)
+
+    def admit(
+        self, request: Request, parent: DownloadReport | None, terms: Admission
+    ) -> Admission | Drop:
+        """An intake filter. It lays the trails."""
+        if parent is not None:  # A redirect or a retry is the same step.
+            return terms
+        request.meta.pop(TRAIL, None)
+        if (source := self._internals.yielding_request) is not None:
+            if TRAIL in source.meta:
+                self._trails.extend(source, request)
+        elif len(self._seeds) < FIRST_SEEDS and request.dont_filter and is_seed(request):
+            return self._admit_seed(request) or terms
+        return terms
+
+    def rows(self, download: DownloadReport) -> list[RowKey]:
+        return self._trails.rows(download)
+
+    def sending(self, download: DownloadReport) -> None:
+        self._start_downloads |= download.is_direct and self._internals.is_before_first_seed()
+
+    def hold(self, download: DownloadReport) -> Awaitable[None] | None:
+        """What a queued request must wait for, if anything."""
+        request, host = download.request, download.record.queue.host
+        trails = self._trails.for_domain(domain_of(host)) if host else []
+        if trails and TRAIL in request.meta:
+            own = Trail(*request.meta[TRAIL])
+            if own.steps == [step_of(request)]:  # It takes the first step itself.
+                trails = [each for each in trails if each.seed != own.seed]
+        if trails and request.meta.get("is_start_request"):
+            # In a new round, the other seeds are queued too, in the spider's own order.
+            trails = [each for each in trails if each.is_login or each.round == self._round]
+        if host in self._stopped_hosts:  # It has been unfrozen.
+            self._stopped_hosts.remove(host)
+            for each in trails:
+                if self._failures.pop(each.seed, None):
+                    del self._taken[each.seed]
+        trails = [each for each in trails if not self._is_done(each)]
+        return self._wait_for(trails, host) if trails or self._is_start_logging_in() else None
+
+    def ended(self, download: DownloadReport, result: Response | Request | None) -> None:
+        is_step = download.is_queued and TRAIL in download.request.meta
+        if is_step and (trail := self._trails.learn(download)) is not None:
+            self._taken[trail.seed] = max(self._taken.get(trail.seed, 0), len(trail.steps))
+
+    def _started(self) -> None:
+        self._start_ends = self._clock() + LONGEST_WAIT
+
+    def _admit_seed(self, request: Request) -> Drop | None:
+        host = target_of_url(request.url).host
+        if not host or host in self._policy.login_hosts:
+            return None
+        jar = repr(request.meta.get("cookiejar"))
+        seed = f"{self._maker.fingerprint(request).hex()} {jar}"
+        own = Trail(seed, len(self._seeds), domain_of(host), jar, self._round, [step_of(request)])
+        known = next(filter(partial(_is_same_seed, own), self._trails.for_domain(own.domain)), own)
+        is_new = known.seed not in self._seeds
+        self._seeds.setdefault(known.seed, request.copy())
+        if is_new and known.is_login and self._is_sent_anyway(known):
+            # From the queue, its form could be taken for a duplicate, or come after other pages.
+            self._begin(known)
+            return Drop("its login is being repeated")
+        if is_new and known.seed != seed:
+            return Drop("the job has had this login, with other values")
+        request.meta[TRAIL] = list(own)
+        return None
+
+    def _is_start_logging_in(self) -> bool:
+        """A ``start()`` that downloads something before its first request may be logging in."""
+        is_opening = self._start_downloads and self._internals.is_before_first_seed()
+        return is_opening and self._clock() < self._start_ends
+
+    def _is_due(self, trail: Trail) -> bool:
+        return self._taken.get(trail.seed, 0) < len(trail.steps)
+
+    def _is_done(self, trail: Trail) -> bool:
+        is_open = trail.seed in self._under_way or trail.seed in self._failures
+        return not (is_open or self._is_due(trail))
+
+    def _is_sent_anyway(self, trail: Trail) -> bool:
+        """Whether this run would send the seed even if it were no login."""
+        return trail.round != self._round or bool(self._seeds[trail.seed].meta.get(EVERY_RUN))
+
+    async def _wait_for(self, trails: list[Trail], host: str) -> None:
+        await self._while(self._is_start_logging_in)
+        for trail in trails:
+            self._begin(trail)
+            if trail.seed in self._under_way:
+                await answer_of(self._under_way[trail.seed].add)
+            if trail.seed in self._failures:
+                self._stop(host, trail)
+                raise Withdrawn("Its site's login has failed")
+        if self._internals.is_closing:
+            raise Withdrawn("The crawl is closing")
+
+    async def _while(self, condition: Callable[[], bool]) -> None:
+        while condition() and not self._internals.is_closing:
+            await sleep(_POLL)
+
+    def _stop(self, host: str, trail: Trail) -> None:
+        if host not in self._stopped_hosts:
+            self._stopped_hosts.add(host)
+            tries = self._policy.rules["login"].retries + 1
+            self._stops.stop(host, self._failures[trail.seed], tries)
+
+    def _begin(self, trail: Trail) -> None:
+        if self._is_due(trail) and trail.seed not in self._under_way:
+            self._taken[trail.seed] = len(trail.steps)
+            self._under_way[trail.seed] = Hook()
+            in_background(self._repeat(trail))
+
+    async def _repeat(self, trail: Trail) -> None:
+        def may_come() -> bool:
+            has_room = self._internals.is_reading_start() and len(self._seeds) < FIRST_SEEDS
+            return has_room and trail.seed not in self._seeds and self._clock() < self._start_ends
+
+        try:
+            await sleep(0)
+            await self._while(may_come)
+            if trail.seed in self._seeds:
+                await self._log_in(self._seeds[trail.seed], trail)
+        finally:
+            self._under_way.pop(trail.seed)(None)
+            self._driver.attend()
+
+    async def _log_in(self, seed: Request, trail: Trail) -> None:
+        page = for_log(seed.url.partition("?")[0])
+        try:
+            outputs = await self._try_steps(seed, trail)
+        except Withdrawn:
+            return
+        except _StepFailed as error:
+            if not trail.is_login:
+                logger.warning("%s has set a cookie in this job, and now fails: %s", page, error)
+                return
+            self._failures[trail.seed] = f"{error}, on the way from {page}"
+            self._stop(target_of_url(seed.url).host, trail)
+            return
+        is_sent_anyway = trail.is_login and self._is_sent_anyway(trail)
+        for output, response in outputs:
+            if is_sent_anyway or _may_be_new(output, trail):
+                await self._internals.take_output(output, response)
+        if is_sent_anyway:
+            self._trails.renew(trail._replace(round=self._round))
+
+    async def _try_steps(self, seed: Request, trail: Trail) -> list[_Output]:
+        rule, failures = self._policy.rules["login"], 0
+        while True:
+            self._crawler.stats.inc_value("visitstate/logins")
+            try:
+                return await self._take_steps(seed, trail)
+            except _StepFailed as error:
+                if failures >= rule.retries or not trail.is_login:
+                    raise
+                logger.warning("A login has failed, and will be tried again: %s", error)
+            until = self._clock() + self._policy.retry_wait(rule, failures)
+            await self._while(partial(self._is_before, until))
+            failures += 1
+
+    def _is_before(self, time: float) -> bool:
+        return self._clock() < time
+
+    async def _take_steps(self, request: Request, trail: Trail) -> list[_Output]:
+        """Return all that the callbacks give, but for the steps themselves."""
+        jar = request.meta.get("cookiejar")
+        outputs: list[_Output] = []
+        host_before = ""
+        async with AsyncExitStack() as stack:
+            if trail.is_login:
+                jar = await stack.enter_async_context(self._cookies.new_session(jar))
+            for count, step in enumerate([*trail.steps[1:], None], 1):
+                response = await self._download(request, jar, host_before)
+                host_before = target_of_url(response.url).host
+                if step is None and response.status >= 400:
+                    raise _StepFailed(f"HTTP {response.status}")
+                so_far = trail._replace(round=self._round, steps=trail.steps[:count])
+                response.meta[TRAIL] = list(so_far._replace(is_login=False))
+                given = await self._internals.outputs_for(response)
+                if step is not None:
+                    request = _next_step(given, step, response)
+                outputs += [(each, response) for each in given if each is not request]
+        return outputs
+
+    async def _download(self, request: Request, jar: object, host_before: str) -> Response:
+        if self._internals.is_closing:
+            raise Withdrawn("The crawl is closing")
+        own = {IS_LOGIN: host_before or True, "dont_cache": True, "cookiejar": jar}
+        sent = request.replace(meta=request.meta | own, dont_filter=True)
+        try:
+            response = await self._crawler.engine.download_async(sent)
+        except Withdrawn:
+            raise
+        except Exception as error:
+            raise _StepFailed(for_log(f"{type(error).__name__}: {error}", LONGEST_TEXT)) from error
+        for key in own:  # The callback may pass its meta on.
+            response.meta.pop(key, None)
+        response.meta.update({key: request.meta[key] for key in own if key in request.meta})
+        return response
+
+
+def _is_same_seed(own: Trail, known: Trail) -> bool:
+    """A login may have a new password, or a value that holds only once."""
+    is_in_its_place = (known.place, known.jar, known.steps[0]) == (own.place, own.jar, own.steps[0])
+    return known.seed == own.seed or (known.is_login and is_in_its_place)
+
+
+def _next_step(outputs: list[Any], step: str, response: Response) -> Request:
+    requests = [each for each in outputs if isinstance(each, Request)]
+    same = [each for each in requests if step_of(each) == step]
+    # The address of a form may be new each time.
+    forms = [each for each in requests if presents_credentials(each)]
+    if not (same or forms):
+        raise _StepFailed(f"HTTP {response.status}, and its callback has not given the next step")
+    return (same or forms)[0]
+
+
+def _may_be_new(output: object, trail: Trail) -> bool:
+    """The job has had the outputs before, unless it was stopped in the midst of the login."""
+    if not isinstance(output, Request):
+        return False
+    is_next_step = trail.steps[-1].startswith("GET ") and presents_credentials(output)
+    return is_next_step or not output.dont_filter

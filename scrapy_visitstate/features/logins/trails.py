@@ -1,0 +1,142 @@
+"""Notes which start requests have opened a session, and the way from each to its login form."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+from weakref import WeakSet
+
+from scrapy import Request
+from scrapy.utils.httpobj import urlparse_cached
+
+from ...common.containers import RecentCache
+from ...engine.config.policy import registered_domain
+from ...engine.download.observers import DownloadReport
+from ...engine.records import TRAIL
+from ...frontier.store import RowKey, Store
+from ...frontier.tables import Table
+
+#: The most steps of a login, and the most start requests that are noted for one jar of a domain.
+MOST_STEPS, MOST_FOR_A_JAR = 5, 3
+#: Stands for every domain. A login that sets no cookie may give a token for any of them.
+_EVERYWHERE = "*"
+_LOGIN_PATH = re.compile(
+    r"[/_-](log[_-]?[io]n|sign[_-]?in|o?auth|authenticate|token)($|[/.;])", re.IGNORECASE
+)
+_PASSWORD = re.compile(rb"pass(w|\b)|pwd|secret", re.IGNORECASE)
+domain_of = lru_cache(maxsize=4096)(registered_domain)
+
+
+class Trail(NamedTuple):
+    """The way from a start request to a later one. The order of the fields is stored."""
+
+    #: The start request's fingerprint with its jar, its place in ``start()``, and its domain.
+    seed: str
+    place: int
+    domain: str
+    jar: str
+    #: The job's round in which the steps were last taken with all that came of them.
+    round: int
+    #: The method and the page of each.
+    steps: list[str]
+    #: Whether a step presents credentials. If none does, the seed has only been given a cookie.
+    is_login: bool = False
+
+
+class Trails:
+    def __init__(self, store: Store) -> None:
+        self._table = Table(store, "start logins")
+        #: Every download asks. Other workers may write, so a shared crawl keeps nothing here.
+        self._cache = None if store.is_shared else RecentCache[str, list[Trail]](4096)
+        self._has_a_child: WeakSet[Request] = WeakSet()
+
+    def rows(self, download: DownloadReport) -> list[RowKey]:
+        domains = {_EVERYWHERE, domain_of(download.record.queue.host)}
+        if TRAIL in download.request.meta:
+            domains.add(Trail(*download.request.meta[TRAIL]).domain)
+        return [(self._table.name, domain) for domain in domains]
+
+    def for_domain(self, domain: str) -> list[Trail]:
+        """Those that its pages need."""
+        if self._cache is not None and (known := self._cache.get(domain)) is not None:
+            return known
+        found = self._under(_EVERYWHERE) + self._under(domain)
+        trails = list({each.seed: each for each in found}.values())
+        if self._cache is not None:
+            self._cache.put(domain, trails)
+        return trails
+
+    def extend(self, source: Request, request: Request) -> None:
+        """The next step may be a form, a login page, or a callback's first request."""
+        trail, is_first = Trail(*source.meta[TRAIL]), source not in self._has_a_child
+        self._has_a_child.add(source)
+        may_be_next = is_first or request.method != "GET" or _is_login_page(request)
+        if may_be_next and len(trail.steps) < MOST_STEPS:
+            is_login = trail.is_login or presents_credentials(source)
+            longer = trail._replace(steps=[*trail.steps, step_of(request)], is_login=is_login)
+            request.meta[TRAIL] = list(longer)
+
+    def learn(self, download: DownloadReport) -> Trail | None:
+        """Take a step's answer. Note and return its trail, if that has opened a session."""
+        request, trail = download.request, Trail(*download.request.meta[TRAIL])
+        if download.headers is None or (download.status or 0) >= 400:
+            return None
+        is_seed, sets_cookie = len(trail.steps) == 1, b"Set-Cookie" in download.headers
+        if trail.is_login:  # What follows a login may do things that must not be repeated.
+            is_login = _is_login_page(request) and trail.steps[-1] == step_of(request)
+        elif is_seed and download.record.revisit_key is None:
+            is_login = presents_credentials(request) or _is_login_page(request)
+        else:
+            is_login = presents_credentials(request)
+        if not (is_login or (is_seed and sets_cookie)):
+            return None
+        trail = trail._replace(is_login=is_login)
+        domains = {trail.domain, domain_of(download.record.queue.host)}
+        everywhere = self._under(_EVERYWHERE)
+        if is_login and not sets_cookie and b"Cookie" not in request.headers:
+            domains.add(_EVERYWHERE)
+        elif any(each.seed == trail.seed for each in everywhere):  # An earlier step had no cookie.
+            self._write(_EVERYWHERE, [each for each in everywhere if each.seed != trail.seed])
+        for domain in domains:
+            self._put(domain, trail)
+        return trail
+
+    def renew(self, trail: Trail) -> None:
+        for domain in (trail.domain, _EVERYWHERE):
+            if any(each.seed == trail.seed for each in self._under(domain)):
+                self._put(domain, trail)
+
+    def _under(self, domain: str) -> list[Trail]:
+        return [Trail(*each) for each in self._table.get(domain, ())]
+
+    def _put(self, domain: str, trail: Trail) -> None:
+        trails = {each.seed: each for each in self._under(domain)}
+        known = trails.get(trail.seed, trail)
+        if (known.is_login, len(known.steps)) > (trail.is_login, len(trail.steps)):
+            return
+        trails[trail.seed] = trail
+        # A site may set a cookie with every page, so logins and the first seeds are preferred.
+        in_jar = [each for each in trails.values() if each.jar == trail.jar]
+        in_jar.sort(key=lambda each: (not each.is_login, each.place))
+        for surplus in in_jar[MOST_FOR_A_JAR:]:
+            del trails[surplus.seed]
+        self._write(domain, sorted(trails.values(), key=lambda each: each.place))
+
+    def _write(self, domain: str, trails: list[Trail]) -> None:
+        self._table.put(domain, trails)
+        if self._cache is not None:
+            self._cache.clear()
+
+
+def step_of(request: Request) -> str:
+    """A query may have a token that is new each time."""
+    return f"{request.method} {request.url.partition('?')[0].partition(';')[0]}"
+
+
+def presents_credentials(request: Request) -> bool:
+    if request.method == "GET":
+        return False
+    return bool(_PASSWORD.search(request.body, 0, 10_000)) or _is_login_page(request)
+
+
+def _is_login_page(request: Request) -> bool:
+    return bool(_LOGIN_PATH.search(urlparse_cached(request).path))

@@ -1,0 +1,230 @@
+"""Fetches each site's sitemaps as recurring requests, and queues the pages that they list."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import InitVar, dataclass
+from functools import partial
+from typing import Any
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
+from scrapy.exceptions import IgnoreRequest
+from scrapy.http import Response
+from scrapy.spidermiddlewares.httperror import HttpError
+from twisted.python.failure import Failure
+
+from ...common.containers import RecentCache
+from ...common.logs import get_logger
+from ...common.origins import Target, target_of_url
+from ...common.text import printable
+from ...engine.config.policy import registered_domain
+from ...engine.download.classify import describe
+from ...engine.download.observers import DownloadObserver, DownloadReport
+from ...engine.intake.requests import Admission
+from ...engine.loop import in_thread
+from ...engine.records import HOME, SITEMAP
+from ...exceptions import ForbiddenByRobots, RequestRefused
+from ...frontier.outcomes import Ending, Outcome
+from ...frontier.records import REPORTS, REVISITS, UNFILTERED, seen_key
+from ..revisits.lastmod import TRUST_TABLE
+from ..revisits.tracker import WANTS_UNCHANGED
+from .listings import Listings, SitemapFile
+from .pages import PageRequests
+from .parser import MAX_BYTES, Entry, Kind, Sitemap, parse_robots, parse_sitemap
+
+logger = get_logger(__name__)
+
+#: A robots.txt, and below it indexes of indexes, may lead to a sitemap in so many steps.
+MAX_DEPTH = 4
+_RECALL = "_visitstate_recall"
+_UNWANTED = Ending(Outcome.BLOCKED, "this sitemap is no longer read")
+
+
+@dataclass(eq=False, repr=False)
+class SitemapReader(DownloadObserver):
+    """A site's robots.txt is the first of its indexes. Each file then recurs by itself."""
+
+    _crawler: Crawler
+    _listings: Listings
+    #: None if sitemaps are off.
+    _pages: PageRequests | None
+    callbacks: InitVar[dict[str, Callable[..., Any]]]
+
+    def __post_init__(self, callbacks: dict[str, Callable[..., Any]]) -> None:
+        own = self._sitemap_read, self._sitemap_failed, self._sitemap_recall
+        callbacks.update({each.__name__: each for each in own})
+        self._known_origins = RecentCache[str, bool](10_000)
+        #: The proxy of each request under way, from before the middlewares took its password out.
+        self._proxies: dict[Request, str | None] = {}
+        #: By domain, the files that are under way, and the hosts to be judged once they are read.
+        self._under_way: Counter[str] = Counter()
+        self._doubted: defaultdict[str, set[str]] = defaultdict(set)
+        self._judging: set[str] = set()
+        self._listings.revisits.lastmods.doubted.add(self._doubt)
+
+    def admit(self, request: Request, parent: DownloadReport | None, terms: Admission) -> Admission:
+        """An intake filter. Retries and redirects are left to the revisits."""
+        if _RECALL in request.meta:
+            return Admission(seen_key(b"data:,", UNFILTERED), False, REPORTS, spends=False)
+        if parent is not None or (file := SitemapFile.of(request)) is None:
+            return terms
+        key = file.key
+        begin = partial(self._listings.begin, file)
+        return Admission(key, True, "", key, spends=False, on_queued=(begin,), is_urgent=True)
+
+    def screen(self, download: DownloadReport) -> Ending | None:
+        if (file := SitemapFile.of(download.request)) is None:
+            return None
+        is_abandoned = self._listings.revisits.is_abandoned(file.key, self._listings.clock())
+        return _UNWANTED if is_abandoned or self._pages is None else None
+
+    def sending(self, download: DownloadReport) -> None:
+        request = download.request
+        if download.is_queued and (file := SitemapFile.of(request)) is not None:
+            self._under_way[file.domain] += 1
+            request.meta[HOME] = _home_of(file)  # A job may have queued it without.
+        elif download.is_queued and "proxy" in request.meta:
+            self._proxies[request] = request.meta["proxy"]
+
+    def ended(self, download: DownloadReport, result: Response | Request | None) -> None:
+        request, (host, origin, _, _, group) = download.request, download.record.queue
+        route = {"proxy": self._proxies.pop(request)} if request in self._proxies else {}
+        is_page = download.is_queued and group in ("", REVISITS) and SITEMAP not in request.meta
+        if not (self._pages and is_page and isinstance(result, Response)):
+            return
+        if origin.startswith("http") and not self._known_origins.get(origin):
+            self._known_origins.put(origin, True)
+            root = SitemapFile(f"{origin}/robots.txt", registered_domain(host), route)
+            self._queue(root, {WANTS_UNCHANGED: True, "dont_obey_robotstxt": True})
+
+    def done(self, download: DownloadReport) -> bool:
+        self._judging.discard(download.request.meta.get(_RECALL, ""))
+        if (file := SitemapFile.of(download.request)) is not None:
+            self._under_way -= Counter([file.domain])
+            if file.domain not in self._under_way:
+                for host in self._doubted.pop(file.domain, ()):
+                    self._doubt(host)
+        return False
+
+    async def _sitemap_read(self, response: Response) -> None:
+        file = SitemapFile.of(response)
+        assert file is not None
+        if response.status == 429 or response.status >= 500:
+            await self._note_failure(file, f"it answers HTTP {response.status}")
+            return
+        body = response.body if response.status < 300 else b""
+        sitemap = await in_thread(
+            partial(parse_sitemap if file.parents else parse_robots, body, response.url)
+        )
+        if response.status >= 300 and file.parents:
+            sitemap.problem = f"it answers HTTP {response.status}"
+        self._crawler.stats.inc_value("visitstate/sitemaps/read", bool(file.parents and body))
+        if sitemap.kind is Kind.INDEX:
+            children = self._children(file, sitemap)
+            is_news = await self._listings.take_index(file, children, sitemap.problem, self._queue)
+        else:
+            assert self._pages is not None
+            is_news = await self._listings.take_pages(file, sitemap, partial(self._pages, response))
+        # Many sites have no sitemap, and answer its usual URL with an error or with a page.
+        is_absent = file.is_guess and not (sitemap.entries or sitemap.has_known_root)
+        if is_news and not is_absent:
+            _warn(file, sitemap.problem, len(sitemap.entries))
+
+    async def _sitemap_failed(self, failure: Failure) -> None:
+        request: Request = failure.request  # type: ignore[attr-defined]
+        file = SitemapFile.of(request)
+        error = failure.value or Exception()
+        assert file is not None
+        if isinstance(error, RequestRefused) and error.reason == _UNWANTED.detail:
+            await self._listings.drop(file.key)
+        elif isinstance(error, HttpError):
+            await self._sitemap_read(error.response)
+        else:
+            # Scrapy has warned of a file that is too large, and a refusal is told of elsewhere.
+            is_told = (
+                isinstance(error, RequestRefused)
+                or "size" in repr(error.__cause__ or error).lower()
+            )
+            problem = "" if is_told else describe(error)
+            if isinstance(error, ForbiddenByRobots):
+                problem = "robots.txt disallows it"
+            elif type(error) is IgnoreRequest and not is_told:
+                problem = "a middleware has dropped it"
+            await self._note_failure(file, problem)
+
+    async def _sitemap_recall(self, response: Response) -> None:
+        host, listings = response.meta[_RECALL], self._listings
+        async with listings.loaded([(TRUST_TABLE, host)]):
+            fault = listings.revisits.lastmods.withdraw_trust(host, listings.clock())
+        if fault:
+            logger.info("The sitemaps of %s are not trusted, since %s", host, fault)
+            self._crawler.stats.inc_value("visitstate/sitemaps/distrusted")
+            await listings.recall(Target(host))
+
+    async def _note_failure(self, file: SitemapFile, problem: str) -> None:
+        if await self._listings.take_failure(file, problem) and not file.is_guess and file.parents:
+            _warn(file, problem, 0)
+
+    def _children(self, index: SitemapFile, sitemap: Sitemap) -> list[SitemapFile]:
+        chain, urls = [*index.parents, index.url], [entry.url for entry in sitemap.entries]
+        if len(chain) > MAX_DEPTH:
+            sitemap.problem, sitemap.entries = f"indexes are nested more than {MAX_DEPTH} deep", []
+            return []
+        if looping := next((url for url in urls if url in chain), None):
+            sitemap.problem = f"it lists {printable(looping, 200)}, which leads back to it"
+        urls = [url for url in urls if url not in chain]
+        if offsite := next((url for url in urls if self._is_offsite(url)), None):
+            sitemap.problem = f"it lists {printable(offsite, 200)}, which is not in allowed_domains"
+        urls = [url for url in urls if not (offsite and self._is_offsite(url))]
+        sitemap.entries = [*map(Entry, urls)]
+        siblings = index.siblings * len(urls) if index.parents else 1
+        return [
+            index._replace(url=url, parents=chain, siblings=siblings, is_guess=sitemap.is_guess)
+            for url in urls
+        ]
+
+    def _is_offsite(self, url: str) -> bool:
+        offsite = self._crawler.get_downloader_middleware(OffsiteMiddleware)
+        spider = self._crawler.spider
+        return not (
+            offsite is None or spider is None or offsite.should_follow(Request(url), spider)
+        )
+
+    def _queue(self, file: SitemapFile, meta: dict[str, Any] | None = None) -> None:
+        if not self._listings.has_seen(file.key):
+            limits = {"download_maxsize": MAX_BYTES, "download_warnsize": 0}
+            meta = {
+                SITEMAP: list(file),
+                HOME: _home_of(file),
+                **limits,
+                **file.route,
+                **(meta or {}),
+            }
+            request = Request(file.url, self._sitemap_read, errback=self._sitemap_failed, meta=meta)
+            self._crawler.engine.crawl(request)
+
+    def _doubt(self, host: str) -> None:
+        """A request carries the judgement, so that the crawl waits for it, and a crash keeps it."""
+        if (domain := registered_domain(host)) in self._under_way:
+            self._doubted[domain].add(host)
+        elif host not in self._judging:
+            self._judging.add(host)
+            meta = {_RECALL: host, "dont_cache": True}
+            request = Request("data:,", self._sitemap_recall, dont_filter=True, meta=meta)
+            self._crawler.engine.crawl(request)
+
+
+def _home_of(file: SitemapFile) -> list[str | None]:
+    """The origin of the robots.txt that has led to it."""
+    return [target_of_url(file.parents[0] if file.parents else file.url).origin]
+
+
+def _warn(file: SitemapFile, problem: str, read: int) -> None:
+    if problem:
+        logger.warning(
+            "The sitemap %s cannot be used in full: %s. Entries that are used: %d",
+            printable(file.url, 200),
+            problem,
+            read,
+        )

@@ -1,0 +1,228 @@
+"""Shows each page to the trap detector, and defers or refuses what it advises against."""
+
+import re
+import time
+from collections import OrderedDict
+from contextlib import suppress
+from functools import lru_cache
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import HtmlResponse, Response, TextResponse
+
+from ...common.containers import RecentCache
+from ...common.logs import get_logger
+from ...engine.compat.internals import Internals
+from ...engine.config.policy import registered_domain
+from ...engine.config.settings import Config
+from ...engine.download.observers import DownloadObserver, DownloadReport
+from ...engine.records import DEFERRED, TASK
+from ...frontier.outcomes import Ending, Outcome
+from ...frontier.records import seen_key
+from ...frontier.store import RowKey, Store
+from ...frontier.tables import Table
+from .rules import CONFIRMED, HAS_TRAPS, TRAPS, VERDICTS, Rule
+from .site import Lineage, SiteTraps
+from .text import PageText
+
+logger = get_logger(__name__)
+
+LINEAGE = "_visitstate_lineage"
+#: A suspect's priority is lowered by this, and by one more for each barren page that led to it.
+BEHIND = 2**32
+#: While it only warns, it reads pages for this share of the time, in spells of so many seconds.
+WARNING_SHARE, SPELL = 0.01, 0.25
+#: About the seconds that it takes to store a page's lineage with its links.
+LINEAGE_COST = 0.0004
+#: The share of VISITSTATE_MEMORY_MB that it may take, and the most that it reads of a page.
+MEMORY_SHARE, MOST_BYTES = 0.15, 2**20
+#: The operator's verdicts are read again after so many seconds.
+VERDICTS_TTL = 1.0
+_VARIANTS = b"variants"
+_CANONICAL = re.compile(rb"""<link(?=[^<>]*rel=.?canonical)[^<>]*href=["']([^"'<>]+)""")
+_domain_of = lru_cache(maxsize=4096)(registered_domain)
+
+
+class Traps(DownloadObserver):
+    def __init__(
+        self, crawler: Crawler, config: Config, store: Store, internals: Internals
+    ) -> None:
+        self._stats = crawler.stats
+        self._store = store
+        self._internals = internals
+        self._skips = config.traps == "skip"
+        self._allowed = config.traps_allow
+        self._learned, self._verdicts = Table(store, TRAPS), Table(store, VERDICTS)
+        #: Least recently used first, each with its weight.
+        self._sites: OrderedDict[str, tuple[SiteTraps, int]] = OrderedDict()
+        self._room = config.memory_mb * 2**20 * MEMORY_SHARE
+        self._unsaved: set[SiteTraps] = set()
+        #: For the latest barren pages, by URL, the lineage of their links.
+        self._lineages = RecentCache[str, Lineage](2000)
+        self._fetched_variants: dict[Request, bytes] = {}
+        #: The time that it has read for beyond its share is paid back by this moment.
+        self._paid_at = self._rests_until = 0.0
+        internals.watch_callbacks()
+
+    def note_lineage(self, request: Request, parent: DownloadReport | None) -> None:
+        """Call before a request is stored. A redirect or a retry keeps the one that it has."""
+        if parent is None:
+            page = self._internals.yielding_page
+            lineage = self._lineages.get(page) if page else None
+            if lineage is None or not lineage.length:
+                request.meta.pop(LINEAGE, None)
+            else:
+                request.meta[LINEAGE] = list(lineage)
+
+    def rows(self, download: DownloadReport) -> list[RowKey]:
+        if not (download.is_queued and self._store.counters[HAS_TRAPS]):
+            return []
+        domain = _domain_of(download.record.queue.host)
+        if domain not in self._sites:
+            return [(TRAPS, domain), (VERDICTS, domain)]
+        return [(VERDICTS, domain)] if _needs_verdicts(self._sites[domain][0]) else []
+
+    def screen(self, download: DownloadReport) -> Request | Ending | None:
+        """Return the request to queue in its place, or the fate of one that is refused."""
+        request, record = download.request, download.record
+        has_waited = DEFERRED in request.meta
+        if has_waited:
+            request.priority, request.dont_filter = request.meta.pop(DEFERRED), False
+        if not (self._skips or self._store.counters[HAS_TRAPS]) or not record.queue.host:
+            return None
+        site = self._site(record.queue.host)
+        if _needs_verdicts(site) and self._store.is_loaded((VERDICTS, site.domain)):
+            site.verdicts = self._verdicts.get(site.domain, {})
+            site.verdicts_expire = time.monotonic() + VERDICTS_TTL
+        if not (self._skips or CONFIRMED in site.verdicts.values()) or self._is_exempt(download):
+            return None
+        lineage = _lineage_of(request)
+        variant = site.variant(request.url)
+        is_known = variant is not None and self._store.has_seen(_key(request, variant[0]))
+        rule, is_suspect, is_sample = site.advise(request.url, lineage, is_known_variant=is_known)
+        if rule is not None:
+            self._unsaved.add(site)
+            if is_sample or not (self._skips or site.verdicts.get(rule.id) == CONFIRMED):
+                rule.let_through += 1
+                return None
+            rule.skipped += 1
+            return Ending(Outcome.TRAP, str(rule))
+        if is_suspect and self._skips and not has_waited:
+            later = request.replace(
+                dont_filter=True, priority=request.priority - BEHIND - lineage.length
+            )
+            later.meta[DEFERRED] = request.priority
+            return later
+        return None
+
+    def ended(self, download: DownloadReport, result: Response | Request | None) -> None:
+        host = download.record.queue.host
+        if not (isinstance(result, Response) and host and _is_readable(download, result)):
+            return
+        if self._skips or self._has_confirmed(host):
+            self._observe(self._site(host), download.request, result)
+        elif (now := time.monotonic()) >= self._rests_until:
+            began = time.thread_time()  # A busy machine must not shorten the spell.
+            self._observe(self._site(host), download.request, result)
+            cost = time.thread_time() - began + LINEAGE_COST
+            self._paid_at = max(self._paid_at, now) + cost / WARNING_SHARE
+            if self._paid_at - now > SPELL / WARNING_SHARE:
+                self._rests_until = self._paid_at
+
+    def done(self, download: DownloadReport) -> bool:
+        """A page's variants are known only once it is done, so that a crash cannot lose it."""
+        if (key := self._fetched_variants.pop(download.request, None)) is not None:
+            self._store.mark_seen(key, Ending(Outcome.SUCCEEDED))
+        return False
+
+    def save(self) -> None:
+        """Call before each commit."""
+        for site in self._unsaved:
+            self._learned.put(site.domain, site.to_json())
+        self._unsaved.clear()
+
+    def _is_exempt(self, download: DownloadReport) -> bool:
+        request, record = download.request, download.record
+        return bool(
+            request.dont_filter
+            or request.meta.get("is_start_request")
+            or request.method != "GET"
+            or record.is_afresh
+            or record.revisit_key
+            or (self._allowed and self._allowed.fullmatch(request.url))
+        )
+
+    def _has_confirmed(self, host: str) -> bool:
+        known = self._sites.get(_domain_of(host)) if self._store.counters[HAS_TRAPS] else None
+        return known is not None and CONFIRMED in known[0].verdicts.values()
+
+    def _observe(self, site: SiteTraps, request: Request, response: Response) -> None:
+        body, is_html, canonical = response.body, isinstance(response, HtmlResponse), None
+        is_text = isinstance(response, TextResponse) and len(body) <= MOST_BYTES
+        text = PageText.of(body, is_html=is_html and is_text, is_text=is_text)
+        if not text.blocks:
+            return  # Its text may come from scripts.
+        has_parameters = "?" in response.url or ";" in response.url
+        if is_html and has_parameters and (found := _CANONICAL.search(body, 0, 2**16)):
+            with suppress(ValueError):
+                canonical = response.urljoin(found[1].decode("latin-1").replace("&amp;", "&"))
+        lineage, task = _lineage_of(request), _task_of(request)
+        lineage, proved = site.observe(request.url, text, lineage, canonical, task)
+        if lineage.length or self._lineages.get(response.url):
+            self._lineages.put(response.url, lineage)
+        for rule in proved:
+            self._announce(rule)
+        if (variant := site.variant(request.url)) is not None:
+            self._fetched_variants[request] = _key(request, variant[0])
+        if proved or (lineage.length and site.is_worth_saving):
+            self._unsaved.add(site)
+            self._store.counters[HAS_TRAPS] += not self._store.counters[HAS_TRAPS]
+        self._keep(site)
+
+    def _site(self, host: str) -> SiteTraps:
+        if (domain := _domain_of(host)) not in self._sites:
+            is_readable = self._store.counters[HAS_TRAPS] and self._store.is_loaded((TRAPS, domain))
+            state = self._learned.get(domain) if is_readable else None
+            self._keep(SiteTraps.from_json(domain, state) if state else SiteTraps(domain))
+        return self._sites[domain][0]
+
+    def _keep(self, site: SiteTraps) -> None:
+        self._room += self._sites.pop(site.domain, (site, 0))[1] - site.weight
+        self._sites[site.domain] = site, site.weight
+        while self._room < 0 and len(self._sites) > 1:
+            _, (old, weight) = self._sites.popitem(last=False)
+            self._room += weight
+            if old in self._unsaved:
+                self._unsaved.remove(old)
+                self._learned.put(old.domain, old.to_json())
+
+    def _announce(self, rule: Rule) -> None:
+        self._stats.inc_value("visitstate/traps")
+        what = "It is skipped" if self._skips else 'To skip it, set VISITSTATE_TRAPS = "skip"'
+        logger.warning(
+            "Found a crawler trap, %s: %s. For example: %s. %s.",
+            *(rule, rule.evidence, ", ".join(rule.examples), what),
+        )
+
+
+def _needs_verdicts(site: SiteTraps) -> bool:
+    return bool(site.rules) and time.monotonic() >= site.verdicts_expire
+
+
+def _is_readable(download: DownloadReport, response: Response) -> bool:
+    is_page = download.is_queued and download.request.method == "GET" and response.status == 200
+    is_whole = bool(response.body) and "truncated" not in response.flags
+    return is_page and is_whole and not download.record.revisit_key
+
+
+def _lineage_of(request: Request) -> Lineage:
+    return Lineage(*request.meta.get(LINEAGE, ()))
+
+
+def _task_of(request: Request) -> str:
+    return str(request.meta[TASK][0]) if TASK in request.meta else ""
+
+
+def _key(request: Request, variant: str) -> bytes:
+    """Each task fetches a page for itself."""
+    return seen_key(f"{_task_of(request)} {variant}".encode(errors="replace"), _VARIANTS)

@@ -1,0 +1,155 @@
+"""The crawl log's entries, one for each attempt and each refusal, and the filter over them."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple
+
+from ..common.masking import masked
+from ..common.origins import Target
+from ..common.text import printable
+from .outcomes import FAILED, LOGGED, Ending, Outcome
+from .records import Record
+
+LONGEST_URL, LONGEST_TEXT = 8000, 200
+
+
+class PageChange(str, Enum):
+    """What a visit to a recurring page has found. The values are stored."""
+
+    NEW = "new"
+    CHANGED = "changed"
+    UNCHANGED = "unchanged"
+    GONE = "gone"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+#: The names that a filter takes.
+OUTCOME_NAMES = {"failed": FAILED, **{outcome.value: (outcome,) for outcome in LOGGED}}
+
+
+@dataclass(slots=True)
+class LogEntry:
+    """One attempt or refusal. A field that does not apply, or is not known, is None."""
+
+    url: str
+    host: str
+    outcome: Outcome
+    #: In seconds since 1970.
+    start: float
+    #: Whether this is how its request has ended. It turns false if that is queued again.
+    final: bool = True
+    method: str | None = None
+    #: None if nothing was sent.
+    duration: float | None = None
+    address: str | None = None
+    status: int | None = None
+    failure: str | None = None
+    detail: str | None = None
+    bytes: int | None = None
+    content_type: str | None = None
+    attempt: int | None = None
+    depth: int | None = None
+    found_on: str | None = None
+    redirect: str | None = None
+    task: str | None = None
+    worker: str | None = None
+    change: str | None = None
+    #: Given by the store, in the order of writing.
+    id: int = 0
+
+    @classmethod
+    def of_removal(cls, record: Record, ending: Ending, now: float) -> LogEntry:
+        """For a request that ends in its queue, unopened."""
+        outcome, detail = ending.outcome, for_log(ending.detail, LONGEST_TEXT)
+        return cls(for_log(record.url), record.queue.host, outcome, now, detail=detail or None)
+
+    @property
+    def cause(self) -> str:
+        return cause_of(self.outcome, self.status, self.failure)
+
+
+def cause_of(outcome: Outcome, status: int | None, failure: str | None) -> str:
+    """A few words by which to count the requests that failed."""
+    particular = failure if status is None else f"HTTP {status}"
+    has_more = particular and outcome in (Outcome.HTTP_ERROR, Outcome.GIVEN_UP)
+    return f"{outcome} ({particular})" if has_more else outcome.value
+
+
+def for_log(text: str, limit: int = LONGEST_URL) -> str:
+    """A URL or another text as the log keeps it."""
+    return printable(masked(text[: 2 * LONGEST_URL]), 40 if text.startswith("data:") else limit)
+
+
+def parse_status(text: str) -> tuple[int, int]:
+    """The least and the greatest status that a code or a class stands for."""
+    if not re.fullmatch(r"[1-9](?:[0-9]{2}|xx)", text := text.strip().lower()):
+        raise ValueError(f"{text!r} is not a status such as 404, or a class such as 4xx")
+    return int(text.replace("x", "0")), int(text.replace("x", "9"))
+
+
+def parse_outcome(text: str) -> tuple[Outcome, ...]:
+    if (name := re.sub("[ -]", "_", text.strip().lower())) not in OUTCOME_NAMES:
+        raise ValueError(f"{text!r} is none of the outcomes {', '.join(OUTCOME_NAMES)}")
+    return OUTCOME_NAMES[name]
+
+
+def parse_change(text: str) -> PageChange:
+    if (name := text.strip().lower()) not in list(PageChange):
+        raise ValueError(f"{text!r} is none of {', '.join(PageChange)}")
+    return PageChange(name)
+
+
+class LogFilter(NamedTuple):
+    """An entry must pass each part that is given. As a list, it is stored in orders."""
+
+    host: str | None = None
+    origin: str | None = None
+    statuses: tuple[tuple[int, int], ...] = ()
+    outcomes: tuple[Outcome, ...] = ()
+    #: For the whole URL. Only ``*`` is special in it.
+    pattern: str | None = None
+    task: str | None = None
+    since: float | None = None
+    until: float | None = None
+    only_final: bool = False
+    #: Masked, and with no fragment.
+    url: str | None = None
+    changes: tuple[PageChange, ...] = ()
+
+    @classmethod
+    def from_json(cls, parts: list[Any]) -> LogFilter:
+        chosen = cls(*parts)
+        return chosen._replace(
+            outcomes=tuple(map(Outcome, chosen.outcomes)),
+            changes=tuple(map(PageChange, chosen.changes)),
+        )
+
+    def within(self, target: Target | None) -> LogFilter:
+        return self._replace(host=target.host, origin=target.origin) if target else self
+
+    @property
+    def patterns(self) -> list[str]:
+        """The log's URLs are masked, so a pattern must be too."""
+        pattern = self.pattern and masked(self.pattern)
+        return list(filter(None, [pattern, self.origin and f"{self.origin}/*"]))
+
+    def matches(self, entry: LogEntry) -> bool:
+        status = entry.status or 0
+        regexes = (".*".join(map(re.escape, each.split("*"))) for each in self.patterns)
+        return (
+            self.host in (None, entry.host)
+            and self.task in (None, entry.task)
+            and self.url in (None, entry.url.partition("#")[0])
+            and (not self.statuses or any(low <= status <= high for low, high in self.statuses))
+            and (not self.outcomes or entry.outcome in self.outcomes)
+            and (not self.changes or entry.change in self.changes)
+            and (self.since is None or entry.start >= self.since)
+            and (self.until is None or entry.start < self.until)
+            and (entry.final or not self.only_final)
+            and all(re.fullmatch(regex, entry.url) for regex in regexes)
+        )

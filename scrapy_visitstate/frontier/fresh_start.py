@@ -1,0 +1,33 @@
+"""What a job keeps when it starts afresh: what it has learned of sites, and what it was ordered."""
+
+import json
+from collections import Counter
+from typing import Any
+
+from ..features.traps.rules import HAS_TRAPS, TRAPS, VERDICTS
+from .hosts.record import Health, HostRecord
+from .tables import ROUND, SUMMARY_TABLE, UNLOGGED
+
+#: The books whose notes stay, and the notes of those that go all the same.
+KEPT_TABLES = SUMMARY_TABLE, "feeds", "inbox", "cookies", "terms", TRAPS, VERDICTS
+DROPPED_ROWS = "summary", UNLOGGED, ROUND
+
+
+def fresh_counters(old: Counter[str]) -> Counter[str]:
+    return Counter({HAS_TRAPS: old[HAS_TRAPS]})
+
+
+def fresh_host(state: str, counters: Counter[str]) -> dict[str, Any]:
+    """A saved host with its budget unspent and its failures forgotten. It is counted anew."""
+    record = HostRecord.from_json(json.loads(state))
+    record.pages, record.display.live = 0, {}
+    for visit in record.visits.values():
+        old = visit.health
+        visit.last_queued = visit.last_dequeued = ""
+        visit.robots.failures = 0
+        # A site that has refused the crawler is still left alone for as long as it was to be.
+        visit.health = old if old.purged_by_order else Health(not_before=old.not_before)
+        counters["visit_states"] += 1
+        counters["purged_visit_states"] += old.purged_by_order
+        counters["frozen_visit_states"] += bool(visit.orders.frozen)
+    return record.to_json()

@@ -1,0 +1,530 @@
+"""The frontier: a request's way from arrival to its end."""
+
+import random
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from ..common.containers import NEVER, PAST
+from ..common.origins import Target
+from ..features.revisits.record import revisit_row
+from ..features.revisits.schedule import RevisitSchedule
+from .crawl_log import LogEntry
+from .events import Event, LookUp, SendCheck
+from .failures.handler import FailureHandler
+from .failures.inquiry import Inquiries
+from .failures.outage import OutageGuard
+from .failures.stated import StatedWaits
+from .hosts.addresses import Addresses
+from .hosts.cache import HostCache, can_unload
+from .hosts.limiters import Waiver
+from .hosts.visit_state import Host, HostQueue, VisitState
+from .hosts.window import PROBE_CANDIDATES
+from .lease import Attempts, FetchResult, Lease, Purpose, Stage
+from .orders.executor import HostControls, OrderExecutor
+from .outcomes import SENT_BACK, Ending, Outcome
+from .policy import Policy
+from .records import REVISITS, Record
+from .scheduling.eligibility import Budgets, Eligibility, HandOutFilter, RulesCheck
+from .scheduling.gate import FetchGate
+from .scheduling.loader import QueueLoader
+from .scheduling.logins import LoginHolds
+from .scheduling.selector import QueueSelector
+from .scheduling.waits import Ownership, earliest_start
+from .status.live import LiveState
+from .status.summary import CrawlSummary
+from .store import Await, Store
+
+_STATUSES = {outcome: outcome.status for outcome in Outcome}
+
+
+class Frontier:
+    """``add`` → ``next_lease`` → ``try_start`` → ``fetched`` → ``confirm`` → ``finish``.
+
+    After any call, and after a late answer from the store, act on ``events``. Call ``advance`` at
+    ``next_event()``, and ``next_lease`` at ``next_due()``.
+    """
+
+    _executor_class: Callable[..., OrderExecutor] = OrderExecutor
+
+    def __init__(
+        self,
+        policy: Policy,
+        store: Store,
+        allows: RulesCheck,
+        *,
+        filters: Sequence[HandOutFilter] = (),
+        expects_work: Callable[[], bool] = lambda: False,
+        ownership: Ownership | None = None,
+        rng: random.Random | None = None,
+    ) -> None:
+        """``expects_work`` says whether requests are on their way, as from ``start()``."""
+        self.store = store
+        self.clock = clock = store.clock
+        self.events: deque[Event] = deque()
+        self.revisits = RevisitSchedule(policy.revisits, store)
+        self._leases: dict[int, Lease] = {}
+        #: The leases that came from the queues, by the id of their record.
+        self.leases: Mapping[int, Lease] = self._leases
+        #: How many have been finished.
+        self.ended = 0
+        #: How many of them wait for the store to count their page, and those that are ready.
+        self._uncounted = 0
+        self._ready: deque[Lease] = deque()
+        self.is_ranked = policy.ranking is not None
+        self._ownership = ownership = ownership or Ownership()
+        emit, now = self.events.append, clock()
+        self._budgets = Budgets(store)
+        self._stated = stated = StatedWaits(policy, emit, now)
+        eligibility = Eligibility(policy, allows, self._budgets, filters, stated)
+        self._eligibility = eligibility
+        self._addresses = addresses = Addresses(
+            policy, lambda *name: emit(LookUp(*name)), store.quiet_since
+        )
+        self._cache = cache = HostCache(policy, store, addresses, clock, self._returns_at)
+        self._loader = QueueLoader(policy, store, cache, emit, now)
+        self._gate = FetchGate(policy, addresses, eligibility, stated, emit, rng or random.Random())
+        self._selector = selector = QueueSelector(
+            policy,
+            store,
+            cache,
+            addresses,
+            self._loader,
+            eligibility,
+            self._gate,
+            ownership,
+            expects_work,
+            stated,
+        )
+        cache.claimed.add(lambda host, _: stated.warn_again(host, clock()))
+        self._outage = OutageGuard(policy.patience, policy.max_retry_wait, emit)
+        self._inquiries = Inquiries(
+            cache.pin,
+            self._unpin,
+            eligibility.refusal,
+            self._lease_check,
+            selector.visit_changed,
+            policy.patience,
+        )
+        self._failures = FailureHandler(
+            policy, self._outage, stated, self._inquiries, emit, cache, store.run, now
+        )
+        self.logins = LoginHolds(selector, self._failures, clock)
+        self._live = LiveState(cache, selector.waits, self._leases, lambda: selector.level)
+        self._controls = HostControls(
+            store, cache, selector, self._failures, self._live, clock, emit
+        )
+        if store.run > 1 or store.is_shared:
+            selector.parking.recall()
+
+    @property
+    def queued(self) -> int:
+        """The number of requests that have not been handed out, less revisits that are not due."""
+        return self.store.unfinished - self.store.counters["dormant"] - len(self._leases)
+
+    @property
+    def working_queues(self) -> int:
+        """How many queues in memory have requests that they are expected to fetch."""
+        return self._selector.working_queues
+
+    @property
+    def has_delayed_requests(self) -> bool:
+        return self.clock() < self._loader.delayed_due < NEVER
+
+    @property
+    def in_outage(self) -> bool:
+        return self._outage.declared
+
+    @property
+    def is_paused(self) -> bool:
+        return self._ownership.is_paused
+
+    @property
+    def has_changes(self) -> bool:
+        return self._cache.has_changes
+
+    @property
+    def parked_hosts(self) -> int:
+        """How many hosts have requests that wait for longer than the run stays open for them."""
+        return len(self._selector.parking.hosts)
+
+    def executor(self, wait: Await) -> OrderExecutor:
+        """What takes orders and answers questions."""
+        parts = self._cache, self._loader, self.revisits, self._controls, self._live
+        return self._executor_class(self.store, *parts, self.events.append, wait)
+
+    def summary(self, sample: int) -> CrawlSummary:
+        return CrawlSummary(self._live, sample, self.clock())
+
+    def is_under_way(self, record: Record) -> bool:
+        """Whether a request for the record's URL has been handed out."""
+        queues = self._live.queues(Target(record.queue.host, record.queue.origin))
+        return any(other.url == record.url for queue in queues for other in queue.leased.values())
+
+    def add(self, record: Record) -> None:
+        """Queue the record, unless a ``Duplicate`` event says otherwise."""
+        self._loader.add(record, self.clock())
+
+    def add_once_more(self, record: Record, mark: bytes) -> None:
+        self._loader.add_once_more(record, mark, self.clock)
+
+    def wait_after_refusal(self, lease: Lease) -> float:
+        """How long a refused request waits if its errback asks for it again."""
+        return self._failures.wait_after_refusal(lease, self.clock())
+
+    def raise_priority(self, key: bytes, priority: int) -> None:
+        self._loader.raise_priority(key, priority)
+
+    def reschedule(self, key: bytes, due: float | None) -> None:
+        """Move a recurring record in the calendar. None deletes it."""
+        self._loader.reschedule(key, due)
+
+    def keep_in_memory(self, name: str) -> None:
+        self._cache.with_host(name, lambda host: self._cache.pin(host, self.clock()))
+
+    def shed_hosts(self, most: int) -> None:
+        """If more hosts than this are in memory, give back all that are not in use."""
+        if len(self._cache.hosts) > most:
+            for host in list(filter(can_unload, self._cache.hosts.values())):
+                self._cache.unload(host, self.clock())
+            self.advance()
+
+    def next_lease(self) -> Lease | None:
+        """Hand out a request that may start now or is refused, or a robots.txt to fetch."""
+        now = self.advance()
+        while not (self._ready or self._is_held()):
+            picked = self._selector.pick(now, leases_open=bool(self._leases))
+            if picked is None:
+                break
+            if not (picked[0].visit.purged and self._retries_purged_site(picked[0], now)):
+                self._outage.probe_allowed = False
+                self._hand_out(*picked, now)
+            if not self._ready:
+                self._selector.settle(now)
+        return self._ready.popleft() if self._ready else None
+
+    def lease_direct(
+        self, record: Record, then: Callable[[Lease], None], purpose: Purpose = Purpose.PAGE
+    ) -> None:
+        """Pass ``then`` a lease for a download that does not come through the queues."""
+        record.spends = False
+
+        def lease_on(host: Host) -> None:
+            then(self._lease(record, self._cache.visit(host, record.queue.origin), purpose))
+
+        self._cache.with_host(record.queue.host, lease_on)
+
+    def check_direct(self, lease: Lease) -> bool:
+        """Set a direct lease's refusal, if any. False means that robots.txt must come first."""
+        visit, now = lease.visit, self.clock()
+        too_long = self._stated.refusal(visit.host, lease.record.queue, now)
+        lease.refusal = self._eligibility.refusal(visit, lease.record, now) or too_long
+        if lease.refusal is None and self._eligibility.needs_robots(visit, lease.record, now):
+            return False
+        self._eligibility.note_use(lease)
+        return True
+
+    def lease_robots(self, direct: Lease) -> Lease | None:
+        """A lease for the robots.txt that a direct one needs, unless that is being fetched."""
+        visit = direct.visit
+        return None if visit.fetching_robots else self._lease_robots(visit, direct.record)
+
+    def robots_routes(self, lease: Lease) -> tuple[int, list[Record]]:
+        """How often robots.txt has failed, and the records whose proxies may be tried for it."""
+        failures, queue = lease.visit.robots.failures, lease.visit.queues.get(lease.record.queue)
+        others = (
+            queue.window()[:PROBE_CANDIDATES] if failures and lease.record.proxied and queue else []
+        )
+        return failures, [lease.record, *others]
+
+    def try_start(self, lease: Lease, slot: str = "") -> bool:
+        """Ask to start the download; ``slot`` is a download slot that was chosen on the way.
+
+        Return True if it has started or now has a refusal. If not, wait for ``GateOpened``.
+        """
+        if slot and lease.limiters and slot != lease.slot:
+            lease.limiters += (self._cache.limiters.acquire(slot),)
+        now = self.advance()
+        passed = self._gate.try_start(lease, now)
+        if passed:
+            self._slots_changed(lease, now)
+        return passed
+
+    def may_fetch(self, lease: Lease) -> bool:
+        """Whether a lease that has started is still covered by this process's claim on its host."""
+        return self._ownership.may_fetch(lease)
+
+    def fetched(self, lease: Lease, outcome: FetchResult, attempts: Attempts) -> None:
+        """End the download. If it failed, the lease gets a ``decision`` on its request.
+
+        While ``lease.is_held``, wait for ``Judged``. Call this again if the response turns out to
+        be a refusal.
+        """
+        now, visit = self.clock(), lease.visit
+        has_changed, was_purged = visit.health.broken, visit.purged
+        self._gate.leave(lease, now)
+        self._failures.fetched(lease, outcome, attempts, now)
+        if outcome.rule is not None or not outcome.responded:
+            visit.waivers.clear()
+        elif not outcome.connection_closed:
+            has_changed |= self._selector.bursts.extend(lease, now)
+        if has_changed or visit.purged != was_purged:
+            self._selector.visit_changed(visit)
+        self._slots_changed(lease, now)
+
+    def confirm(self, lease: Lease) -> None:
+        """Call once the response has been read, and has not turned out to be a refusal."""
+        if lease.unjudged is not None:
+            self._failures.confirm(lease, self.clock())
+            if lease.is_probe or lease.visit.evidence or lease.visit.host.learned:
+                self._selector.visit_changed(lease.visit)
+
+    def refund(self, lease: Lease, *, answered: bool = False) -> None:
+        """Free the slots of a lease that will not be downloaded, such as a cache hit."""
+        if lease.stage is not Stage.RELEASED:
+            now = self.clock()
+            lease.visit.proven |= answered and not lease.exempt
+            self._gate.leave(lease, now)
+            self._slots_changed(lease, now)
+
+    def uncount(self, lease: Lease) -> None:
+        """Give a page that will not be fetched back to its host's budget."""
+        lease.visit.host.pages -= lease.is_counted
+        lease.is_counted = False
+
+    def robots_fetched(self, lease: Lease, rules: bytes, crawl_delay: float) -> bool:
+        """Return whether they ask for a new Crawl-delay that the host's own limits do not cover."""
+        limiter, is_new = lease.limiters[0], crawl_delay != lease.visit.robots.crawl_delay
+        self._eligibility.set_rules(lease.visit, rules, crawl_delay, self.clock())
+        self._cache.weigh(lease.visit.host)
+        return is_new and crawl_delay > max(limiter.delay, limiter.limits.rest)
+
+    def robots_failed(self, lease: Lease, detail: str) -> None:
+        if not (lease.visit.purged or lease.refusal):
+            self._failures.robots_failed(lease, detail, self.clock())
+
+    def finish(
+        self, lease: Lease, ending: Ending | None = None, entry: LogEntry | None = None
+    ) -> None:
+        """Close the lease. One from a queue needs the fate of its record."""
+        if lease.stage is not Stage.RELEASED:
+            self.refund(lease)
+        now, visit = self.clock(), lease.visit
+        is_open = lease.unjudged is not None or lease.is_held or lease.purpose is not Purpose.PAGE
+        if is_open:
+            self._failures.finished(lease, now)
+        if lease.queue is not None and ending is not None:
+            del lease.queue.leased[lease.record.id]
+            del self._leases[lease.record.id]
+            self._retire(lease, ending, entry)
+            self.ended += 1
+            if ending is not SENT_BACK:
+                self.store.counters[_STATUSES[ending.outcome]] += 1
+            if not len(lease.queue):  # It may be dropped now.
+                self._cache.queue_changed(lease.queue)
+        if is_open:
+            visit.fetching_robots &= lease.purpose is not Purpose.ROBOTS
+            self._selector.visit_changed(visit)
+        for limiter in lease.limiters:
+            self._cache.limiters.release(limiter, now)
+        self._cache.changed(visit.host)
+        self._unpin(visit.host, now)
+
+    def wants_lookup(self, name: str) -> bool:
+        """A host that has left memory no longer needs the look-up that it asked for."""
+        return name in self._addresses.lookups
+
+    def resolved(self, name: str, addresses: Sequence[str]) -> None:
+        self._addresses.lookups.discard(name)
+        if (host := self._cache.hosts.get(name)) is not None:
+            self._addresses.resolved(host, addresses, self.clock())
+            self._selector.host_changed(host)
+            self._gate.recheck()
+
+    def adapt(self, lease: Lease, delay: float | None, concurrency: int | None) -> None:
+        """Take over what AutoThrottle or the project has set for the lease's slot, unless None."""
+        limiter = lease.limiters[-1]
+        adapted = limiter.adapted
+        if delay not in (None, limiter.delay):
+            adapted = adapted._replace(delay=delay)
+        if concurrency not in (None, limiter.concurrency):
+            adapted = adapted._replace(concurrency=concurrency)
+        if adapted is not limiter.adapted:
+            limiter.adapt(adapted)
+            self._selector.limiters_changed([limiter], (), self.clock())
+            self._gate.recheck()
+
+    def advance(self) -> float:
+        """Do all that is due but hand out requests. Return the time."""
+        now = self.clock()
+        if now >= self._outage.next_round:
+            self._outage.advance(now)
+        if self._inquiries.waiting:
+            self._inquiries.advance(now)
+        if now >= self._gate.next_check:
+            for lease in self._gate.advance(now):
+                self._slots_changed(lease, now)
+        if now >= self._loader.delayed_due:
+            self._loader.promote(now)
+        self._selector.advance(now)
+        return now
+
+    def next_event(self) -> float:
+        if self._cache.changed_queues:
+            return PAST
+        waits = self._outage.next_round, self._gate.next_check, self._loader.delayed_due
+        return min(*waits, self._selector.next_event(), self._inquiries.waiting.first_time())
+
+    def next_due(self) -> float:
+        """When ``next_lease`` may next have something. Valid after ``advance``."""
+        if self._ready or self._is_held():
+            return PAST if self._ready else NEVER
+        return self._selector.next_due(self.clock(), leases_open=bool(self._leases))
+
+    def has_work(self) -> bool:
+        self._selector.settle(self.clock())
+        is_asking = self._uncounted or self._loader.unanswered or self._loader.delayed_due < NEVER
+        is_asking = is_asking or self._selector.parking.has_work(self.clock())
+        return bool(self._selector or self._gate or self._ready or is_asking)
+
+    def refuse_parked(self) -> bool:
+        """Call when nothing else is left, if no later run can fetch them. Say if there were any."""
+        parking = self._selector.parking
+        if self._stated.has_run_out or not parking.hosts:
+            return False
+        self._stated.has_run_out = True
+        parking.look_at_all()
+        return True
+
+    def save(self) -> None:
+        """Give the store all that it needs for a commit."""
+        self._cache.save(self.clock(), self._live.describe)
+
+    def _retire(self, lease: Lease, ending: Ending, entry: LogEntry | None) -> None:
+        record, store = lease.record, self.store
+        if (
+            ending.kept_in
+            and ending.outcome is Outcome.PURGED
+            and not lease.visit.purged
+            and store.durable
+        ):
+            # It was revived while this record's errback ran, and the kept ones have been queued.
+            entry = entry and replace(entry, final=False)
+            store.finish(record, ending._replace(kept_in=None), entry)
+            spends = record.spends and not lease.is_counted
+            self.add(replace(record, id=store.new_id(), unique=False, spends=spends))
+        else:
+            record.spends &= store.durable or not lease.is_counted  # It may be kept.
+            store.finish(record, ending, entry)
+
+    def _slots_changed(self, lease: Lease, now: float) -> None:
+        self._selector.limiters_changed(lease.limiters, (lease.reserved_entry, lease.entry), now)
+        if lease.is_probe and lease.stage is Stage.RELEASED:
+            self._selector.visit_changed(lease.visit)
+        self._selector.host_changed(host := lease.visit.host)
+        if self._stated.host_parked_until(host) > now:
+            for visit in host.visits.values():
+                self._selector.visit_changed(visit)
+
+    def _unpin(self, host: Host, now: float) -> None:
+        self._cache.unpin(host)
+        self._selector.active_hosts.review(host, now)
+
+    def _returns_at(self, queue: HostQueue) -> float:
+        """For a queue that leaves memory."""
+        is_parked = self._selector.parking.is_parked(queue, self.clock())
+        return NEVER if is_parked else earliest_start(queue)
+
+    def _is_held(self) -> bool:
+        return (
+            self._outage.declared and not self._outage.probe_allowed
+        ) or self._ownership.is_paused
+
+    def _retries_purged_site(self, queue: HostQueue, now: float) -> bool:
+        """Try a purged visit state again, for an errback that insists or a revisit that is due."""
+        visit, head = queue.visit, queue.head()
+        if visit.health.purged_by_order or head is None:
+            return False
+        if head.is_asked_again and now >= visit.health.not_before:
+            return self._reprieve(visit)
+        if queue.key.group != REVISITS:
+            return False
+        if not self.store.is_loaded(note := revisit_row(head.key)):
+
+            def loaded(_: None) -> None:
+                self.store.unload_rows([note])  # It stays at hand until the next commit.
+                self._controls.release(visit.host)
+
+            self._controls.hold(visit.host)
+            self.store.load_rows([note], loaded)
+            return True
+        entry = self.revisits.get(head.key)
+        if entry is None or entry.opens <= visit.health.purged_at:
+            return False
+        return self._reprieve(visit)
+
+    def _reprieve(self, visit: VisitState) -> bool:
+        self._cache.reprieve(visit)
+        self._selector.visit_changed(visit)
+        return True
+
+    def _hand_out(self, queue: HostQueue, waiver: Waiver | None, now: float) -> None:
+        visit, record, eligibility = queue.visit, queue.head(), self._eligibility
+        assert record is not None
+        refusal = eligibility.refusal(visit, record, now)
+        if (visit.health.broken or visit.is_probed) and refusal is None:
+            probe = queue.best_probe(visit.evidence.failing if visit.evidence else ())
+            if not eligibility.needs_robots(visit, probe, now):
+                record, refusal = probe, eligibility.refusal(visit, probe, now)
+        if refusal is None and record.obeys_robots and eligibility.needs_robots(visit, record, now):
+            self._cache.queue_changed(queue)
+            lease = self._lease_robots(visit, record)
+            if not queue.key.exempt:
+                self._gate.reserve(lease)
+            lease.waiver = waiver
+            self._ready.append(lease)
+            return
+        if refusal is None and visit.host.needs_login and not queue.key.exempt:
+            if self.logins.begin(visit.host):
+                self._ready.append(self._lease(record, visit, Purpose.LOGIN))
+            return
+        queue.take(record)
+        lease = self._leases[record.id] = self._lease(record, visit, Purpose.PAGE)
+        lease.queue, lease.refusal, lease.waiver = queue, refusal, waiver
+        visit.last_dequeued = record.url
+        eligibility.note_use(lease)
+        if refusal is None:
+            self._cache.records_changed(queue)
+            self._gate.reserve(lease)
+            self._selector.active_hosts.spend(visit, now)
+        else:
+            self._cache.queue_changed(queue)
+        if refusal is None and record.spends:
+            self._uncounted += 1
+            self._cache.changed(visit.host)
+            self._budgets.spend(lease, self._counted)
+        else:
+            self._ready.append(lease)
+
+    def _counted(self, lease: Lease) -> None:
+        self._uncounted -= 1
+        if lease.refusal is not None:
+            self.refund(lease)
+        self._ready.append(lease)
+
+    def _lease_check(self, record: Record, visit: VisitState) -> Lease:
+        lease = self._lease(record, visit, Purpose.CHECK)
+        self.events.append(SendCheck(lease))
+        return lease
+
+    def _lease_robots(self, visit: VisitState, record: Record) -> Lease:
+        visit.fetching_robots = True
+        return self._lease(record, visit, Purpose.ROBOTS)
+
+    def _lease(self, record: Record, visit: VisitState, purpose: Purpose) -> Lease:
+        queue = record.queue
+        self._cache.pin(visit.host, self.clock())
+        if queue.exempt and purpose is Purpose.PAGE:
+            return Lease(record, visit, (), purpose)
+        limiter = self._cache.limiters.acquire(queue.slot or queue.host)
+        return Lease(record, visit, (limiter,), purpose)

@@ -1,0 +1,308 @@
+"""The orders, one class each. The command offers each ``StateOrder`` that has a summary."""
+
+import json
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from ...common.containers import PAST
+from ...common.origins import Target, parse_target
+from ...features.traps.rules import VERDICTS
+from ..crawl_log import LogEntry, LogFilter
+from ..hosts.record import StandingOrders
+from ..hosts.visit_state import Host, VisitState
+from ..outcomes import PURGED_BY_ORDER, Outcome
+from ..records import Place, Record
+from ..states import QueueState, Transition, transition
+from ..status.queries import QueueSnapshot
+from ..tables import Table
+from .executor import HostControls, HostOrder, Order, OrderExecutor, OrderResult
+from .retry import failed_requests
+
+_BY_ROBOTS = Outcome.FORBIDDEN, Outcome.ROBOTS_UNREACHABLE
+_IN_USE = "inactive ready busy snoozed empty"
+
+
+class StateOrder(HostOrder):
+    """It does nothing to a queue in a state that its transition does not start from.
+
+    A busy queue stays busy until its fetches end. A wait that is still running shows as snoozed.
+    """
+
+    transition: ClassVar[Transition]
+    summary: ClassVar[str] = ""
+    #: Whether it is worth giving for a host that the crawl has not met yet.
+    is_standing: ClassVar[bool] = False
+
+    def amend(self, orders: StandingOrders) -> None:
+        """Change the orders that stand for a visit state, or for a host's future ones."""
+
+    def applies_to(self, visit: VisitState, state: QueueState) -> bool:
+        return state in self.transition.sources
+
+    def change(self, visit: VisitState, controls: HostControls) -> None:
+        controls.amend(visit, self.amend)
+
+    def apply(self, host: Host, controls: HostControls) -> None:
+        # A purge or a freeze of a bare name shields later origins as it does the present ones.
+        orders = host.orders
+        shield = QueueState.PURGED if orders.purge else QueueState.FROZEN if orders.frozen else None
+        if self.target.origin is None and shield in (None, *self.transition.sources):
+            self.amend(orders)
+        with controls.changing(host, self.target.origin) as visits:
+            for visit in visits:
+                if self.applies_to(visit, controls.state(visit)):
+                    self.change(visit, controls)
+
+
+@dataclass(frozen=True)
+class Freeze(StateOrder):
+    name = "freeze"
+    transition = transition(_IN_USE, to="frozen")
+    summary = "fetch nothing more from a host, and keep its requests"
+    is_standing = True
+    reason: str = "frozen by order"
+
+    def amend(self, orders: StandingOrders) -> None:
+        orders.frozen, orders.snoozed_until, orders.deferred = self.reason, PAST, False
+
+
+class Unfreeze(StateOrder):
+    name = "unfreeze"
+    transition = transition("frozen", to="inactive snoozed")
+    summary = "undo a freeze"
+
+    def amend(self, orders: StandingOrders) -> None:
+        orders.frozen = ""
+
+    def change(self, visit: VisitState, controls: HostControls) -> None:
+        super().change(visit, controls)
+        controls.deactivate(visit)
+
+
+@dataclass(frozen=True)
+class Snooze(StateOrder):
+    name = "snooze"
+    transition = transition(_IN_USE, to="snoozed")
+    summary = "leave a host alone for a time"
+    is_standing = True
+    #: On the crawl's clock.
+    until: float
+
+    def amend(self, orders: StandingOrders) -> None:
+        orders.snoozed_until = self.until
+
+
+class Wake(StateOrder):
+    name = "wake"
+    transition = transition("snoozed", to="ready snoozed empty inactive")
+    summary = "end a snooze or a backoff"
+
+    def amend(self, orders: StandingOrders) -> None:
+        orders.snoozed_until = PAST
+
+    def change(self, visit: VisitState, controls: HostControls) -> None:
+        super().change(visit, controls)
+        visit.health.not_before = PAST
+
+
+@dataclass(frozen=True)
+class Purge(StateOrder):
+    name = "purge"
+    transition = transition(f"{_IN_USE} frozen", to="purged")
+    summary = "refuse a host's queued and later requests"
+    is_standing = True
+    reason: str = PURGED_BY_ORDER
+
+    def amend(self, orders: StandingOrders) -> None:
+        orders.frozen, orders.snoozed_until, orders.deferred = "", PAST, False
+        orders.purge = self.reason
+
+    def applies_to(self, visit: VisitState, state: QueueState) -> bool:
+        """A purge for failures lasts only for its run, so an order makes that last too."""
+        is_for_failures = visit.purged and not visit.health.purged_by_order
+        return is_for_failures or super().applies_to(visit, state)
+
+    def change(self, visit: VisitState, controls: HostControls) -> None:
+        controls.purge(visit, self.reason)
+
+
+class Revive(StateOrder):
+    name = "revive"
+    transition = transition("purged", to="inactive snoozed")
+    summary = "undo a purge, and queue the refused requests again"
+
+    def amend(self, orders: StandingOrders) -> None:
+        orders.purge = ""
+
+    def change(self, visit: VisitState, controls: HostControls) -> None:
+        controls.revive(visit)
+        controls.deactivate(visit)
+
+    async def run_at_owner(self, executor: OrderExecutor) -> list[QueueSnapshot]:
+        async with executor.holding(self.target.host):
+            executor.apply(self)
+            await executor.restore(self.target, lambda _: True, (Place.PURGED, Place.NEXT_RUN))
+        return await executor.queries.queues(self.target)
+
+
+class Activate(StateOrder):
+    name = "activate"
+    transition = transition("inactive", to="ready snoozed empty")
+
+    def amend(self, orders: StandingOrders) -> None:
+        orders.deferred = False
+
+    def applies_to(self, visit: VisitState, state: QueueState) -> bool:
+        # A snooze may hide that a visit state has been deactivated.
+        return visit.orders.deferred or super().applies_to(visit, state)
+
+    def change(self, visit: VisitState, controls: HostControls) -> None:
+        controls.activate(visit)
+
+
+class Deactivate(StateOrder):
+    name = "deactivate"
+    transition = transition(_IN_USE, to="inactive")
+
+    def amend(self, orders: StandingOrders) -> None:
+        orders.snoozed_until, orders.deferred = PAST, True
+
+    def change(self, visit: VisitState, controls: HostControls) -> None:
+        super().change(visit, controls)
+        controls.deactivate(visit)
+
+
+@dataclass(frozen=True)
+class SetLimits(HostOrder):
+    name = "set_limits"
+    #: Any of a "delay" and a "concurrency", and if they are kept, a "priority".
+    limits: dict[str, float]
+
+    def apply(self, host: Host, controls: HostControls) -> None:
+        controls.set_limits(host, self.limits)
+
+
+@dataclass(frozen=True)
+class KeepLimits(SetLimits):
+    """It holds for all runs. With no limits, it clears those that were ordered."""
+
+    name = "limit"
+
+    def apply(self, host: Host, controls: HostControls) -> None:
+        controls.keep_limits(host, self.limits)
+
+
+@dataclass(frozen=True)
+class PatternOrder(Order):
+    #: A regular expression that is searched for in URLs.
+    pattern: str
+
+    def matches(self, record: Record) -> bool:
+        return re.search(self.pattern, record.url) is not None
+
+
+@dataclass(frozen=True)
+class Delete(PatternOrder):
+    name = "delete"
+
+    async def run(self, executor: OrderExecutor) -> OrderResult:
+        return {"deleted": await executor.remove(self.target, self.matches)}
+
+
+@dataclass(frozen=True)
+class Revisit(PatternOrder):
+    name = "revisit"
+
+    async def run(self, executor: OrderExecutor) -> OrderResult:
+        return {"due": await executor.revisit_all(self.target, self.matches)}
+
+
+@dataclass(frozen=True)
+class Forget(Order):
+    name = "forget"
+    #: In hexadecimal.
+    fingerprint: str
+
+    async def run(self, executor: OrderExecutor) -> OrderResult:
+        return {"forgotten": await executor.forget(bytes.fromhex(self.fingerprint))}
+
+
+@dataclass(frozen=True)
+class Prioritize(Order):
+    name = "prioritize"
+    #: A fingerprint in hexadecimal, and the priority.
+    wish: tuple[str, int]
+
+    async def run(self, executor: OrderExecutor) -> OrderResult:
+        fingerprint, priority = self.wish
+        return {"raised": await executor.raise_priority(bytes.fromhex(fingerprint), priority)}
+
+
+@dataclass(frozen=True)
+class Reprieve(HostOrder):
+    """Gives an origin that was purged for its failures another chance."""
+
+    name = "reprieve"
+
+    refetches_robots: bool
+
+    def apply(self, host: Host, controls: HostControls) -> None:
+        with controls.changing(host, self.target.origin) as [visit]:
+            if visit.purged and not visit.health.purged_by_order:
+                controls.reprieve(visit)
+            if self.refetches_robots:
+                visit.robots.expires, visit.robots.unused = PAST, False
+
+
+@dataclass(frozen=True)
+class Retry(Order):
+    name = "retry"
+
+    #: A ``LogFilter`` that has been through ``retry_filter``.
+    chosen: Any
+
+    async def run(self, executor: OrderExecutor) -> OrderResult:
+        count = 0
+        async for batch in failed_requests(*executor.reader, LogFilter.from_json(self.chosen)):
+            by_origin: defaultdict[Target, list[tuple[LogEntry, Record]]] = defaultdict(list)
+            for entry, record in batch:
+                by_origin[Target(record.queue.host, record.queue.origin)].append((entry, record))
+            for target, failed in by_origin.items():
+                if target.host:
+                    by_robots = any(entry.outcome in _BY_ROBOTS for entry, _ in failed)
+                    await executor.steer(Reprieve(target, by_robots))
+                count += await executor.queue_afresh(target.host, [record for _, record in failed])
+        return {"retried": count}
+
+
+@dataclass(frozen=True)
+class JudgeTrap(Order):
+    name = "judge_trap"
+
+    #: The rule's domain and id, and the verdict.
+    judgement: list[str]
+
+    async def run(self, executor: OrderExecutor) -> OrderResult:
+        (domain, rule, verdict), (store, wait) = self.judgement, executor.reader
+        async with store.rows_loaded([(VERDICTS, domain)], wait):
+            verdicts = Table(store, VERDICTS)
+            verdicts.put(domain, verdicts.get(domain, {}) | {rule: verdict})
+        return {}
+
+
+STATE_ORDERS = {each.name: each for each in StateOrder.__subclasses__()}
+
+
+async def carry_out(text: str, executor: OrderExecutor) -> OrderResult:
+    """For an order from an inbox. What is wrong with it is told in the result."""
+    name, host, argument = json.loads(text)
+    if name not in Order.by_name:
+        return {"error": f"The crawl's scrapy-visitstate does not know the order {name!r}."}
+    try:
+        arguments = [] if argument is None else [argument]
+        order = Order.by_name[name](parse_target(host) if host else None, *arguments)
+        return await order.run(executor)
+    except (ValueError, re.error) as error:
+        return {"error": str(error)}

@@ -1,0 +1,349 @@
+"""Sees orders through, whether they come from inside a crawl or from the command."""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import InitVar, dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+from ...common.origins import Target
+from ...features.revisits.record import RevisitRecord, RevisitSnapshot, loaded_revisit, revisit_row
+from ...features.revisits.schedule import RevisitSchedule
+from ..answers import Census
+from ..events import Event, LimitsChanged, Removed
+from ..failures.handler import FailureHandler
+from ..hosts.cache import HostCache
+from ..hosts.record import StandingOrders
+from ..hosts.visit_state import Host, VisitState
+from ..outcomes import Ending, Outcome
+from ..policy import Limits
+from ..records import NAMESPACES, RECURRING, Place, Record, seen_key
+from ..scheduling.loader import QueueLoader
+from ..scheduling.selector import QueueSelector
+from ..states import QueueState, Wait
+from ..status.live import LiveState
+from ..status.queries import CrawlQueries, QueueSnapshot
+from ..store import Await, Store
+
+#: The state that a busy queue will have when its fetches end, by what it then waits for.
+_PENDING = {
+    Wait.FREEZE: QueueState.FROZEN,
+    Wait.SNOOZE: QueueState.SNOOZED,
+    Wait.TURN: QueueState.INACTIVE,
+}
+Match = Callable[[Record], bool]
+OrderResult = dict[str, Any]
+DELETED = Ending(Outcome.DELETED)
+SET_ASIDE = Ending(Outcome.SET_ASIDE, "by order", Place.ASIDE)
+
+
+@dataclass(eq=False, repr=False)
+class HostControls:
+    _store: Store
+    _cache: HostCache
+    _selector: QueueSelector
+    failures: InitVar[FailureHandler]
+    _live: LiveState
+    _clock: Callable[[], float]
+    _emit: Callable[[Event], None]
+
+    def __post_init__(self, failures: FailureHandler) -> None:
+        self.activate = self._selector.active_hosts.activate
+        self.deactivate = self._selector.active_hosts.deactivate
+        self.purge = partial(failures.purge, by_order=True)
+        self.revive = self._cache.revive
+        self.reprieve = self._cache.reprieve
+
+    @contextmanager
+    def changing(self, host: Host, origin: str | None) -> Iterator[list[VisitState]]:
+        """Yield the origin's visit state, or with none, all that the host has."""
+        yield [self._cache.visit(host, origin)] if origin else list(host.visits.values())
+        host.working_since = self._clock()
+        self._changed(host)
+
+    def state(self, visit: VisitState) -> QueueState:
+        """The state that decides whether an order applies."""
+        state, wait, _ = self._live.status(visit, self._clock())
+        return QueueState.PURGED if visit.purged else _PENDING.get(wait, state)
+
+    def amend(self, visit: VisitState, change: Callable[[StandingOrders], None]) -> None:
+        was_frozen = bool(visit.orders.frozen)
+        change(visit.orders)
+        self._cache.count(visit.host, frozen_visit_states=bool(visit.orders.frozen) - was_frozen)
+
+    def set_limits(self, host: Host, limits: Mapping[str, float]) -> None:
+        run = self._store.run
+        earlier = host.overrides if host.overrides.get("run") == run else {}
+        host.overrides = {**earlier, **limits, "run": run}
+        self._apply_limits(host, host.limiter.limits)
+
+    def keep_limits(self, host: Host, limits: Mapping[str, float]) -> None:
+        if limits:
+            host.kept_limits = {**host.kept_limits, **limits}
+            host.overrides = {key: old for key, old in host.overrides.items() if key not in limits}
+        else:
+            host.kept_limits, host.overrides, host.priority = {}, {}, 0
+        self._cache.set_priority(host)
+        self._apply_limits(
+            host, host.limiter.limits if limits else self._cache.configured(host.name)
+        )
+
+    def _apply_limits(self, host: Host, configured: Limits) -> None:
+        limiter, now = host.limiter, self._clock()
+        limiter.configure(configured, host.record(now).ordered_limits(self._store.run))
+        self._emit(LimitsChanged(host.name, limiter.delay, limiter.concurrency))
+        if host.entry is not None:
+            host.entry.make_room_for(limiter.concurrency)
+        self._selector.limiters_changed([limiter], [host.entry], now)
+        self._changed(host)
+
+    def hold(self, host: Host) -> None:
+        """Let nothing leave the host's queues, so that they can be edited in the store."""
+        host.held += 1
+        self._cache.pin(host, self._clock())
+        self._changed(host)
+
+    def release(self, host: Host) -> None:
+        host.held -= 1
+        self._cache.unpin(host)
+        self._changed(host)
+
+    def recount(self, host: Host, then: Callable[[None], None]) -> None:
+        """Release a held host, once its queues agree with the store again."""
+        # The count will include these, even if they are finished before it is answered.
+        leased = {queue.key: len(queue.leased) for queue in host.all_queues()}
+
+        def counted(census: Census) -> None:
+            lengths = {queue.key: 0 for queue in host.all_queues()}
+            for (key, place), count in census.counts.items():
+                if place is Place.QUEUE:
+                    lengths[key] = count - leased.get(key, 0)
+            for key, length in () if host.is_foreign else lengths.items():
+                self._cache.queue(host, key).reset(length)
+            self.release(host)
+            then(None)
+
+        self._store.census(host.name, counted)
+
+    def _changed(self, host: Host) -> None:
+        self._cache.changed(host)
+        for visit in host.visits.values():
+            self._selector.visit_changed(visit)
+
+
+@dataclass(frozen=True)
+class Order(ABC):
+    """One that a crash cuts short is begun again, so doing it twice must be like doing it once.
+
+    Its name is stored, and so is its one further field if it has one.
+    """
+
+    by_name: ClassVar[dict[str, type[Order]]] = {}
+    name: ClassVar[str]
+    target: Target | None
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            Order.by_name[cls.name] = cls
+
+    @abstractmethod
+    async def run(self, executor: OrderExecutor) -> OrderResult: ...
+
+    def to_json(self) -> str:
+        _, argument, *_ = *vars(self).values(), None
+        return json.dumps([self.name, str(self.target or ""), argument])
+
+
+@dataclass(frozen=True)
+class HostOrder(Order):
+    """An order that needs its host in memory, and so runs where the host's owner is."""
+
+    target: Target
+
+    @abstractmethod
+    def apply(self, host: Host, controls: HostControls) -> None: ...
+
+    async def run(self, executor: OrderExecutor) -> OrderResult:
+        await executor.steer(self)
+        return {}
+
+    async def run_at_owner(self, executor: OrderExecutor) -> list[QueueSnapshot]:
+        return await executor.apply_and_look(self)
+
+
+@dataclass(eq=False, repr=False)
+class OrderExecutor:
+    """Long work goes in batches, and ``wait`` gives the event loop a turn between them."""
+
+    _store: Store
+    _cache: HostCache
+    _loader: QueueLoader
+    _revisits: RevisitSchedule
+    _controls: HostControls
+    live: InitVar[LiveState]
+    _emit: Callable[[Event], None]
+    _wait: Await
+
+    def __post_init__(self, live: LiveState) -> None:
+        self._leases = live.leases
+        self.queries = CrawlQueries(self._store, self._wait, live)
+        self.reader = self._store, self._wait
+
+    async def steer(self, order: HostOrder) -> list[QueueSnapshot]:
+        """Return the target's queues as the order leaves them."""
+        return await order.run_at_owner(self)
+
+    def apply(self, order: HostOrder, then: Callable[[], None] = lambda: None) -> None:
+        """It takes effect at once if the host is in memory."""
+
+        def apply_to(host: Host) -> None:
+            order.apply(host, self._controls)
+            then()
+
+        self._cache.with_host(order.target.host, apply_to)
+
+    async def apply_and_look(self, order: HostOrder) -> list[QueueSnapshot]:
+        look = self.queries.look
+        return await self._wait(lambda then: self.apply(order, partial(look, order.target, then)))
+
+    async def remove(self, scope: Target | None, matches: Match, ending: Ending = DELETED) -> int:
+        """End the queued records that match, except those that are handed out."""
+        # The calendar comes first, because records move from it to the queue meanwhile.
+        places = (Place.DELAYED, Place.QUEUE)
+        return await self._edit(scope, places, matches, partial(self._remove, ending=ending))
+
+    async def restore(self, scope: Target | None, matches: Match, places: Iterable[Place]) -> int:
+        return await self._edit(scope, places, matches, self._restore)
+
+    async def queue_afresh(self, host: str, records: list[Record]) -> int:
+        async with self.holding(host):
+            return await self._restore(records, afresh=True)
+
+    async def raise_priority(self, fingerprint: bytes, priority: int) -> bool:
+        """Return whether a request that is queued or under way had a lower one."""
+        keys = [seen_key(fingerprint, namespace) for namespace in NAMESPACES]
+        raising = (partial(self._loader.raise_priority, key, priority) for key in keys)
+        return any([await self._wait(ask) for ask in raising])
+
+    async def revisit_within(self, fingerprint: bytes, seconds: float) -> RevisitSnapshot | None:
+        key = seen_key(fingerprint, RECURRING)
+        async with loaded_revisit(self._store, key, self._wait):
+            now = self._store.clock()
+            if (entry := self._revisits.bring_forward(key, now + seconds)) is None:
+                return None
+            self._loader.reschedule(key, entry.opens, in_this_run=not seconds)
+        await self._wait(partial(self._store.find, key))
+        return entry.snapshot(now)
+
+    async def revisit_all(self, scope: Target | None, matches: Match) -> int:
+        """Make the recurring pages that match due now."""
+        began = self._store.clock()
+
+        def bring_forward(record: Record) -> RevisitRecord | None:
+            entry = self._revisits.get(record.key) if matches(record) else None
+            # One that a running crawl has fetched meanwhile is in the calendar again.
+            if entry is None or entry.is_sitemap or (entry.visited or 0) > began:
+                return None
+            return self._revisits.bring_forward(record.key, began)
+
+        return await self.move_revisits(scope, bring_forward, in_this_run=True)
+
+    async def move_revisits(
+        self,
+        scope: Target | None,
+        change: Callable[[Record], RevisitRecord | None],
+        *,
+        in_this_run: bool = False,
+    ) -> int:
+        """Move the pages in the calendar to the times that ``change`` gives them, if any."""
+        count = 0
+        async for batch in self.queries.dormant(scope):
+            async with self._store.rows_loaded([revisit_row(r.key) for r in batch], self._wait):
+                for record in batch:
+                    if (entry := change(record)) is not None:
+                        count += 1
+                        if in_this_run or entry.opens != record.not_before:
+                            self._loader.reschedule(
+                                record.key, entry.opens, in_this_run=in_this_run
+                            )
+        return count
+
+    async def forget(self, fingerprint: bytes) -> bool:
+        """Make it as if the request had never been seen. Return whether it had been."""
+        known = False
+        for namespace in NAMESPACES:
+            key = seen_key(fingerprint, namespace)
+            found = await self._wait(partial(self._store.find, key))
+            known |= found is not None
+            if found is not None and found.record is not None:
+                async with self.holding(found.record.queue.host):
+                    await self._remove([found.record], DELETED)
+            if namespace == RECURRING:
+                async with self._store.rows_loaded([revisit_row(key)], self._wait):
+                    self._revisits.end(key)
+            self._store.mark_unseen(key)
+            self._store.key_forgotten()
+        return known
+
+    @asynccontextmanager
+    async def holding(self, name: str) -> AsyncIterator[None]:
+        """Within the block, the host's queues may be edited in the store."""
+
+        def ask(then: Callable[[Host], None]) -> None:
+            def hold(host: Host) -> None:
+                self._controls.hold(host)
+                then(host)
+
+            self._cache.with_host(name, hold)
+
+        host = await self._wait(ask)
+        try:
+            yield
+        finally:
+            self._loader.delayed_changed()
+            await self._wait(partial(self._controls.recount, host))
+
+    async def _edit(
+        self,
+        scope: Target | None,
+        places: Iterable[Place],
+        matches: Match,
+        change: Callable[[list[Record]], Awaitable[int]],
+    ) -> int:
+        count = 0
+        async for target in self.queries.targets(scope):
+            async with AsyncExitStack() as stack:
+                is_held = False
+                async for batch in self.queries.batches(target, places):
+                    if chosen := [record for record in batch if matches(record)]:
+                        if not is_held:  # Hosts with no match stay out of memory.
+                            await stack.enter_async_context(self.holding(target.host))
+                            is_held = True
+                        count += await change(chosen)
+        return count
+
+    async def _remove(self, records: list[Record], ending: Ending) -> int:
+        def ask(then: Callable[[int], None]) -> None:
+            def announce(removed: list[Record]) -> None:
+                self._store.counters[ending.outcome.status] += len(removed)
+                for record in removed:
+                    if record.recurs and ending.kept_in is None:
+                        self._revisits.end(record.key)
+                self._emit(Removed(removed, ending))
+                then(len(removed))
+
+            idle = [record for record in records if record.id not in self._leases]
+            logged_at = self._store.date() if self._store.keeps_log else None
+            self._store.remove(idle, ending, logged_at, announce)
+
+        rows = [revisit_row(record.key) for record in records if record.recurs]
+        async with self._store.rows_loaded(rows, self._wait):
+            return await self._wait(ask)
+
+    async def _restore(self, records: list[Record], *, afresh: bool = False) -> int:
+        restore = partial(self._store.restore, records, self._store.clock(), afresh)
+        return len(await self._wait(restore))

@@ -1,0 +1,85 @@
+"""A round is one crawl of a job's sites, in however many runs. This says when the next begins."""
+
+import json
+from collections import Counter
+from typing import NamedTuple
+
+from .shortfall import COUNTERS, INCOMPLETE, NOTHING_FETCHED
+from .store import Store
+from .tables import ROUND, SUMMARY_TABLE, Table
+
+#: A round that ends incomplete is resumed, but for no longer than this.
+LONGEST_SETBACK = 12 * 3600.0
+#: Nor after so many incomplete runs in a row, and then twice as many, and so on.
+MOST_SETBACKS = 3
+_SETBACKS = "setbacks"
+
+
+class Round(NamedTuple):
+    """The order of the fields is stored."""
+
+    #: From 0, in a new job and after a fresh start.
+    number: int
+    #: The date of its first run.
+    began: float
+    #: Its latest run, and the ``scrapy visitstate run`` that has started that, if any.
+    run: int
+    launch: str
+    #: The job's counters when the round began, and when that run did.
+    before_round: dict[str, int]
+    before_run: dict[str, int]
+
+    def in_round(self, counters: Counter[str]) -> Counter[str]:
+        return _counts(counters) - Counter(self.before_round)
+
+    def in_run(self, counters: Counter[str]) -> Counter[str]:
+        return _counts(counters) - Counter(self.before_run)
+
+
+def is_round_over(summary: str | None, date: float) -> bool:
+    """``summary`` is the last run's note."""
+    facts = json.loads(summary or "{}")
+    if facts.get("reason") in ("finished", NOTHING_FETCHED):
+        return True
+    return "round_ends" in facts and date >= facts["round_ends"]
+
+
+def join_round(store: Store, launch: str = "") -> Round:
+    """Call before the last run's summary is replaced. All workers of a run get the same."""
+    is_over = is_round_over(store.read_row(SUMMARY_TABLE, "summary"), store.date())
+    table, counts = Table(store, SUMMARY_TABLE), _counts(store.counters)
+    last = Round(*table.get(ROUND, [0, store.date(), 0, "", {}, {}]))
+    # A launcher's last worker may start when its first has already done all there was.
+    if last.run == store.run or (launch and launch == last.launch):
+        return last
+    joined = last._replace(run=store.run, launch=launch, before_run=counts)
+    if is_over:
+        joined = joined._replace(number=last.number + 1, began=store.date(), before_round=counts)
+    table.put(ROUND, joined)
+    return joined
+
+
+def end_of_round(store: Store, current: Round, reason: str) -> dict[str, object]:
+    """Note how a run has ended, and return what its summary is to say of that.
+
+    An incomplete round is resumed, as by a supervisor's restart. But it must end some time, or one
+    broken site would keep the others from being crawled again.
+    """
+    if reason not in INCOMPLETE:
+        return {"reason": reason}
+    table, now = Table(store, SUMMARY_TABLE), store.date()
+    run, count, most, ends = table.get(_SETBACKS, [0, 0, MOST_SETBACKS, 0.0])
+    if run != current.run:  # Each worker of a shared crawl comes here.
+        if ends + LONGEST_SETBACK < current.began:  # Those were of another day.
+            count, most = 0, MOST_SETBACKS
+        count += 1
+        if ends <= current.began:  # It is the first of this round.
+            ends = now + LONGEST_SETBACK
+        if count >= most:
+            most, ends = 2 * most, now
+        table.put(_SETBACKS, [current.run, count, most, ends])
+    return {"reason": reason, "round_ends": ends}
+
+
+def _counts(counters: Counter[str]) -> Counter[str]:
+    return Counter({name: counters[name] for name in COUNTERS})

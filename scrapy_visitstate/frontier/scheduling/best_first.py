@@ -1,0 +1,85 @@
+"""Brings a host into memory as soon as it is better than those that are there."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from ...common.containers import NEVER, PAST
+from ..answers import BestClaim
+from ..hosts.cache import HostCache
+from ..hosts.line import CLAIM_BATCH, SOON
+from ..hosts.visit_state import Host
+from ..ranking import Ranking
+from ..store import Store
+
+#: Scores count as different from this gap on. Those of hosts that age are never quite equal.
+MARGIN = 1
+#: After a claim that has brought nothing, the next that is not for a newcomer waits so long.
+PAUSE = 0.5
+
+
+@dataclass(eq=False, repr=False)
+class BestFirstClaims:
+    """Among equals, and when nothing in memory is due, ``ClaimSchedule`` still sets the pace."""
+
+    _ranking: Ranking
+    _store: Store
+    _cache: HostCache
+    #: Gives the score to beat: that of the best host in memory that could go next.
+    _best_in_memory: Callable[[float], float]
+
+    def __post_init__(self) -> None:
+        #: The best score among the due hosts in line, now and when the last claim was made.
+        self._best = self._passed_over = PAST
+        self._rank_at = self._paused_until = PAST
+        self._is_ranking = self._has_ranked_all = False
+        self._cache.joined_line.add(self.note_in_line)
+
+    def note_in_line(self, due: float) -> None:
+        self._rank_at = min(self._rank_at, due)
+
+    def next_event(self) -> float:
+        return NEVER if self._is_ranking else self._rank_at
+
+    def allows_claim(self, now: float) -> bool:
+        """Whether the line may have a host that is as good as any that is due in memory."""
+        bar = self._best_in_memory(now)
+        return self._has_ranked_all and (bar == PAST or bar - self._best < MARGIN)
+
+    def advance(self, now: float) -> None:
+        if self.next_event() <= now:
+            self._is_ranking, self._rank_at = True, NEVER
+            self._store.claim_best(now, 0, NEVER, self._ranking, partial(self._ranked, now))
+        if self._best == PAST or not self._has_ranked_all or self._cache.is_awaiting_hosts:
+            return
+        bar = self._best_in_memory(now)
+        is_stuck = self._cache.is_backed_up or now < self._cache.line.crowded_at + SOON
+        if is_stuck or bar == PAST or now < self._paused_until:
+            bar = max(bar, self._passed_over)  # More of the same would only wait, too.
+        if bar > PAST and self._best - bar >= MARGIN:
+            room, _ = self._cache.make_room(CLAIM_BATCH, now, self._is_lesser)
+            self.claim(now, room, bar + MARGIN)
+
+    def claim(self, now: float, limit: int, least: float = PAST) -> None:
+        then = self._cache.begin_claim()
+
+        def claimed(answer: BestClaim) -> None:
+            self._passed_over = self._best if answer.best == PAST else answer.best
+            self._note(now, answer)
+            if not answer.hosts:
+                self._paused_until = now + PAUSE
+            then((answer.hosts, answer.next_due))
+
+        self._store.claim_best(now, limit, least, self._ranking, claimed)
+
+    def _ranked(self, now: float, answer: BestClaim) -> None:
+        self._is_ranking = False
+        self._note(now, answer)
+
+    def _note(self, now: float, answer: BestClaim) -> None:
+        self._best = answer.best
+        self._has_ranked_all |= answer.next_unranked > now
+        self.note_in_line(answer.next_unranked)
+
+    def _is_lesser(self, host: Host) -> bool:
+        return self._best - host.score(self._ranking) >= MARGIN

@@ -1,0 +1,248 @@
+"""What ``get_frontier`` returns: orders and questions from inside a crawl."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from datetime import datetime
+from typing import Any
+
+from parsel import Selector
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy.link import Link
+from scrapy.utils.misc import arg_to_iter
+
+from .common.origins import Target, parse_target, target_of_url
+from .engine.config import values
+from .engine.config.settings import require_our_scheduler
+from .engine.runtime import OPEN, Runtime, runtime_of
+from .features.links.known import links_of, requests_for
+from .features.revisits.record import RevisitSnapshot
+from .frontier.crawl_log import LogFilter, parse_outcome, parse_status
+from .frontier.frontier import Frontier
+from .frontier.orders import catalog
+from .frontier.orders.executor import DELETED, SET_ASIDE, HostOrder, Match, OrderExecutor
+from .frontier.orders.retry import failed_requests, retry_filter
+from .frontier.records import Place, Record
+from .frontier.status.queries import QUEUED, Explanation, QueueSnapshot
+
+Predicate = Callable[[Request], object]
+Queues = tuple[QueueSnapshot, ...]
+
+
+def get_frontier(crawler: Crawler) -> FrontierHandle:
+    """It can be had at any time, and used from ``spider_opened`` until the crawl closes."""
+    require_our_scheduler(crawler, "get_frontier()")
+    return FrontierHandle(crawler)
+
+
+class FrontierHandle:
+    """A ``host`` is an origin, or a bare name, which stands for all its origins."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+
+    def follow(
+        self,
+        response: Response,
+        urls: Iterable[str | Link | Selector] | None = None,
+        callback: Callable[..., Any] | None = None,
+        *,
+        css: str | None = None,
+        xpath: str | None = None,
+        **arguments: Any,
+    ) -> Iterator[Request]:
+        """Like ``response.follow_all``, of all links by default, less those that are known."""
+        links = links_of(response, urls, css, xpath)
+        known = OPEN[self._crawler].known_links if self._crawler in OPEN else None
+        return requests_for(response, links, known, {"callback": callback, **arguments})
+
+    def refused(self, response: Response) -> bool:
+        """Declare, in its callback, that a response is a ban. Return whether it is queued again."""
+        return self._runtime.downloads.declare_refusal(response)
+
+    async def freeze(self, host: str) -> Queues:
+        """Fetch nothing more from it, and keep its requests."""
+        return await self._steer(catalog.Freeze(parse_target(host)))
+
+    async def unfreeze(self, host: str) -> Queues:
+        return await self._steer(catalog.Unfreeze(parse_target(host)))
+
+    async def snooze(self, host: str, seconds: float) -> Queues:
+        until = self._frontier.clock() + values.argument(values.positive, "seconds", seconds)
+        return await self._steer(catalog.Snooze(parse_target(host), until))
+
+    async def wake(self, host: str) -> Queues:
+        """End a snooze or a backoff. Politeness, and what the server has asked for, still hold."""
+        return await self._steer(catalog.Wake(parse_target(host)))
+
+    async def activate(self, host: str) -> Queues:
+        """Give it its turn now."""
+        return await self._steer(catalog.Activate(parse_target(host)))
+
+    async def deactivate(self, host: str) -> Queues:
+        """Leave it until all other work is done."""
+        return await self._steer(catalog.Deactivate(parse_target(host)))
+
+    async def purge(self, host: str) -> Queues:
+        return await self._steer(catalog.Purge(parse_target(host)))
+
+    async def revive(self, host: str) -> Queues:
+        """Undo a purge. A store on disk queues the requests that were refused again."""
+        return await self._steer(catalog.Revive(parse_target(host)))
+
+    async def set_delay(self, host: str, seconds: float) -> Queues:
+        delay = values.argument(values.non_negative, "seconds", seconds)
+        return await self._steer(catalog.SetLimits(parse_target(host), {"delay": delay}))
+
+    async def set_concurrency(self, host: str, concurrency: int) -> Queues:
+        concurrency = values.argument(values.whole(1), "concurrency", concurrency)
+        return await self._steer(
+            catalog.SetLimits(parse_target(host), {"concurrency": concurrency})
+        )
+
+    async def set_total_concurrency(self, concurrency: int) -> None:
+        total = values.argument(values.whole(1), "concurrency", concurrency)
+        self._runtime.internals.set_total_concurrency(total)
+
+    async def queues(self, host: str) -> Queues:
+        return tuple(await self._executor.queries.queues(parse_target(host)))
+
+    async def count(self, host: str | None = None, *, in_memory: bool = False) -> int:
+        """The number of queued requests, of one host or of all."""
+        if host is not None:
+            return sum(q.in_memory if in_memory else q.queued for q in await self.queues(host))
+        return len(self._executor.queries.in_memory(None)) if in_memory else self._frontier.queued
+
+    async def in_process(self, host: str | None = None) -> tuple[str, ...]:
+        """The URLs that have been handed out and whose callbacks have not ended."""
+        if host is not None:
+            return tuple(url for queue in await self.queues(host) for url in queue.in_process)
+        return tuple(lease.record.url for lease in self._frontier.leases.values())
+
+    async def peek(self, host: str) -> Request | None:
+        """A copy of the request that is first in line."""
+        record = await self._executor.queries.first(parse_target(host))
+        return None if record is None else self._request(record).copy()
+
+    async def iterate(self, host: str, *, in_memory: bool = False) -> AsyncIterator[Request]:
+        """Copies of the queued requests, each queue's in order."""
+        queries, target = self._executor.queries, parse_target(host)
+        if in_memory:
+            for record in queries.in_memory(target):
+                yield self._request(record).copy()
+            return
+        async for batch in queries.batches(target, QUEUED, dormant=False):
+            for record in [each for each in batch if each.id not in self._frontier.leases]:
+                yield self._request(record).copy()
+
+    async def delete(self, predicate: Predicate, host: str | None = None) -> int:
+        """Drop the queued requests that match, with no errback. Return their number."""
+        return await self._executor.remove(_scope(host), self._match(predicate), DELETED)
+
+    async def set_aside(self, predicate: Predicate, host: str | None = None) -> int:
+        """Keep the queued requests that match out of the queues, until they are restored."""
+        return await self._executor.remove(_scope(host), self._match(predicate), SET_ASIDE)
+
+    async def restore(self, predicate: Predicate | None = None, host: str | None = None) -> int:
+        matches = self._match(predicate) if predicate else lambda _: True
+        return await self._executor.restore(_scope(host), matches, (Place.ASIDE,))
+
+    async def retry(
+        self,
+        host: str | None = None,
+        *,
+        status: int | str | Iterable[int | str] | None = None,
+        outcome: str | Iterable[str] | None = None,
+        match: str | None = None,
+        task: str | None = None,
+        since: datetime | float | None = None,
+        until: datetime | float | None = None,
+        dry_run: bool = False,
+    ) -> int:
+        """Queue the failed requests that pass the filters again. Return their number."""
+        wanted = LogFilter(
+            statuses=tuple(parse_status(str(each)) for each in arg_to_iter(status)),
+            outcomes=tuple(one for each in arg_to_iter(outcome) for one in parse_outcome(each)),
+            pattern=match,
+            task=None if task is None else str(task),
+            since=_timestamp("since", since),
+            until=_timestamp("until", until),
+        )
+        store, wait = self._executor.reader
+        chosen = retry_filter(wanted.within(_scope(host)), store.date())
+        if dry_run:
+            return sum([len(batch) async for batch in failed_requests(store, wait, chosen)])
+        return int((await catalog.Retry(None, chosen).run(self._executor))["retried"])
+
+    async def forget(self, url: str | Request) -> bool:
+        """Make it as if the URL had never been seen. Return whether it had been."""
+        return await self._executor.forget(self._fingerprint(url))
+
+    async def prioritize(self, url: str | Request, priority: int) -> bool:
+        """Raise a queued request's priority. Return whether it had a lower one."""
+        wanted = values.argument(values.integer, "priority", priority)
+        return await self._executor.raise_priority(self._fingerprint(url), wanted)
+
+    async def why(self, url: str | Request) -> Explanation:
+        """Pass a request if it takes more than a URL to tell it, as for a POST."""
+        address = _as_request(url).url
+        return await self._executor.queries.why(
+            address, target_of_url(address), self._fingerprint(url)
+        )
+
+    async def revisit(self, url: str | Request) -> RevisitSnapshot | None:
+        """Look up a recurring page."""
+        return await self._executor.queries.revisit(self._fingerprint(url))
+
+    async def revisit_within(
+        self, url: str | Request, seconds: float = 0
+    ) -> RevisitSnapshot | None:
+        """Bring a recurring page's next visit forward, unless it is due sooner."""
+        within = values.argument(values.non_negative, "seconds", seconds)
+        return await self._executor.revisit_within(self._fingerprint(url), within)
+
+    async def wait_for_room(self, queued: int = 1000) -> None:
+        """Return when fewer than this many requests are queued, or the rest are all frozen."""
+        await self._runtime.backpressure.wait(values.argument(values.whole(1), "queued", queued))
+
+    @property
+    def _runtime(self) -> Runtime:
+        return runtime_of(self._crawler)
+
+    @property
+    def _frontier(self) -> Frontier:
+        return self._runtime.driver.frontier
+
+    @property
+    def _executor(self) -> OrderExecutor:
+        return self._runtime.executor
+
+    async def _steer(self, order: HostOrder) -> Queues:
+        return tuple(await self._executor.steer(order))
+
+    def _fingerprint(self, url: str | Request) -> bytes:
+        return self._runtime.maker.fingerprint(_as_request(url))
+
+    def _request(self, record: Record) -> Request:
+        return self._runtime.storage.peek(record) or Request(record.url, priority=record.priority)
+
+    def _match(self, predicate: Predicate) -> Match:
+        if not callable(predicate):
+            raise TypeError(f"The predicate must be a function of a request, not {predicate!r}.")
+        return lambda record: bool(predicate(self._request(record)))
+
+
+def _scope(host: str | None) -> Target | None:
+    return None if host is None else parse_target(host)
+
+
+def _as_request(url: str | Request) -> Request:
+    return url if isinstance(url, Request) else Request(url)
+
+
+def _timestamp(name: str, moment: datetime | float | None) -> float | None:
+    if isinstance(moment, datetime):
+        return moment.timestamp()
+    return None if moment is None else float(values.argument(values.non_negative, name, moment))

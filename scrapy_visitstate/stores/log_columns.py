@@ -1,0 +1,185 @@
+"""The columns in which the SQL stores keep the crawl log, and the sums that a report takes."""
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..frontier.crawl_log import LogEntry, LogFilter, PageChange
+from ..frontier.outcomes import FAILED, Outcome
+
+#: Times are in milliseconds. ``request`` is the id of the kept record, if there is one.
+TYPES = (
+    "start bigint, duration integer, prefix text, host text, rest text, url_hash integer, "
+    "method text, outcome text, final boolean, address text, status integer, failure text, "
+    "detail text, bytes bigint, content_type text, attempt integer, depth integer, found_on text, "
+    "redirect text, task text, worker text, change text, request bigint"
+)
+COLUMNS = ", ".join(column.split()[0] for column in TYPES.split(","))
+_HTTPS = "https://"
+_URL = f"coalesce(coalesce(prefix, '{_HTTPS}') || host || rest, prefix)"
+#: The starts of one host are read for so many milliseconds at a time, which bounds the memory.
+_STARTS_SPAN = 20 * 60 * 1000
+
+
+def to_row(entry: LogEntry, request: int | None = None) -> tuple[Any, ...]:
+    """The host is not written twice, and the commonest values are NULL."""
+    url, host = entry.url, entry.host
+    prefix, has_host, rest = url.partition(host) if host else (url, "", "")
+    found_on = entry.found_on
+    if found_on and found_on.startswith(f"{(origin := _origin(url))}/"):
+        found_on = found_on[len(origin) :]
+    return (
+        round(entry.start * 1000),
+        None if entry.duration is None else round(entry.duration * 1000),
+        *(None if prefix == _HTTPS and has_host else prefix, host, rest if has_host else None),
+        url_hash(url),
+        None if entry.method == "GET" else entry.method or "",
+        None if entry.outcome is Outcome.SUCCEEDED else entry.outcome.value,
+        *(entry.final, entry.address, entry.status, entry.failure, entry.detail, entry.bytes),
+        *(entry.content_type, entry.attempt, entry.depth, found_on, entry.redirect),
+        *(entry.task, entry.worker, entry.change, request),
+    )
+
+
+def from_row(row: Sequence[Any]) -> LogEntry:
+    """The row has the id, and then ``COLUMNS``."""
+    number, start, duration, prefix, host, rest, _, method, outcome, final, *others, _ = row
+    url = prefix if rest is None else f"{_HTTPS if prefix is None else prefix}{host}{rest}"
+    method = "GET" if method is None else method or None
+    seconds = None if duration is None else duration / 1000
+    entry = LogEntry(
+        url, host, _outcome(outcome), start / 1000, bool(final), method, seconds, *others
+    )
+    if entry.found_on and entry.found_on.startswith("/"):
+        entry.found_on = _origin(url) + entry.found_on
+    entry.id = number
+    return entry
+
+
+def url_hash(url: str) -> int:
+    return zlib.crc32(url.partition("#")[0].encode()) - 2**31
+
+
+def conditions(chosen: LogFilter, glob: Callable[[str], tuple[str, str]]) -> tuple[str, list[str]]:
+    """Return SQL, and the texts for its ``?`` marks. ``glob`` gives an operator and its operand."""
+    parts, texts = ["1 = 1"], list[str]()
+
+    def add(condition: str, *values: str) -> None:
+        parts.append(condition)
+        texts.extend(values)
+
+    if chosen.url is not None:
+        add(f"url_hash = {url_hash(chosen.url)}")
+        add(f"substr({_URL} || '#', 1, {len(chosen.url) + 1}) = ?", f"{chosen.url}#")
+    for column, value in (("host", chosen.host), ("task", chosen.task)):
+        if value is not None:
+            add(f"{column} = ?", value)
+    for operator, operand in map(glob, chosen.patterns):
+        add(f"{_URL} {operator} ?", operand)
+    if Outcome.SUCCEEDED in chosen.outcomes:
+        add(f"coalesce(outcome, 'succeeded') IN ({_quoted(chosen.outcomes)})")
+    elif chosen.outcomes:
+        add(f"outcome IN ({_quoted(chosen.outcomes)})")
+    if chosen.changes:
+        add(f"change IN ({_quoted(chosen.changes)})")
+    if chosen.statuses:
+        add(f"({' OR '.join(f'status BETWEEN {a:d} AND {b:d}' for a, b in chosen.statuses)})")
+    if has_rare_status(chosen):  # It lets the database use the index that leaves out the 200s.
+        add("status <> 200")
+    if chosen.since is not None:
+        add(f"start >= {round(chosen.since * 1000)}")
+    if chosen.until is not None:
+        add(f"start < {round(chosen.until * 1000)}")
+    if chosen.only_final:
+        add("final")
+    return " AND ".join(parts), texts
+
+
+def has_rare_status(chosen: LogFilter) -> bool:
+    return bool(chosen.statuses) and not any(low <= 200 <= high for low, high in chosen.statuses)
+
+
+class LogTotal(NamedTuple):
+    #: The number of the step in time.
+    step: int
+    outcome: Outcome
+    final: bool
+    status: int | None
+    content_type: str | None
+    change: str | None
+    entries: int
+    bytes: int
+
+
+class LostPages(NamedTuple):
+    host: str
+    outcome: Outcome
+    status: int | None
+    failure: str | None
+    requests: int
+    #: That of one of them.
+    detail: str | None
+
+
+class Fetches(NamedTuple):
+    """Some fetches from one host or address. Times are in milliseconds."""
+
+    name: str
+    total_duration: int
+    longest_duration: int
+    starts: list[int]
+
+
+@dataclass
+class LogSums:
+    """The database does the sorting, on disk if need be. Read each answer to its end."""
+
+    _stream: Callable[[str, Sequence[str]], Iterable[Any]]
+    #: The dialect's way to join the starts of a group with commas.
+    _joined_starts: str
+    _where: str
+    _texts: Sequence[str]
+
+    def totals(self, step: float) -> Iterator[LogTotal]:
+        columns = f"start / {round(step * 1000)}, outcome, final, status, content_type, change"
+        for number, outcome, final, status, kind, change, count, size in self._groups(
+            columns, "count(*), coalesce(sum(bytes), 0)"
+        ):
+            yield LogTotal(
+                number, _outcome(outcome), bool(final), status, kind, change, count, int(size)
+            )
+
+    def losses(self) -> Iterator[LostPages]:
+        """In the order of their hosts."""
+        failed = f"final AND outcome IN ({_quoted(FAILED)})"
+        for host, outcome, *others in self._groups(
+            "host, outcome, status, failure", "count(*), max(detail)", failed
+        ):
+            yield LostPages(host, Outcome(outcome), *others)
+
+    def fetches(self, column: str) -> Iterator[Fetches]:
+        """By "host" or by "address", and then in the order of time."""
+        for name, _, total, longest, starts in self._groups(
+            f"{column}, start / {_STARTS_SPAN}",
+            f"sum(duration), max(duration), {self._joined_starts}",
+            f"duration IS NOT NULL AND {column} <> ''",
+        ):
+            yield Fetches(name, total, longest, sorted(map(int, starts.split(","))))
+
+    def _groups(self, columns: str, sums: str, condition: str = "1 = 1") -> Iterable[Any]:
+        where = f"WHERE {self._where} AND {condition}"
+        query = f"SELECT {columns}, {sums} FROM log {where} GROUP BY {columns} ORDER BY {columns}"
+        return self._stream(query, self._texts)
+
+
+def _outcome(stored: str | None) -> Outcome:
+    return Outcome.SUCCEEDED if stored is None else Outcome(stored)
+
+
+def _origin(url: str) -> str:
+    return "/".join(url.split("/", 3)[:3])
+
+
+def _quoted(outcomes: Iterable[Outcome | PageChange]) -> str:
+    return ", ".join(f"'{outcome.value}'" for outcome in outcomes)

@@ -1,0 +1,83 @@
+"""How far each task has come, as a crawl stores it and as anyone may read it."""
+
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, fields
+from enum import Enum
+from typing import Any
+
+from ..frontier.store import Archive, Await
+from ..frontier.tables import ReadOnlyTable
+
+#: The book of tasks, by id.
+TASKS = "tasks"
+#: Among the store's counters, the fields of ``TaskTotals`` have this before their names.
+COUNTER = "tasks/"
+
+
+class TaskState(str, Enum):
+    """The values are stored."""
+
+    #: None of its requests has been sent.
+    WAITING = "waiting"
+    RUNNING = "running"
+    FINISHED = "finished"
+
+
+@dataclass(frozen=True, slots=True)
+class TaskProgress:
+    """Times are seconds since the epoch."""
+
+    id: str
+    url: str
+    state: TaskState
+    #: Why it was cut short, or None.
+    stop_reason: str | None
+    arrived_at: float
+    started_at: float | None
+    ended_at: float | None
+    checked: int
+    filtered: int
+    queued: int
+    met_before: int
+    downloaded: int
+    cache_hits: int
+    failed: int
+    cancelled: int
+    reachable: int = 0
+    redirected: int = 0
+
+    @property
+    def open(self) -> int:
+        """The number of URLs that are queued or under way."""
+        ended = self.downloaded + self.cache_hits + self.reachable + self.failed + self.cancelled
+        return self.queued - ended
+
+
+@dataclass(frozen=True, slots=True)
+class TaskTotals:
+    """Numbers of tasks."""
+
+    waiting: int = 0
+    running: int = 0
+    finished: int = 0
+    #: Those of the finished tasks that were cut short.
+    stopped: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.waiting + self.running + self.finished
+
+
+async def list_tasks(archive: Archive, wait: Await) -> AsyncIterator[TaskProgress]:
+    """In the order of their ids."""
+    async for task_id, fact in ReadOnlyTable(archive, TASKS).items(wait):
+        yield _progress(task_id, fact)
+
+
+def task_totals(counters: Mapping[str, int]) -> TaskTotals:
+    return TaskTotals(*(counters.get(COUNTER + each.name, 0) for each in fields(TaskTotals)))
+
+
+def _progress(task_id: str, fact: dict[str, Any]) -> TaskProgress:
+    course = (fact[name] for name in ("stop_reason", "arrived_at", "started_at", "ended_at"))
+    return TaskProgress(task_id, fact["url"], TaskState(fact["state"]), *course, **fact["counters"])
