@@ -70,11 +70,11 @@ class Cycles(Spider):
 
     def _end(self, request: Request) -> None:
         if (runtime := OPEN.get(self.crawler)) is not None:
-            download = runtime.downloads._expected[request]
+            download = runtime.downloads.find(request)
             lease, download.ending, download.response = download.lease, FETCHED, RESPONSE
-            runtime.driver.frontier.try_start(lease)
-            runtime.driver.frontier.fetched(lease, FetchResult(responded=True), Attempts())
-            runtime.driver.frontier.confirm(lease)
+            runtime.frontier.try_start(lease)
+            runtime.frontier.fetched(lease, FetchResult(responded=True), Attempts())
+            runtime.frontier.confirm(lease)
             runtime.internals.request_done(request)
 
 

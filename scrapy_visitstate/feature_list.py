@@ -1,13 +1,13 @@
 """The features that a crawl has. Nothing else names them but the package's public interface."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
+from typing import Any
 
 #: They are installed in this order, which is also the order in which they see each request.
 FEATURES = (
-    "workers",
     "features.crawl_log",
     "features.feeds",
     "features.private_hosts",
@@ -18,6 +18,7 @@ FEATURES = (
     "features.sitemaps",
     "features.traps",
     "features.links",
+    "workers",
     "tasks",
 )
 
@@ -31,3 +32,8 @@ def feature_modules(name: str) -> Iterator[ModuleType]:
     for feature in FEATURES:
         if find_spec(path := f"{__package__}.{feature}.{name}") is not None:
             yield import_module(path)
+
+
+def feature_functions(name: str) -> Iterator[Callable[..., Any]]:
+    """Yield the function of this name from each feature's package that has one."""
+    return (getattr(each, name) for each in feature_packages() if hasattr(each, name))

@@ -1,10 +1,13 @@
-"""What ``get_frontier`` returns: orders and questions from inside a crawl."""
+"""What ``get_frontier`` returns: orders and questions from inside a crawl.
+
+A method that belongs to a feature imports it when it is called, so the others work without it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from parsel import Selector
 from scrapy import Request
@@ -16,9 +19,7 @@ from scrapy.utils.misc import arg_to_iter
 from .common.origins import Target, parse_target, target_of_url
 from .engine.config import values
 from .engine.config.settings import require_our_scheduler
-from .engine.runtime import OPEN, Runtime, runtime_of
-from .features.links.known import links_of, requests_for
-from .features.revisits.record import RevisitSnapshot
+from .engine.runtime import Runtime, runtime_of
 from .frontier.crawl_log import LogFilter, parse_outcome, parse_status
 from .frontier.frontier import Frontier
 from .frontier.orders import catalog
@@ -26,6 +27,9 @@ from .frontier.orders.executor import DELETED, SET_ASIDE, HostOrder, Match, Orde
 from .frontier.orders.retry import failed_requests, retry_filter
 from .frontier.records import Place, Record
 from .frontier.status.queries import QUEUED, Explanation, QueueSnapshot
+
+if TYPE_CHECKING:
+    from .features.revisits.record import RevisitSnapshot
 
 Predicate = Callable[[Request], object]
 Queues = tuple[QueueSnapshot, ...]
@@ -54,9 +58,11 @@ class FrontierHandle:
         **arguments: Any,
     ) -> Iterator[Request]:
         """Like ``response.follow_all``, of all links by default, less those that are known."""
+        from .features.links.known import follow
+        from .features.links.page_links import links_of
+
         links = links_of(response, urls, css, xpath)
-        known = OPEN[self._crawler].known_links if self._crawler in OPEN else None
-        return requests_for(response, links, known, {"callback": callback, **arguments})
+        return follow(self._crawler, response, links, {"callback": callback, **arguments})
 
     def refused(self, response: Response) -> bool:
         """Declare, in its callback, that a response is a ban. Return whether it is queued again."""
@@ -194,14 +200,17 @@ class FrontierHandle:
 
     async def revisit(self, url: str | Request) -> RevisitSnapshot | None:
         """Look up a recurring page."""
-        return await self._executor.queries.revisit(self._fingerprint(url))
+        found: RevisitSnapshot | None = await self._executor.queries.revisit(self._fingerprint(url))
+        return found
 
     async def revisit_within(
         self, url: str | Request, seconds: float = 0
     ) -> RevisitSnapshot | None:
         """Bring a recurring page's next visit forward, unless it is due sooner."""
+        from .features.revisits.orders import revisit_within
+
         within = values.argument(values.non_negative, "seconds", seconds)
-        return await self._executor.revisit_within(self._fingerprint(url), within)
+        return await revisit_within(self._executor, self._fingerprint(url), within)
 
     async def wait_for_room(self, queued: int = 1000) -> None:
         """Return when fewer than this many requests are queued, or the rest are all frozen."""
@@ -213,7 +222,7 @@ class FrontierHandle:
 
     @property
     def _frontier(self) -> Frontier:
-        return self._runtime.driver.frontier
+        return self._runtime.frontier
 
     @property
     def _executor(self) -> OrderExecutor:

@@ -6,21 +6,25 @@ from dataclasses import fields
 from pathlib import Path
 
 import pytest
-from scrapy.settings import Settings
 
 import scrapy_visitstate
 from scrapy_visitstate import exceptions, signals
-from scrapy_visitstate.engine.config.settings import PREFIX, Config
+from scrapy_visitstate.engine.config.settings import PREFIX, setting_groups
 from scrapy_visitstate.frontier.crawl_log import LogEntry
 from scrapy_visitstate.frontier.outcomes import FAILED, LOGGED, RETRYABLE
 from scrapy_visitstate.frontier.policy import DEFAULT_RULES
+from tests.support.settings import read_settings
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
 PACKAGE = ROOT / "scrapy_visitstate"
 PAGES = [ROOT / "README.md", ROOT / "sample_project/README.md", ROOT / "CHANGELOG.md"]
 PAGES += sorted(DOCS.glob("*.md"))
-SETTINGS = {PREFIX + option.name.upper(): option.default_factory() for option in fields(Config)}
+SETTINGS = {
+    name: option.default_factory()
+    for group in setting_groups()
+    for name, option in group.options().items()
+}
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -148,7 +152,7 @@ def test_example_settings_are_valid(name):
     for example in examples:
         chosen = {}
         exec(example, {}, chosen)
-        assert Config.read(Settings(chosen)) != Config()
+        assert read_settings(chosen) != read_settings({})
 
 
 @each_page

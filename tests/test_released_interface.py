@@ -22,14 +22,14 @@ import pytest
 from scrapy import Spider
 from scrapy.commands import ScrapyCommand
 from scrapy.crawler import Crawler
-from scrapy.settings import Settings
 from scrapy.utils.misc import load_object
 
 import scrapy_visitstate
 from scrapy_visitstate import Scope, Task, TaskSpider, exceptions, get_frontier, seeds
 from tests import released
 from tests.control.command import Command
-from tests.test_docs import SETTINGS, Config, rows, strings_in_source
+from tests.support.settings import read_settings
+from tests.test_docs import SETTINGS, rows, strings_in_source
 
 RECORDED_JOB = Path(__file__).parent / "recorded/version-1.sqlite3.gz"
 ANY_NUMBER = Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD
@@ -191,7 +191,7 @@ def test_settings_and_their_defaults():
 
 @pytest.mark.parametrize(("setting", "options"), released.OPTIONS.items(), ids=released.OPTIONS)
 def test_options_of_settings(setting, options):
-    assert Config.read(Settings({f"VISITSTATE_{setting}": options})) != Config()
+    assert read_settings({f"VISITSTATE_{setting}": options}) != read_settings({})
 
 
 def test_words():

@@ -11,8 +11,8 @@ from scrapy.http import Response
 
 from .compat.process import clean_start_up_errors
 from .config.settings import require_our_scheduler
-from .download.lifecycle import DownloadLifecycle
-from .download.outcomes import Sequel
+from .download.consequences import Sequel
+from .download.lifecycle import Downloads
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -22,7 +22,7 @@ class DownloaderMiddleware:
     """The scheduler adds this if need be, and puts it nearest the downloader."""
 
     #: Set by the scheduler.
-    _downloads: DownloadLifecycle
+    _downloads: Downloads
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -34,9 +34,9 @@ class DownloaderMiddleware:
         await self._downloads.pass_gate(request)
 
     def process_response(self, request: Request, response: Response) -> Sequel | Awaitable[Sequel]:
-        return self._downloads.fetched(request, response)
+        return self._downloads.arrived(request, response)
 
     def process_exception(
         self, request: Request, exception: Exception
     ) -> Sequel | Awaitable[Sequel]:
-        return self._downloads.fetched(request, exception)
+        return self._downloads.arrived(request, exception)

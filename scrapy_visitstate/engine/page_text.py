@@ -1,70 +1,9 @@
-"""What a reader sees of a page, and whether that has changed: by its digest, or by asking."""
-
-from collections.abc import Sequence
+"""What a reader sees of a page: its text, and a digest of that text and its links."""
 
 from parsel import Selector
-from scrapy import Request
 from scrapy.http import HtmlResponse, Response, TextResponse
 
-from ..common.logs import get_logger
 from ..common.text import digest_of
-from .config.settings import Config
-
-logger = get_logger(__name__)
-
-SELECTOR = "visitstate_revisit_selector"
-#: Each validator, and the header that sends it back.
-_CONDITIONS = {b"ETag": b"If-None-Match", b"Last-Modified": b"If-Modified-Since"}
-_MAX_VALIDATOR_BYTES = 256
-
-
-class Changes:
-    def __init__(self, config: Config) -> None:
-        self._selector = config.revisit_selector
-        self._content_of = config.revisit_content
-
-    def digest(self, request: Request, response: Response) -> str:
-        selector = request.meta.get(SELECTOR)
-        try:
-            if self._content_of is None or selector:
-                return page_digest(response, selector or self._selector)
-            # The engine has yet to tie the response to its request, which response.meta needs.
-            content = self._content_of(response.replace(request=request))
-            if content is None:
-                return page_digest(response, self._selector)
-            if not isinstance(content, str | bytes):
-                raise TypeError(f"text, bytes or None was expected, not {type(content).__name__}")
-            return digest_of(content)
-        except Exception:
-            logger.exception("Could not pick out what matters in %s, so all of it counts", response)
-            return digest_of(response.body)
-
-
-def validators_of(response: Response) -> tuple[str, ...]:
-    """A digest of its URL, its ETag and Last-Modified, or nothing if it has neither."""
-    found = [response.headers.get(name) or b"" for name in _CONDITIONS]
-    usable = [each.decode("latin-1") if len(each) <= _MAX_VALIDATOR_BYTES else "" for each in found]
-    return (digest_of(response.url), *usable) if any(usable) else ()
-
-
-def make_conditional(request: Request, validators: Sequence[str]) -> bool:
-    """Do so, unless the validators are of another URL or the request has conditions of its own."""
-    if not validators or validators[0] != digest_of(request.url):
-        return False
-    if any(header in request.headers for header in _CONDITIONS.values()):
-        return False
-    for header, value in zip(_CONDITIONS.values(), validators[1:], strict=True):
-        if value:
-            request.headers[header] = value.encode("latin-1")
-    return True
-
-
-def make_unconditional(*requests: object) -> None:
-    for request in requests:
-        if isinstance(request, Request):
-            for header in _CONDITIONS.values():
-                request.headers.pop(header, None)
-
 
 _VISIBLE = (
     "descendant-or-self::text()[not(ancestor::script or ancestor::style or ancestor::template)]"

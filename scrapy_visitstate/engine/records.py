@@ -18,30 +18,8 @@ from ..common.text import printable
 from ..frontier.outcomes import Ending, Outcome
 from ..frontier.records import QueueKey, Record
 from .config import values
+from .meta import BYPASS, DELAY, OBEY_ROBOTS, SLOT_ON_THE_WAY
 
-DELAY = "visitstate_delay"
-BYPASS = "visitstate_bypass"
-#: Marks a request that has been on its way, and so its copies. Its value is the download slot
-#: that it got on the way, if any, which the copies must not inherit.
-SLOT_ON_THE_WAY = "_visitstate_slot"
-#: Has robots.txt obeyed although ROBOTSTXT_OBEY is off.
-OBEY_ROBOTS = "_visitstate_obey_robots"
-
-#: Has a task's id and its entry's key. Copies inherit it, so only a group proves anything.
-TASK = "_visitstate_task"
-#: Marks a request of a login, whose query may have a password. It is True for the first step, and
-#: for a later one it is the host of the page before.
-IS_LOGIN = "_visitstate_login"
-#: Marks a request of the frontier's own. It lists the origins and hosts that may see its headers.
-HOME = "_visitstate_home"
-#: Names the headers that a callback has given to a step of a login, which go where it goes.
-GIVEN_HEADERS = "_visitstate_given_headers"
-#: Has the way from ``start()`` to a request that may be a step of a login.
-TRAIL = "_visitstate_trail"
-#: Marks a request that has been sent to the back of its queue. Its value is its own priority.
-DEFERRED = "_visitstate_deferred"
-#: Marks a request of our own for a sitemap, and describes the file.
-SITEMAP = "_visitstate_sitemap"
 #: Holds the requests whose URLs name no host, until each is refused.
 MALFORMED = QueueKey("", "", exempt=True)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from scrapy import Request, Spider
@@ -11,12 +12,13 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.defer import deferred_from_coro
 from twisted.internet.defer import Deferred
 
-from ..features.private_hosts.guard import forget_source
-from ..frontier.lease import Purpose
+from ..frontier.crawl_log import LogEntry
+from ..frontier.lease import Lease, Purpose
+from ..frontier.outcomes import Ending
 from .compat.process import clean_start_up_errors
 from .compat.stats import stat_counter
 from .middleware import DownloaderMiddleware
-from .runtime import OPEN, build
+from .runtime import OPEN, Runtime
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -24,11 +26,9 @@ if TYPE_CHECKING:
 
 #: After this many requests in a row, the event loop gets a turn.
 BURST = 200
-#: For a request in memory, and for one on disk.
-_ENQUEUED, _DEQUEUED = (
-    [(f"scheduler/{what}/{place}", f"scheduler/{what}") for place in ("memory", "disk")]
-    for what in ("enqueued", "dequeued")
-)
+#: The stats that count a request, by where it is kept.
+_ENQUEUED = {at: (f"scheduler/enqueued/{at}", "scheduler/enqueued") for at in ("memory", "disk")}
+_DEQUEUED = {at: (f"scheduler/dequeued/{at}", "scheduler/dequeued") for at in ("memory", "disk")}
 
 
 class Scheduler(BaseScheduler):
@@ -48,9 +48,9 @@ class Scheduler(BaseScheduler):
 
     def open(self, spider: Spider) -> Deferred[None] | None:
         with clean_start_up_errors(self._crawler):
-            self._runtime = OPEN[self._crawler] = build(self._crawler, spider)
+            self._runtime = OPEN[self._crawler] = Runtime(self._crawler, spider)
         self._is_open = True
-        self._frontier = self._runtime.driver.frontier
+        self._frontier = self._runtime.frontier
         self._count_stats = stat_counter(self._crawler)
         return self._runtime.intake.dupefilter.open()
 
@@ -60,10 +60,10 @@ class Scheduler(BaseScheduler):
         self._is_open = False
         runtime = OPEN.pop(self._crawler)
         runtime.close(reason)
-        if runtime.worker is None:
+        if not runtime.after_close:
             return runtime.intake.dupefilter.close(reason)
-        committed = deferred_from_coro(runtime.worker.wait_for_last_commit())
-        return committed.addCallback(lambda _: runtime.intake.dupefilter.close(reason))
+        waited = deferred_from_coro(_await_each(runtime.after_close))
+        return waited.addCallback(lambda _: runtime.intake.dupefilter.close(reason))
 
     def __len__(self) -> int:
         return self._frontier.queued if self._is_open else 0
@@ -75,7 +75,7 @@ class Scheduler(BaseScheduler):
         runtime = self._runtime
         runtime.committer.touch()
         if (record := runtime.downloads.enqueue(request, runtime.intake.take)) is not None:
-            self._count_stats(_ENQUEUED[type(record.payload) is bytes])
+            self._count_stats(_ENQUEUED["disk" if type(record.payload) is bytes else "memory"])
         # A full engine would not ask, and a better host must get ready.
         if self._frontier.is_ranked:
             runtime.driver.sync_soon()
@@ -83,7 +83,7 @@ class Scheduler(BaseScheduler):
 
     def next_request(self) -> Request | None:
         runtime = self._runtime
-        forget_source()
+        runtime.internals.outside_callbacks()
         while (
             self._burst < BURST
             and runtime.robots.starting < runtime.internals.free_download_places()
@@ -91,21 +91,29 @@ class Scheduler(BaseScheduler):
         ):
             self._burst += 1
             runtime.committer.touch()
-            if lease.purpose is Purpose.ROBOTS:
-                runtime.robots.start(lease)
-            elif lease.purpose is Purpose.LOGIN:
-                runtime.downloads.sessions.start(lease)
+            if lease.purpose is not Purpose.PAGE:
+                runtime.starters[lease.purpose](lease)
             elif isinstance(found := runtime.storage.unpack(lease.record), Request):
-                self._count_stats(_DEQUEUED[type(lease.record.payload) is bytes])
+                self._count_stats(
+                    _DEQUEUED["disk" if type(lease.record.payload) is bytes else "memory"]
+                )
                 runtime.backpressure.check()
-                return runtime.downloads.expect(found, lease)
+                return runtime.downloads.begin(found, lease).request
             else:
-                self._frontier.finish(lease, found, runtime.log.set_aside(lease.record, found))
-                runtime.storage.note_set_aside(lease.record, found)
+                self._set_aside(lease, found)
         self._burst = 0
         runtime.driver.sync()
         runtime.backpressure.check()
         return None
+
+    def _set_aside(self, lease: Lease, ending: Ending) -> None:
+        """Keep a request that cannot be made again from what was stored."""
+        runtime, record, entry = self._runtime, lease.record, None
+        if runtime.store.keeps_log:
+            entry = LogEntry.of_removal(record, ending, runtime.store.date())
+        self._frontier.finish(lease, ending, entry)
+        runtime.totals.count_set_aside(record)
+        runtime.storage.note_set_aside(record, ending)
 
 
 class Addon:
@@ -117,3 +125,8 @@ class Addon:
         settings.setdefault_in_component_priority_dict(
             "DOWNLOADER_MIDDLEWARES", DownloaderMiddleware, 999
         )
+
+
+async def _await_each(waits: list[Callable[[], Awaitable[None]]]) -> None:
+    for wait in waits:
+        await wait()

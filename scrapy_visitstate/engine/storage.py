@@ -1,6 +1,5 @@
 """Opens the crawl's store, and moves requests in and out of it."""
 
-import pickletools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -22,13 +21,13 @@ from ..stores.backend import Inbox, Post, StoreOptions
 from ..stores.choice import open_backend
 from ..stores.codec import RequestCodec, may_have_user_agent
 from ..stores.errors import StoreRefused, Unreadable, Unstorable
-from ..stores.folders import private
 from ..stores.memory import MemoryStore
 from ..stores.room import is_disk_full
 from .compat.process import is_one_off_command
 from .config.settings import Config
 from .job_folder import fill_in_jobdir
 from .loop import in_background, thread_safe_caller
+from .spider_state import guard_spider_state
 
 logger = get_logger(__name__)
 
@@ -40,8 +39,6 @@ _MAX_WINDOW = 64
 
 #: Each kind of trouble with a request is logged once, up to this many kinds.
 _MAX_COMPLAINTS = 100
-STATE = "spider.state"
-COPY = "spider.state.previous"
 
 
 class Storage:
@@ -196,41 +193,3 @@ def _refusing() -> Iterator[None]:
         yield
     except StoreRefused as error:
         raise ConfigurationError(str(error)) from None
-
-
-def guard_spider_state(folder: Path) -> None:
-    """Keep a copy of a whole state, or go back to the copy. Call it before Scrapy loads it.
-
-    Scrapy overwrites ``spider.state`` in place. If a kill or a full disk cuts that file short,
-    every later run starts with no ``state`` attribute at all.
-    """
-    try:
-        _guard(folder)
-    except OSError as error:
-        logger.warning("%s cannot be copied or restored: %s", folder / STATE, error)
-
-
-def _guard(folder: Path) -> None:
-    path, copy = folder / STATE, folder / COPY
-    if not path.exists():
-        copy.unlink(missing_ok=True)
-    elif _is_whole(state := path.read_bytes()):
-        draft = folder / f"{COPY}-new"
-        with open(draft, "wb", opener=private) as file:
-            file.write(state)
-        draft.replace(copy)
-    else:
-        logger.warning("%s was cut short. The state is as it was before the last run.", path)
-        if copy.exists():
-            path.write_bytes(copy.read_bytes())
-        else:
-            path.unlink()
-
-
-def _is_whole(pickled: bytes) -> bool:
-    try:
-        for _ in pickletools.genops(pickled):  # Unlike loading, this runs none of the user's code.
-            pass
-    except ValueError:
-        return False
-    return True

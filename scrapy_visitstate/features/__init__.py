@@ -1,1 +1,1 @@
-"""Optional behaviour, added through observers and filters."""
+"""One folder for each feature. ``feature_list.py`` says which of them a crawl has."""

@@ -4,17 +4,18 @@ import json
 from collections import Counter
 from typing import Any
 
-from ..features.traps.rules import HAS_TRAPS, TRAPS, VERDICTS
 from .hosts.record import Health, HostRecord
 from .tables import ROUND, SUMMARY_TABLE, UNLOGGED
 
-#: The books whose notes stay, and the notes of those that go all the same.
-KEPT_TABLES = SUMMARY_TABLE, "feeds", "inbox", "cookies", "terms", TRAPS, VERDICTS
+#: The tables whose rows stay, and the rows of those that go all the same. A store starts afresh
+#: before any feature is installed, so the features' stored names are listed here.
+KEPT_TABLES = SUMMARY_TABLE, "feeds", "inbox", "cookies", "terms", "traps", "trap verdicts"
+KEPT_COUNTERS = ("sites_with_traps",)
 DROPPED_ROWS = "summary", UNLOGGED, ROUND
 
 
 def fresh_counters(old: Counter[str]) -> Counter[str]:
-    return Counter({HAS_TRAPS: old[HAS_TRAPS]})
+    return Counter({name: old[name] for name in KEPT_COUNTERS})
 
 
 def fresh_host(state: str, counters: Counter[str]) -> dict[str, Any]:

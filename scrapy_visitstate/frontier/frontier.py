@@ -7,8 +7,6 @@ from dataclasses import replace
 
 from ..common.containers import NEVER, PAST
 from ..common.origins import Target
-from ..features.revisits.record import revisit_row
-from ..features.revisits.schedule import RevisitSchedule
 from .crawl_log import LogEntry
 from .events import Event, LookUp, SendCheck
 from .failures.handler import FailureHandler
@@ -25,6 +23,7 @@ from .orders.executor import HostControls, OrderExecutor
 from .outcomes import SENT_BACK, Ending, Outcome
 from .policy import Policy
 from .records import REVISITS, Record
+from .recurrence import Recurrence
 from .scheduling.eligibility import Budgets, Eligibility, HandOutFilter, RulesCheck
 from .scheduling.gate import FetchGate
 from .scheduling.loader import QueueLoader
@@ -62,7 +61,6 @@ class Frontier:
         self.store = store
         self.clock = clock = store.clock
         self.events: deque[Event] = deque()
-        self.revisits = RevisitSchedule(policy.revisits, store)
         self._leases: dict[int, Lease] = {}
         #: The leases that came from the queues, by the id of their record.
         self.leases: Mapping[int, Lease] = self._leases
@@ -109,7 +107,7 @@ class Frontier:
         self._failures = FailureHandler(
             policy, self._outage, stated, self._inquiries, emit, cache, store.run, now
         )
-        self.logins = LoginHolds(selector, self._failures, clock)
+        self.logins = LoginHolds(cache, selector, self._failures, clock)
         self._live = LiveState(cache, selector.waits, self._leases, lambda: selector.level)
         self._controls = HostControls(
             store, cache, selector, self._failures, self._live, clock, emit
@@ -150,7 +148,7 @@ class Frontier:
 
     def executor(self, wait: Await) -> OrderExecutor:
         """What takes orders and answers questions."""
-        parts = self._cache, self._loader, self.revisits, self._controls, self._live
+        parts = self._cache, self._loader, self._controls, self._live
         return self._executor_class(self.store, *parts, self.events.append, wait)
 
     def summary(self, sample: int) -> CrawlSummary:
@@ -175,8 +173,12 @@ class Frontier:
     def raise_priority(self, key: bytes, priority: int) -> None:
         self._loader.raise_priority(key, priority)
 
+    def let_recur(self, recurrence: Recurrence, until: float) -> None:
+        """Recurring records that are due after ``until`` are left to another run."""
+        self._loader.recurrence, self._loader.horizon = recurrence, until
+
     def reschedule(self, key: bytes, due: float | None) -> None:
-        """Move a recurring record in the calendar. None deletes it."""
+        """Change when a recurring record is due. None deletes it."""
         self._loader.reschedule(key, due)
 
     def keep_in_memory(self, name: str) -> None:
@@ -449,17 +451,18 @@ class Frontier:
             return self._reprieve(visit)
         if queue.key.group != REVISITS:
             return False
-        if not self.store.is_loaded(note := revisit_row(head.key)):
+        rows = self._loader.recurrence.rows_of(head.key)
+        if not all(map(self.store.is_loaded, rows)):
 
             def loaded(_: None) -> None:
-                self.store.unload_rows([note])  # It stays at hand until the next commit.
+                self.store.unload_rows(rows)  # They stay at hand until the next commit.
                 self._controls.release(visit.host)
 
             self._controls.hold(visit.host)
-            self.store.load_rows([note], loaded)
+            self.store.load_rows(rows, loaded)
             return True
-        entry = self.revisits.get(head.key)
-        if entry is None or entry.opens <= visit.health.purged_at:
+        opens = self._loader.recurrence.opens(head.key)
+        if opens is None or opens <= visit.health.purged_at:
             return False
         return self._reprieve(visit)
 

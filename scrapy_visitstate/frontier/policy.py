@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from ..features.revisits.intervals import RevisitRules
 from .ranking import Ranking
 from .runs import Run
 
@@ -115,8 +114,6 @@ class Policy:
     allow_unreachable_robots: bool = False
     keepalive_time: float = 0.0
     learns_pace: bool = False
-    #: The hosts whose queues wait for a login.
-    login_hosts: frozenset[str] = frozenset()
     #: With none, hosts take turns.
     ranking: Ranking | None = None
     #: 0 is no limit.
@@ -127,14 +124,13 @@ class Policy:
     #: Each returns why the host or address is blocked, or nothing if it is not.
     host_block: Callable[[str], str] = lambda name: ""
     address_block: Callable[[str], str] | None = None
-    revisits: RevisitRules = field(default_factory=RevisitRules)
     footprint: Footprint = Footprint()
     #: An editor only carries out orders. It lacks the crawl's settings, so hosts keep their pace.
     is_editor: bool = False
 
     def for_run(self, run: Run) -> "Policy":
         ranking = self.ranking and replace(self.ranking, epoch=run.began)
-        return replace(self, revisits=replace(self.revisits, run=run), ranking=ranking)
+        return replace(self, ranking=ranking)
 
     def retry_wait(self, rule: FailureRule, earlier_failures: int) -> float:
         return min(rule.wait * 2.0 ** min(earlier_failures, 64), self.max_retry_wait)

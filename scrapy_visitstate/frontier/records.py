@@ -21,8 +21,8 @@ class QueueKey(NamedTuple):
 
 #: The group of the records that recur. While they wait for their time, a crawl may end.
 REVISITS = "revisits"
-#: The group of the records that carry the reports of tasks. They go ahead of all hosts.
-REPORTS = "task reports"
+#: The group of the records that fetch nothing, and only call a feature back. They go first of all.
+INTERNAL = "task reports"
 #: The group of the records whose own pages have asked for a long wait.
 WAITING = "asked to wait"
 #: The priority of a record that goes before those of all groups, such as a login.

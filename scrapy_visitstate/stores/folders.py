@@ -83,3 +83,8 @@ def copy_spider_state(source: Path, target: Path) -> None:
     state = (source / "spider.state").read_bytes()
     with open(target / "spider.state", "wb", opener=private) as file:
         file.write(state)
+
+
+def launch_name() -> str:
+    """Empty unless ``scrapy visitstate run`` has started this process."""
+    return os.environ.get(LAUNCH_NAME, "")

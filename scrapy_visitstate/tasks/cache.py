@@ -14,7 +14,7 @@ from scrapy.responsetypes import responsetypes
 from scrapy.utils.misc import load_object
 
 from ..common.logs import get_logger
-from ..features.links.known import PageLinks
+from ..features.links.page_links import PageLinks
 from .limits import TRUNCATED
 from .task import PageVisit, Task
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
@@ -13,6 +13,7 @@ from scrapy.http import Headers, Response
 from scrapy.responsetypes import responsetypes
 
 from ..engine.compat.internals import Internals, Transfer
+from ..engine.download.lifecycle import Downloads
 from .task import PageVisit
 
 TRUNCATED = "truncated"
@@ -31,51 +32,59 @@ class _PartialBody:
 
 
 class PageLimits:
-    def __init__(self, crawler: Crawler, internals: Internals, visits: Mapping[Request, PageVisit]):
-        self._visits = visits
-        self._downloads: dict[Request, _PartialBody] = {}
+    def __init__(self, crawler: Crawler, internals: Internals, downloads: Downloads) -> None:
+        self._downloads = downloads
         crawler.signals.connect(self._headers_received, signals.headers_received)
         crawler.signals.connect(self._bytes_received, signals.bytes_received)
         internals.around_handlers.append(self._download)
 
-    async def _download(self, download: Transfer, request: Request) -> Response:
-        visit = self._visits.get(request)
+    async def _download(self, transfer: Transfer, request: Request) -> Response:
+        download = self._downloads.find(request)
+        visit = download.state(PageVisit) if download else None
         task = visit.record.task if visit else None
         is_check = visit is not None and visit.is_check
-        if task is None or not (task.max_page_size or task.max_download_time or is_check):
-            return await download(request)
+        if (
+            download is None
+            or task is None
+            or not (task.max_page_size or task.max_download_time or is_check)
+        ):
+            return await transfer(request)
         seconds = task.max_download_time or math.inf
         state = _PartialBody(
             0 if is_check else task.max_page_size or math.inf, time.monotonic() + seconds
         )
-        self._downloads[request] = state
+        download.keep(state)
         if task.max_download_time:
             request.meta["download_timeout"] = seconds + GRACE
         try:
             with _without_maxsize(request) if state.max_size < math.inf else nullcontext():
-                response = await download(request)
+                response = await transfer(request)
         except Exception as error:
             is_stalled = state.headers is not None and time.monotonic() >= state.deadline
             if not is_stalled or isinstance(error, IgnoreRequest):
                 raise
             response, state.is_cut = _salvage(request, state), True
         finally:
-            del self._downloads[request]
+            download.drop(_PartialBody)
         if is_check:  # There is nothing to unpack.
             response.headers.pop(b"Content-Encoding", None)
         if state.is_cut:
             response.flags.append(TRUNCATED)
         return response
 
+    def _body_of(self, request: Request) -> _PartialBody | None:
+        download = self._downloads.find(request)
+        return download.state(_PartialBody) if download else None
+
     def _headers_received(self, headers: Headers, request: Request) -> None:
-        if (state := self._downloads.get(request)) is not None:
+        if (state := self._body_of(request)) is not None:
             state.headers = headers
             if not state.max_size:
                 state.is_cut = True
                 raise StopDownload(fail=False)
 
     def _bytes_received(self, data: bytes, request: Request) -> None:
-        if (state := self._downloads.get(request)) is None:
+        if (state := self._body_of(request)) is None:
             return
         state.size += len(data)
         if state.deadline < math.inf:

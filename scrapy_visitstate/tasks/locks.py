@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from scrapy import Request
 from scrapy.http import Response
@@ -11,11 +12,11 @@ from scrapy.utils.asyncio import call_later
 from ..common.containers import Hook
 from ..common.text import digest_of
 from ..engine.compat.internals import Internals, MiddlewareChain, Transfer
-from ..engine.download.lifecycle import DownloadLifecycle
+from ..engine.download.download import Download, Owner
+from ..engine.download.lifecycle import Downloads
 from ..engine.loop import EventLoopDriver
-from ..engine.records import TASK
+from ..engine.meta import TASK
 from ..exceptions import FrontierClosed
-from ..frontier.records import REPORTS
 from ..stores.errors import StoreFailed
 from ..workers.worker import Worker
 from .sender import is_for_page
@@ -24,12 +25,18 @@ from .sender import is_for_page
 _RETRY = 0.1
 
 
+class _Holding(NamedTuple):
+    """The state of a download while it holds its task."""
+
+    lock: str
+
+
 class TaskLocks:
     def __init__(self) -> None:
         #: Called with a task's id when another worker may have changed the task.
         self.gained: Hook[[str]] = Hook()
-        #: Called with a request whose task others may have changed during its download.
-        self.returned: Hook[[Request]] = Hook()
+        #: Called with a download whose task others may have changed meanwhile.
+        self.returned: Hook[[Download]] = Hook()
         #: Called when all that this worker was doing for tasks has become void.
         self.lost: Hook[[]] = Hook()
 
@@ -39,6 +46,9 @@ class TaskLocks:
 
     def when_ours(self, task_id: str, change: Callable[[], None]) -> None:
         change()
+
+    def let_go(self, download: Download) -> None:
+        """The download needs its task no longer."""
 
 
 class SharedTaskLocks(TaskLocks):
@@ -51,7 +61,7 @@ class SharedTaskLocks(TaskLocks):
         self,
         driver: EventLoopDriver,
         internals: Internals,
-        downloads: DownloadLifecycle,
+        downloads: Downloads,
         worker: Worker,
     ) -> None:
         super().__init__()
@@ -60,14 +70,12 @@ class SharedTaskLocks(TaskLocks):
         self._downloads = downloads
         self._worker = worker
         self._gained: set[str] = set()
-        self._holding: dict[Request, str] = {}
         #: The requests that wait for their tasks, each with what lets it go on.
-        self._waiting: dict[Request, Callable[[bool], None]] = {}
+        self._waiting: dict[Download, Callable[[bool], None]] = {}
         worker.locks.gained.add(self._gained.add)
         worker.store.lost_claims.add(self._lost)
         internals.around_middlewares.append(self._download)
         internals.around_handlers.append(self._transfer)
-        internals.request_done.add(self._let_go)
 
     def is_ours(self, task_id: str) -> bool:
         return digest_of(task_id) in self._worker.locks
@@ -94,59 +102,60 @@ class SharedTaskLocks(TaskLocks):
             self._enter(task_id, attempt_and_leave)
 
     async def _download(self, chain: MiddlewareChain, request: Request) -> Response | Request:
-        download = self._downloads.report_of(request)
+        download = self._downloads.find(request)
         if not (download and download.is_queued and TASK in request.meta):
             return await chain(request)
-        if not (is_for_page(download.record) or download.record.queue.group == REPORTS):
+        if not (is_for_page(download.record) or download.owner is Owner.INTERNAL):
             return await chain(request)
-        if not await self._gain(request):
+        if not await self._gain(download):
             return request.replace(dont_filter=True)  # The store keeps neither this nor its end.
         try:
             result = await chain(request)
         except Exception:
-            await self._regain(request)
+            await self._regain(download)
             raise
-        await self._regain(request)
+        await self._regain(download)
         return result
 
     async def _transfer(self, transfer: Transfer, request: Request) -> Response:
-        if (download := self._downloads.report_of(request)) and is_for_page(download.record):
-            self._let_go(request)
+        if (download := self._downloads.find(request)) and is_for_page(download.record):
+            self.let_go(download)
         return await transfer(request)
 
-    async def _regain(self, request: Request) -> None:
-        if request not in self._holding and await self._gain(request):
-            self.returned(request)
+    async def _regain(self, download: Download) -> None:
+        if download.state(_Holding) is None and await self._gain(download):
+            self.returned(download)
 
-    def _let_go(self, request: Request) -> None:
-        if request in self._holding:
-            self._worker.locks.leave(self._holding.pop(request))
+    def let_go(self, download: Download) -> None:
+        if (holding := download.state(_Holding)) is not None:
+            download.drop(_Holding)
+            self._worker.locks.leave(holding.lock)
 
-    async def _gain(self, request: Request) -> bool:
+    async def _gain(self, download: Download) -> bool:
         """Return False if the store has failed, or this worker has lost the request."""
 
         def held() -> None:
-            self._holding[request] = digest_of(task_id)
-            if request in self._waiting:
-                self._waiting.pop(request)(True)
+            download.keep(_Holding(digest_of(task_id)))
+            if download in self._waiting:
+                self._waiting.pop(download)(True)
             else:
-                self._let_go(request)
+                self.let_go(download)
 
         def ask(then: Callable[[bool], None]) -> None:
-            self._waiting[request] = then
+            self._waiting[download] = then
             self._enter(task_id, held)
 
-        task_id, store = request.meta[TASK][0], self._worker.store
+        task_id, store = download.request.meta[TASK][0], self._worker.store
         try:
-            with self._internals.stepping_aside(request):
+            with self._internals.stepping_aside(download.request):
                 if not store.is_stale and await self._driver.wait(ask):
-                    # What follows reads the task's notes, and must not meet a silent server.
+                    # What follows reads the task's rows, and must not meet a silent server.
                     await self._driver.wait(store.ping)
                     if not store.is_stale:
                         return True
         except FrontierClosed:
-            self._waiting.pop(request, None)
-        self._downloads.withdraw(request)
+            self._waiting.pop(download, None)
+        download.is_withdrawn = True
         return False
 
     def _enter(self, task_id: str, then: Callable[[], None]) -> None:

@@ -12,13 +12,13 @@ from ..common.logs import get_logger
 from ..common.origins import target_of_url
 from ..common.text import printable
 from ..engine.compat.internals import Internals
-from ..engine.download.lifecycle import DownloadLifecycle
-from ..engine.download.observers import DownloadReport
+from ..engine.download.download import Download
+from ..engine.download.lifecycle import Downloads
 from ..engine.middleware import DownloaderMiddleware
 from ..engine.page_text import page_digest
 from ..exceptions import LoggedOut
-from ..features.links.known import extract_links
-from ..frontier.outcomes import Outcome
+from ..features.links.page_links import extract_links
+from ..frontier.outcomes import FETCHED, Outcome
 from .cache import NO_SOURCE, PageCache, keeps_outline, keeps_source
 from .chains import run_chain
 from .entry import PageOutcome
@@ -46,21 +46,21 @@ class Pages:
     """It is the downloader middleware just before the frontier's, so a cache hit takes no turn."""
 
     def __init__(
-        self, spider: Spider, internals: Internals, downloads: DownloadLifecycle, runner: Runner
+        self, spider: Spider, internals: Internals, downloads: Downloads, runner: Runner
     ) -> None:
         self._downloads = downloads
         crawler = spider.crawler
         self._stats = crawler.stats
         self._runner = runner
         self._cache = PageCache(spider)
-        self._limits = PageLimits(crawler, internals, runner.visits)
+        self._limits = PageLimits(crawler, internals, downloads)
         internals.place_nearest_downloader(self)
         frontiers = crawler.get_downloader_middleware(DownloaderMiddleware)
         internals.place_nearest_downloader(frontiers)
 
     def process_request(self, request: Request) -> Response | None:
-        visit = self._runner.visits.get(request)
-        if request in self._runner.unwanted:
+        visit = self._runner.visit_of(request)
+        if self._runner.is_unwanted(request):
             raise IgnoreRequest("its task has stopped")
         # A retry asks for something other than what the cache has.
         if (
@@ -73,7 +73,7 @@ class Pages:
         return self._cache.find(visit)
 
     def process_response(self, request: Request, response: Response) -> Response:
-        if (visit := self._runner.visits.get(request)) is None:
+        if (visit := self._runner.visit_of(request)) is None:
             return response
         if TRUNCATED in response.flags:
             request.meta["dont_cache"] = True
@@ -127,7 +127,7 @@ class Pages:
     def fail(self, visit: PageVisit, error: BaseException) -> None:
         visit.outcome = PageOutcome.FAILED
         visit.error = printable(f"{type(error).__name__}: {error}", limit=200)
-        visit.failure = failure_of(self._downloads.report_of(visit.request), error)
+        visit.failure = failure_of(self._downloads.find(visit.request), error)
         if isinstance(error, HttpError):
             visit.status, visit.error = error.response.status, f"HTTP {error.response.status}"
         visit.record.put(
@@ -135,12 +135,12 @@ class Pages:
         )
 
 
-def failure_of(download: DownloadReport | None, error: BaseException) -> str:
+def failure_of(download: Download | None, error: BaseException) -> str:
     """An outcome of the crawl log, or for one that was given up, the kind of its last failure."""
     if isinstance(error, HttpError | LoggedOut):
         return "http_error" if isinstance(error, HttpError) else "logged_out"
-    if download is None or download.ending.outcome is Outcome.SUCCEEDED:
+    if download is None or download.ending.outcome.status == FETCHED:
         return Outcome.IGNORED.value
     if download.ending.outcome is Outcome.GIVEN_UP and download.failures:
         return download.failures[-1]
-    return str(download.ending.outcome.value)
+    return download.ending.outcome.status

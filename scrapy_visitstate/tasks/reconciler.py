@@ -11,7 +11,7 @@ from scrapy.utils.asyncio import call_later
 
 from ..common.origins import Target, target_of_url
 from ..engine.loop import EventLoopDriver, in_background
-from ..engine.records import TASK
+from ..engine.meta import TASK
 from ..engine.storage import Storage
 from ..frontier.events import Removed
 from ..frontier.orders.executor import OrderExecutor

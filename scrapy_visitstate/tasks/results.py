@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ..common.containers import RecentCache
-from ..features.links.known import PageLinks, Spelling, absolute
+from ..features.links.known import Spelling
+from ..features.links.page_links import PageLinks, absolute
 from ..frontier.tables import Table
 from .entry import PageOutcome, Result, TaskPage, is_malformed, malformed_key
 

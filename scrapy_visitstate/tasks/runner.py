@@ -4,18 +4,16 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from scrapy import Request, Spider
+from scrapy import Request
 
 from ..common.containers import Hook
-from ..engine.commits import Committer
-from ..engine.compat.internals import Internals
-from ..engine.download.observers import DownloadObserver, DownloadReport
-from ..engine.intake.requests import DUPLICATE, Admission, Drop
-from ..engine.loop import EventLoopDriver
-from ..engine.records import TASK
+from ..engine.download.download import Download, Owner
+from ..engine.download.processors import DUPLICATE, Admission, Drop, Processor
+from ..engine.meta import TASK
+from ..engine.runtime import Runtime
 from ..exceptions import FrontierClosed
 from ..frontier.outcomes import Ending, Outcome
-from ..frontier.records import REPORTS
+from ..frontier.records import INTERNAL
 from .deadlines import Deadlines
 from .entry import PageOutcome, TaskPage, malformed_key
 from .locks import TaskLocks
@@ -27,21 +25,19 @@ from .task import PageVisit, Task, TaskRecord
 from .walk import Walk
 
 
-class Runner(DownloadObserver):
+class _Unwanted:
+    """The state of a download whose task has no more use for it. Any other has a ``PageVisit``."""
+
+
+class Runner(Processor):
     """All that a page changes is committed together with its request's end, or not at all."""
 
-    def __init__(
-        self,
-        spider: Spider,
-        driver: EventLoopDriver,
-        internals: Internals,
-        committer: Committer,
-        sender: Sender,
-        locks: TaskLocks,
-    ) -> None:
-        self._stats = spider.crawler.stats
+    def __init__(self, runtime: Runtime, sender: Sender, locks: TaskLocks) -> None:
+        spider, driver, internals = runtime.spider, runtime.driver, runtime.internals
+        self._stats = runtime.crawler.stats
         self._driver = driver
-        self._committer = committer
+        self._downloads = runtime.downloads
+        self._committer = runtime.committer
         self._store = driver.frontier.store
         self.sender = sender
         self.locks = locks
@@ -49,10 +45,7 @@ class Runner(DownloadObserver):
         self.registry.check_functions()
         self._walk = Walk(spider.crawler, sender)
         self._deadlines = Deadlines(driver, internals, locks, self._expire)
-        self.visits: dict[Request, PageVisit] = {}
         self._by_page: dict[tuple[str, str], PageVisit] = {}
-        #: Requests under way for tasks that have no more use for them.
-        self.unwanted: set[Request] = set()
         #: Grows with each change to any task.
         self.changes = 0
         self.stopped: Hook[[TaskRecord]] = Hook()
@@ -116,11 +109,11 @@ class Runner(DownloadObserver):
         entry = record.get(key)
         return (record, entry) if entry and entry.outcome is PageOutcome.OPEN else None
 
-    def sending(self, download: DownloadReport) -> None:
+    def sending(self, download: Download) -> None:
         if _is_for_page(download):
-            self.unwanted.add(download.request)
+            download.keep(_Unwanted())
             if found := self.open_entry(download.request) or self._reopen(download.request):
-                self._begin(download.request, *found)
+                self._begin(download, *found)
 
     def _reopen(self, request: Request) -> tuple[TaskRecord, TaskPage] | None:
         """A request that had failed has been queued again: by a later run, a revive or a retry."""
@@ -152,7 +145,7 @@ class Runner(DownloadObserver):
             elif not self.sender.send(record, start):
                 record.end(start, PageOutcome.FAILED, "dropped before it was queued", "ignored")
 
-    def _begin(self, request: Request, record: TaskRecord, entry: TaskPage) -> None:
+    def _begin(self, download: Download, record: TaskRecord, entry: TaskPage) -> None:
         if record.deadline is not None and record.deadline <= self._store.clock():
             self.stop(record, "expired")
         page = record.task.id, entry.key
@@ -161,70 +154,81 @@ class Runner(DownloadObserver):
                 return
         if (earlier := self._by_page.get(page)) is not None and not earlier.is_retried:
             return  # A crash has left two requests for one page.
-        self.unwanted.remove(request)
-        self.visits[request] = self._by_page[page] = PageVisit(
-            request, record, entry.key, entry.is_check
-        )
+        download.drop(_Unwanted)
+        visit = PageVisit(download.request, record, entry.key, entry.is_check)
+        self._by_page[page] = download.keep(visit)
         record.busy += 1
         if record.state is TaskState.WAITING:
             record.started_at = time.time()
             self.registry.move(record, TaskState.RUNNING)
             self.registry.save(record)
 
-    def visit_for(self, request: Request | None) -> PageVisit | None:
-        """A middleware may have given the response a request of its own making."""
-        if request is None or request in self.unwanted:
-            return None
-        return self.visits.get(request) or self._by_page.get(tuple(request.meta.get(TASK, ())))
+    def visit_of(self, request: Request) -> PageVisit | None:
+        download = self._downloads.find(request)
+        return download.state(PageVisit) if download else None
 
-    def done(self, download: DownloadReport) -> bool:
-        is_replaced = download.successor_queued or download.is_withdrawn
-        if download.record.queue.group == REPORTS and not is_replaced:
+    def is_unwanted(self, request: Request) -> bool:
+        download = self._downloads.find(request)
+        return download is not None and download.state(_Unwanted) is not None
+
+    def visit_for(self, request: Request | None) -> PageVisit | None:
+        """Like ``visit_of``, for a response, which may have a request of a middleware's making."""
+        if request is None or self.is_unwanted(request):
+            return None
+        return self.visit_of(request) or self._by_page.get(tuple(request.meta.get(TASK, ())))
+
+    def done(self, download: Download) -> None:
+        is_replaced = download.is_successor_queued or download.is_withdrawn
+        if download.owner is Owner.INTERNAL and TASK in download.request.meta and not is_replaced:
             self.registry.reported(download.request.meta[TASK][0])
-        self.unwanted.discard(download.request)
-        if download.request not in self.visits:
-            return _is_for_page(download)  # Its task has no use for it, so it is not kept.
-        with self._ending_visit(download.request) as visit:
+        if (visit := download.state(PageVisit)) is None:
+            download.is_taken_over |= _is_for_page(download)  # Its task has no use for it.
+            return
+        with self._ending_visit(download, visit):
             if download.successor is not None:
                 visit.status = download.status
-                self._replaced(visit, download.successor, sent=download.successor_queued)
+                self._replaced(visit, download, download.successor)
             elif not visit.is_retried:
                 self._ended(visit, download.ending)
-        return visit.outcome is not PageOutcome.FAILED
+        download.is_taken_over |= visit.outcome is not PageOutcome.FAILED
+
+    def finishing(self, download: Download) -> None:
+        self.locks.let_go(download)
 
     @contextmanager
-    def _ending_visit(self, request: Request) -> Iterator[PageVisit]:
-        visit = self.visits.pop(request)
+    def _ending_visit(self, download: Download, visit: PageVisit) -> Iterator[None]:
+        download.drop(PageVisit)
         record = visit.record
         if self._by_page.get((record.task.id, visit.key)) is visit:
             del self._by_page[record.task.id, visit.key]
         with self.changing(record):
             record.busy -= 1
-            yield visit
+            yield
 
-    def _drop_if_ended(self, request: Request) -> None:
-        if request in self.visits and self.open_entry(request) is None:
-            with self._ending_visit(request):
-                self.unwanted.add(request)
+    def _drop_if_ended(self, download: Download) -> None:
+        visit = download.state(PageVisit)
+        if visit is not None and self.open_entry(download.request) is None:
+            with self._ending_visit(download, visit):
+                download.keep(_Unwanted())
 
     def admit(
-        self, request: Request, parent: DownloadReport | None, terms: Admission
+        self, request: Request, parent: Download | None, terms: Admission
     ) -> Admission | Drop:
-        """The intake filter. It gives the requests of tasks their own keys and groups."""
+        """Give the requests of tasks their own keys and groups."""
         if (own := self.sender.claim(request)) is not None:
             return own
         if parent is None:
             return self._retry_from_callback(request, terms)
-        if parent.record.queue.group == REPORTS:
+        if parent.owner is Owner.INTERNAL and TASK in parent.request.meta:
             request.meta[TASK] = parent.request.meta[TASK]
-            return Admission(parent.record.key, unique=False, group=REPORTS)
+            return Admission(parent.record.key, unique=False, group=INTERNAL)
         if not is_for_page(parent.record):
             return terms
-        visit = self.visits.get(parent.request)
+        visit = parent.state(PageVisit)
         if visit is None or visit.record.stop_reason is not None:
             return Drop("its task has stopped")
         record, entry = visit.record, visit.entry
-        if _is_redirect(parent.request, request):
+        if parent.is_redirected:
             visit.target, is_new = self._walk.redirect_target(record, entry, request.url)
             if visit.target is None or not is_new:
                 return DUPLICATE
@@ -243,10 +247,9 @@ class Runner(DownloadObserver):
         visit.is_retried = True
         return terms_for(visit.record, visit.entry)
 
-    def _replaced(self, visit: PageVisit, successor: Request, *, sent: bool) -> None:
-        record, entry = visit.record, visit.entry
-        is_redirect = _is_redirect(visit.request, successor)
-        if is_redirect and (sent or (entry.depth and record.stop_reason is None)):
+    def _replaced(self, visit: PageVisit, download: Download, successor: Request) -> None:
+        record, entry, sent = visit.record, visit.entry, download.is_successor_queued
+        if download.is_redirected and (sent or (entry.depth and record.stop_reason is None)):
             entry.status = visit.status
             self._walk.redirected(record, entry, visit.target, successor.url, sent=sent)
         elif not sent and record.stop_reason is None:
@@ -286,10 +289,11 @@ class Runner(DownloadObserver):
             self.sender.send_report(record.task.id)
 
     def _drop_visits(self) -> None:
-        for request, visit in self.visits.items():
-            visit.record.busy -= 1
-            self.unwanted.add(request)
-        self.visits.clear()
+        for download in self._downloads:
+            if (visit := download.state(PageVisit)) is not None:
+                visit.record.busy -= 1
+                download.drop(PageVisit)
+                download.keep(_Unwanted())
         self._by_page.clear()
         self._walk.forget_links()
 
@@ -301,11 +305,6 @@ class Runner(DownloadObserver):
         return self.sender.identify(task, url, encoding)[1]
 
 
-def _is_for_page(download: DownloadReport) -> bool:
+def _is_for_page(download: Download) -> bool:
     """A fetch of robots.txt has the record of the page that needs it, but is not queued."""
     return download.is_queued and is_for_page(download.record)
-
-
-def _is_redirect(request: Request, successor: Request) -> bool:
-    """If not, it is a retry, or a plugin's stand-in for the same page."""
-    return len(successor.meta.get("redirect_urls", ())) > len(request.meta.get("redirect_urls", ()))

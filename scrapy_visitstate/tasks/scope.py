@@ -5,8 +5,8 @@ from collections.abc import Collection
 from enum import Enum
 from urllib.parse import unquote, urlsplit
 
+from ..common.domains import registered_domain
 from ..common.origins import split_origin
-from ..engine.config.policy import registered_domain
 
 
 class Scope(str, Enum):

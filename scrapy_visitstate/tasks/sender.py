@@ -11,10 +11,12 @@ from scrapy.spidermiddlewares.referer import RefererMiddleware
 
 from ..common.origins import target_of_url
 from ..engine.compat.internals import Internals
-from ..engine.intake.requests import Admission, Intake
+from ..engine.download.processors import Admission
+from ..engine.intake.requests import Intake
 from ..engine.loop import EventLoopDriver
-from ..engine.records import HOME, OBEY_ROBOTS, TASK, RecordMaker
-from ..frontier.records import REPORTS, UNFILTERED, Record, seen_key
+from ..engine.meta import HOME, OBEY_ROBOTS, TASK
+from ..engine.records import RecordMaker
+from ..frontier.records import INTERNAL, UNFILTERED, Record, seen_key
 from .entry import TaskPage
 from .task import Task, TaskRecord
 
@@ -30,7 +32,7 @@ class Callbacks(NamedTuple):
 
 def is_for_page(record: Record) -> bool:
     group = record.queue.group
-    return group.startswith("task ") and group != REPORTS
+    return group.startswith("task ") and group != INTERNAL
 
 
 def terms_for(record: TaskRecord, entry: TaskPage) -> Admission:
@@ -100,7 +102,7 @@ class Sender:
             dont_filter=True,
             meta={TASK: [task_id, ""], "dont_cache": True, "dont_retry": True},
         )
-        terms = Admission(seen_key(b"data:,", UNFILTERED), False, REPORTS, spends=False)
+        terms = Admission(seen_key(b"data:,", UNFILTERED), False, INTERNAL, spends=False)
         if not self._queue(request, terms):
             self._terms[request] = terms  # No filter may drop it.
             self._intake.take(request, None)

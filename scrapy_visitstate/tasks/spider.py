@@ -19,12 +19,13 @@ from ..common.logs import get_logger
 from ..engine.compat.process import refuse_to_start
 from ..engine.config.settings import require_our_scheduler
 from ..engine.loop import in_background, sleep
-from ..engine.records import TASK
+from ..engine.meta import TASK
 from ..engine.runtime import runtime_of
 from ..exceptions import ConfigurationError, FrontierClosed
 from ..frontier.shortfall import RUN_OUT
 from ..signals import task_finished
 from ..stores.errors import StoreFailed
+from ..workers.worker import Worker
 from .locks import SharedTaskLocks, TaskLocks
 from .pages import Pages
 from .reconciler import Reconciler
@@ -112,15 +113,13 @@ class _Wiring:
         runtime.storage.codec.internal_callbacks |= {each.__name__: each for each in callbacks}
         sender = Sender(crawler, driver, internals, runtime.maker, runtime.intake, callbacks)
         locks = TaskLocks()
-        if runtime.worker is not None:
-            locks = SharedTaskLocks(driver, internals, runtime.downloads, runtime.worker)
-        runner = Runner(self._spider, driver, internals, runtime.committer, sender, locks)
+        if (worker := runtime.find(Worker)) is not None:
+            locks = SharedTaskLocks(driver, internals, runtime.downloads, worker)
+        runner = runtime.add(Runner(runtime, sender, locks))
         self._reconciler = Reconciler(crawler, driver, runtime.executor, runtime.storage, runner)
         store = driver.frontier.store
         self._journal = ReportJournal(crawler, store)
         self._start_items = StartItems(crawler, store) if store.durable else None
-        runtime.intake.filters.insert(0, runner.admit)
-        runtime.downloads.observers.append(runner)
         return runner
 
     async def pass_on(self, result: Any) -> AsyncIterator[Any]:
@@ -144,7 +143,7 @@ class _Wiring:
         except ValueError as error:
             logger.error("%r is not added. %s", task, error)
         except StoreFailed:
-            while (worker := runtime_of(self._crawler).worker) and worker.store.is_stale:
+            while (worker := runtime_of(self._crawler).find(Worker)) and worker.store.is_stale:
                 await self._driver.wait(worker.store.ping)
                 await sleep(0.1)
             await self._add(task)

@@ -11,7 +11,7 @@ from typing import Any
 from scrapy import Request
 
 from ..engine.config import values
-from ..features.links.known import PageLinks
+from ..features.links.page_links import PageLinks
 from ..frontier.tables import Table
 from . import options
 from .chains import CHAINS, Chain, Step

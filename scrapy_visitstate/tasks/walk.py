@@ -11,7 +11,8 @@ from scrapy.crawler import Crawler
 
 from ..common.containers import RecentCache
 from ..common.logs import get_logger
-from ..features.links.known import PageLinks, Spelling, absolute
+from ..features.links.known import Spelling
+from ..features.links.page_links import PageLinks, absolute
 from .chains import run_chain
 from .entry import PageOutcome, Rank, TaskPage, is_malformed, malformed_key
 from .scope import has_extension, is_in_scope

@@ -17,8 +17,8 @@ from scrapy.utils.asyncio import create_looping_call
 from ..common.logs import get_logger
 from ..engine.compat.internals import Internals
 from ..engine.loop import in_background
-from ..engine.storage import guard_spider_state
-from ..stores.folders import LAUNCH_NAME, STATS, WORKER_COUNT, WorkerFolder, private
+from ..engine.spider_state import guard_spider_state
+from ..stores.folders import STATS, WORKER_COUNT, WorkerFolder, private
 
 logger = get_logger(__name__)
 
@@ -35,11 +35,6 @@ class Launch(NamedTuple):
         folder = WorkerFolder.parse(Path(settings["JOBDIR"] or ""))
         count = os.environ.get(WORKER_COUNT)
         return cls(folder, int(count)) if folder and count else None
-
-
-def launch_name() -> str:
-    """Empty unless ``scrapy visitstate run`` has started this process."""
-    return os.environ.get(LAUNCH_NAME, "")
 
 
 class LauncherLink:

@@ -2,16 +2,10 @@
 
 from collections.abc import Callable
 
-from scrapy.crawler import Crawler
-
 from ..common.containers import PAST
 from ..common.logs import get_logger
-from ..engine.commits import Committer
-from ..engine.compat.internals import Internals
-from ..engine.download.lifecycle import DownloadLifecycle
-from ..engine.intake.backpressure import StartBackpressure
-from ..engine.intake.inbox import InboxReader
-from ..engine.loop import EventLoopDriver, Timer, sleep
+from ..engine.loop import Timer, sleep
+from ..engine.runtime import Runtime
 from ..frontier.claims.locks import Locks
 from ..frontier.claims.shared_frontier import SharedFrontier
 from ..frontier.events import HandedOver
@@ -22,7 +16,7 @@ logger = get_logger(__name__)
 
 #: The most seconds between two commits, and so about the time that news takes to arrive.
 HEARTBEAT = 0.25
-#: A command that needs an answer waits this long for others to share its commit,
+#: A call that needs an answer waits this long for others to share its commit,
 GATHERING = 0.05
 #: or only this long if nothing is under way that could make any.
 HASTE = 0.005
@@ -31,25 +25,18 @@ HASTE = 0.005
 class Worker:
     """Commits as often as answers are needed, and stops fetching when its claims run out."""
 
-    def __init__(
-        self,
-        crawler: Crawler,
-        frontier: SharedFrontier,
-        driver: EventLoopDriver,
-        internals: Internals,
-        committer: Committer,
-        backpressure: StartBackpressure,
-        downloads: DownloadLifecycle,
-        inbox: InboxReader,
-    ) -> None:
+    def __init__(self, runtime: Runtime, frontier: SharedFrontier) -> None:
+        crawler, driver = runtime.crawler, runtime.driver
+        internals, committer = runtime.internals, runtime.committer
+        assert runtime.inbox_reader is not None
         self.store = store = frontier.store
         self.locks = Locks(store)
         self._stats = crawler.stats
         self._frontier = frontier
         self._driver = driver
-        self._backpressure = backpressure
-        self._downloads = downloads
-        self._inbox = inbox
+        self._backpressure = runtime.backpressure
+        self._gateway = runtime.downloads.gateway
+        self._inbox = runtime.inbox_reader
         self._was_finished = False
         self._heartbeat = min(HEARTBEAT, store.claim_time_left / 8)
         self._commit_timer = Timer(store.clock, committer.commit)
@@ -123,7 +110,7 @@ class Worker:
         left = self.store.claim_time_left
         self._claim_timer.set(self.store.clock() + (left if 0 < left < HEARTBEAT else HEARTBEAT))
         if left <= 0:
-            self._downloads.cut_off_claimed()
+            self._gateway.cut_off_claimed()
 
     async def _wait_for_store(self) -> None:
         while self.store.is_congested:
@@ -140,7 +127,7 @@ class Worker:
             "This worker was out of touch with the database for too long, and has lost its claims. "
             "The pages that it had under way will be fetched again. It carries on afresh."
         )
-        self._downloads.cut_off_claimed()
+        self._gateway.cut_off_claimed()
 
     def _disconnected(self, error: Exception) -> None:
         self._stats.inc_value("visitstate/database_outages")

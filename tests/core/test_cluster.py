@@ -164,7 +164,7 @@ class TestBalancing:
         worker.add(*pages("a", 20), *pages("b", 20))
         worker.work(0.5).frontier.retire()
         assert [name in worker.work(4).store._claimed for name in "ab"] == [False, True]
-        assert not worker.work(10).store.census("b").is_claimed
+        assert "b" not in worker.work(10).store._claimed
         assert worker.store.workload is None
 
     @quick

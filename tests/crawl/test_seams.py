@@ -1,18 +1,22 @@
-"""The seams that features hook into."""
+"""The steps at which features take part."""
 
 from scrapy import signals
 
-from scrapy_visitstate.engine.download.observers import DownloadObserver
-from scrapy_visitstate.engine.intake.requests import Drop
+from scrapy_visitstate.engine.download.processors import Drop, Processor
 from scrapy_visitstate.engine.runtime import runtime_of
 from tests.support.spiders import LinkSpider
 
+STEPS = "sending", "hold", "screen", "connecting", "is_logged_out", "ended", "done", "finishing"
 
-class Faulty(DownloadObserver):
-    def sending(self, download, *_):
-        download.ending = None  # A report cannot be changed.
 
-    ended = done = sending
+class Faulty(Processor):
+    def admit(self, request, parent, terms):
+        return Drop("it is unwanted") if "unwanted" in request.url else terms
+
+    def fail(self, download, *_):
+        raise KeyError
+
+    sending = hold = screen = connecting = is_logged_out = ended = done = finishing = fail
 
 
 class Hooked(LinkSpider):
@@ -23,17 +27,13 @@ class Hooked(LinkSpider):
         return spider
 
     def hook_in(self):
-        def drop(request, parent, terms):
-            return Drop("it is unwanted") if "unwanted" in request.url else terms
-
         runtime = runtime_of(self.crawler)
-        runtime.downloads.observers.insert(0, Faulty())
-        runtime.intake.filters.append(drop)
-        runtime.downloads.screens.append(lambda download: 1 / 0)
-        runtime.log.settle = lambda download: {}["entry"]
+        runtime.add(Faulty())
+        for methods in runtime.chain.steps.values():  # So that it fails before the others run.
+            methods.sort(key=lambda method: method.__qualname__ != "Faulty.fail")
 
 
-def test_a_failing_observer_stops_nothing_and_filters_combine(web, crawl):
+def test_a_failing_processor_stops_nothing_and_filters_combine(web, crawl):
     site = web.site()
     result = crawl(
         [*site.urls(3), site.url("/unwanted")],
@@ -43,8 +43,6 @@ def test_a_failing_observer_stops_nothing_and_filters_combine(web, crawl):
         VISITSTATE_REVISIT_PATTERNS={".": True},
     )
     assert (result.reason, result.fetched) == ("finished", sorted(site.urls(3)))
-    assert len(result.logged("Faulty.sending failed on", level="ERROR")) == 9
-    assert len(result.logged("<lambda> failed on", level="ERROR")) == 3
-    assert len(result.logged("could not be logged", level="ERROR")) == 3
+    assert len(result.logged("Faulty.fail failed on", level="ERROR")) == 3 * len(STEPS)
     assert result.logged("/unwanted", "it is unwanted")
     assert result.stats["visitstate/revisits/added"] == 3

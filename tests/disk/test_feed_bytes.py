@@ -138,8 +138,7 @@ class Chain(LinkSpider):
 
     def die_before_the_commit(self, *, tears):
         """The next item is written, or half of it is, and no commit follows."""
-        observers = runtime_of(self.crawler).downloads.observers
-        [feeds] = (each for each in observers if isinstance(each, Feeds))
+        feeds = runtime_of(self.crawler).find(Feeds)
         feeds.written.add(feeds.flush)
         feeds.written.add(die)
         if tears:

@@ -19,8 +19,10 @@ from scrapy.utils.request import RequestFingerprinter
 from scrapy_visitstate import CrawlSpider
 from scrapy_visitstate.common.containers import Hook
 from scrapy_visitstate.engine.config.settings import Config
+from scrapy_visitstate.engine.intake.requests import EVERY_RUN
 from scrapy_visitstate.engine.runtime import OPEN
 from scrapy_visitstate.features.links.known import KnownLinks
+from scrapy_visitstate.features.revisits.choice import REVISIT
 from scrapy_visitstate.frontier.records import seen_key
 from tests.rules import pages
 from tests.rules.pages import html_page, one, seeded
@@ -89,7 +91,10 @@ class Crawler:
 
     def run(self, responses):
         store = SimpleNamespace(has_seen=self.seen.__contains__, key_forgotten=Hook())
-        OPEN[self] = SimpleNamespace(known_links=KnownLinks(self, Config(), store))
+        intake = SimpleNamespace(namespace_of=None, special_meta={EVERY_RUN, REVISIT})
+        OPEN[self] = SimpleNamespace(
+            find={KnownLinks: KnownLinks(self, Config(), store, intake)}.get
+        )
         try:
             asyncio.run(self._parse_each(responses))
         finally:

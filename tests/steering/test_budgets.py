@@ -6,7 +6,8 @@ from itertools import count
 import pytest
 from scrapy.settings import Settings
 
-from scrapy_visitstate.engine.config.policy import Bounds, registered_domain
+from scrapy_visitstate.common.domains import registered_domain
+from scrapy_visitstate.engine.config.policy import Bounds
 from scrapy_visitstate.engine.config.settings import Config
 from tests.steering.scripts import ONE_AT_A_TIME, note, rows, scripted, until_status
 from tests.support.behaviours import failing, hang, page, redirect, robots, status

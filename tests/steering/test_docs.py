@@ -4,14 +4,12 @@ import re
 from dataclasses import fields
 from itertools import product
 
-from scrapy.settings import Settings
-
-from scrapy_visitstate.engine.config.settings import Config
 from scrapy_visitstate.frontier.orders.catalog import STATE_ORDERS
 from scrapy_visitstate.frontier.outcomes import STATUSES
 from scrapy_visitstate.frontier.states import CRAWL_TRANSITIONS, QueueState
 from scrapy_visitstate.frontier.status.queries import Explanation, QueueSnapshot
 from scrapy_visitstate.handle import FrontierHandle
+from tests.support.settings import read_settings
 from tests.test_docs import DOCS, read, rows
 
 PAGE = read(DOCS / "steering.md")
@@ -68,4 +66,4 @@ def test_example_settings_are_valid():
     for example in examples:
         chosen = {}
         exec(example, {}, chosen)
-        assert Config.read(Settings(chosen)) != Config()
+        assert read_settings(chosen) != read_settings({})

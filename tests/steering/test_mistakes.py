@@ -2,12 +2,11 @@
 
 import pytest
 from scrapy import signals
-from scrapy.settings import Settings
 
 from scrapy_visitstate import get_frontier
-from scrapy_visitstate.engine.config.settings import Config
 from scrapy_visitstate.exceptions import ConfigurationError
 from tests.steering.scripts import note, rows, scripted
+from tests.support.settings import read_settings
 from tests.support.spiders import LinkSpider
 
 CALLS = [
@@ -111,7 +110,7 @@ def test_get_frontier_needs_our_scheduler(crawl):
 )
 def test_bad_setting_is_named(name, value):
     with pytest.raises(ConfigurationError, match=f"VISITSTATE_{name}.* but must be"):
-        Config.read(Settings({f"VISITSTATE_{name}": value}))
+        read_settings({f"VISITSTATE_{name}": value})
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ from importlib import import_module
 
 from scrapy.settings import default_settings
 
-from scrapy_visitstate.engine.config.policy import registered_domain
+from scrapy_visitstate.common.domains import registered_domain
+from scrapy_visitstate.feature_list import feature_modules, feature_packages
 
 MODULES = [
     "aiohttp",
@@ -41,5 +42,7 @@ for module in MODULES + [path.rpartition(".")[0] for path in COMPONENTS]:
         import_module(module)
 assert "twisted.internet.reactor" not in sys.modules, "Each crawl must choose its own reactor"
 
+list(feature_packages())
+list(feature_modules("command"))
 registered_domain("a.test")  # The first call parses the list of public suffixes.
 gc.freeze()

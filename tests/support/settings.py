@@ -1,7 +1,9 @@
 """Settings that many crawls share."""
 
+import scrapy.settings
 from scrapy.core.engine import ExecutionEngine
 
+from scrapy_visitstate.engine.config.settings import setting_groups
 from tests.support.runner import scrapy_has
 
 #: Far beyond the time that any crawl is given, so a crawl that ends has not waited for it.
@@ -39,3 +41,8 @@ NO_HEARTBEAT = {"EXTENSIONS": {_NoHeartbeat: 0}}
 def short_waits(wait=0.05, **rules):
     """A ``VISITSTATE_FAILURES`` with one *wait* for every kind, and further *rules* by kind."""
     return {kind: {"wait": wait, **rules.get(kind, {})} for kind in KINDS}
+
+
+def read_settings(chosen):
+    """Every group of settings, as a crawl would read them."""
+    return [group.read(scrapy.settings.Settings(chosen)) for group in setting_groups()]

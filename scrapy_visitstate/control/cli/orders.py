@@ -8,16 +8,9 @@ from itertools import islice
 from ...common.masking import MASK, regex_of
 from ...common.origins import Target
 from ...common.text import plural
+from ...features.revisits.orders import Revisit
 from ...frontier.crawl_log import LogFilter
-from ...frontier.orders.catalog import (
-    STATE_ORDERS,
-    Delete,
-    Forget,
-    KeepLimits,
-    Prioritize,
-    Retry,
-    Revisit,
-)
+from ...frontier.orders.catalog import STATE_ORDERS, Delete, Forget, KeepLimits, Prioritize, Retry
 from ...frontier.orders.executor import Order, OrderResult
 from ...frontier.orders.retry import failed_requests, retry_filter
 from ...frontier.outcomes import Outcome

@@ -1,7 +1,7 @@
 """``traps``: lists the rules that the crawl has learned, and takes the operator's verdicts."""
 
+from ...features.traps.orders import JudgeTrap
 from ...features.traps.rules import CLEARED, CONFIRMED
-from ...frontier.orders.catalog import JudgeTrap
 from ..errors import CommandError, Misuse
 from ..job.answers import rule_facts, rules_in, top_rules
 from ..job.job import open_job

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
+from ...feature_list import feature_functions
 from ...frontier.claims.shared_frontier import frontier_for
 from ...frontier.orders.catalog import carry_out
 from ...frontier.orders.executor import Order, OrderResult
@@ -35,6 +36,8 @@ class Editor:
         footprint = Footprint(records_per_queue=1)
         policy = Policy(group_by_address=False, footprint=footprint, is_editor=True)
         self._frontier = frontier_for(policy, store, lambda rules, record: True)
+        for install in feature_functions("install_in_editor"):
+            install(self._frontier)
         self._executor = self._frontier.executor(self._wait)
         self._empty_answers = 0
         if isinstance(store, SharedStore):

@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from ...common.origins import Target, parse_target
+from ...feature_list import feature_functions
 from ...frontier.crawl_log import LogEntry, LogFilter
 from ...frontier.hosts.record import HostRecord
 from ...frontier.orders.executor import Order, OrderResult
@@ -95,6 +96,8 @@ class Job:
         self.setup: dict[str, Any] = self._published.get("setup", {})
         self.queries = CrawlQueries(archive, at_once)
         self.queries.level = lambda: self.summary.get("level")
+        for install in feature_functions("install_in_queries"):
+            install(self.queries)
 
     def give(self, order: Order, timeout: float, advance: Advance) -> OrderResult:
         """Have the crawl carry it out, or if it is not running, this process.

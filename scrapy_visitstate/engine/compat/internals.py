@@ -82,6 +82,8 @@ class Internals:
         #: Called when the engine begins to wait for its last requests, and awaited after those.
         self.closing: Hook[[]] = Hook()
         self.after_last_request: list[Callable[[], Awaitable[None]]] = []
+        #: Called before work that a callback may have woken, but that is none of its doing.
+        self.outside_callbacks: Hook[[]] = Hook()
         #: Wrappers, of which the last is outermost. No middleware hook sees every way in which
         #: the chain can end, or the moment at which a download goes to its handler.
         self.around_middlewares: list[Callable[[MiddlewareChain, Request], Any]] = []

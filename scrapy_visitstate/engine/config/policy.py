@@ -1,21 +1,19 @@
 """Combines Scrapy's politeness settings with ours into the core's policy."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from scrapy.crawler import Crawler
 from scrapy.pqueues import DownloaderAwarePriorityQueue, ScrapyPriorityQueue
 from scrapy.settings import BaseSettings
-from scrapy.utils.misc import build_from_crawler, load_object
-from tldextract import TLDExtract
+from scrapy.utils.misc import load_object
 
+from ...common.domains import registered_domain
 from ...common.logs import get_logger
 from ...common.origins import slot_key
 from ...exceptions import ConfigurationError
-from ...features.revisits.intervals import AdaptiveInterval, BalancedInterval, History, RevisitRules
 from ...frontier.policy import (
     DEFAULT_RULES,
     NO_BUDGET,
@@ -30,7 +28,7 @@ from ...frontier.ranking import Ranking
 from ..compat.internals import Internals
 from . import values
 from .patterns import AddressTable, HostTable
-from .settings import Config, is_chosen
+from .settings import Config
 
 logger = get_logger(__name__)
 
@@ -69,7 +67,6 @@ def build_policy(
         budget=bounds.budget,
         host_block=bounds.host_block,
         address_block=bounds.address_block,
-        revisits=_revisit_rules(crawler, config),
         footprint=footprint,
     )
 
@@ -182,20 +179,6 @@ class Bounds:
         )
 
 
-def registered_domain(host: str) -> str:
-    """An address is its own domain. A suffix that is not on the list is taken to be one label."""
-    if ":" in host or host.rpartition(".")[2].isdigit():
-        return host
-    suffix = _extractor()(host).suffix
-    return ".".join(host.split(".")[-suffix.count(".") - 2 :])
-
-
-@cache
-def _extractor() -> TLDExtract:
-    # The list that comes with the package: nothing is downloaded, and nothing is written.
-    return TLDExtract(suffix_list_urls=(), cache_dir=None, include_psl_private_domains=True)
-
-
 def _ranking(config: Config, settings: BaseSettings) -> Ranking | None:
     queue, is_on = load_object(settings["SCHEDULER_PRIORITY_QUEUE"]), config.priority_across_hosts
     if is_on is None:
@@ -217,37 +200,3 @@ def _ranking(config: Config, settings: BaseSettings) -> Ranking | None:
             "VISITSTATE_PRIORITY_ACROSS_HOSTS."
         )
     return None
-
-
-def _revisit_rules(crawler: Crawler, config: Config) -> RevisitRules:
-    if config.revisit_min > config.revisit_max:
-        allowed = f"no more than VISITSTATE_REVISIT_MAX, which is {config.revisit_max:g}"
-        values.reject("VISITSTATE_REVISIT_MIN", config.revisit_min, allowed)
-    policy = build_from_crawler(config.revisit_policy or AdaptiveInterval, crawler)
-    is_balanced = isinstance(policy, BalancedInterval)
-    if config.revisit_budget and config.revisit_policy and not is_balanced:
-        raise ConfigurationError(
-            "VISITSTATE_REVISIT_BUDGET chooses the intervals, so VISITSTATE_REVISIT_POLICY cannot."
-        )
-    has_max = is_chosen(crawler.settings, "VISITSTATE_REVISIT_MAX")
-
-    def next_interval(history: History) -> float:
-        try:
-            interval = float(policy.next_interval(history))
-            if math.isnan(interval):
-                raise ValueError("it is not a number")
-        except Exception:
-            logger.exception("The revisit policy failed, so %s keeps its interval", history.url)
-            return history.interval
-        return interval
-
-    return RevisitRules(
-        interval=config.revisit_interval,
-        least=config.revisit_min,
-        most=config.revisit_max,
-        budget=config.revisit_budget,
-        forever=config.revisit_forever,
-        next_interval=next_interval,
-        is_balanced=is_balanced and not config.revisit_budget,
-        longest_wait=config.revisit_max if has_max else math.inf,
-    )

@@ -1,4 +1,4 @@
-"""Sends the checks of the frontier's inquiries, and holds a failure back until its verdict."""
+"""Sends the checks of the frontier's inquiries, and holds a failure back until they end."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -14,7 +14,7 @@ from ...frontier.events import Judged, SendCheck
 from ...frontier.lease import Lease
 from ..compat.internals import Internals
 from ..loop import EventLoopDriver, answer_of, in_background, sleep
-from ..records import HOME
+from ..meta import HOME
 
 #: What a check takes from a request's meta, so as to come from the same client.
 _IDENTITY = {
@@ -56,8 +56,8 @@ class Checker:
             meta = {key: request.meta[key] for key in request.meta.keys() & _IDENTITY}
             self._clients.put(lease.origin, _Client(request.headers, meta))
 
-    async def verdict(self, lease: Lease) -> None:
-        """The lease is still held afterwards if the crawl has closed first."""
+    async def wait_for_inquiry(self, lease: Lease) -> None:
+        """Return when the failure has its decision, or when the crawl closes with it still held."""
         if not self._internals.is_closing:
             await answer_of(partial(self._hold, lease))
             await sleep(0)  # The frontier is in the midst of telling its events.

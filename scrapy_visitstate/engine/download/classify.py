@@ -1,25 +1,22 @@
 """Tells the kind of a failure from a response or an exception."""
 
 import errno
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from scrapy import Request
-from scrapy.exceptions import IgnoreRequest, StopDownload
+from scrapy.exceptions import StopDownload
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
-from ... import exceptions
 from ...common.text import printable
 from ...frontier.lease import FetchResult, Lease, Purpose
-from ...frontier.outcomes import Ending, Outcome
 from ...frontier.policy import FailureRule
-from ...frontier.records import Record
 from ..config import values
 from ..config.policy import override_rule
 from ..config.settings import Config, is_chosen
-from ..records import IS_LOGIN, SITEMAP
+from ..meta import IS_LOGIN, SITEMAP
 from . import headers
 from .challenges import BAN_STATUSES, challenger_by_body, challenger_by_headers
 
@@ -198,30 +195,3 @@ def _error_number(exception: BaseException) -> object:
 def _is_cut_off(causes: list[BaseException]) -> bool:
     """Whether a TLS error only says that the peer went away without a goodbye."""
     return any("unexpected eof" in str(cause).lower() for cause in causes)
-
-
-_EXCEPTIONS: dict[Outcome, type[exceptions.RequestRefused]] = {
-    Outcome.PURGED: exceptions.HostPurged,
-    Outcome.FROZEN: exceptions.HostFrozen,
-    Outcome.BLOCKED: exceptions.HostBlocked,
-    Outcome.OVER_BUDGET: exceptions.BudgetExhausted,
-    Outcome.FORBIDDEN: exceptions.ForbiddenByRobots,
-    Outcome.ROBOTS_UNREACHABLE: exceptions.RobotsUnreachable,
-    Outcome.MALFORMED: exceptions.MalformedURL,
-    Outcome.TRAP: exceptions.CrawlerTrap,
-    Outcome.GIVEN_UP: exceptions.AskedToWait,
-}
-
-
-def exception_for(record: Record, refusal: Ending) -> exceptions.RequestRefused:
-    return _EXCEPTIONS[refusal.outcome](record.queue.origin, refusal.detail)
-
-
-def ending_of(last: Request | Response | Exception, failures: Sequence[str]) -> Ending:
-    """For a request that has failed, or that another replaces."""
-    if isinstance(last, Request):
-        return Ending(Outcome.REPLACED, last.url)
-    detail = f"HTTP {last.status}" if isinstance(last, Response) else describe(last)
-    if isinstance(last, IgnoreRequest):
-        return Ending(Outcome.IGNORED, detail)
-    return Ending(Outcome.GIVEN_UP, f"{', '.join(failures)} ({detail})" if failures else detail)

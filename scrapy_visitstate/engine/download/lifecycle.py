@@ -1,435 +1,337 @@
 """Follows each request from its lease to the end of its callback, so that no lease leaks."""
 
-import asyncio
-import logging
-from collections.abc import Awaitable, Callable
-from contextlib import nullcontext, suppress
-from dataclasses import InitVar, dataclass
-from functools import lru_cache, partial
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
-from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
-from scrapy.utils.asyncio import call_later, is_asyncio_available
-from twisted.internet.defer import Deferred
+from twisted.python.failure import Failure
 
-from ...common.logs import get_logger
 from ...common.masking import masked
-from ...common.origins import slot_key
-from ...features.crawl_log.entries import CrawlLog
-from ...features.private_hosts.guard import PrivateHosts
-from ...frontier.crawl_log import for_log
-from ...frontier.events import GateOpened, LimitsChanged, Purged
 from ...frontier.lease import Lease, Purpose, RetryDecision, Stage
-from ...frontier.outcomes import SENT_BACK, Ending, Outcome
+from ...frontier.outcomes import Outcome
 from ...frontier.records import ASKED_AGAIN, Record
-from ...stores.errors import StoreFailed
 from ..compat.connections import IdleConnections
 from ..compat.internals import Internals, MiddlewareChain, Transfer
 from ..config.settings import Config
 from ..loop import EventLoopDriver, answer_of, sleep
-from ..records import HOME, IS_LOGIN, SLOT_ON_THE_WAY, RecordMaker, take_delay
+from ..meta import SLOT_ON_THE_WAY
+from ..records import RecordMaker, take_delay
 from .checks import Checker
-from .classify import Classifier, describe, ending_of, exception_for
-from .download import Download, Fetch
-from .observers import DownloadObserver, DownloadReport
-from .outcomes import Outcomes, Sequel
-from .own_requests import without_credentials
+from .classify import Classifier
+from .consequences import Consequences, Sequel
+from .download import Download, Owner
+from .endings import ending_with_answer, ending_with_error, final_ending
+from .gateway import Gateway
+from .judge import Judge
+from .processors import Chain, Processor, Withdrawn, log_fault
 from .retries import Retries
-from .sessions import Sessions
 
-logger = get_logger(__name__)
-
-
-_address_text = lru_cache(maxsize=4096)(str)
-T = TypeVar("T")
 #: Queues a request, given the download that it replaces.
-Take = Callable[[Request, DownloadReport | None], Record | None]
+Take = Callable[[Request, Download | None], Record | None]
 
 
-class Withdrawn(IgnoreRequest):
-    """A download is not made now, or not by this worker. No errback sees this."""
+class Downloads:
+    """Has every ``Download``. Scrapy calls the numbered methods below, in their order."""
 
+    def __init__(
+        self,
+        crawler: Crawler,
+        config: Config,
+        driver: EventLoopDriver,
+        internals: Internals,
+        maker: RecordMaker,
+        classifier: Classifier,
+        chain: Chain,
+    ) -> None:
+        self._crawler = crawler
+        self._driver = driver
+        self._frontier = driver.frontier
+        self._internals = internals
+        self._maker = maker
+        self._classifier = classifier
+        self._chain = chain
+        self._retries = Retries(crawler)
+        self._connections = IdleConnections(internals, config.max_idle_connections)
+        self.gateway = Gateway(crawler, driver, internals, chain)
+        self._consequences = Consequences(
+            crawler,
+            config,
+            driver.frontier,
+            internals,
+            classifier,
+            Judge(config, classifier, chain),
+            self._retries,
+            Checker(crawler, driver, internals, self._fetch_check),
+            chain,
+        )
 
-@dataclass(eq=False, repr=False)
-class DownloadLifecycle:
-    """The only owner of a download. Its steps are the methods below, in order."""
-
-    _crawler: Crawler
-    config: InitVar[Config]
-    _driver: EventLoopDriver
-    _internals: Internals
-    _maker: RecordMaker
-    _classifier: Classifier
-    _log: CrawlLog
-    sessions: Sessions
-    _private: PrivateHosts
-
-    def __post_init__(self, config: Config) -> None:
-        self._frontier = self._driver.frontier
-        self._retries = Retries(self._crawler)
-        checker = Checker(self._crawler, self._driver, self._internals, self._fetch_check)
-        parts = self._frontier, self._internals, self._classifier, self._retries, checker
-        self._outcomes = Outcomes(self._crawler, config, *parts, self.sessions)
-        self._connections = IdleConnections(self._internals, config.max_idle_connections)
-        self._on_asyncio = is_asyncio_available()
-        self._expected: dict[Request, Download] = {}
-        #: Those that are in the downloader middlewares, or beyond them.
-        self._in_chain: dict[Request, Download] = {}
-        self._by_successor: dict[Request, Download] = {}
+        #: A project may download a request again while it is under way. The latest comes last.
+        self._open: dict[Request, list[Download]] = {}
+        #: The downloads whose successors have yet to arrive.
+        self._replaced_by: dict[Request, Download] = {}
         #: By URL, those that have been refused, until their errbacks end.
         self._refused: dict[str, Download] = {}
-        self._at_gate: dict[Lease, tuple[Download, Callable[[bool], None]]] = {}
-        self.observers: list[DownloadObserver] = []
-        #: Each may refuse a queued request that has been handed out, or put another in its place.
-        self.screens: list[Callable[[DownloadReport], Request | Ending | None]] = []
-        #: Each may give something that a queued request must wait for, before any middleware.
-        #: That raises ``Withdrawn`` to send the request back to its queue.
-        self.holds: list[Callable[[DownloadReport], Awaitable[None] | None]] = []
-        #: Each is awaited when a download that bypasses the queues needs robots.txt.
-        self.robots_fetchers: list[Callable[[Lease], Awaitable[None]]] = []
-        self._internals.around_middlewares.append(self._download)
-        self._internals.around_handlers.append(self._transfer)
-        self._internals.around_scraping(self._scrape)
-        self._internals.request_done.add(self._done)
-        self._internals.closing.add(self._dismiss_expendable)
-        self._driver.on(GateOpened, lambda event: self._resume(event.lease, go=True))
-        self._driver.on(LimitsChanged, lambda change: self._internals.set_slot_limits(*change))
-        # Later, so that no download ends in the middle of what caused the purge.
-        self._driver.on(Purged, lambda event: call_later(0, self._cut_off_purged, event.origin))
 
-    def expect(self, request: Request, lease: Lease) -> Request:
-        """Return the request to give the engine for this lease."""
-        if request in self._expected:  # The engine cannot have one object under way twice.
-            request = request.copy()
-        self._expected[request] = Download(request, lease)
-        return request
+        internals.around_middlewares.append(self._through_middlewares)
+        internals.around_handlers.append(self._transfer)
+        internals.request_done.add(self._done)
+        crawler.signals.connect(self._callback_failed, signals.spider_error)
+        crawler.signals.connect(self._pipeline_failed, signals.item_error)
 
-    def expect_own(self, request: Request, lease: Lease, *, expendable: bool) -> Download:
-        """For a request of the frontier's own, which is new."""
-        download = self._expected[request] = Download(request, lease, expendable)
-        return download
+    def __iter__(self) -> Iterator[Download]:
+        return (download for downloads in self._open.values() for download in downloads)
 
-    async def lease_direct(
-        self, request: Request, purpose: Purpose = Purpose.PAGE, after: DownloadReport | None = None
-    ) -> Lease:
-        """Get a lease for a request that does not come through the queues."""
-        record = self._maker.record(request)
-        self._private.mark_direct(record, request, after)
-        return await answer_of(partial(self._frontier.lease_direct, record, purpose=purpose))
-
-    async def _fetch_check(self, request: Request, lease: Lease) -> None:
-        self.expect_own(request, lease, expendable=True)
-        with suppress(Exception):  # The lease has the outcome.
-            await self._crawler.engine.download_async(request)
+    def find(self, request: Request | None) -> Download | None:
+        downloads = self._open.get(request)  # type: ignore[arg-type]
+        return downloads[-1] if downloads else None
 
     def has_work(self) -> bool:
         """The engine does not see a download that has stepped aside."""
-        return any(download.lease.is_queued for download in self._in_chain.values())
+        return any(download.is_queued and download.is_in_middlewares for download in self)
 
-    def report_of(self, request: Request) -> DownloadReport | None:
-        return self._expected[request].report() if request in self._expected else None
+    # 1. The scheduler hands the request out.
 
-    async def _download(self, chain: MiddlewareChain, request: Request) -> Response | Request:
+    def begin(self, request: Request, lease: Lease) -> Download:
+        """Its request is the one to give the engine, which cannot have one object twice at once."""
+        download = Download.of(request.copy() if request in self._open else request, lease)
+        self._open[download.request] = [download]
+        return download
+
+    # 2. It enters the downloader middlewares.
+
+    async def _through_middlewares(
+        self, middlewares: MiddlewareChain, request: Request
+    ) -> Response | Request:
         if self._driver.closed:  # As from a spider_closed handler. No turn would ever come.
-            return await chain(request)
-        download = self._expected.get(request)
-        if download is not None and not download.has_entered:
-            try:
-                return await self._run_chain(chain, download)
-            finally:
-                if not download.lease.is_queued and download.fetch is not None:
-                    self._log.note_unqueued(download)
-        parent = self._by_successor.pop(request, None)
-        if delay := take_delay(request, parent.retry.wait if parent and parent.retry else 0.0):
-            with self._internals.stepping_aside(request):
-                await sleep(delay)
-        lease = await self.lease_direct(request, after=parent.report() if parent else None)
-        download = Download(request, lease, IS_LOGIN in request.meta)
+            return await middlewares(request)
+        download = self.find(request)
+        if download is None or download.has_entered:
+            return await self._download_directly(middlewares, request)
         try:
-            return await self._run_chain(chain, download)
+            return await self._download(middlewares, download)
         finally:
-            self._log.note_unqueued(download)
-            self._frontier.store.unload_rows(download.rows)
-            self._frontier.finish(download.lease)
+            if not download.is_queued and download.fetch is not None:
+                self._chain.tell(Processor.finishing, download)
 
-    async def _run_chain(self, chain: MiddlewareChain, download: Download) -> Response | Request:
-        request, lease, store = download.request, download.lease, self._frontier.store
+    async def _download(
+        self, middlewares: MiddlewareChain, download: Download
+    ) -> Response | Request:
+        request, store = download.request, self._frontier.store
         download.has_entered = True
         if store.is_shared:
-            download.rows = [key for keys in self._tell("rows", download) for key in keys or ()]
+            download.rows = [
+                row for rows in self._chain.each(Processor.rows, download) for row in rows
+            ]
             if download.rows:
                 await answer_of(partial(store.load_rows, download.rows))
         request.meta[SLOT_ON_THE_WAY] = None
-        self._in_chain[request] = download
-        self._tell("sending", download)
-        result: Response | Request | None = None
+        download.is_in_middlewares = True
+        self._chain.tell(Processor.sending, download)
+
+        answer: Sequel = None
         try:
-            for hold in self.holds if lease.is_queued and not lease.refusal else ():
-                if (waiting := _guarded(hold, download.report())) is not None:
+            if download.is_queued and not download.lease.refusal:
+                for waiting in self._chain.each(Processor.hold, download):
                     await _held(download, waiting)
-            left = self._outcomes.left_chain(download, await chain(request))
-            result = left if isinstance(left, Response | Request) else await left
-            assert result is not None
+            answer = await self._judged(download, await middlewares(request))
         except Exception as error:
-            if download.is_withdrawn and lease.is_queued:
-                result = request.replace(dont_filter=True)
-            elif lease.decision and lease.decision.retry and self._classifier.is_named(error):
-                result = self._retries.retry_anyway(request, error)
-            if result is None:
-                download.ending = lease.refusal or ending_of(error, download.report().failures)
-                if lease.is_queued and (lease.refusal or lease.visit.purged):
-                    self._refused[request.url] = download
+            if (answer := self._second_try(download, error)) is None:
+                self._note_error(download, error)
                 raise
         finally:
-            self._leave_chain(download, result)
-        if isinstance(result, Request) or lease.decision is not None:
-            download.ending = ending_of(result, download.report().failures)
-        else:
-            download.ending = Ending(Outcome.SUCCEEDED, str(result.status))
-        return result
+            self._leave_middlewares(download, answer)
+        return answer
+
+    # 3. Before all other middlewares, so that not even the cache gets past it, it is checked.
 
     def check(self, request: Request) -> Awaitable[None] | Request | None:
-        """The ``process_request`` that comes first, so that not even the cache gets past it."""
-        if (download := self._in_chain.get(request)) is None:
-            return None  # The frontier has closed.
-        self._raise_if_stopped(download)
-        for screen in self.screens if download.lease.is_queued else ():
-            if (verdict := _guarded(screen, download.report())) is not None:
-                self._frontier.uncount(download.lease)
-                if isinstance(verdict, Request):
-                    download.is_withdrawn = True
-                    return verdict
-                self._refuse(download, verdict)
-        is_direct = download.lease.is_direct and download.lease.purpose is Purpose.PAGE
-        return self._check_direct(download) if is_direct else None
+        download = self.find(request)
+        return self.gateway.check(download) if download and download.is_in_middlewares else None
 
-    async def _check_direct(self, download: Download) -> None:
-        while not self._frontier.check_direct(download.lease):
-            with self._internals.stepping_aside(download.request):
-                for fetch in self.robots_fetchers:
-                    await fetch(download.lease)
-        self._raise_if_stopped(download)
+    # 4. After them all, it passes the gate.
 
     async def pass_gate(self, request: Request) -> None:
-        """The ``process_request`` that comes last. It returns when the download may start."""
-        if (download := self._in_chain.get(request)) is None:
-            return
-        lease, meta = download.lease, request.meta
-        if meta.get("proxy"):
-            lease.route = meta["proxy"], request.headers.get(b"Proxy-Authorization")
-        if meta.get("download_slot") is None:
-            meta["download_slot"] = lease.record.queue.host
-        slot = slot_key(meta["download_slot"])
-        if slot != lease.record.queue.slot:
-            meta[SLOT_ON_THE_WAY] = meta["download_slot"]
-        if slot == lease.slot:
-            self._frontier.adapt(lease, *self._internals.slot_limits(meta["download_slot"]))
-        if not self._frontier.try_start(lease, slot):
-            await self._wait_at_gate(download)
-        self._driver.sync()
-        self._raise_if_stopped(download)
-        self._internals.open_slot(request, *lease.slot_limits)
+        if (download := self.find(request)) and download.is_in_middlewares:
+            await self.gateway.pass_gate(download)
 
-    async def _wait_at_gate(self, download: Download) -> None:
-        def wait(then: Callable[[bool], None]) -> None:
-            self._at_gate[download.lease] = download, then
-            self._driver.sync()
+    # 5. It goes to the network.
 
-        if download.expendable and self._internals.is_closing:
-            raise Withdrawn("The crawl is closing")
-        stays = download.lease.crowds_a_slot
-        with nullcontext() if stays else self._internals.stepping_aside(download.request):
-            if not await answer_of(wait):
-                raise Withdrawn("The crawl is closing")
+    def _transfer(self, handler: Transfer, request: Request) -> Awaitable[Response]:
+        if (download := self.find(request)) and download.is_in_middlewares:
+            return self.gateway.transfer(download, handler)
+        return handler(request)
 
-    async def _transfer(self, transfer: Transfer, request: Request) -> Response:
-        download = self._in_chain.get(request)
-        if download is None:
-            return await transfer(request)
-        # It may have waited since it was handed out, so the claim is checked at the last moment.
-        if download.needs_claim and not self._frontier.may_fetch(download.lease):
-            download.is_withdrawn = True
-            self._raise_if_stopped(download)
-        if download.lease.record.from_public:
-            self._refuse(download, await self._private.check_before(download.lease, request))
-        work = _send_own(transfer, request) if HOME in request.meta else transfer(request)
-        if self._on_asyncio and (task := asyncio.current_task()) is not None:
-            download.cancel = task.cancel
-        else:
-            work = deferred = Deferred.fromCoroutine(_awaited(work))
-            download.cancel = deferred.cancel
-        address = download.lease.visit.host.address
-        try:
-            response = await work
-        except (Exception, asyncio.CancelledError) as error:
-            download.fetch = Fetch(self._frontier.clock(), address, error=describe(error))
-            self._raise_if_stopped(download)
-            raise
-        finally:
-            download.cancel = None
-        peer = None
-        if response.ip_address and download.lease.route is None:
-            peer = _address_text(response.ip_address)
-            self._refuse(download, self._private.check_after(download.lease, request, peer))
-        answer = response.status, len(response.body), response.headers
-        download.fetch = Fetch(self._frontier.clock(), address or peer, *answer, peer=peer)
-        return response
+    # 6. Its response or its error arrives, and is judged.
 
-    def _refuse(self, download: Download, refusal: Ending | None) -> None:
-        if refusal is not None:
-            download.lease.refusal = refusal
-            self._raise_if_stopped(download)
-
-    def _scrape(self, request: Request, result: object, work: Awaitable[None]) -> Awaitable[None]:
-        return self._private.handle(self.report_of(request), result, work)
-
-    def fetched(self, request: Request, result: Response | Exception) -> Sequel | Awaitable[Sequel]:
-        download = self._in_chain.get(request)
+    def arrived(self, request: Request, answer: Response | Exception) -> Sequel | Awaitable[Sequel]:
+        download = self.find(request)
         if download is None or download.lease.stage is not Stage.FETCHING:
-            return result if isinstance(result, Response) else None  # It was never downloaded.
-        return self._outcomes.fetched(download, result)
+            return answer if isinstance(answer, Response) else None  # It was never downloaded.
+        return self._consequences.arrived(download, answer)
 
-    def declare_refusal(self, response: Response) -> bool:
-        """For a callback. Return whether the page is queued again."""
-        download = self._expected.get(response.request)  # type: ignore[arg-type]
-        if download is None or not download.lease.is_queued:
-            raise ValueError(masked(f"Only the callback of {response} can declare it a refusal."))
-        if download.lease.decision is None and not download.lease.exempt:
-            self._follow_with(download, self._outcomes.refuse(download, response))
-            download.ending = ending_of(download.successor or response, download.report().failures)
-            if download.successor is not None:
-                self._crawler.engine.crawl(download.successor)
-            self._driver.sync()
-        return download.successor_queued
+    # 7. It leaves the middlewares, and a response is judged again, now that it is unpacked.
 
-    def _follow_with(self, download: Download, successor: Request | None) -> None:
+    async def _judged(self, download: Download, answer: Response | Request) -> Response | Request:
+        if isinstance(answer, Request):
+            return answer
+        sequel = self._consequences.unpacked(download, answer)
+        if sequel is not None and not isinstance(sequel, Response | Request):
+            sequel = await sequel
+        assert sequel is not None
+        return sequel
+
+    def _second_try(self, download: Download, error: Exception) -> Request | None:
+        """Return a request to queue in place of raising an error that no middleware has handled."""
+        decision = download.lease.decision
+        if download.is_withdrawn and download.is_queued:
+            return download.request.replace(dont_filter=True)
+        if decision and decision.retry and self._classifier.is_named(error):
+            return self._retries.retry_anyway(download.request, error)
+        return None
+
+    def _note_error(self, download: Download, error: Exception) -> None:
+        lease = download.lease
+        download.ending = ending_with_error(download, error)
+        if download.is_queued and (lease.refusal or lease.visit.purged):
+            self._refused[download.request.url] = download
+
+    def _leave_middlewares(self, download: Download, answer: Sequel) -> None:
+        download.is_in_middlewares = False
+        download.response = answer if isinstance(answer, Response) else None
+        self._replace(download, answer if isinstance(answer, Request) else None)
+        if answer is not None:
+            download.ending = ending_with_answer(download)
+        self._connections.trim()
+        self._chain.tell(Processor.ended, download)
+        self._frontier.refund(download.lease, answered=download.response is not None)
+        self._frontier.confirm(download.lease)
+        self._driver.sync()
+
+    def _replace(self, download: Download, successor: Request | None) -> None:
         download.successor = successor
         if successor is not None:
-            self._by_successor[successor] = download
+            self._replaced_by[successor] = download
         if (decision := download.lease.decision) is not None:
-            is_retry = self._retries.settle(download.request, decision, successor)
-            download.retry = decision if is_retry else None
+            download.retry = decision if self._retries.settle(download, decision) else None
 
-    def _leave_chain(self, download: Download, result: Response | Request | None) -> None:
-        request, lease = download.request, download.lease
-        self._in_chain.pop(request, None)
-        self._follow_with(download, result if isinstance(result, Request) else None)
-        download.response = result if isinstance(result, Response) else None
-        self._connections.trim()
-        self._tell("ended", download, result)
-        self._frontier.refund(lease, answered=isinstance(result, Response))
-        self._frontier.confirm(lease)
-        self._driver.sync()
+    # 8. Its successor is queued, or its callback runs, which may queue links or declare a refusal.
 
     def enqueue(self, request: Request, take: Take) -> Record | None:
-        """Have ``take`` queue a request, and tell it of the download that this one replaces."""
-        if (parent := self._by_successor.pop(request, None)) is None:
-            refused = self._refused.get(request.url) if request.dont_filter else None
-            if refused is not None and refused.request.body == request.body:
-                return self._ask_again(request, refused, take)
-            return take(request, None)
-        record = take(request, parent.report())
-        parent.successor_queued = record is not None
-        return record
+        """Have ``take`` queue any new request, and tell it of the download that this replaces."""
+        if (parent := self._replaced_by.pop(request, None)) is not None:
+            record = take(request, parent)
+            parent.is_successor_queued = record is not None
+            return record
+        refused = self._refused.get(request.url) if request.dont_filter else None
+        if refused is not None and refused.request.body == request.body:
+            return self._ask_again(request, refused, take)
+        return take(request, None)
 
     def _ask_again(self, request: Request, refused: Download, take: Take) -> Record | None:
         """An errback has yielded its request. With no wait, that would be refused without end."""
         wait = self._frontier.wait_after_refusal(refused.lease)
-        as_retry = refused.report()._replace(
-            failures=(*refused.lease.record.failures[-15:], ASKED_AGAIN),
-            retry=RetryDecision(ASKED_AGAIN, retry=True, wait=wait),
-        )
-        record = take(request, as_retry)
+        retry = RetryDecision(ASKED_AGAIN, retry=True, wait=wait)
+        as_failed = replace(refused, lease=replace(refused.lease, decision=retry), retry=retry)
+        record = take(request, as_failed)
         refused.is_taken_over = record is not None
         return record
 
-    def _done(self, request: Request) -> None:
-        if (download := self._expected.pop(request, None)) is None:
-            return
-        if self._refused.get(request.url) is download:
-            del self._refused[request.url]
-        if download.lease.is_queued:
+    def declare_refusal(self, response: Response) -> bool:
+        """Return whether the page is queued again."""
+        download = self.find(response.request)
+        if download is None or not download.is_queued:
+            raise ValueError(masked(f"Only the callback of {response} can declare it a refusal."))
+        if download.lease.decision is None and not download.lease.exempt:
+            self._replace(download, self._consequences.declared_by_callback(download, response))
+            download.ending = ending_with_answer(download)
             if download.successor is not None:
-                self._by_successor.pop(download.successor, None)
-            download.is_taken_over |= any(self._tell("done", download))
+                self._crawler.engine.crawl(download.successor)
+            self._driver.sync()
+        return download.is_successor_queued
+
+    def _callback_failed(self, response: object, failure: Failure) -> None:
+        self._output_failed(Outcome.CALLBACK_ERROR, response, failure)
+
+    def _pipeline_failed(self, response: object, failure: Failure) -> None:
+        self._output_failed(Outcome.PIPELINE_ERROR, response, failure)
+
+    def _output_failed(self, outcome: Outcome, response: object, failure: Failure) -> None:
+        if not isinstance(response, Response):
+            return
+        # A middleware may have given the response a request of its own making.
+        download = self.find(response.request) or next(
+            (d for d in self if d.response is response), None
+        )
+        if download is not None and download.output_error is None:
+            text = f"{type(failure.value).__name__}: {failure.getErrorMessage()}"
+            download.output_error = outcome, text
+
+    # 9. All its output has been handled, and it is finished.
+
+    def _done(self, request: Request) -> None:
+        downloads = self._open.get(request)
+        if not downloads or downloads[0].owner in (Owner.DIRECT, Owner.LOGIN):
+            return
+        download = downloads[0]
+        if download.is_queued:
+            download.ending = final_ending(download)
+            self._chain.tell(Processor.done, download)
+            if download.is_taken_over and download.ending.kept_in:
+                download.ending = download.ending._replace(kept_in=None)
+            self._chain.tell(Processor.finishing, download)
             try:
-                ending, entry = self._log.settle(download)
-            except Exception:
-                logger.exception("The end of %s could not be logged", request)
-                ending, entry = download.ending, None
-            _guarded(self._frontier.finish, download.lease, ending, entry)
-        self._frontier.store.unload_rows(download.rows)
+                self._frontier.finish(download.lease, download.ending, download.entry)
+            except Exception as error:
+                log_fault(self._frontier.finish, download, error)
+            if download.successor is not None:
+                self._replaced_by.pop(download.successor, None)
+            if self._refused.get(request.url) is download:
+                del self._refused[request.url]
+        self._close(download)
 
-    def withdraw(self, request: Request) -> None:
-        """Note that this worker has lost the request, so that nothing that comes of it counts."""
-        self._expected[request].is_withdrawn = True
+    def _close(self, download: Download) -> None:
+        downloads = self._open[download.request]
+        downloads.remove(download)
+        if not downloads:
+            del self._open[download.request]
+        if download.rows:
+            self._frontier.store.unload_rows(download.rows)
 
-    def cut_off_claimed(self) -> None:
-        """End the transfers that need a claim."""
-        for download in list(self._in_chain.values()):
-            if download.cancel and download.needs_claim and not download.is_withdrawn:
-                download.is_withdrawn = True
-                download.cancel()
+    # Downloads that bypass the queues take steps 2 to 7.
 
-    def _cut_off_purged(self, origin: str) -> None:
-        for download in list(self._in_chain.values()):
-            lease = download.lease
-            is_spared = lease.exempt or lease.purpose is Purpose.NETWORK_PROBE or lease.refusal
-            if download.cancel and lease.origin == origin and lease.purge_ending and not is_spared:
-                lease.refusal = lease.purge_ending
-                download.cancel()
+    async def lease_direct(
+        self, request: Request, purpose: Purpose = Purpose.PAGE, parent: Download | None = None
+    ) -> Lease:
+        record = self._maker.record(request)
+        for method in self._chain.steps[Processor.bypassing]:
+            method(record, request, parent)
+        return await answer_of(partial(self._frontier.lease_direct, record, purpose=purpose))
 
-    def _resume(self, lease: Lease, *, go: bool) -> None:
-        if lease in self._at_gate:
-            call_later(0, self._at_gate.pop(lease)[1], go)
+    async def _download_directly(
+        self, middlewares: MiddlewareChain, request: Request
+    ) -> Response | Request:
+        parent = self._replaced_by.pop(request, None)
+        if delay := take_delay(request, parent.retry.wait if parent and parent.retry else 0.0):
+            with self._internals.stepping_aside(request):
+                await sleep(delay)
+        download = Download.of(request, await self.lease_direct(request, parent=parent))
+        download.is_expendable = download.owner is Owner.LOGIN
+        self._open.setdefault(request, []).append(download)
+        try:
+            return await self._download(middlewares, download)
+        finally:
+            self._chain.tell(Processor.finishing, download)
+            self._close(download)
+            self._frontier.finish(download.lease)
 
-    def _dismiss_expendable(self) -> None:
-        for lease, (download, _) in list(self._at_gate.items()):
-            if download.expendable:
-                self._frontier.refund(lease)
-                self._resume(lease, go=False)
-
-    def _raise_if_stopped(self, download: Download) -> None:
-        stats, refusal = self._crawler.stats, download.lease.refusal
-        if refusal is SENT_BACK:
-            download.is_withdrawn = True
-            raise Withdrawn("It is not to wait in the downloader")
-        if download.is_withdrawn:
-            stats.inc_value("visitstate/withdrawn")
-            raise Withdrawn("This worker has no claim on its host")
-        if refusal is not None:
-            error = exception_for(download.lease.record, refusal)
-            stats.inc_value(f"visitstate/refused/{type(error).__name__}")
-            if refusal.outcome is Outcome.FORBIDDEN:
-                stats.inc_value("robotstxt/forbidden")
-            level = logging.WARNING if refusal.outcome is Outcome.MALFORMED else logging.DEBUG
-            logger.log(
-                level, "%s: %s", error, download.request, extra={"spider": self._crawler.spider}
-            )
-            raise error
-
-    def _tell(self, event: str, download: Download, *arguments: Any) -> list[Any]:
-        report = download.report()
-        return [_guarded(getattr(each, event), report, *arguments) for each in self.observers]
-
-
-def _guarded(step: Callable[..., T], subject: DownloadReport | Lease, *arguments: Any) -> T | None:
-    """An error of our own must cost neither the page nor the crawl."""
-    try:
-        return step(subject, *arguments)
-    except StoreFailed:
-        pass  # The worker has given up its claims, so the request will be done again.
-    except Exception:
-        logger.exception("%s failed on %s", step.__qualname__, for_log(subject.record.url))
-    return None
-
-
-async def _send_own(transfer: Transfer, request: Request) -> Response:
-    with without_credentials(request):
-        return await transfer(request)
+    async def _fetch_check(self, request: Request, lease: Lease) -> None:
+        self.begin(request, lease).is_expendable = True
+        with suppress(Exception):  # The lease has the outcome.
+            await self._crawler.engine.download_async(request)
 
 
 async def _held(download: Download, waiting: Awaitable[None]) -> None:
@@ -438,7 +340,3 @@ async def _held(download: Download, waiting: Awaitable[None]) -> None:
     except Withdrawn:
         download.is_withdrawn = True
         raise
-
-
-async def _awaited(work: Awaitable[Response]) -> Response:
-    return await work

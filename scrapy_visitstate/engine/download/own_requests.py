@@ -7,7 +7,7 @@ from scrapy import Request
 from scrapy.http import Headers
 
 from ...common.origins import target_of_url
-from ..records import GIVEN_HEADERS, HOME, IS_LOGIN
+from ..meta import GIVEN_HEADERS, HOME, IS_LOGIN
 
 #: How the names begin of the headers that go anywhere. The last two have the origin's own values.
 _HARMLESS = b"User-Agent", b"Accept", b"Proxy-Authorization", b"If-None-Match", b"If-Modified-Since"

@@ -6,6 +6,7 @@ from scrapy.downloadermiddlewares.retry import RetryMiddleware, get_retry_reques
 
 from ...frontier.lease import Attempts, RetryDecision
 from ..config.settings import is_chosen
+from .download import Download
 
 _BOUND = "max_retry_times"
 _SPENT = "retry_times"
@@ -26,8 +27,6 @@ class Retries:
         times = getattr(middleware, _BOUND, configured)
         chosen = is_chosen(crawler.settings, "RETRY_TIMES") or times != configured
         self._default_bound = times if chosen else None
-        #: What each request had in its meta, while our bound stands in for it.
-        self._own_bounds: dict[Request, int | None] = {}
 
     def attempts(self, request: Request) -> Attempts:
         meta = request.meta
@@ -36,20 +35,22 @@ class Retries:
             bound = 0
         return Attempts(meta.get(_SPENT, 0), bound)
 
-    def steer(self, request: Request, decision: RetryDecision) -> None:
+    def steer(self, download: Download, decision: RetryDecision) -> None:
         if self._enabled:
-            self._own_bounds[request] = request.meta.get(_BOUND)
-            request.meta[_BOUND] = request.meta.get(_SPENT, 0) + decision.retry
+            meta = download.request.meta
+            download.own_retry_bound = meta.get(_BOUND)
+            meta[_BOUND] = meta.get(_SPENT, 0) + (1 if decision.retry else 0)
 
     def retry_anyway(self, request: Request, reason: Exception | str) -> Request | None:
         """Retry on what is not among RETRY_EXCEPTIONS or RETRY_HTTP_CODES."""
         assert self._crawler.spider is not None
         return get_retry_request(request, spider=self._crawler.spider, reason=reason)
 
-    def settle(self, request: Request, decision: RetryDecision, successor: Request | None) -> bool:
+    def settle(self, download: Download, decision: RetryDecision) -> bool:
         """Undo ``steer``. Return whether the successor is the retry."""
+        request, successor = download.request, download.successor
         if self._enabled:
-            bound = self._own_bounds.pop(request)
+            bound = download.own_retry_bound
             for meta in (request.meta, successor.meta) if successor else (request.meta,):
                 meta.pop(_BOUND, None)
                 if bound is not None:

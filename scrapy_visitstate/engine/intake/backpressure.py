@@ -10,7 +10,8 @@ from twisted.internet.defer import CancelledError
 
 from ...frontier.frontier import Frontier
 from ..compat.internals import Internals
-from ..download.observers import DownloadReport
+from ..download.download import Download
+from ..download.processors import Processor
 from ..loop import answer_of, sleep
 from ..records import is_seed
 
@@ -22,7 +23,7 @@ OUTPUTS_PER_TURN = 100
 READ_AHEAD = 500
 
 
-class StartBackpressure:
+class StartBackpressure(Processor):
     def __init__(
         self, frontier: Frontier, internals: Internals, has_work: Callable[[], bool]
     ) -> None:
@@ -63,8 +64,7 @@ class StartBackpressure:
             self._waiters.remove(waiter)
             call_later(0, waiter[1], None)
 
-    def note_request(self, request: Request, parent: DownloadReport | None) -> None:
-        """Call for each request that is queued."""
+    def queuing(self, request: Request, parent: Download | None) -> None:
         if self._is_lazy and is_seed(request):
             self._ahead += 1
 

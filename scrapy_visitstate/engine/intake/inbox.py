@@ -1,7 +1,7 @@
 """Takes the orders and URLs that ``scrapy visitstate`` leaves for the crawl."""
 
 import json
-from dataclasses import InitVar, dataclass
+from dataclasses import dataclass
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
@@ -11,7 +11,6 @@ from ...common.containers import PAST
 from ...common.logs import get_logger
 from ...common.text import printable
 from ...exceptions import FrontierClosed
-from ...features.private_hosts.guard import forget_source
 from ...frontier.orders.catalog import carry_out
 from ...frontier.orders.executor import OrderExecutor
 from ...frontier.shared_store import Delivery
@@ -32,16 +31,16 @@ class InboxReader:
     _crawler: Crawler
     _inbox: Inbox
     _driver: EventLoopDriver
-    internals: InitVar[Internals]
+    _internals: Internals
     _executor: OrderExecutor
     _committer: Committer
 
-    def __post_init__(self, internals: Internals) -> None:
+    def __post_init__(self) -> None:
         self._timer = Timer(self._driver.frontier.clock, self._poll)
         self._is_taking = self._takes_urls = False
         self._orders_under_way = self._added = 0
         self._complaint = ""
-        internals.closing.add(self.close)
+        self._internals.closing.add(self.close)
         self._crawler.signals.connect(self._start, signals.engine_started)
         self._crawler.signals.connect(self._spider_idle, signals.spider_idle)
 
@@ -101,7 +100,7 @@ class InboxReader:
     def _add(self, text: str) -> None:
         """It is a URL, or a JSON array of a URL and its priority."""
         url, priority = json.loads(text) if text.startswith("[") else (text, None)
-        forget_source()
+        self._internals.outside_callbacks()
         meta = {} if priority is None else {RAISES: True}
         try:
             self._crawler.engine.crawl(Request(url, priority=priority or 0, meta=meta))

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import InitVar, dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
@@ -30,9 +29,11 @@ from ...frontier.records import (
 from ...stores.errors import StoreFailed, Unstorable
 from ...stores.tally import Tally
 from ..compat.internals import Internals
-from ..download.observers import DownloadReport
+from ..download.download import Download
+from ..download.processors import DUPLICATE, Admission, Chain, Drop, Processor
 from ..loop import EventLoopDriver
-from ..records import DEFERRED, DELAY, RecordMaker, is_seed, take_delay
+from ..meta import DELAY
+from ..records import RecordMaker, is_seed, take_delay
 from ..storage import Storage
 from .own_filter import OwnFilter
 
@@ -47,29 +48,6 @@ EVERY_RUN = "visitstate_every_run"
 RAISES = "_visitstate_raises"
 
 
-class Admission(NamedTuple):
-    """The terms on which a request is queued."""
-
-    #: Its key in the seen set. With None, it gets the usual one and takes the usual seen test.
-    key: bytes | None = None
-    #: Whether it is dropped if the key has been seen.
-    unique: bool = True
-    group: str = ""
-    revisit_key: bytes | None = None
-    spends: bool = True
-    #: Called just before it is queued. A filter leaves its changes to this, as a later may drop it.
-    on_queued: tuple[Callable[[], None], ...] = ()
-    #: Whether it goes before all that its host has queued.
-    is_urgent: bool = False
-
-
-class Drop(NamedTuple):
-    reason: str
-
-
-DUPLICATE = Drop("it is a duplicate")
-#: Takes a request, the download that it replaces, and the terms so far, which it may amend.
-IntakeFilter = Callable[[Request, DownloadReport | None, Admission], Admission | Drop]
 _USUAL = Admission()
 #: It lets ``why`` tell of the request, which is accepted if it comes again.
 _LOST = Ending(Outcome.LOST, "it could not be stored")
@@ -83,6 +61,7 @@ class Intake:
     _internals: Internals
     _maker: RecordMaker
     _storage: Storage
+    _chain: Chain
     #: Whether a duplicate with a higher priority gives that to the request that is queued.
     _raises: bool
     #: The number of the job's round. Each round sends the unfiltered seeds once.
@@ -116,18 +95,16 @@ class Intake:
                 dupefilter_class.__name__,
             )
         self._seeds = Tally() if self._store.durable else None
-        #: Each request passes through all of them, in order.
-        self.filters: list[IntakeFilter] = []
-        #: Called with a request that is about to be stored, and the download that it replaces.
-        self.storing: Hook[[Request, DownloadReport | None]] = Hook()
-        #: Called next, with its new record too.
-        self.recorded: Hook[[Record, Request, DownloadReport | None]] = Hook()
+        #: A feature's ``admit`` may key a request by other means if its meta has one of these,
+        self.special_meta = {EVERY_RUN}
+        #: or by its URL. This then gives the namespace of the key.
+        self.namespace_of: Callable[[str], bytes] | None = None
         #: Called with a request that cannot be stored, and the cause.
         self.unstorable: Hook[[Request, str]] = Hook()
         driver.on(Duplicate, self._found_late)
         driver.on(Rejected, self._rejected)
 
-    def take(self, request: Request, parent: DownloadReport | None) -> Record | None:
+    def take(self, request: Request, parent: Download | None) -> Record | None:
         """Queue the request unless it is dropped. ``parent`` is the download that it replaces."""
         try:
             return self._take(request, parent)
@@ -139,14 +116,14 @@ class Intake:
             self._refuse(request, f"{type(error).__name__}: {error}")
         return None
 
-    def _take(self, request: Request, parent: DownloadReport | None) -> Record | None:
+    def _take(self, request: Request, parent: Download | None) -> Record | None:
         meta = request.meta
         every_run = bool(meta.get(EVERY_RUN)) and is_seed(request)
         if every_run:
             request.dont_filter = True
         terms, raises = _USUAL, meta.pop(RAISES, self._raises)
-        for amend in self.filters:
-            if isinstance(amended := amend(request, parent, terms), Drop):
+        for admit in self._chain.steps[Processor.admit]:
+            if isinstance(amended := admit(request, parent, terms), Drop):
                 self._log_drop(request, amended)
                 return None
             terms = amended
@@ -161,9 +138,11 @@ class Intake:
             if raises:
                 self._raise_priority(request)
             return None
-        self.storing(request, parent)
+        for queuing in self._chain.steps[Processor.queuing]:
+            queuing(request, parent)
         record = self._maker.record(request, self._store.new_id(), key)
-        self.recorded(record, request, parent)
+        for recorded in self._chain.steps[Processor.recorded]:
+            recorded(record, request, parent)
         record.unique, record.revisit_key = unique, terms.revisit_key
         retry = parent.retry if parent else None
         if group := WAITING if retry and retry.is_parked else terms.group:
@@ -225,7 +204,7 @@ class Intake:
             logger.debug("Dropped %s: %s", request, drop.reason)
 
     def _key(
-        self, request: Request, parent: DownloadReport | None, *, every_run: bool
+        self, request: Request, parent: Download | None, *, every_run: bool
     ) -> tuple[bytes | None, bool]:
         """Its key, or None if the project's own filter drops it, and whether that must be new."""
         if not request.dont_filter:
@@ -243,9 +222,9 @@ class Intake:
         repeats = self._seeds.count(first)
         return seen_key(b"%b%d" % (first, repeats), SEEDS) if repeats else first, True
 
-    def _is_retry(self, request: Request, record: Record, parent: DownloadReport | None) -> bool:
+    def _is_retry(self, request: Request, record: Record, parent: Download | None) -> bool:
         if parent is not None and parent.is_withdrawn:
-            return DEFERRED not in request.meta  # That has given its page back to the budget.
+            return not parent.is_deferred  # That has given its page back to the budget.
         if parent is not None and parent.failures and request.url == parent.request.url:
             return True  # A retry that costs no attempt has no count.
         if not (request.dont_filter and request.meta.get("retry_times")):

@@ -4,23 +4,30 @@ import logging
 import shlex
 from collections import Counter
 
+from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.settings import SETTINGS_PRIORITIES
 
 from ...common.logs import get_logger
+from ...common.origins import target_of_url
 from ...common.text import plural
 from ...frontier import shortfall
-from ...frontier.crawl_log import LogEntry, PageChange
+from ...frontier.crawl_log import PageChange, cause_of
 from ...frontier.frontier import Frontier
-from ...frontier.outcomes import FAILED, FETCHED, KEPT, RETRYABLE, Outcome
+from ...frontier.outcomes import FAILED, FETCHED, KEPT, RETRYABLE, SENT_BACK, Outcome
+from ...frontier.records import Place, Record
 from ...stores.backend import Backend
 from ..compat.stats import stat_counter
+from ..download.download import Download, Owner
+from ..download.processors import Processor
+from .losses import counter_of, is_due_again
 
 logger = get_logger(__name__)
 
 #: The hosts whose losses are counted for the summary, and those that it names.
 COUNTED_HOSTS, NAMED_HOSTS = 10_000, 5
 _COUNTERS = {each: (f"outcomes/{each}", f"visitstate/outcomes/{each}") for each in Outcome}
+_FAILED = frozenset(FAILED)
 _EXPLANATIONS = {
     "feed_error": "a feed could not be written or delivered",
     "hosts_purged": "every site has been given up",
@@ -32,7 +39,7 @@ _EXPLANATIONS = {
 }
 
 
-class RunTotals:
+class RunTotals(Processor):
     def __init__(self, crawler: Crawler, frontier: Frontier, backend: Backend | None) -> None:
         self._crawler = crawler
         self._frontier = frontier
@@ -44,22 +51,55 @@ class RunTotals:
         self._outcomes: Counter[Outcome] = Counter()
         self._causes: Counter[str] = Counter()
         self._losses: Counter[str] = Counter()
-        self.changes: Counter[PageChange] = Counter()
+        self._changes: Counter[PageChange] = Counter()
         #: How many of the failed requests the next run tries again by itself.
         self._kept = 0
 
-    def count(self, outcome: Outcome) -> None:
+    def finishing(self, download: Download) -> None:
+        """Count a queued request that is done, and have a job keep one that its site has lost."""
+        if download.owner is not Owner.SPIDER or download.ending is SENT_BACK:
+            return
+        outcome = download.ending.outcome
+        self._count(outcome)
+        if download.change is not None:
+            self._changes[download.change] += 1
+        if outcome not in _FAILED:
+            return
+        if self._store.durable and is_due_again(download) and not download.is_taken_over:
+            download.ending = download.ending._replace(kept_in=Place.NEXT_RUN)
+        decision = download.lease.decision
+        status = download.response.status if download.response else download.status
+        self._count_failure(
+            download.record.queue.host,
+            cause_of(outcome, status, decision.kind if decision else None),
+            counter_of(download, self._crawler),
+            is_kept=download.ending.kept_in is Place.NEXT_RUN,
+        )
+
+    def count_unstorable(self, request: Request, cause: str) -> None:
+        self._count(Outcome.LOST)
+        host = target_of_url(request.url).host
+        self._count_failure(host, Outcome.LOST.value, shortfall.SET_ASIDE, is_kept=False)
+
+    def count_set_aside(self, record: Record) -> None:
+        """Count a request that cannot be made again from what was stored."""
+        self._count(Outcome.SET_ASIDE)
+        cause = Outcome.SET_ASIDE.value
+        self._count_failure(record.queue.host, cause, shortfall.SET_ASIDE, is_kept=True)
+
+    def _count(self, outcome: Outcome) -> None:
         self._outcomes[outcome] += 1
         counter, stat = _COUNTERS[outcome]
         self._store.counters[counter] += 1
         self._count_stats([stat])
 
-    def note_failure(self, entry: LogEntry, counter: str, *, is_kept: bool = False) -> None:
+    def _count_failure(self, host: str, cause: str, counter: str, *, is_kept: bool) -> None:
         """``counter`` is one of those in ``shortfall``. ``is_kept``: for the next run."""
         self._store.counters[counter] += 1
-        self._kept += is_kept and self._store.durable
-        self._causes[entry.cause] += 1
-        self._losses[entry.host or "no host"] += 1
+        if is_kept and self._store.durable:
+            self._kept += 1
+        self._causes[cause] += 1
+        self._losses[host or "no host"] += 1
         if len(self._losses) > COUNTED_HOSTS:
             self._losses = Counter(dict(self._losses.most_common(COUNTED_HOSTS // 2)))
 
@@ -76,7 +116,7 @@ class RunTotals:
             f"{outcomes[Outcome.REDIRECTED]:,}",
             f"{self._causes.total():,}",
         )
-        if counts := self.changes:
+        if counts := self._changes:
             log("Recurring pages: %s", ", ".join(f"{counts[each]:,} {each}" for each in PageChange))
         if skipped := outcomes[Outcome.TRAP]:
             log("Skipped as crawler traps: %s", plural(skipped, "request"))

@@ -24,10 +24,11 @@ from ...frontier.records import Record
 from ..compat.internals import Internals
 from ..config.settings import Config
 from ..download.classify import describe
-from ..download.lifecycle import DownloadLifecycle, Withdrawn
-from ..download.observers import DownloadReport
+from ..download.download import Download
+from ..download.lifecycle import Downloads
+from ..download.processors import Withdrawn
 from ..loop import EventLoopDriver, answer_of, in_background
-from ..records import HOME
+from ..meta import HOME
 from ..reporting.messages import time_in
 from .rules import MAX_BYTES, RobotsRules, pack
 
@@ -44,7 +45,7 @@ class RobotsFetcher:
     _crawler: Crawler
     _config: Config
     _driver: EventLoopDriver
-    _downloads: DownloadLifecycle
+    _downloads: Downloads
     _internals: Internals
     _rules: RobotsRules
     _request_of: Callable[[Record], Request | None]
@@ -58,7 +59,7 @@ class RobotsFetcher:
         #: How many downloads will take up a place as soon as the event loop turns.
         self.starting = 0
         self._driver.on(SendProbe, self._send_probe)
-        self._downloads.robots_fetchers.append(self._fetch_or_join)
+        self._downloads.gateway.robots_fetchers.append(self._fetch_or_join)
 
     def start(self, lease: Lease) -> None:
         async def fetch() -> None:
@@ -111,15 +112,15 @@ class RobotsFetcher:
     ) -> Response:
         download = partial(self._download, expendable=expendable)
         request = _robots_request(f"{lease.origin}/robots.txt", cause, lease.origin)
-        response, report = await download(request, lease)
+        response, last = await download(request, lease)
         for _ in range(MAX_REDIRECTS):
             if (url := _redirect_target(response)) is None:
                 break
             request = _robots_request(url, cause, lease.origin)
             request.meta["redirect_urls"] = [*response.meta.get("redirect_urls", ()), response.url]
-            hop = await self._downloads.lease_direct(request, Purpose.ROBOTS_REDIRECT, report)
+            hop = await self._downloads.lease_direct(request, Purpose.ROBOTS_REDIRECT, last)
             try:
-                response, report = await download(request, hop)
+                response, last = await download(request, hop)
             finally:
                 self._frontier.finish(hop)
         return response
@@ -153,16 +154,17 @@ class RobotsFetcher:
 
     async def _download(
         self, request: Request, lease: Lease, *, expendable: bool
-    ) -> tuple[Response, DownloadReport]:
+    ) -> tuple[Response, Download]:
         """Download no more than the start of the body."""
         if self._internals.is_closing and expendable:
             raise Withdrawn("The crawl is closing")
-        download = self._downloads.expect_own(request, lease, expendable=expendable)
+        download = self._downloads.begin(request, lease)
+        download.is_expendable = expendable
         if not self._received:  # Every page would pay for these, so they listen only meanwhile.
             self._listen(self._crawler.signals.connect)
         self._received[request] = 0
         try:
-            return await self._crawler.engine.download_async(request), download.report()
+            return await self._crawler.engine.download_async(request), download
         finally:
             del self._received[request]
             if not self._received:

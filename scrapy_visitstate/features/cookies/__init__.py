@@ -1,1 +1,29 @@
-"""."""
+"""Cookies that last from run to run, and that stay within a size."""
+
+from collections import defaultdict
+
+from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
+
+from ...common.logs import get_logger
+from ...engine.runtime import Runtime
+from .jars import Cookies
+from .settings import Settings
+
+logger = get_logger(__name__)
+
+
+def prepare(crawler: Crawler) -> Settings:
+    return Settings.read(crawler.settings)
+
+
+def install(runtime: Runtime, settings: Settings) -> None:
+    middleware = runtime.crawler.get_downloader_middleware(CookiesMiddleware)
+    jars = getattr(middleware, "jars", None)
+    if not isinstance(jars, defaultdict):  # A subclass may have a store of its own.
+        if settings.cookies_persist or settings.cookies_max_bytes:
+            logger.warning("The VISITSTATE_COOKIES_* settings do nothing while cookies are off.")
+        return
+    persists = runtime.store.durable and settings.cookies_persist is not False
+    if persists or settings.cookies_max_bytes:
+        runtime.add(Cookies(runtime, settings, jars, persists=persists))

@@ -1,29 +1,22 @@
 """Keeps cookies in the store, and within a size."""
 
-from collections import Counter, OrderedDict, defaultdict
+from collections import Counter, OrderedDict
 from collections.abc import AsyncIterator, Hashable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import lru_cache
 from http.cookiejar import Cookie
-from typing import Any
+from typing import Any, NamedTuple
 
-from scrapy import Request
-from scrapy.crawler import Crawler
-from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
-from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
-from ...common.logs import get_logger
-from ...engine.compat.internals import Internals
 from ...engine.compat.process import cookie_fields, cookies_by_domain
-from ...engine.config.settings import Config
-from ...engine.download.observers import DownloadObserver, DownloadReport
+from ...engine.download.download import Download, Owner
+from ...engine.download.processors import Processor
 from ...engine.loop import answer_of
-from ...engine.records import IS_LOGIN
-from ...frontier.store import RowKey, Store
-from ...frontier.tables import Table
-
-logger = get_logger(__name__)
+from ...engine.runtime import Runtime
+from ...frontier.store import RowKey
+from ...frontier.tables import CachedTable
+from .settings import Settings
 
 #: Beyond so many domains, those used longest ago have their cookies in the store alone.
 DOMAINS_IN_MEMORY = 20_000
@@ -31,58 +24,53 @@ DOMAINS_IN_MEMORY = 20_000
 _Place = tuple[Hashable, str]
 
 
-class Cookies(DownloadObserver):
+class _InUse(NamedTuple):
+    """The cookies that one download uses."""
+
+    jar: Hashable
+    domains: tuple[str, ...]
+
+
+class Cookies(Processor):
     """Scrapy's middleware does the work. A domain's stored cookies join its jar when needed."""
 
-    def __init__(
-        self,
-        crawler: Crawler,
-        config: Config,
-        store: Store,
-        internals: Internals,
-    ) -> None:
-        middleware = crawler.get_downloader_middleware(CookiesMiddleware)
-        self._jars: Any = getattr(middleware, "jars", None)
-        self._store = store
-        self._max_bytes = config.cookies_max_bytes
-        self._internals = internals
-        #: Only the first of these books outlasts a fresh start.
-        self._table = Table(store, "cookies" if config.cookies_persist else "job cookies")
-        self._are_for_good = bool(config.cookies_persist)
-        has_jars = isinstance(self._jars, defaultdict)  # A subclass may have a store of its own.
-        self._persists = has_jars and store.durable and config.cookies_persist is not False
-        self.is_wanted = self._persists or (has_jars and bool(self._max_bytes))
-        if not has_jars and (config.cookies_persist or config.cookies_max_bytes):
-            logger.warning("The VISITSTATE_COOKIES_* settings do nothing while cookies are off.")
+    def __init__(self, runtime: Runtime, settings: Settings, jars: Any, *, persists: bool) -> None:
+        self._jars = jars
+        self._persists = persists
+        self._max_bytes = settings.cookies_max_bytes
+        self._internals = runtime.internals
+        self._are_for_good = bool(settings.cookies_persist)
+        #: Only the first of these tables outlasts a fresh start.
+        self._table = CachedTable(runtime.store, "cookies" if self._are_for_good else "job cookies")
+
         #: What the store has of the cookies that are in memory, least recently used first.
         self._stored: OrderedDict[_Place, list[dict[str, Any]]] = OrderedDict()
         #: How many requests are using them.
         self._users: Counter[_Place] = Counter()
-        self._needs: dict[Request, tuple[Hashable, tuple[str, ...]]] = {}
 
-    def rows(self, download: DownloadReport) -> list[RowKey]:
+    def rows(self, download: Download) -> list[RowKey]:
         jar = download.request.meta.get("cookiejar")
         if not self._is_stored(jar):
             return []
-        return [(self._table.name, _key(jar, domain)) for domain in _domains_for(download)]
+        return [self._table.row(_key(jar, domain)) for domain in _domains_for(download)]
 
-    def sending(self, download: DownloadReport) -> None:
+    def sending(self, download: Download) -> None:
         jar, domains = download.request.meta.get("cookiejar"), _domains_for(download)
         if not domains or not isinstance(jar, Hashable):
             return
         if self._persists and self._is_for_start(download):
             return
-        self._needs[download.request] = jar, domains
+        download.keep(_InUse(jar, domains))
         if self._is_stored(jar):
             for domain in domains:
                 self._load(jar, domain)
         if self._max_bytes:  # Another host may have added to the cookies that they share.
             self._cut(jar, domains)
 
-    def ended(self, download: DownloadReport, result: Response | Request | None) -> None:
-        if download.request not in self._needs:
+    def ended(self, download: Download) -> None:
+        if (in_use := download.state(_InUse)) is None:
             return
-        jar, domains = self._needs.pop(download.request)
+        jar, domains = in_use
         if self._max_bytes:
             self._cut(jar, domains)
         if self._is_stored(jar):
@@ -105,8 +93,7 @@ class Cookies(DownloadObserver):
         finally:
             cookies = list(self._jars.pop(scratch, ()))
         domains = {cookie.domain for cookie in cookies}
-        keys = [(self._table.name, _key(jar, domain)) for domain in domains]
-        async with self._store.rows_loaded(keys, answer_of):
+        async with self._table.loaded([_key(jar, domain) for domain in domains], answer_of):
             for domain in domains:
                 self._load(jar, domain)
             for cookie in cookies:
@@ -114,9 +101,9 @@ class Cookies(DownloadObserver):
             for domain in domains:
                 self._save(jar, domain)
 
-    def _is_for_start(self, download: DownloadReport) -> bool:
+    def _is_for_start(self, download: Download) -> bool:
         """A ``start()`` that logs in by itself expects to be logged out. Its cookies then win."""
-        is_own = download.is_direct and IS_LOGIN not in download.request.meta
+        is_own = download.owner is Owner.DIRECT
         return is_own and not self._are_for_good and self._internals.is_before_first_seed()
 
     def _is_stored(self, jar: object) -> bool:
@@ -134,7 +121,7 @@ class Cookies(DownloadObserver):
         place = jar, domain
         known = self._stored.get(place)
         # Another worker may have changed them since they were last used.
-        if known is None or (self._store.is_shared and place not in self._users):
+        if place not in self._users:
             stored = self._stored[place] = self._table.get(_key(jar, domain), [])
             if stored != known:
                 # What the project has put in the jar before its first use is newer than the job's.
@@ -177,7 +164,7 @@ class Cookies(DownloadObserver):
         return [cookie for names in paths.values() for cookie in names.values()] if paths else []
 
 
-def _domains_for(download: DownloadReport) -> tuple[str, ...]:
+def _domains_for(download: Download) -> tuple[str, ...]:
     if not download.record.queue.host:
         return ()
     return _domains_of(urlparse_cached(download.request).hostname or "")
@@ -202,3 +189,9 @@ def _has_lasting_name(jar: object) -> bool:
 
 def _key(jar: object, domain: str) -> str:
     return f"{domain} {jar!r}"
+
+
+def new_session(runtime: Runtime, jar: Hashable) -> AbstractAsyncContextManager[Hashable]:
+    """Like ``Cookies.new_session``, in a crawl that may keep no cookies."""
+    cookies = runtime.find(Cookies)
+    return nullcontext(jar) if cookies is None else cookies.new_session(jar)

@@ -1,1 +1,11 @@
-"""Keeps items safe: a page is done only when its items can be read back."""
+"""Feeds that keep their items through stops and crashes."""
+
+from ...engine.runtime import Runtime
+from .feeds import Feeds
+
+
+def install(runtime: Runtime) -> None:
+    feeds = runtime.add(Feeds(runtime))
+    runtime.committer.before_commit.add(feeds.flush)
+    feeds.written.add(runtime.committer.commit_again)
+    runtime.closed.add(feeds.close)

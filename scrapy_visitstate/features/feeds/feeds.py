@@ -2,13 +2,12 @@
 
 import io
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from scrapy import Request, Spider, signals
-from scrapy.crawler import Crawler
+from scrapy import Spider, signals
 from scrapy.extensions.feedexport import FeedExporter, FeedSlot
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
@@ -16,12 +15,11 @@ from twisted.internet.defer import Deferred
 from ...common.containers import Hook
 from ...common.logs import get_logger
 from ...engine.compat.feeds import FeedInternals, replace_exporter
-from ...engine.download.observers import DownloadObserver, DownloadReport
-from ...engine.reporting.exit_status import ExitStatus
+from ...engine.download.download import Download, Owner
+from ...engine.download.processors import Processor
+from ...engine.runtime import Runtime
 from ...frontier.outcomes import FETCHED
-from ...frontier.records import REPORTS
 from ...frontier.runs import Run
-from ...frontier.store import Store
 from ...frontier.tables import Table
 from ...stores.folders import BEGUN_FEEDS, SPOOLS, WORKERS
 from ...workers.launched import Launch
@@ -39,20 +37,18 @@ from .writer import FeedWriter, Sink
 logger = get_logger(__name__)
 
 
-class Feeds(DownloadObserver):
-    def __init__(
-        self,
-        crawler: Crawler,
-        spider: Spider,
-        store: Store,
-        status: ExitStatus,
-        run: Run,
-    ) -> None:
+class _HeldItems(list[Any]):
+    """The items of a task's report, until that is done."""
+
+
+class Feeds(Processor):
+    def __init__(self, runtime: Runtime) -> None:
         """Raise ConfigurationError if this run would spoil the items of an earlier one."""
-        self._crawler = crawler
-        self._spider = spider
-        self._store = store
-        self._status = status
+        self._crawler = crawler = runtime.crawler
+        self._spider = runtime.spider
+        self._store = store = runtime.store
+        self._status = runtime.status
+        self._downloads = runtime.downloads
         self._feeds: dict[str, Feed] = {}
         self._jobdir = Path(jobdir) if (jobdir := crawler.settings["JOBDIR"]) else None
         self._launch = Launch.of(crawler.settings)
@@ -66,13 +62,11 @@ class Feeds(DownloadObserver):
         self._delivering: Deferred[None] | None = None
         self._is_closed = False
         self._tails: list[FeedTail] = []
-        #: The items of the tasks' reports that are under way.
-        self._held: dict[Request, list[Any]] = {}
         #: Called when there is something to flush.
         self.written: Hook[[]] = Hook()
         self._exporter = exporter = crawler.get_extension(FeedExporter)
         if store.durable:
-            self._take_over(exporter, run)
+            self._take_over(exporter, runtime.run)
         crawler.signals.connect(self._exporter_closed, signals.feed_exporter_closed)
         # Scrapy only logs a failed write, and the item's page would be committed as done.
         if exporter and type(exporter).item_scraped is FeedExporter.item_scraped:
@@ -92,15 +86,14 @@ class Feeds(DownloadObserver):
                 if isinstance(slot.file, io.BufferedWriter) and not slot.file.closed:
                     slot.file.flush()
 
-    def sending(self, download: DownloadReport) -> None:
-        if download.record.queue.group == REPORTS and self._store.durable:
-            self._held[download.request] = []
+    def sending(self, download: Download) -> None:
+        if download.owner is Owner.INTERNAL and self._store.durable:
+            download.keep(_HeldItems())
 
-    def done(self, download: DownloadReport) -> bool:
+    def done(self, download: Download) -> None:
         """No commit has a report's items without its end, so that a crash cannot repeat them."""
-        for item in self._held.pop(download.request, ()):
+        for item in download.state(_HeldItems) or ():
             self._item_scraped(item, self._spider)
-        return False
 
     def close(self) -> None:
         """Call after the last commit. Scrapy closes the feeds later."""
@@ -233,7 +226,8 @@ class Feeds(DownloadObserver):
 
     def _item_scraped(self, item: Any, spider: Spider, response: Any = None) -> None:
         assert self._exporter is not None
-        if (held := self._held.get(getattr(response, "request", None))) is not None:  # type: ignore[arg-type]
+        download = self._downloads.find(getattr(response, "request", None))
+        if download is not None and (held := download.state(_HeldItems)) is not None:
             held.append(dict(item) if type(item) is dict else item)
             return
         exporter, skipped = self._exporter, []
@@ -246,7 +240,7 @@ class Feeds(DownloadObserver):
             exporter.slots = [slot for slot in exporter.slots if slot not in skipped]
         try:
             # A crawl in memory goes on, as it does in Scrapy, which logs the error.
-            with suppress(*[OSError] * self._store.durable), self._failing():
+            with suppress(OSError) if self._store.durable else nullcontext(), self._failing():
                 exporter.item_scraped(item, spider)
         finally:
             exporter.slots += skipped

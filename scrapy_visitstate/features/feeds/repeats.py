@@ -7,7 +7,7 @@ from scrapy import Request
 from scrapy.http import Response
 
 from ...common.text import digest_of
-from ...engine.records import TRAIL
+from ...engine.meta import TRAIL
 from ...frontier.store import Store
 from ...frontier.tables import Table
 

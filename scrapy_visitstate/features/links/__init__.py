@@ -1,1 +1,8 @@
-"""A CrawlSpider that spends little on the links that the crawl already knows."""
+"""Takes the links from pages, and drops the known ones before any Request is built."""
+
+from ...engine.runtime import Runtime
+from .known import KnownLinks
+
+
+def install(runtime: Runtime) -> None:
+    runtime.add(KnownLinks(runtime.crawler, runtime.config, runtime.store, runtime.intake))

@@ -49,7 +49,8 @@ class RuleFollower:
         if self._obstacle:
             logger.info(
                 "%s is no faster than Scrapy's CrawlSpider, because %s.",
-                *(type(spider).__name__, self._obstacle),
+                type(spider).__name__,
+                self._obstacle,
             )
 
     def takes(self, response: Response, callback: object) -> bool:
@@ -97,7 +98,7 @@ class RuleFollower:
 
     def _known_links(self) -> KnownLinks | None:
         runtime = OPEN.get(self._spider.crawler) if hasattr(self._spider, "crawler") else None
-        return runtime.known_links if runtime and self._goes_straight_to_engine else None
+        return runtime.find(KnownLinks) if runtime and self._goes_straight_to_engine else None
 
     @cached_property
     def _goes_straight_to_engine(self) -> bool:

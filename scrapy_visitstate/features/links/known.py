@@ -1,38 +1,26 @@
-"""Takes the links from a page, and drops the known ones before any Request is built."""
+"""Knows the links whose requests have been seen, by how pages spell them."""
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
-from urllib.parse import urljoin
+from typing import Any
 
-from parsel import Selector
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.dupefilters import RFPDupeFilter
-from scrapy.http import HtmlResponse, Response, TextResponse
-from scrapy.link import Link
+from scrapy.http import Response, TextResponse
 from scrapy.utils.misc import load_object
 from scrapy.utils.request import RequestFingerprinter
 from scrapy.utils.response import get_base_url
-from w3lib.html import strip_html5_whitespace
 
 from ...common.containers import RecentCache
 from ...common.origins import split_origin
 from ...engine.config.settings import Config
-from ...engine.intake.requests import EVERY_RUN
-from ...engine.page_text import is_html
+from ...engine.intake.requests import Intake
 from ...engine.records import fingerprint_function
-from ...frontier.records import FILTERED, RECURRING, seen_key
+from ...engine.runtime import OPEN
+from ...frontier.records import FILTERED, seen_key
 from ...frontier.store import Store
-from ..revisits.tracker import REVISIT
 
-_ATTRIBUTES = {"a": "href", "area": "href", "frame": "src", "iframe": "src", "base": "href"}
-_RESOURCES = {"img": "src", "link": "href", "script": "src"}
-#: A <link> of these kinds names a server, and no document.
-_HINTS = "preconnect", "dns-prefetch"
-_WHITE_SPACE = " \t\n\r\f"
-_MAX_TEXT = 200
-_ALL_LINKS = "//a/@href | //area/@href"
 _ABSOLUTE = re.compile(r"https?://\w")
 #: With no host after it, "//" leaves the page's path. White space in it is not read.
 _FROM_ROOT = re.compile(r"/(?![/\s])|//\w")
@@ -41,73 +29,6 @@ _SCHEMES = ("http", "https", "ftp")
 _BYTES_PER_LINK = 200
 #: The share of VISITSTATE_MEMORY_MB that known links may take.
 _SHARE = 0.1
-
-
-class PageLinks(NamedTuple):
-    """Plain JSON data, so that it can be stored and followed later."""
-
-    base: str
-    encoding: str
-    referrer_policy: str
-    #: The address, text, tag and nofollow flag of each.
-    found: list[tuple[str, str, str, bool]]
-
-
-def extract_links(response: Response, *, with_resources: bool = False) -> PageLinks:
-    if not (isinstance(response, HtmlResponse) and response.body and is_html(response)):
-        return PageLinks(response.url, "utf-8", "", [])
-    base, found = None, []
-    attributes = _ATTRIBUTES | _RESOURCES if with_resources else _ATTRIBUTES
-    for element in response.selector.root.iter(*attributes):
-        tag = element.tag
-        address = element.get(attributes[tag])
-        if address is None or (tag == "link" and element.get("rel", "").lower() in _HINTS):
-            continue
-        address = address.strip(_WHITE_SPACE)
-        if tag != "base":
-            text = "".join(element.itertext()) if len(element) else element.text or ""
-            text = element.get("alt", "") if tag == "img" else text * (tag != "script")
-            nofollow = "nofollow" in element.get("rel", "").lower()
-            found.append((address, " ".join(text.split())[:_MAX_TEXT], tag, nofollow))
-        elif base is None:
-            base = absolute(response.url, address)
-    policy = (response.headers.get(b"Referrer-Policy") or b"").decode("latin-1")
-    return PageLinks(base or response.url, response.encoding, policy, found)
-
-
-def absolute(base: str, address: str) -> str | None:
-    """With no fragment, or None if it is broken or not HTTP."""
-    try:
-        url = urljoin(base, address).partition("#")[0]
-    except ValueError:
-        return None
-    return url if url[:8].lower().startswith(("http://", "https://")) else None
-
-
-def links_of(response: Response, urls: Any, css: str | None, xpath: str | None) -> list[str]:
-    if sum(each is not None for each in (urls, css, xpath)) > 1:
-        raise ValueError("Give at most one of urls, css and xpath.")
-    if isinstance(urls, str | bytes):
-        raise TypeError("urls must be an iterable of links, not one link.")
-    if css is not None or xpath is not None:
-        urls = response.css(css) if css is not None else response.xpath(xpath or "")
-    if urls is not None:
-        return [link for link in map(_link_text, urls) if link is not None]
-    if not (isinstance(response, TextResponse) and is_html(response)):
-        return []
-    hrefs = response.selector.root.xpath(_ALL_LINKS, smart_strings=False)
-    return list(map(strip_html5_whitespace, hrefs))
-
-
-def _link_text(link: str | Link | Selector | None) -> str | None:
-    if isinstance(link, Link):
-        return link.url
-    if not isinstance(link, Selector):
-        return link
-    root = link.root
-    if not isinstance(root, str):
-        root = root.get("href") if getattr(root, "tag", None) in ("a", "area", "link") else None
-    return None if root is None else strip_html5_whitespace(root)
 
 
 class Spelling:
@@ -139,12 +60,13 @@ class KnownLinks:
     limit or a middleware dropped is offered again.
     """
 
-    def __init__(self, crawler: Crawler, config: Config, store: Store) -> None:
+    def __init__(self, crawler: Crawler, config: Config, store: Store, intake: Intake) -> None:
         settings = crawler.settings
         self._stats = crawler.stats
         self._store = store
         self._fingerprint = fingerprint_function(crawler.request_fingerprinter)
-        self._patterns = config.revisit_patterns
+        self._namespace_of = intake.namespace_of
+        self._special_meta = {"verbatim_url", *intake.special_meta}
         # Anything else might tell two requests for one URL apart, or want to see each.
         self._may_drop = (
             type(crawler.request_fingerprinter) is RequestFingerprinter
@@ -160,12 +82,12 @@ class KnownLinks:
             self._may_drop
             and method.upper() == "GET"
             and not (body or dont_filter)
-            and not (meta and (REVISIT in meta or meta.get(EVERY_RUN) or meta.get("verbatim_url")))
+            and (not meta or self._special_meta.isdisjoint(meta))
         )
 
     def fragment_of(self, link: str) -> str:
         """What a key needs of the fragment. No fingerprint has it, but revisit patterns see it."""
-        return "".join(link.partition("#")[1:]) if self._patterns else ""
+        return "".join(link.partition("#")[1:]) if self._namespace_of else ""
 
     def has_url(self, url: str) -> bool:
         """Whether ``has_request`` has lately been true of a plain request for it."""
@@ -179,12 +101,11 @@ class KnownLinks:
         return self.links.get(key) or self.learn(key, request)
 
     def _key_of(self, url: str) -> str:
-        return url if self._patterns else url.partition("#")[0]
+        return url if self._namespace_of else url.partition("#")[0]
 
     def learn(self, link: str, request: Request) -> bool:
         """Return whether the link's request has been seen."""
-        choices = (value for regex, value in self._patterns.items() if regex.search(request.url))
-        namespace = FILTERED if next(choices, False) is False else RECURRING
+        namespace = self._namespace_of(request.url) if self._namespace_of else FILTERED
         try:
             key = seen_key(self._fingerprint(request), namespace)
         except ValueError:
@@ -227,3 +148,11 @@ def _request(response: Response, link: str, arguments: dict[str, Any]) -> Reques
     except ValueError:
         return None
     return request if scheme in _SCHEMES or response.url.startswith(f"{scheme}:") else None
+
+
+def follow(
+    crawler: Crawler, response: Response, links: Iterable[str], arguments: dict[str, Any]
+) -> Iterator[Request]:
+    """Yield a request for each link that the crawl does not know yet."""
+    known = OPEN[crawler].find(KnownLinks) if crawler in OPEN else None
+    return requests_for(response, links, known, arguments)

@@ -1,1 +1,24 @@
-"""."""
+"""Logins: those that a spider declares, and those that it makes from ``start()``."""
+
+from scrapy.crawler import Crawler
+
+from ...engine.runtime import Runtime
+from ...frontier.lease import Purpose
+from .declared import Login, Logins, declared_logins
+from .start_logins import StartLogins
+from .stops import LoginStops
+
+
+def prepare(crawler: Crawler) -> dict[str, Login]:
+    assert crawler.spider is not None
+    return declared_logins(crawler.spider)
+
+
+def install(runtime: Runtime, logins: dict[str, Login]) -> None:
+    hosts = frozenset(logins)
+    stops = LoginStops(runtime.crawler, runtime.store, runtime.executor, hosts)
+    if logins:
+        runtime.frontier.logins.require(hosts)
+        runtime.starters[Purpose.LOGIN] = runtime.add(Logins(runtime, logins, stops)).start
+    if runtime.store.durable:
+        runtime.other_work.append(runtime.add(StartLogins(runtime, hosts, stops)).has_work)

@@ -8,22 +8,24 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from scrapy import Request, Spider
-from scrapy.crawler import Crawler
 from scrapy.http import HtmlResponse, Response, TextResponse
 from scrapy.utils.asyncgen import as_async_generator
 from scrapy.utils.misc import arg_to_iter
 
 from ...common.logs import get_logger
 from ...common.origins import parse_target, target_of_url
-from ...engine.compat.internals import Internals
-from ...engine.download.sessions import Sessions
-from ...engine.loop import EventLoopDriver, in_background
-from ...engine.records import GIVEN_HEADERS, HOME, IS_LOGIN
+from ...engine.download.consequences import LOGGED_OUT
+from ...engine.download.download import Download, Owner, Verdict
+from ...engine.download.judge import holds_for, is_redirect
+from ...engine.download.processors import Processor
+from ...engine.loop import in_background
+from ...engine.meta import GIVEN_HEADERS, HOME, IS_LOGIN
+from ...engine.runtime import Runtime
 from ...exceptions import ConfigurationError
 from ...frontier.crawl_log import LONGEST_TEXT, for_log
 from ...frontier.lease import Lease
-from ...frontier.policy import FailureRule
-from ..cookies.jars import Cookies
+from ...frontier.outcomes import Ending, Outcome
+from ..cookies.jars import new_session
 from .stops import LoginStops
 
 logger = get_logger(__name__)
@@ -31,6 +33,8 @@ logger = get_logger(__name__)
 #: The spider's method that yields its logins.
 METHOD = "visitstate_logins"
 MOST_STEPS = 20
+#: A page that is logged out so often, though others are not, is given up.
+MOST_BOUNCES = 3
 
 
 @dataclass(frozen=True)
@@ -77,51 +81,59 @@ def declared_logins(spider: Spider) -> dict[str, Login]:
     return logins
 
 
-class Logins(Sessions):
+class Logins(Processor):
     """A login's requests bypass the queues, so nothing of them is stored."""
 
-    def __init__(
-        self,
-        crawler: Crawler,
-        logins: dict[str, Login],
-        driver: EventLoopDriver,
-        internals: Internals,
-        stops: LoginStops,
-        rule: FailureRule,
-        cookies: Cookies,
-    ) -> None:
-        self._crawler = crawler
+    def __init__(self, runtime: Runtime, logins: dict[str, Login], stops: LoginStops) -> None:
+        self._runtime = runtime
+        self._crawler = runtime.crawler
+        self._driver = runtime.driver
+        self._internals = runtime.internals
+        self._rule = runtime.policy.rules["login"]
         self._sites = {host: _Site(login) for host, login in logins.items()}
-        self._driver = driver
-        self._internals = internals
         self._stops = stops
-        self._rule = rule
-        self._cookies = cookies
 
     def start(self, lease: Lease) -> None:
+        """Log in to the lease's host, and then finish the lease."""
         in_background(self._log_in(lease))
 
-    def covers(self, lease: Lease) -> bool:
-        return lease.is_queued and not lease.exempt and lease.record.queue.host in self._sites
+    def sending(self, download: Download) -> None:
+        is_held = download.is_queued and not download.lease.exempt
+        download.has_login = is_held and download.record.queue.host in self._sites
 
-    def is_logged_out(self, lease: Lease, request: Request, response: Response) -> bool:
+    def is_logged_out(self, download: Download, response: Response) -> bool:
+        if not download.has_login:
+            return False
+        site = self._site(download.lease)
         try:
-            return _is_logged_out(self._site(lease), request, response)
+            if download.owner is not Owner.SPIDER:  # The project's function is for its own pages.
+                return _leads_to_form(site, response)
+            return _is_logged_out(site, download.request, response)
         except Exception:
             logger.exception("A Login's is_logged_out failed on %s, which goes on", response)
             return False
 
-    def accepted(self, lease: Lease) -> None:
-        site = self._site(lease)
-        site.failures, site.has_worked, site.is_proven = 0, True, True
-
-    def bounced(self, lease: Lease, earlier: int) -> bool:
-        site = self._site(lease)
+    def logged_out(self, download: Download) -> Ending | None:
+        lease, site = download.lease, self._site(download.lease)
+        earlier = download.record.failures.count(LOGGED_OUT)
         self._crawler.stats.inc_value("visitstate/logged_out")
         is_news = self._driver.frontier.logins.logged_out(lease)
         if is_news and not site.is_proven and not (earlier and site.has_worked):
             self._failed(lease, "the pages are still logged out after it")
-        return site.has_worked
+        if site.has_worked and earlier + 1 >= MOST_BOUNCES:
+            return Ending(Outcome.GIVEN_UP, f"it was logged out {earlier + 1} times")
+        return None
+
+    def ended(self, download: Download) -> None:
+        """A page of the spider's that is not logged out shows that the login works."""
+        response = download.response
+        if not (download.has_login and download.owner is Owner.SPIDER):
+            return
+        if download.fetch is None or response is None or download.lease.decision is not None:
+            return
+        if response.status < 300 or download.verdict is Verdict.NOT_MODIFIED:
+            site = self._site(download.lease)
+            site.failures, site.has_worked, site.is_proven = 0, True, True
 
     def _site(self, lease: Lease) -> _Site:
         return self._sites[lease.record.queue.host]
@@ -130,7 +142,7 @@ class Logins(Sessions):
         site, frontier, failure = self._site(lease), self._driver.frontier, ""
         self._crawler.stats.inc_value("visitstate/logins")
         try:
-            async with self._cookies.new_session(site.jar) as jar:
+            async with new_session(self._runtime, site.jar) as jar:
                 await self._run_steps(site, jar)
         except _LoginFailed as error:
             failure = str(error)
@@ -201,16 +213,32 @@ async def _next_steps(request: Request, response: Response) -> list[Request]:
 
 def _is_logged_out(site: _Site, request: Request, response: Response) -> bool:
     """A redirect is judged before it is followed, both as it is and as its target."""
-    if not isinstance(response, TextResponse):  # So that selectors work on any response.
-        response = response.replace(cls=HtmlResponse, body=b"")
-    response.request = response.request or request
-    views, location = [response], response.headers.get(b"Location")
-    if location and 300 <= response.status < 400:
-        views.append(response.replace(url=response.urljoin(location.decode("latin-1"))))
-        if _page(views[-1].url) in site.forms:
-            return True
-    test = site.login.is_logged_out
-    return test is not None and any(test(view) for view in views)
+    if _leads_to_form(site, response):
+        return True
+    if (function := site.login.is_logged_out) is None:
+        return False
+
+    def test(view: Response) -> object:
+        if not isinstance(view, TextResponse):  # So that selectors work on any response.
+            view = view.replace(cls=HtmlResponse, body=b"")
+        view.request = view.request or request
+        return function(view)
+
+    target = _target_of(response)
+    views = [response] if target is None else [response, response.replace(url=target)]
+    return any(holds_for(test, request, view) for view in views)
+
+
+def _leads_to_form(site: _Site, response: Response) -> bool:
+    target = _target_of(response)
+    return target is not None and _page(target) in site.forms
+
+
+def _target_of(response: Response) -> str | None:
+    location = response.headers.get(b"Location")
+    if not (location and is_redirect(response)):
+        return None
+    return response.urljoin(location.decode("latin-1"))
 
 
 def _page(url: str) -> str:

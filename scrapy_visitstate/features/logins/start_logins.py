@@ -7,29 +7,28 @@ it first needs a page of that site.
 
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from scrapy import Request, signals
-from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from ...common.containers import Hook
+from ...common.domains import registered_domain
 from ...common.logs import get_logger
 from ...common.origins import target_of_url
-from ...engine.compat.internals import Internals
-from ...engine.download.lifecycle import Withdrawn
-from ...engine.download.observers import DownloadObserver, DownloadReport
-from ...engine.intake.requests import EVERY_RUN, Admission, Drop
-from ...engine.loop import EventLoopDriver, answer_of, in_background, sleep
-from ...engine.records import IS_LOGIN, TRAIL, RecordMaker, is_seed
+from ...engine.download.download import Download, Owner
+from ...engine.download.processors import Admission, Drop, Processor, Withdrawn
+from ...engine.intake.requests import EVERY_RUN
+from ...engine.loop import answer_of, in_background, sleep
+from ...engine.meta import IS_LOGIN, TRAIL
+from ...engine.records import is_seed
+from ...engine.runtime import Runtime
 from ...frontier.crawl_log import LONGEST_TEXT, for_log
-from ...frontier.policy import Policy
 from ...frontier.store import RowKey
-from ..cookies.jars import Cookies
+from ..cookies.jars import new_session
 from .stops import LoginStops
-from .trails import Trail, Trails, domain_of, presents_credentials, step_of
+from .trails import Trail, Trails, presents_credentials, step_of
 
 logger = get_logger(__name__)
 
@@ -46,18 +45,18 @@ class _StepFailed(Exception):
     pass
 
 
-@dataclass(eq=False, repr=False)
-class StartLogins(DownloadObserver):
-    _crawler: Crawler
-    _policy: Policy
-    _driver: EventLoopDriver
-    _internals: Internals
-    _maker: RecordMaker
-    _cookies: Cookies
-    _stops: LoginStops
-    _round: int
-
-    def __post_init__(self) -> None:
+class StartLogins(Processor):
+    def __init__(self, runtime: Runtime, declared: frozenset[str], stops: LoginStops) -> None:
+        """``declared`` are the hosts that have a ``Login``."""
+        self._runtime = runtime
+        self._crawler = runtime.crawler
+        self._policy = runtime.policy
+        self._driver = runtime.driver
+        self._internals = runtime.internals
+        self._maker = runtime.maker
+        self._round = runtime.round.number
+        self._declared = declared
+        self._stops = stops
         self._clock = self._driver.frontier.clock
         self._trails = Trails(self._driver.frontier.store)
         #: This run's own start requests. A stored one might have an old password.
@@ -72,14 +71,13 @@ class StartLogins(DownloadObserver):
         self._internals.watch_callbacks()
         self._crawler.signals.connect(self._started, signals.engine_started)
 
-    @property
     def has_work(self) -> bool:
         return bool(self._under_way)
 
     def admit(
-        self, request: Request, parent: DownloadReport | None, terms: Admission
+        self, request: Request, parent: Download | None, terms: Admission
     ) -> Admission | Drop:
-        """An intake filter. It lays the trails."""
+        """Lay the trails."""
         if parent is not None:  # A redirect or a retry is the same step.
             return terms
         request.meta.pop(TRAIL, None)
@@ -90,16 +88,16 @@ class StartLogins(DownloadObserver):
             return self._admit_seed(request) or terms
         return terms
 
-    def rows(self, download: DownloadReport) -> list[RowKey]:
+    def rows(self, download: Download) -> list[RowKey]:
         return self._trails.rows(download)
 
-    def sending(self, download: DownloadReport) -> None:
-        self._start_downloads |= download.is_direct and self._internals.is_before_first_seed()
+    def sending(self, download: Download) -> None:
+        if download.owner in (Owner.DIRECT, Owner.LOGIN) and self._internals.is_before_first_seed():
+            self._start_downloads = True
 
-    def hold(self, download: DownloadReport) -> Awaitable[None] | None:
-        """What a queued request must wait for, if anything."""
+    def hold(self, download: Download) -> Awaitable[None] | None:
         request, host = download.request, download.record.queue.host
-        trails = self._trails.for_domain(domain_of(host)) if host else []
+        trails = self._trails.for_domain(registered_domain(host)) if host else []
         if trails and TRAIL in request.meta:
             own = Trail(*request.meta[TRAIL])
             if own.steps == [step_of(request)]:  # It takes the first step itself.
@@ -115,7 +113,7 @@ class StartLogins(DownloadObserver):
         trails = [each for each in trails if not self._is_done(each)]
         return self._wait_for(trails, host) if trails or self._is_start_logging_in() else None
 
-    def ended(self, download: DownloadReport, result: Response | Request | None) -> None:
+    def ended(self, download: Download) -> None:
         is_step = download.is_queued and TRAIL in download.request.meta
         if is_step and (trail := self._trails.learn(download)) is not None:
             self._taken[trail.seed] = max(self._taken.get(trail.seed, 0), len(trail.steps))
@@ -125,11 +123,13 @@ class StartLogins(DownloadObserver):
 
     def _admit_seed(self, request: Request) -> Drop | None:
         host = target_of_url(request.url).host
-        if not host or host in self._policy.login_hosts:
+        if not host or host in self._declared:
             return None
         jar = repr(request.meta.get("cookiejar"))
         seed = f"{self._maker.fingerprint(request).hex()} {jar}"
-        own = Trail(seed, len(self._seeds), domain_of(host), jar, self._round, [step_of(request)])
+        own = Trail(
+            seed, len(self._seeds), registered_domain(host), jar, self._round, [step_of(request)]
+        )
         known = next(filter(partial(_is_same_seed, own), self._trails.for_domain(own.domain)), own)
         is_new = known.seed not in self._seeds
         self._seeds.setdefault(known.seed, request.copy())
@@ -244,7 +244,7 @@ class StartLogins(DownloadObserver):
         host_before = ""
         async with AsyncExitStack() as stack:
             if trail.is_login:
-                jar = await stack.enter_async_context(self._cookies.new_session(jar))
+                jar = await stack.enter_async_context(new_session(self._runtime, jar))
             for count, step in enumerate([*trail.steps[1:], None], 1):
                 response = await self._download(request, jar, host_before)
                 host_before = target_of_url(response.url).host

@@ -1,19 +1,17 @@
 """Notes which start requests have opened a session, and the way from each to its login form."""
 
 import re
-from functools import lru_cache
 from typing import NamedTuple
 from weakref import WeakSet
 
 from scrapy import Request
 from scrapy.utils.httpobj import urlparse_cached
 
-from ...common.containers import RecentCache
-from ...engine.config.policy import registered_domain
-from ...engine.download.observers import DownloadReport
-from ...engine.records import TRAIL
+from ...common.domains import registered_domain
+from ...engine.download.download import Download
+from ...engine.meta import TRAIL
 from ...frontier.store import RowKey, Store
-from ...frontier.tables import Table
+from ...frontier.tables import CachedTable
 
 #: The most steps of a login, and the most start requests that are noted for one jar of a domain.
 MOST_STEPS, MOST_FOR_A_JAR = 5, 3
@@ -23,7 +21,6 @@ _LOGIN_PATH = re.compile(
     r"[/_-](log[_-]?[io]n|sign[_-]?in|o?auth|authenticate|token)($|[/.;])", re.IGNORECASE
 )
 _PASSWORD = re.compile(rb"pass(w|\b)|pwd|secret", re.IGNORECASE)
-domain_of = lru_cache(maxsize=4096)(registered_domain)
 
 
 class Trail(NamedTuple):
@@ -44,26 +41,21 @@ class Trail(NamedTuple):
 
 class Trails:
     def __init__(self, store: Store) -> None:
-        self._table = Table(store, "start logins")
-        #: Every download asks. Other workers may write, so a shared crawl keeps nothing here.
-        self._cache = None if store.is_shared else RecentCache[str, list[Trail]](4096)
+        self._table = CachedTable(store, "start logins")
         self._has_a_child: WeakSet[Request] = WeakSet()
 
-    def rows(self, download: DownloadReport) -> list[RowKey]:
-        domains = {_EVERYWHERE, domain_of(download.record.queue.host)}
+    def rows(self, download: Download) -> list[RowKey]:
+        domains = {_EVERYWHERE, registered_domain(download.record.queue.host)}
         if TRAIL in download.request.meta:
             domains.add(Trail(*download.request.meta[TRAIL]).domain)
-        return [(self._table.name, domain) for domain in domains]
+        return [self._table.row(domain) for domain in domains]
 
     def for_domain(self, domain: str) -> list[Trail]:
-        """Those that its pages need."""
-        if self._cache is not None and (known := self._cache.get(domain)) is not None:
-            return known
-        found = self._under(_EVERYWHERE) + self._under(domain)
-        trails = list({each.seed: each for each in found}.values())
-        if self._cache is not None:
-            self._cache.put(domain, trails)
-        return trails
+        """Return those that its pages need."""
+        found = [*self._table.get(_EVERYWHERE, ()), *self._table.get(domain, ())]
+        return (
+            list({trail.seed: trail for trail in map(Trail._make, found)}.values()) if found else []
+        )
 
     def extend(self, source: Request, request: Request) -> None:
         """The next step may be a form, a login page, or a callback's first request."""
@@ -75,12 +67,13 @@ class Trails:
             longer = trail._replace(steps=[*trail.steps, step_of(request)], is_login=is_login)
             request.meta[TRAIL] = list(longer)
 
-    def learn(self, download: DownloadReport) -> Trail | None:
+    def learn(self, download: Download) -> Trail | None:
         """Take a step's answer. Note and return its trail, if that has opened a session."""
         request, trail = download.request, Trail(*download.request.meta[TRAIL])
-        if download.headers is None or (download.status or 0) >= 400:
+        headers = download.fetch.headers if download.fetch else None
+        if headers is None or (download.status or 0) >= 400:
             return None
-        is_seed, sets_cookie = len(trail.steps) == 1, b"Set-Cookie" in download.headers
+        is_seed, sets_cookie = len(trail.steps) == 1, b"Set-Cookie" in headers
         if trail.is_login:  # What follows a login may do things that must not be repeated.
             is_login = _is_login_page(request) and trail.steps[-1] == step_of(request)
         elif is_seed and download.record.revisit_key is None:
@@ -90,12 +83,12 @@ class Trails:
         if not (is_login or (is_seed and sets_cookie)):
             return None
         trail = trail._replace(is_login=is_login)
-        domains = {trail.domain, domain_of(download.record.queue.host)}
+        domains = {trail.domain, registered_domain(download.record.queue.host)}
         everywhere = self._under(_EVERYWHERE)
         if is_login and not sets_cookie and b"Cookie" not in request.headers:
             domains.add(_EVERYWHERE)
         elif any(each.seed == trail.seed for each in everywhere):  # An earlier step had no cookie.
-            self._write(_EVERYWHERE, [each for each in everywhere if each.seed != trail.seed])
+            self._table.put(_EVERYWHERE, [each for each in everywhere if each.seed != trail.seed])
         for domain in domains:
             self._put(domain, trail)
         return trail
@@ -119,12 +112,7 @@ class Trails:
         in_jar.sort(key=lambda each: (not each.is_login, each.place))
         for surplus in in_jar[MOST_FOR_A_JAR:]:
             del trails[surplus.seed]
-        self._write(domain, sorted(trails.values(), key=lambda each: each.place))
-
-    def _write(self, domain: str, trails: list[Trail]) -> None:
-        self._table.put(domain, trails)
-        if self._cache is not None:
-            self._cache.clear()
+        self._table.put(domain, sorted(trails.values(), key=lambda each: each.place))
 
 
 def step_of(request: Request) -> str:

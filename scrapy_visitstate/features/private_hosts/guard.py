@@ -1,37 +1,33 @@
-"""Keeps pages of the public web from leading the crawl to private addresses, as browsers do."""
+"""Notes which requests a public page has led to, and refuses those for private addresses."""
 
 import socket
 from collections.abc import Awaitable
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import TypeVar
 from urllib.request import getproxies
 
 from scrapy import Request
-from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from ...common.containers import RecentCache
 from ...common.logs import get_logger
 from ...common.origins import target_of_url
-from ...engine.compat.internals import Internals
 from ...engine.compat.output import carry_to_outputs
 from ...engine.config.patterns import PRIVATE, AddressTable, HostTable
-from ...engine.config.settings import Config
-from ...engine.download.lookups import KnownAddresses
-from ...engine.download.observers import DownloadObserver, DownloadReport
-from ...engine.records import HOME, IS_LOGIN, SITEMAP, RecordMaker, is_seed
-from ...frontier.lease import Lease
+from ...engine.download.download import Download
+from ...engine.download.processors import Admission, Processor
+from ...engine.meta import HOME, IS_LOGIN, SITEMAP
+from ...engine.records import is_seed
+from ...engine.runtime import Runtime
 from ...frontier.outcomes import Ending, Outcome
 from ...frontier.records import Record, seen_key
-from ...frontier.store import Store
 from ...frontier.tables import Table
+from .settings import Settings
 
 logger = get_logger(__name__)
 
 #: How many refused hosts get a warning, and how many of the start requests' hosts are in memory.
 MOST_WARNINGS, NAMED_IN_MEMORY = 10, 50_000
-T = TypeVar("T")
 _LED = "a public page has led to"
 _FILE = Ending(Outcome.BLOCKED, f"{_LED} a local file")
 #: Counts the requests that have been refused.
@@ -50,37 +46,32 @@ class _Source:
 _source: ContextVar[_Source | None] = ContextVar("source", default=None)
 
 
-def forget_source() -> None:
+def _forget_source() -> None:
     """For work that may have been woken by a callback, but is none of its doing."""
     if _source.get() is not None:
         _source.set(None)
 
 
-class PrivateHosts(DownloadObserver):
+class PrivateHosts(Processor):
     """A record is ``from_public`` if a page led to it that was not itself private."""
 
-    def __init__(
-        self,
-        crawler: Crawler,
-        config: Config,
-        store: Store,
-        internals: Internals,
-        known: KnownAddresses,
-        maker: RecordMaker,
-    ) -> None:
-        self._spider = crawler.spider
-        carry_to_outputs(crawler, _source)
-        self._internals = internals
-        self._known = known
-        self._maker = maker
-        self._store = store
+    def __init__(self, runtime: Runtime, settings: Settings) -> None:
+        self._spider = runtime.spider
+        self._internals = runtime.internals
+        self._downloads = runtime.downloads
+        self._known = runtime.addresses
+        self._maker = runtime.maker
+        self._store = store = runtime.store
+        carry_to_outputs(runtime.crawler, _source)
+        runtime.internals.around_scraping(self._scrape)
+        runtime.internals.outside_callbacks.add(_forget_source)
         #: The keys of the refused requests.
         self._refused = Table(store, "refused as private")
-        networks = PRIVATE if config.private_ips is None else config.private_ips
+        networks = PRIVATE if settings.private_ips is None else settings.private_ips
         self._is_on, ranges = bool(networks), AddressTable(dict.fromkeys(networks, True))
         self._is_private = lru_cache(maxsize=4096)(lambda address: bool(ranges.matches(address)))
         # A pattern for all hosts is there to set their pace, and names none.
-        self._listed = HostTable({each: True for each in config.hosts if each.strip("*.")})
+        self._listed = HostTable({each: True for each in runtime.config.hosts if each.strip("*.")})
         #: The hosts that start requests name. The store has those that have proved to be private.
         self._named = RecentCache[str, bool](NAMED_IN_MEMORY)
         self._table = Table(store, "private hosts")
@@ -88,8 +79,8 @@ class PrivateHosts(DownloadObserver):
         self._unproxied = _unproxied_domains()
         self._warned: set[str] = set()
 
-    def admit(self, request: Request, parent: DownloadReport | None, terms: T) -> T:
-        """An intake filter. A duplicate too may name its host, or be allowed where one was not."""
+    def admit(self, request: Request, parent: Download | None, terms: Admission) -> Admission:
+        """A duplicate too may name its host, or be allowed where one was not."""
         if parent is not None:
             return terms
         is_public = self._is_led_by_public(request)
@@ -102,14 +93,14 @@ class PrivateHosts(DownloadObserver):
                 self._store.mark_unseen(key)
         return terms
 
-    def mark(self, record: Record, request: Request, parent: DownloadReport | None) -> None:
-        """Note where a new request has come from. ``parent`` is the download that it replaces."""
+    def recorded(self, record: Record, request: Request, parent: Download | None) -> None:
+        """Note where a new request has come from."""
         if parent is not None:
             record.from_public = self._follows_public(record, request, parent)
         else:
             record.from_public = bool(self._is_led_by_public(request))
 
-    def mark_direct(self, record: Record, request: Request, parent: DownloadReport | None) -> None:
+    def bypassing(self, record: Record, request: Request, parent: Download | None) -> None:
         """A pipeline that posts its items to a local service has not been led there by a page."""
         source, after = _source.get(), request.meta.get(IS_LOGIN)
         if parent is not None:
@@ -120,40 +111,36 @@ class PrivateHosts(DownloadObserver):
             self._name(record.queue.host)
         elif source is not None and source.is_open:
             record.from_public = source.is_public and request.method in ("GET", "HEAD")
-        forget_source()  # What the downloader middlewares fetch is their own affair.
+        _forget_source()  # What the downloader middlewares fetch is their own affair.
 
-    def done(self, download: DownloadReport) -> bool:
+    def done(self, download: Download) -> None:
         if download.ending.detail.startswith(_LED):
             self._refused.put(download.record.key.hex(), True)
             self._store.counters[_REFUSED] += 1
-        return False
 
-    async def handle(
-        self, download: DownloadReport | None, result: object, work: Awaitable[None]
-    ) -> None:
+    async def _scrape(self, request: Request, result: object, work: Awaitable[None]) -> None:
         """Await the handling of a response or a failure, with its page as the source."""
-        has_page = isinstance(result, Response)
-        source = _Source(is_public=download is None or self.is_public(download, has_page=has_page))
+        download, has_page = self._downloads.find(request), isinstance(result, Response)
+        source = _Source(is_public=download is None or self._is_public(download, has_page=has_page))
         _source.set(source)
         try:
             await work
         finally:
             source.is_open = False
 
-    def is_public(self, download: DownloadReport, *, has_page: bool) -> bool:
+    def _is_public(self, download: Download, *, has_page: bool) -> bool:
         """Whether what it has fetched is of the public web."""
         record = download.record
         service, page = download.request.meta.get(_ROUTED, (None, None))
         if service == record.queue.host:
             return not self._private_address(page)
-        if download.peer is not None:
-            return not self._is_private(download.peer)
+        if download.fetch is not None and download.fetch.peer is not None:
+            return not self._is_private(download.fetch.peer)
         if not (record.queue.host and has_page):
             return record.from_public
         return not self._private_address(record.queue.host)
 
     def refusal(self, record: Record) -> Ending | None:
-        """A filter for requests that are about to be handed out."""
         if not (record.from_public and self._is_on):
             return None
         if record.queue.origin == "file:":
@@ -161,25 +148,29 @@ class PrivateHosts(DownloadObserver):
         host = record.queue.host
         return self._judge(host, self._private_address(host, is_proxied=record.proxied))
 
-    async def check_before(self, lease: Lease, request: Request) -> Ending | None:
+    def connecting(self, download: Download) -> Awaitable[Ending | None] | None:
+        return self._look_again(download) if download.record.from_public else None
+
+    async def _look_again(self, download: Download) -> Ending | None:
         """The name may have changed its address since, or not have been looked up at all."""
-        host = lease.record.queue.host
-        is_direct = lease.route is None and target_of_url(request.url).host == host
+        host = download.record.queue.host
+        is_direct = (
+            download.lease.route is None and target_of_url(download.request.url).host == host
+        )
         if not (self._is_on and host and is_direct):
             return None
         if _literal_address(host) is None:
             await self._known.refresh(host)
         return self._judge(host, self._private_address(host))
 
-    def check_after(self, lease: Lease, request: Request, peer: str) -> Ending | None:
-        """``peer`` is the address that has answered."""
-        host = lease.record.queue.host
+    def connected(self, download: Download, peer: str) -> Ending | None:
+        host = download.record.queue.host
         if not self._is_private(peer):
             return None
         if self._named.get(host) is False:
             self._named.put(host, True)
             self._table.put(host, True)
-        is_led = lease.record.from_public and target_of_url(request.url).host == host
+        is_led = download.record.from_public and target_of_url(download.request.url).host == host
         return self._judge(host, peer) if is_led else None
 
     def _is_led_by_public(self, request: Request) -> bool | None:
@@ -195,12 +186,11 @@ class PrivateHosts(DownloadObserver):
         if self._named.get(host) is None:
             self._named.put(host, False)
 
-    def _follows_public(self, record: Record, request: Request, parent: DownloadReport) -> bool:
+    def _follows_public(self, record: Record, request: Request, parent: Download) -> bool:
         if request.url == parent.request.url:
             return parent.record.from_public
-        hops = len(request.meta.get("redirect_urls", ()))
-        if hops > len(parent.request.meta.get("redirect_urls", ())) or parent.status:
-            return self.is_public(parent, has_page=True)
+        if parent.is_redirected or parent.status:
+            return self._is_public(parent, has_page=True)
         if record.queue.host == parent.record.queue.host:
             return parent.record.from_public
         # A middleware has routed it to a service of the project's.

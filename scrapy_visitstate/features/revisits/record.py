@@ -62,6 +62,8 @@ class RevisitRecord:
     early: float = 0.0
     #: Whether it is not a page, but a file that lists pages or other such files.
     is_sitemap: bool = False
+    #: Whether a sitemap or a feed has led to it.
+    is_listed: bool = False
     #: The sitemap that has listed it last. For a sitemap, all that list it, with spaces between.
     source: str = ""
     #: For a sitemap, since when none does.
@@ -81,7 +83,7 @@ class RevisitRecord:
 
     @property
     def opens(self) -> float:
-        """Its time in the calendar."""
+        """From when its next visit may be made."""
         return self.due - self.early + self.wait
 
     @property
@@ -89,10 +91,15 @@ class RevisitRecord:
         return DAY / (max(self.interval, self.first * self.sample) if self.wait else self.interval)
 
     def snapshot(self, now: float) -> RevisitSnapshot:
-        visit, change = (None if t is None else now - t for t in (self.visited, self.changed))
-        due_in, counts = max(0.0, self.due + self.wait - now), (self.visits, self.changes)
         return RevisitSnapshot(
-            self.interval, due_in, visit, change, *counts, self.fetches_per_day, self.wait > 0
+            interval=self.interval,
+            due_in=max(0.0, self.due + self.wait - now),
+            since_visit=None if self.visited is None else now - self.visited,
+            since_change=None if self.changed is None else now - self.changed,
+            visits=self.visits,
+            changes=self.changes,
+            fetches_per_day=self.fetches_per_day,
+            follows_sitemap=self.wait > 0,
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -123,5 +130,5 @@ async def look_up_revisit(archive: Archive, key: bytes, wait: Await) -> RevisitS
 
 
 def revisit_row(key: bytes) -> RowKey:
-    """What a shared crawl must load before it calls the schedule about this page."""
+    """The row to load before asking the schedule about this page."""
     return REVISIT_TABLE, key.hex()

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...common.origins import target_of_url
+from ...frontier.recurrence import Recurrence
 from ...frontier.store import RowKey, Store
 from ...frontier.tables import Table
 from .intervals import (
@@ -34,8 +35,8 @@ _NEARLY = 0.75
 SITEMAP_COUNT = "revisit_sitemaps"
 
 
-class RevisitSchedule:
-    """The caller puts a page's request back in the calendar, at its record's ``opens``."""
+class RevisitSchedule(Recurrence):
+    """The caller delays a page's next request until its record's ``opens``."""
 
     def __init__(self, rules: RevisitRules, store: Store, rng: random.Random | None = None) -> None:
         self._rules = rules
@@ -43,17 +44,27 @@ class RevisitSchedule:
         self._run = None if rules.forever else rules.run
         self._table = Table(store, REVISIT_TABLE)
         self._counters = store.counters
-        self._is_local = not store.is_shared
         self._budget = self._similar = None
         if rules.budget or rules.is_balanced:
             self._budget = FetchBudget(rules.budget, rules.least, rules.most, store.counters)
             self._similar = SimilarPages(store)
         self.lastmods = LastmodJudge(rules, store, rng or random.Random())
 
-    def rows(self, key: bytes, url: str) -> list[RowKey]:
-        """What a shared crawl must load before it notes a visit."""
-        tables = [RATES_TABLE] * bool(self._similar) + [TRUST_TABLE] * self._has_sitemaps
-        return [revisit_row(key), *((table, target_of_url(url).host) for table in tables)]
+    def rows_of(self, key: bytes) -> list[RowKey]:
+        return [revisit_row(key)]
+
+    def rows_for_visit(self, key: bytes, url: str) -> list[RowKey]:
+        """The rows that ``visited`` reads."""
+        rows, host = self.rows_of(key), target_of_url(url).host
+        if self._similar is not None:
+            rows.append((RATES_TABLE, host))
+        if self._has_sitemaps:
+            rows.append((TRUST_TABLE, host))
+        return rows
+
+    def opens(self, key: bytes) -> float | None:
+        entry = self.get(key)
+        return None if entry is None else entry.opens
 
     def get(self, key: bytes) -> RevisitRecord | None:
         return read_revisit(self._table, key)
@@ -67,17 +78,15 @@ class RevisitSchedule:
         new.rate_class = class_of(change_rate([], first)) if self._is_budgeted(new) else None
         if listing is not None:
             adopt(new, listing)
-            new.visits = int(listing.was_seen)
-        self._write(key, self.get(key) if self._is_local else None, new)
+            new.visits, new.is_listed = int(listing.was_seen), True
+        self._write(key, self.get(key) if self._table.is_at_hand(key.hex()) else None, new)
 
     def begin_sitemap(self, key: bytes, source: str, now: float) -> None:
         new = RevisitRecord(self._rules.sitemap_interval, due=now, is_sitemap=True, source=source)
         self._write(key, None, new)
 
-    def end(self, key: bytes) -> bool:
-        old = self.get(key)
-        self._write(key, old, None)
-        return old is not None
+    def end(self, key: bytes) -> None:
+        self._write(key, self.get(key), None)
 
     def visited(
         self, key: bytes, url: str, digest: str | None, validators: list[str], now: float
@@ -164,7 +173,7 @@ class RevisitSchedule:
     def listed(
         self, host: str, listings: Iterable[tuple[bytes, Listing]], now: float
     ) -> dict[bytes, float | None]:
-        """Return the keys that recur, each with its new time in the calendar if it has one."""
+        """Return the keys that recur, each with its new time if it has one."""
         found: dict[bytes, float | None] = {}
         with self.lastmods.trust(host) as trust:
             for key, listing in listings:

@@ -4,33 +4,27 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from scrapy import Request, signals
-from scrapy.crawler import Crawler
+from scrapy import Request
 from scrapy.http import Response
 
-from ...common.logs import get_logger
 from ...common.text import digest_of
-from ...engine.config import values
-from ...engine.config.settings import Config
-from ...engine.download.observers import DownloadObserver, DownloadReport
-from ...engine.intake.requests import EVERY_RUN, Admission
-from ...engine.loop import EventLoopDriver
-from ...engine.page_text import Changes, make_conditional, make_unconditional, validators_of
-from ...engine.records import SITEMAP, RecordMaker
-from ...engine.storage import Storage
-from ...exceptions import ConfigurationError
+from ...engine.download.download import Download, Owner, Verdict
+from ...engine.download.processors import Admission, Processor
+from ...engine.intake.requests import EVERY_RUN
+from ...engine.meta import DEFERRED
+from ...engine.runtime import Runtime
 from ...frontier.crawl_log import PageChange
 from ...frontier.events import Duplicate
 from ...frontier.outcomes import Ending, Outcome
 from ...frontier.records import RECURRING, REVISITS, UNFILTERED, URGENT, Record, seen_key
 from ...frontier.store import RowKey
+from .changes import Changes, make_conditional, make_unconditional, validators_of
+from .choice import REVISIT, RevisitChoice
 from .lastmod import Listing
 from .record import RevisitRecord
+from .schedule import RevisitSchedule
+from .settings import Settings
 
-logger = get_logger(__name__)
-
-REVISIT = "visitstate_revisit"
-_METHODS = ("GET", "HEAD")
 WANTS_UNCHANGED = "visitstate_revisit_unchanged"
 CHANGED = "visitstate_changed"
 NEW = "visitstate_new"
@@ -38,65 +32,22 @@ NEW = "visitstate_new"
 LISTING = "_visitstate_listing"
 #: What only held for the first time that the request was sent.
 _FIRST_TIME_META = (
-    *("is_start_request", EVERY_RUN, CHANGED, NEW),
-    *("redirect_times", "redirect_ttl", "redirect_urls", "redirect_reasons"),
+    "is_start_request",
+    EVERY_RUN,
+    CHANGED,
+    NEW,
+    "redirect_times",
+    "redirect_ttl",
+    "redirect_urls",
+    "redirect_reasons",
 )
 
 
-class RevisitChoice:
-    def __init__(self, config: Config, *, durable: bool) -> None:
-        self._patterns = config.revisit_patterns
-        #: None once the user has been told of them.
-        self._bounds: tuple[float, float] | None = config.revisit_min, config.revisit_max
-        self._can_recur = durable or config.revisit_forever
-        self._is_futile = not self._can_recur
-
-    def of(self, request: Request, *, is_listed: bool) -> bool | float:
-        """False, True, or a first interval. The meta key is removed, so no link inherits it."""
-        asked = request.meta.pop(REVISIT, None)
-        usual = is_listed and self._can_recur
-        if asked is None and not self._patterns:
-            return usual
-        if request.dont_filter and request.meta.get("retry_times"):
-            return False
-        choice = self._by_pattern(request, usual) if asked is None else _checked(request, asked)
-        if choice is not False and self._is_futile:
-            self._is_futile = False
-            logger.warning(
-                "No page will be revisited: that takes JOBDIR and another run, or "
-                "VISITSTATE_REVISIT_FOREVER."
-            )
-        bounds = None if isinstance(choice, bool) else self._bounds
-        if bounds and not bounds[0] <= choice <= bounds[1]:
-            logger.warning(
-                "%s asks for an interval of %g s. Like any other, it is kept between "
-                "VISITSTATE_REVISIT_MIN (%g) and VISITSTATE_REVISIT_MAX (%g).",
-                *(request, choice, *bounds),
-            )
-            self._bounds = None
-        return choice
-
-    def _by_pattern(self, request: Request, usual: bool) -> bool | float:
-        if request.method not in _METHODS:
-            return False
-        matches = (value for regex, value in self._patterns.items() if regex.search(request.url))
-        return next(matches, usual)
-
-
-def _checked(request: Request, asked: object) -> bool | float:
-    try:
-        choice = values.switch_or_seconds(f"meta[{REVISIT!r}]", asked)
-    except ConfigurationError as error:
-        logger.error("%s %s is queued, but will not recur.", error, request)
-        return False
-    if choice is not False and request.method not in _METHODS:
-        logger.error("Only GET and HEAD can recur. %s is queued, but will not.", request)
-        return False
-    return choice
-
-
 @dataclass(slots=True)
-class _Attempt:
+class _Visit:
+    """The state of a download of a recurring page."""
+
+    key: bytes
     #: For the recurring request itself, a copy from before the middlewares changed it.
     template: Request | None
     is_conditional: bool = False
@@ -108,40 +59,34 @@ class _Attempt:
     change: PageChange | None = None
 
 
-class RevisitTracker(DownloadObserver):
+class RevisitTracker(Processor):
     """An entry is updated only when its request is done: in one commit with the page's output."""
 
-    def __init__(
-        self,
-        crawler: Crawler,
-        config: Config,
-        driver: EventLoopDriver,
-        maker: RecordMaker,
-        storage: Storage,
-    ) -> None:
-        self._stats = crawler.stats
-        self._frontier = driver.frontier
-        self._revisits = driver.frontier.revisits
-        self._maker = maker
-        self._storage = storage
-        self._choice = RevisitChoice(config, durable=driver.frontier.store.durable)
-        self._has_patterns = bool(config.revisit_patterns)
-        self._changes = Changes(config)
-        self._visits: dict[Request, _Attempt] = {}
-        #: What each visit that is done has found, until the crawl log takes it.
-        self.changes: dict[Request, PageChange] = {}
-        driver.on(Duplicate, self._found_late)
-        crawler.signals.connect(self._output_failed, signals.spider_error)
-        crawler.signals.connect(self._output_failed, signals.item_error)
+    def __init__(self, runtime: Runtime, settings: Settings, schedule: RevisitSchedule) -> None:
+        self._stats = runtime.crawler.stats
+        self._frontier = runtime.frontier
+        self._maker = runtime.maker
+        self._storage = runtime.storage
+        self._revisits = schedule
+        self._choice = RevisitChoice(settings, durable=runtime.store.durable)
+        self._has_patterns = bool(settings.revisit_patterns)
+        self._changes = Changes(settings)
 
-    def admit(self, request: Request, parent: DownloadReport | None, terms: Admission) -> Admission:
-        """An intake filter. A request with a key of its own, as a task's has, does not recur."""
+        runtime.driver.on(Duplicate, self._found_late)
+        runtime.intake.special_meta.add(REVISIT)
+        if self._has_patterns:
+            runtime.intake.namespace_of = self._choice.namespace_of
+
+    def admit(self, request: Request, parent: Download | None, terms: Admission) -> Admission:
+        """A request with a key of its own, as a task's has, does not recur."""
         cause = parent.record if parent and parent.record.revisit_key else None
         meta = request.meta
         listing = meta.pop(LISTING, None)
         if terms.key is not None or not (cause or listing or REVISIT in meta or self._has_patterns):
             return terms
         if parent is not None and cause is not None:
+            if parent.is_deferred:
+                return Admission(cause.key, False, cause.queue.group, cause.revisit_key)
             if wanted := self._recurs_by_itself(request, parent):
                 cause = None
         elif not (wanted := self._choice.of(request, is_listed=listing is not None)):
@@ -159,48 +104,70 @@ class RevisitTracker(DownloadObserver):
         begin = partial(self._begin, key, None if wanted is True else wanted, listing)
         return terms._replace(key=key, revisit_key=key, on_queued=(*effects, begin))
 
-    def rows(self, download: DownloadReport) -> list[RowKey]:
+    def rows(self, download: Download) -> list[RowKey]:
         key = download.record.revisit_key
-        return self._revisits.rows(key, _first_url(download)) if key and download.is_queued else []
+        if key is None or not download.is_queued:
+            return []
+        return self._revisits.rows_for_visit(key, _first_url(download))
 
-    def sending(self, download: DownloadReport) -> None:
-        request, record = download.request, download.record
-        if record.revisit_key is None or not download.is_queued:
+    def sending(self, download: Download) -> None:
+        request, record, key = download.request, download.record, download.record.revisit_key
+        if key is None or not download.is_queued:
             return
-        visit = self._visits[request] = _Attempt(_template(request) if record.recurs else None)
-        entry = self._revisits.get(record.revisit_key)
-        if entry is not None and entry.visits:
+        visit = download.keep(_Visit(key, _template(request) if record.recurs else None))
+        if (entry := self._revisits.get(key)) is None:
+            if record.recurs and record.is_afresh:  # It was skipped as a trap, and is retried.
+                self._revisits.begin(key, None, self._frontier.clock())
+            return
+        download.is_vouched_for = entry.is_listed or entry.visits > 0
+        if entry.visits:
             request.meta["dont_cache"] = True  # A cached copy could never show a change.
             if not request.meta.get(WANTS_UNCHANGED):
                 visit.is_conditional = make_conditional(request, entry.validators)
 
-    def ended(self, download: DownloadReport, result: Response | Request | None) -> None:
-        request, key = download.request, download.record.revisit_key
-        if key is None or (visit := self._visits.get(request)) is None:
+    def is_unchanged(self, download: Download, response: Response) -> bool:
+        visit = download.state(_Visit)
+        if visit is None or not 200 <= response.status < 300:
+            return False
+        if (entry := self._revisits.get(visit.key)) is None:
+            return False
+        if entry.is_sitemap:
+            visit.digest = digest_of(response.body)
+        else:
+            visit.digest = self._changes.digest(response.request or download.request, response)
+        visit.validators = validators_of(response)
+        return visit.digest == entry.digest
+
+    def ended(self, download: Download) -> None:
+        if (visit := download.state(_Visit)) is None:
             return
         if visit.is_conditional:  # Copies must not inherit what only we can make sense of.
-            make_unconditional(request, result)
-        if isinstance(result, Response) and (entry := self._revisits.get(key)) is not None:
-            self._compare(result.request or request, result, visit, entry)
+            make_unconditional(download.request, download.successor)
+        entry = self._revisits.get(visit.key)
+        if download.response is not None and entry is not None:
+            self._take_answer(download, download.response, visit, entry)
 
-    def done(self, download: DownloadReport) -> bool:
-        record, key = download.record, download.record.revisit_key
-        if key is None or (visit := self._visits.pop(download.request, None)) is None:
-            return False
-        entry = self._settle(download, key, visit)
-        if entry is None and SITEMAP not in download.request.meta:
+    def done(self, download: Download) -> None:
+        if (visit := download.state(_Visit)) is None:
+            return
+        if download.is_deferred and download.is_successor_queued:
+            return  # The same record is at the back of its queue.
+        if download.output_error is not None:  # The page must come to its callback again.
+            visit.is_answered = False
+        entry = self._settle(download, visit)
+        if entry is None and download.owner is Owner.SPIDER:
             self._stats.inc_value("visitstate/revisits/ended")
-        if visit.change is not None and (visit.is_answered or visit.is_gone):
-            self.changes[download.request] = visit.change
+        if visit.is_answered or visit.is_gone:
+            download.change = visit.change
         if visit.template is None:
-            self._frontier.reschedule(key, entry.opens if entry else None)
+            self._frontier.reschedule(visit.key, entry.opens if entry else None)
         elif entry is not None:
-            self._frontier.add(self._next_visit(record, visit.template, entry))
-        return True
+            self._frontier.add(self._next_visit(download.record, visit.template, entry))
+        download.is_taken_over = download.ending.outcome is not Outcome.TRAP
 
-    def _recurs_by_itself(self, request: Request, parent: DownloadReport) -> bool | float:
+    def _recurs_by_itself(self, request: Request, parent: Download) -> bool | float:
         """For what replaces a recurring page. If so, the first page only points to it."""
-        first, visit = parent.record.revisit_key, self._visits.get(parent.request)
+        first, visit = parent.record.revisit_key, parent.state(_Visit)
         entry = self._revisits.get(first) if first else None
         if visit is None or entry is None or entry.is_sitemap or request.url == parent.request.url:
             return False
@@ -222,23 +189,20 @@ class RevisitTracker(DownloadObserver):
         if event.record.recurs and event.record.priority != URGENT:
             self._stats.inc_value("visitstate/revisits/added", -1)
 
-    def _compare(
-        self, request: Request, response: Response, visit: _Attempt, entry: RevisitRecord
+    def _take_answer(
+        self, download: Download, response: Response, visit: _Visit, entry: RevisitRecord
     ) -> None:
+        request = response.request or download.request
         visit.is_gone = response.status in (404, 410)
         if visit.is_gone and entry.digest and not entry.is_sitemap:
             visit.change = PageChange.GONE
             self._stats.inc_value(f"visitstate/revisits/{visit.change}")
-        if 200 <= response.status < 300:
-            digest = self._changes.digest
-            visit.digest = (
-                digest_of(response.body) if entry.is_sitemap else digest(request, response)
-            )
-            visit.validators = validators_of(response)
-        elif not (response.status == 304 and visit.is_conditional):
+        is_not_modified = download.verdict is Verdict.NOT_MODIFIED and visit.is_conditional
+        if visit.digest is None and not is_not_modified:
             return
+
         visit.is_answered = True
-        is_changed = request.meta[CHANGED] = visit.digest not in (None, entry.digest)
+        is_changed = request.meta[CHANGED] = download.verdict is Verdict.PAGE
         request.meta[NEW] = not entry.visits
         if not entry.is_sitemap:
             known = PageChange.CHANGED if is_changed else PageChange.UNCHANGED
@@ -248,14 +212,11 @@ class RevisitTracker(DownloadObserver):
             request.callback, request.errback = _ignore, None
             request.meta["handle_httpstatus_all"] = True
 
-    def _settle(
-        self, download: DownloadReport, key: bytes, visit: _Attempt
-    ) -> RevisitRecord | None:
-        now = self._frontier.clock()
-        if (
-            download.request.meta.get(REVISIT) is False
-            or download.ending.outcome is Outcome.OVER_BUDGET
-        ):
+    def _settle(self, download: Download, visit: _Visit) -> RevisitRecord | None:
+        """Note the visit. Return None if the page recurs no more."""
+        key, now = visit.key, self._frontier.clock()
+        is_unwanted = download.ending.outcome in (Outcome.OVER_BUDGET, Outcome.TRAP)
+        if is_unwanted or download.request.meta.get(REVISIT) is False:
             self._revisits.end(key)
             return None
         if visit.is_gone:
@@ -276,19 +237,15 @@ class RevisitTracker(DownloadObserver):
         self._storage.pack(following)
         return following
 
-    def _output_failed(self, response: object) -> None:
-        """The page must come to its callback again."""
-        if isinstance(response, Response) and response.request in self._visits:
-            self._visits[response.request].is_answered = False
 
-
-def _first_url(download: DownloadReport) -> str:
+def _first_url(download: Download) -> str:
     return str(download.request.meta.get("redirect_urls", [download.request.url])[0])
 
 
 def _template(request: Request) -> Request:
     # With dont_filter it would pass the offsite filter too.
     template = request.replace(dont_filter=False)
+    template.priority = template.meta.pop(DEFERRED, template.priority)
     for name in _FIRST_TIME_META:
         template.meta.pop(name, None)
     return template

@@ -6,28 +6,25 @@ import base64
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import InitVar, dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from scrapy import Request
-from scrapy.crawler import Crawler
 from scrapy.http import Response
 
+from ...common.domains import registered_domain
 from ...common.origins import Target, target_of_url
-from ...engine.commits import Committer
-from ...engine.config.policy import registered_domain
-from ...engine.loop import EventLoopDriver
-from ...engine.records import SITEMAP, RecordMaker
+from ...engine.meta import FOUND_ON, SITEMAP
+from ...engine.runtime import Runtime
 from ...frontier.answers import Found
-from ...frontier.orders.executor import OrderExecutor
-from ...frontier.outcomes import Ending, Outcome
+from ...frontier.outcomes import FETCHED
 from ...frontier.records import NAMESPACES, RECURRING, SITEMAPS, seen_key
 from ...frontier.store import RowKey
 from ...frontier.tables import Table
-from ..crawl_log.entries import FOUND_ON
 from ..revisits.lastmod import TRUST_TABLE, Listing
+from ..revisits.orders import move_revisits
 from ..revisits.record import revisit_row
+from ..revisits.schedule import RevisitSchedule
 from ..revisits.tracker import LISTING
 from .parser import Kind, Sitemap
 
@@ -35,7 +32,7 @@ from .parser import Kind, Sitemap
 FILES_TABLE = "sitemaps"
 BATCH = 200
 _KEY_BYTES = len(seen_key(b""))
-_GONE = Ending(Outcome.SUCCEEDED, "404"), Ending(Outcome.SUCCEEDED, "410")
+_GONE = (FETCHED, "404"), (FETCHED, "410")
 T = TypeVar("T")
 
 
@@ -71,21 +68,21 @@ class ListedPage(NamedTuple):
     has_changed: bool
 
 
-@dataclass(eq=False, repr=False)
 class Listings:
     """Each step may be done twice, since a file counts as read only when its callback has ended."""
 
-    _crawler: Crawler
-    driver: InitVar[EventLoopDriver]
-    _executor: OrderExecutor
-    _committer: Committer
-    _maker: RecordMaker
-
-    def __post_init__(self, driver: EventLoopDriver) -> None:
-        self._driver, self._frontier, self._store = driver, driver.frontier, driver.frontier.store
-        self._files = Table(self._store, FILES_TABLE)
-        self.revisits, self.clock = self._frontier.revisits, self._frontier.clock
-        self.has_seen = self._store.has_seen
+    def __init__(self, runtime: Runtime, revisits: RevisitSchedule) -> None:
+        self._crawler = runtime.crawler
+        self._driver = runtime.driver
+        self._frontier = runtime.frontier
+        self._store = runtime.store
+        self._executor = runtime.executor
+        self._committer = runtime.committer
+        self._maker = runtime.maker
+        self._files = Table(runtime.store, FILES_TABLE)
+        self.revisits = revisits
+        self.clock = runtime.frontier.clock
+        self.has_seen = runtime.store.has_seen
 
     def loaded(self, rows: Collection[RowKey]) -> AbstractAsyncContextManager[None]:
         return self._store.rows_loaded(rows, self._driver.wait)
@@ -153,7 +150,7 @@ class Listings:
 
     async def recall(self, target: Target) -> None:
         """End the waits of a host's pages."""
-        await self._executor.move_revisits(target, lambda record: self.revisits.recall(record.key))
+        await move_revisits(self._executor, target, lambda record: self.revisits.recall(record.key))
         self._driver.sync()
 
     def _page(
@@ -190,7 +187,8 @@ class Listings:
         """A page whose revisits ended because it was gone may recur again once it has changed."""
 
         def found(key: bytes, last: Found | None) -> None:
-            if last is not None and last.record is None and last.ending in _GONE:
+            ending = last.ending if last and last.record is None else None
+            if ending is not None and (ending.outcome.status, ending.detail) in _GONE:
                 self._store.mark_unseen(key)
 
         for key in keys:

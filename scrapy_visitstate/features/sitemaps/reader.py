@@ -1,13 +1,10 @@
 """Fetches each site's sitemaps as recurring requests, and queues the pages that they list."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
-from dataclasses import InitVar, dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from scrapy import Request
-from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
@@ -15,18 +12,19 @@ from scrapy.spidermiddlewares.httperror import HttpError
 from twisted.python.failure import Failure
 
 from ...common.containers import RecentCache
+from ...common.domains import registered_domain
 from ...common.logs import get_logger
 from ...common.origins import Target, target_of_url
 from ...common.text import printable
-from ...engine.config.policy import registered_domain
 from ...engine.download.classify import describe
-from ...engine.download.observers import DownloadObserver, DownloadReport
-from ...engine.intake.requests import Admission
+from ...engine.download.download import Download, Owner
+from ...engine.download.processors import Admission, Processor
 from ...engine.loop import in_thread
-from ...engine.records import HOME, SITEMAP
+from ...engine.meta import HOME, SITEMAP
+from ...engine.runtime import Runtime
 from ...exceptions import ForbiddenByRobots, RequestRefused
 from ...frontier.outcomes import Ending, Outcome
-from ...frontier.records import REPORTS, REVISITS, UNFILTERED, seen_key
+from ...frontier.records import INTERNAL, REVISITS, UNFILTERED, seen_key
 from ..revisits.lastmod import TRUST_TABLE
 from ..revisits.tracker import WANTS_UNCHANGED
 from .listings import Listings, SitemapFile
@@ -41,71 +39,72 @@ _RECALL = "_visitstate_recall"
 _UNWANTED = Ending(Outcome.BLOCKED, "this sitemap is no longer read")
 
 
-@dataclass(eq=False, repr=False)
-class SitemapReader(DownloadObserver):
+class _Proxy(NamedTuple):
+    """A download's proxy, from before the middlewares took its password out."""
+
+    url: str | None
+
+
+class SitemapReader(Processor):
     """A site's robots.txt is the first of its indexes. Each file then recurs by itself."""
 
-    _crawler: Crawler
-    _listings: Listings
-    #: None if sitemaps are off.
-    _pages: PageRequests | None
-    callbacks: InitVar[dict[str, Callable[..., Any]]]
-
-    def __post_init__(self, callbacks: dict[str, Callable[..., Any]]) -> None:
-        own = self._sitemap_read, self._sitemap_failed, self._sitemap_recall
-        callbacks.update({each.__name__: each for each in own})
+    def __init__(self, runtime: Runtime, listings: Listings, pages: PageRequests | None) -> None:
+        """``pages`` is None if sitemaps are off."""
+        self._crawler = runtime.crawler
+        self._listings = listings
+        self._pages = pages
+        for callback in (self._sitemap_read, self._sitemap_failed, self._sitemap_recall):
+            runtime.storage.codec.internal_callbacks[callback.__name__] = callback
         self._known_origins = RecentCache[str, bool](10_000)
-        #: The proxy of each request under way, from before the middlewares took its password out.
-        self._proxies: dict[Request, str | None] = {}
         #: By domain, the files that are under way, and the hosts to be judged once they are read.
         self._under_way: Counter[str] = Counter()
         self._doubted: defaultdict[str, set[str]] = defaultdict(set)
         self._judging: set[str] = set()
         self._listings.revisits.lastmods.doubted.add(self._doubt)
 
-    def admit(self, request: Request, parent: DownloadReport | None, terms: Admission) -> Admission:
-        """An intake filter. Retries and redirects are left to the revisits."""
+    def admit(self, request: Request, parent: Download | None, terms: Admission) -> Admission:
+        """Retries and redirects are left to the revisits."""
         if _RECALL in request.meta:
-            return Admission(seen_key(b"data:,", UNFILTERED), False, REPORTS, spends=False)
+            return Admission(seen_key(b"data:,", UNFILTERED), False, INTERNAL, spends=False)
         if parent is not None or (file := SitemapFile.of(request)) is None:
             return terms
         key = file.key
         begin = partial(self._listings.begin, file)
         return Admission(key, True, "", key, spends=False, on_queued=(begin,), is_urgent=True)
 
-    def screen(self, download: DownloadReport) -> Ending | None:
+    def screen(self, download: Download) -> Ending | None:
         if (file := SitemapFile.of(download.request)) is None:
             return None
         is_abandoned = self._listings.revisits.is_abandoned(file.key, self._listings.clock())
         return _UNWANTED if is_abandoned or self._pages is None else None
 
-    def sending(self, download: DownloadReport) -> None:
+    def sending(self, download: Download) -> None:
         request = download.request
         if download.is_queued and (file := SitemapFile.of(request)) is not None:
             self._under_way[file.domain] += 1
-            request.meta[HOME] = _home_of(file)  # A job may have queued it without.
+            request.meta[HOME] = _home_of(file)
         elif download.is_queued and "proxy" in request.meta:
-            self._proxies[request] = request.meta["proxy"]
+            download.keep(_Proxy(request.meta["proxy"]))
 
-    def ended(self, download: DownloadReport, result: Response | Request | None) -> None:
-        request, (host, origin, _, _, group) = download.request, download.record.queue
-        route = {"proxy": self._proxies.pop(request)} if request in self._proxies else {}
-        is_page = download.is_queued and group in ("", REVISITS) and SITEMAP not in request.meta
-        if not (self._pages and is_page and isinstance(result, Response)):
+    def ended(self, download: Download) -> None:
+        host, origin, _, _, group = download.record.queue
+        is_page = download.owner is Owner.SPIDER and group in ("", REVISITS)
+        if not (self._pages and is_page and download.response is not None):
             return
+        proxy = download.state(_Proxy)
+        route = {} if proxy is None else {"proxy": proxy.url}
         if origin.startswith("http") and not self._known_origins.get(origin):
             self._known_origins.put(origin, True)
             root = SitemapFile(f"{origin}/robots.txt", registered_domain(host), route)
             self._queue(root, {WANTS_UNCHANGED: True, "dont_obey_robotstxt": True})
 
-    def done(self, download: DownloadReport) -> bool:
+    def done(self, download: Download) -> None:
         self._judging.discard(download.request.meta.get(_RECALL, ""))
         if (file := SitemapFile.of(download.request)) is not None:
             self._under_way -= Counter([file.domain])
             if file.domain not in self._under_way:
                 for host in self._doubted.pop(file.domain, ()):
                     self._doubt(host)
-        return False
 
     async def _sitemap_read(self, response: Response) -> None:
         file = SitemapFile.of(response)
@@ -196,7 +195,6 @@ class SitemapReader(DownloadObserver):
             limits = {"download_maxsize": MAX_BYTES, "download_warnsize": 0}
             meta = {
                 SITEMAP: list(file),
-                HOME: _home_of(file),
                 **limits,
                 **file.route,
                 **(meta or {}),

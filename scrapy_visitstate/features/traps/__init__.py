@@ -1,1 +1,17 @@
-"""Learns, from the pages of a site, which of its URLs lead to nothing new."""
+"""Finds crawler traps, and warns of them or skips them."""
+
+from scrapy.crawler import Crawler
+
+from ...engine.runtime import Runtime
+from . import orders  # noqa: F401 (an order must be known by its name)
+from .settings import Settings
+from .watcher import Traps
+
+
+def prepare(crawler: Crawler) -> Settings:
+    return Settings.read(crawler.settings)
+
+
+def install(runtime: Runtime, settings: Settings) -> None:
+    if settings.traps != "off":
+        runtime.committer.before_commit.add(runtime.add(Traps(runtime, settings)).save)

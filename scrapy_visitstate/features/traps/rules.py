@@ -51,9 +51,10 @@ class Rule:
 
 
 async def list_rules(archive: Archive, wait: Await) -> AsyncIterator[Rule]:
+    table = ReadOnlyTable(archive, VERDICTS)
     async for domain, site in ReadOnlyTable(archive, TRAPS).items(wait):
-        async with archive.rows_loaded([(VERDICTS, domain)], wait):
-            verdicts = ReadOnlyTable(archive, VERDICTS).get(domain, {})
+        async with table.loaded([domain], wait):
+            verdicts = table.get(domain, {})
         for fields in site["rules"]:
             rule = Rule(domain, *fields)
             rule.verdict = verdicts.get(rule.id)

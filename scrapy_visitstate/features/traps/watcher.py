@@ -4,24 +4,24 @@ import re
 import time
 from collections import OrderedDict
 from contextlib import suppress
-from functools import lru_cache
+from typing import NamedTuple
 
 from scrapy import Request
-from scrapy.crawler import Crawler
 from scrapy.http import HtmlResponse, Response, TextResponse
 
 from ...common.containers import RecentCache
+from ...common.domains import registered_domain
 from ...common.logs import get_logger
-from ...engine.compat.internals import Internals
-from ...engine.config.policy import registered_domain
-from ...engine.config.settings import Config
-from ...engine.download.observers import DownloadObserver, DownloadReport
-from ...engine.records import DEFERRED, TASK
+from ...engine.download.download import Download, Owner, Verdict
+from ...engine.download.processors import Processor
+from ...engine.meta import DEFERRED, TASK
+from ...engine.runtime import Runtime
 from ...frontier.outcomes import Ending, Outcome
 from ...frontier.records import seen_key
-from ...frontier.store import RowKey, Store
+from ...frontier.store import RowKey
 from ...frontier.tables import Table
 from .rules import CONFIRMED, HAS_TRAPS, TRAPS, VERDICTS, Rule
+from .settings import Settings
 from .site import Lineage, SiteTraps
 from .text import PageText
 
@@ -40,32 +40,34 @@ MEMORY_SHARE, MOST_BYTES = 0.15, 2**20
 VERDICTS_TTL = 1.0
 _VARIANTS = b"variants"
 _CANONICAL = re.compile(rb"""<link(?=[^<>]*rel=.?canonical)[^<>]*href=["']([^"'<>]+)""")
-_domain_of = lru_cache(maxsize=4096)(registered_domain)
 
 
-class Traps(DownloadObserver):
-    def __init__(
-        self, crawler: Crawler, config: Config, store: Store, internals: Internals
-    ) -> None:
-        self._stats = crawler.stats
-        self._store = store
-        self._internals = internals
-        self._skips = config.traps == "skip"
-        self._allowed = config.traps_allow
+class _Variant(NamedTuple):
+    """The key of a download's page, without the parameters that do not matter."""
+
+    key: bytes
+
+
+class Traps(Processor):
+    def __init__(self, runtime: Runtime, settings: Settings) -> None:
+        self._stats = runtime.crawler.stats
+        self._store = store = runtime.store
+        self._internals = runtime.internals
+        self._skips = settings.traps == "skip"
+        self._allowed = settings.traps_allow
         self._learned, self._verdicts = Table(store, TRAPS), Table(store, VERDICTS)
         #: Least recently used first, each with its weight.
         self._sites: OrderedDict[str, tuple[SiteTraps, int]] = OrderedDict()
-        self._room = config.memory_mb * 2**20 * MEMORY_SHARE
+        self._room = runtime.config.memory_mb * 2**20 * MEMORY_SHARE
         self._unsaved: set[SiteTraps] = set()
         #: For the latest barren pages, by URL, the lineage of their links.
         self._lineages = RecentCache[str, Lineage](2000)
-        self._fetched_variants: dict[Request, bytes] = {}
         #: The time that it has read for beyond its share is paid back by this moment.
         self._paid_at = self._rests_until = 0.0
-        internals.watch_callbacks()
+        self._internals.watch_callbacks()
 
-    def note_lineage(self, request: Request, parent: DownloadReport | None) -> None:
-        """Call before a request is stored. A redirect or a retry keeps the one that it has."""
+    def queuing(self, request: Request, parent: Download | None) -> None:
+        """Give it its lineage. A redirect or a retry keeps the one that it has."""
         if parent is None:
             page = self._internals.yielding_page
             lineage = self._lineages.get(page) if page else None
@@ -74,16 +76,16 @@ class Traps(DownloadObserver):
             else:
                 request.meta[LINEAGE] = list(lineage)
 
-    def rows(self, download: DownloadReport) -> list[RowKey]:
+    def rows(self, download: Download) -> list[RowKey]:
         if not (download.is_queued and self._store.counters[HAS_TRAPS]):
             return []
-        domain = _domain_of(download.record.queue.host)
+        domain = registered_domain(download.record.queue.host)
         if domain not in self._sites:
-            return [(TRAPS, domain), (VERDICTS, domain)]
-        return [(VERDICTS, domain)] if _needs_verdicts(self._sites[domain][0]) else []
+            return [self._learned.row(domain), self._verdicts.row(domain)]
+        return [self._verdicts.row(domain)] if _needs_verdicts(self._sites[domain][0]) else []
 
-    def screen(self, download: DownloadReport) -> Request | Ending | None:
-        """Return the request to queue in its place, or the fate of one that is refused."""
+    def screen(self, download: Download) -> Request | Ending | None:
+        """Return the request to queue in its place, or the ending of one that is refused."""
         request, record = download.request, download.record
         has_waited = DEFERRED in request.meta
         if has_waited:
@@ -91,7 +93,7 @@ class Traps(DownloadObserver):
         if not (self._skips or self._store.counters[HAS_TRAPS]) or not record.queue.host:
             return None
         site = self._site(record.queue.host)
-        if _needs_verdicts(site) and self._store.is_loaded((VERDICTS, site.domain)):
+        if _needs_verdicts(site) and self._verdicts.is_at_hand(site.domain):
             site.verdicts = self._verdicts.get(site.domain, {})
             site.verdicts_expire = time.monotonic() + VERDICTS_TTL
         if not (self._skips or CONFIRMED in site.verdicts.values()) or self._is_exempt(download):
@@ -115,25 +117,24 @@ class Traps(DownloadObserver):
             return later
         return None
 
-    def ended(self, download: DownloadReport, result: Response | Request | None) -> None:
-        host = download.record.queue.host
-        if not (isinstance(result, Response) and host and _is_readable(download, result)):
+    def ended(self, download: Download) -> None:
+        host, response = download.record.queue.host, download.response
+        if response is None or not (host and _is_readable(download, response)):
             return
         if self._skips or self._has_confirmed(host):
-            self._observe(self._site(host), download.request, result)
+            self._observe(self._site(host), download, response)
         elif (now := time.monotonic()) >= self._rests_until:
             began = time.thread_time()  # A busy machine must not shorten the spell.
-            self._observe(self._site(host), download.request, result)
+            self._observe(self._site(host), download, response)
             cost = time.thread_time() - began + LINEAGE_COST
             self._paid_at = max(self._paid_at, now) + cost / WARNING_SHARE
             if self._paid_at - now > SPELL / WARNING_SHARE:
                 self._rests_until = self._paid_at
 
-    def done(self, download: DownloadReport) -> bool:
+    def done(self, download: Download) -> None:
         """A page's variants are known only once it is done, so that a crash cannot lose it."""
-        if (key := self._fetched_variants.pop(download.request, None)) is not None:
-            self._store.mark_seen(key, Ending(Outcome.SUCCEEDED))
-        return False
+        if (variant := download.state(_Variant)) is not None:
+            self._store.mark_seen(variant.key, Ending(Outcome.SUCCEEDED))
 
     def save(self) -> None:
         """Call before each commit."""
@@ -141,22 +142,26 @@ class Traps(DownloadObserver):
             self._learned.put(site.domain, site.to_json())
         self._unsaved.clear()
 
-    def _is_exempt(self, download: DownloadReport) -> bool:
+    def _is_exempt(self, download: Download) -> bool:
         request, record = download.request, download.record
         return bool(
             request.dont_filter
             or request.meta.get("is_start_request")
             or request.method != "GET"
             or record.is_afresh
-            or record.revisit_key
+            or download.owner is not Owner.SPIDER
+            or download.is_vouched_for
             or (self._allowed and self._allowed.fullmatch(request.url))
         )
 
     def _has_confirmed(self, host: str) -> bool:
-        known = self._sites.get(_domain_of(host)) if self._store.counters[HAS_TRAPS] else None
+        known = (
+            self._sites.get(registered_domain(host)) if self._store.counters[HAS_TRAPS] else None
+        )
         return known is not None and CONFIRMED in known[0].verdicts.values()
 
-    def _observe(self, site: SiteTraps, request: Request, response: Response) -> None:
+    def _observe(self, site: SiteTraps, download: Download, response: Response) -> None:
+        request = download.request
         body, is_html, canonical = response.body, isinstance(response, HtmlResponse), None
         is_text = isinstance(response, TextResponse) and len(body) <= MOST_BYTES
         text = PageText.of(body, is_html=is_html and is_text, is_text=is_text)
@@ -173,15 +178,16 @@ class Traps(DownloadObserver):
         for rule in proved:
             self._announce(rule)
         if (variant := site.variant(request.url)) is not None:
-            self._fetched_variants[request] = _key(request, variant[0])
+            download.keep(_Variant(_key(request, variant[0])))
         if proved or (lineage.length and site.is_worth_saving):
             self._unsaved.add(site)
-            self._store.counters[HAS_TRAPS] += not self._store.counters[HAS_TRAPS]
+            if not self._store.counters[HAS_TRAPS]:
+                self._store.counters[HAS_TRAPS] = 1
         self._keep(site)
 
     def _site(self, host: str) -> SiteTraps:
-        if (domain := _domain_of(host)) not in self._sites:
-            is_readable = self._store.counters[HAS_TRAPS] and self._store.is_loaded((TRAPS, domain))
+        if (domain := registered_domain(host)) not in self._sites:
+            is_readable = self._store.counters[HAS_TRAPS] and self._learned.is_at_hand(domain)
             state = self._learned.get(domain) if is_readable else None
             self._keep(SiteTraps.from_json(domain, state) if state else SiteTraps(domain))
         return self._sites[domain][0]
@@ -201,7 +207,10 @@ class Traps(DownloadObserver):
         what = "It is skipped" if self._skips else 'To skip it, set VISITSTATE_TRAPS = "skip"'
         logger.warning(
             "Found a crawler trap, %s: %s. For example: %s. %s.",
-            *(rule, rule.evidence, ", ".join(rule.examples), what),
+            rule,
+            rule.evidence,
+            ", ".join(rule.examples),
+            what,
         )
 
 
@@ -209,10 +218,12 @@ def _needs_verdicts(site: SiteTraps) -> bool:
     return bool(site.rules) and time.monotonic() >= site.verdicts_expire
 
 
-def _is_readable(download: DownloadReport, response: Response) -> bool:
-    is_page = download.is_queued and download.request.method == "GET" and response.status == 200
+def _is_readable(download: Download, response: Response) -> bool:
+    if download.owner is not Owner.SPIDER or download.verdict is not Verdict.PAGE:
+        return False
     is_whole = bool(response.body) and "truncated" not in response.flags
-    return is_page and is_whole and not download.record.revisit_key
+    is_page = download.request.method == "GET" and response.status == 200
+    return is_page and is_whole and not download.is_vouched_for
 
 
 def _lineage_of(request: Request) -> Lineage:

@@ -12,7 +12,7 @@ from ..hosts.visit_state import VisitState
 from ..lease import Attempts, FetchResult, Lease, Purpose, RetryDecision
 from ..policy import Blame, FailureRule, Policy
 from ..records import ASKED_AGAIN, REVISITS, WAITING
-from .inquiry import Failure, Fault, Inquiries, Verdict
+from .inquiry import Failure, Fault, Finding, Inquiries
 from .outage import OutageGuard
 from .pacing import PaceLearner, SiteRefusal
 from .refusals import Refusals, has_no_free_try
@@ -237,34 +237,34 @@ class FailureHandler:
         )
         return lease.decision
 
-    def _act_on(self, verdict: Verdict, now: float) -> None:
-        visit, host = verdict.cause.lease.visit, verdict.cause.lease.visit.host
-        are_pages_bad = verdict.fault in (Fault.PAGES, Fault.PAGES_AT_ANY_PACE)
-        doubtful = [failure for failure in verdict.held if failure.is_wait_in_doubt]
+    def _act_on(self, finding: Finding, now: float) -> None:
+        visit, host = finding.cause.lease.visit, finding.cause.lease.visit.host
+        are_pages_bad = finding.fault in (Fault.PAGES, Fault.PAGES_AT_ANY_PACE)
+        doubtful = [failure for failure in finding.held if failure.is_wait_in_doubt]
         if are_pages_bad:
             if doubtful:
                 host.throttled_until = host.surely_throttled_until
-            self._refusals.pages_are_bad(verdict)
+            self._refusals.pages_are_bad(finding)
         else:
             for failure in doubtful:
                 self._obey(failure, now)
-            if verdict.fault is Fault.SITE and not (visit.purged or self._guard.declared):
-                first = verdict.held[0] if verdict.held else verdict.cause
-                rule = self._rule_of_site(verdict.cause)
-                self._break(verdict.cause, rule, first.lease.started, now)
-        if verdict.is_up:
+            if finding.fault is Fault.SITE and not (visit.purged or self._guard.declared):
+                first = finding.held[0] if finding.held else finding.cause
+                rule = self._rule_of_site(finding.cause)
+                self._break(finding.cause, rule, first.lease.started, now)
+        if finding.is_up:
             self._mend(visit)
-        for failure in verdict.held:
-            failure.lease.decision = self._decide(failure, verdict, now)
+        for failure in finding.held:
+            failure.lease.decision = self._decide(failure, finding, now)
             failure.lease.is_held = False
             self._emit(Judged(failure.lease))
 
-    def _decide(self, failure: Failure, verdict: Verdict, now: float) -> RetryDecision | None:
+    def _decide(self, failure: Failure, finding: Finding, now: float) -> RetryDecision | None:
         rule, down_for = self._rule_of(failure), self._inquiries.section_down_for(failure, now)
-        if down_for is not None and verdict.fault is not Fault.SITE:
+        if down_for is not None and finding.fault is not Fault.SITE:
             wait = min(max(rule.wait, down_for), self._policy.max_retry_wait)
             decision = _without_blame(rule, failure.attempts)._replace(wait=wait)
-        elif _is_excused(failure, verdict):
+        elif _is_excused(failure, finding):
             decision = _without_blame(rule, failure.attempts)
         elif failure.outcome.rule is None:
             assert failure.lease.visit.evidence is not None
@@ -276,7 +276,7 @@ class FailureHandler:
                 decision = _without_blame(rule, failure.attempts)._replace(wait=rule.wait)
             decision = decision._replace(
                 wait=max(0.0, failure.time + decision.wait - now),
-                goes_first=failure is verdict.held[0] and self._refusals.is_worth_a_test(failure),
+                goes_first=failure is finding.held[0] and self._refusals.is_worth_a_test(failure),
             )
         return self._with_stated_wait(decision, failure, now)
 
@@ -385,14 +385,14 @@ def _note_failure(failure: Failure) -> Evidence:
     return visit.evidence
 
 
-def _is_excused(failure: Failure, verdict: Verdict) -> bool:
-    if verdict.fault is Fault.SITE:
+def _is_excused(failure: Failure, finding: Finding) -> bool:
+    if finding.fault is Fault.SITE:
         return True
-    if verdict.fault is Fault.NEITHER and verdict.is_up:
+    if finding.fault is Fault.NEITHER and finding.is_up:
         return len(failure.lease.record.failures) < MOST_FREE_TRIES
     # The one check that settles a long wait says nothing of the other failures.
-    is_unjudged = not failure.is_wait_in_doubt and any(f.is_wait_in_doubt for f in verdict.held)
-    return (verdict.fault is Fault.NEITHER or is_unjudged) and not has_no_free_try(failure)
+    is_unjudged = not failure.is_wait_in_doubt and any(f.is_wait_in_doubt for f in finding.held)
+    return (finding.fault is Fault.NEITHER or is_unjudged) and not has_no_free_try(failure)
 
 
 def _without_blame(rule: FailureRule, attempts: Attempts) -> RetryDecision:

@@ -73,7 +73,7 @@ class Fault(Enum):
     NEITHER = auto()
 
 
-class Verdict(NamedTuple):
+class Finding(NamedTuple):
     fault: Fault
     held: list[Failure]
     #: The latest failure, which may be that of a check.
@@ -88,7 +88,7 @@ class _Inquiry:
     evidence: Evidence
     cause: Failure
     held: list[Failure] = field(default_factory=list)
-    #: Whether a held page would be lost to a wrong verdict.
+    #: Whether a held page would be lost to a wrong finding.
     is_at_stake: bool = False
     #: Whether it only asks if a slower pace is needed.
     is_of_pace: bool = False
@@ -135,7 +135,7 @@ class Inquiries:
     _patience: float
 
     def __post_init__(self) -> None:
-        self.ended: Hook[[Verdict, float]] = Hook()
+        self.ended: Hook[[Finding, float]] = Hook()
         self._open: dict[VisitState, _Inquiry] = {}
         #: Those that wait for another page to be fetched, by when they give up on that.
         self.waiting: KeyedHeap[_Inquiry] = KeyedHeap()
@@ -193,7 +193,7 @@ class Inquiries:
             self._end(inquiry, Fault.PAGES, now)
         elif cleared and not inquiry.has_begun:
             del inquiry.held[: len(cleared)]
-            self.ended(Verdict(Fault.PAGES, cleared, cleared[-1]), now)
+            self.ended(Finding(Fault.PAGES, cleared, cleared[-1]), now)
 
     def checked(self, lease: Lease, outcome: FetchResult | None, now: float) -> None:
         """``outcome`` is None if the check has told nothing of the site."""
@@ -393,7 +393,7 @@ class Inquiries:
             inquiry.evidence.note_good_check()
             if (visit.health.broken or inquiry.failed_checks) and not inquiry.is_of_long_wait:
                 fault = Fault.NEITHER  # The site may have come back only after they failed.
-        self.ended(Verdict(fault, inquiry.held, inquiry.cause, is_up), now)
+        self.ended(Finding(fault, inquiry.held, inquiry.cause, is_up), now)
         self._visit_changed(visit)
         self._unpin(visit.host, now)
 

@@ -15,7 +15,7 @@ from ..hosts.evidence import Evidence
 from ..hosts.learning import LearnedPace
 from ..lease import REFUSALS, Lease
 from ..policy import FailureRule
-from .inquiry import Failure, Fault, Inquiries, Verdict
+from .inquiry import Failure, Fault, Finding, Inquiries
 from .pacing import PaceLearner, SiteRefusal
 
 #: A page that was refused for the pace waits this long. So does a host that has no pace to lower.
@@ -117,16 +117,16 @@ class Refusals:
             evidence.pages_refuse, evidence.earlier_pace = False, None
             evidence.own_wait, evidence.may_have_limit = 0.0, True
 
-    def pages_are_bad(self, verdict: Verdict) -> None:
-        host, evidence = verdict.cause.lease.visit.host, _evidence(verdict.cause.lease)
-        if verdict.is_up and not verdict.cause.may_pass_with_its_wait:
-            evidence.own_wait = verdict.cause.outcome.retry_after or evidence.own_wait
-        if verdict.fault is Fault.PAGES_AT_ANY_PACE:
+    def pages_are_bad(self, finding: Finding) -> None:
+        host, evidence = finding.cause.lease.visit.host, _evidence(finding.cause.lease)
+        if finding.is_up and not finding.cause.may_pass_with_its_wait:
+            evidence.own_wait = finding.cause.outcome.retry_after or evidence.own_wait
+        if finding.fault is Fault.PAGES_AT_ANY_PACE:
             evidence.pages_refuse = True
             if evidence.earlier_pace is not None and self._learner is not None:
                 host.learned = evidence.earlier_pace
                 host.learned.keep_at_least(
-                    evidence.check_gap, verdict.cause.outcome.detail, verdict.cause.time
+                    evidence.check_gap, finding.cause.outcome.detail, finding.cause.time
                 )
             evidence.earlier_pace = None
 

@@ -38,6 +38,8 @@ class HostCache:
     def __post_init__(self) -> None:
         #: Least recently used first.
         self.hosts: OrderedDict[str, Host] = OrderedDict()
+        #: Those whose queues wait for a login.
+        self.login_hosts: frozenset[str] = frozenset()
         self.limiters = LimiterPool(
             lambda key: HostLimiter(key, self._policy.slot_limits(key)), self._store.quiet_since
         )
@@ -344,7 +346,7 @@ class HostCache:
             host.address_lesson = record.address_lesson
         if name and not policy.is_editor:
             host.block, host.budget = policy.host_block(name), policy.budget(name)
-            host.needs_login = name in policy.login_hosts
+            host.needs_login = name in self.login_hosts
         self.set_priority(host)
         return host
 

@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 
 from ...common.containers import PAST
 from ...common.origins import Target, parse_target
-from ...features.traps.rules import VERDICTS
 from ..crawl_log import LogEntry, LogFilter
 from ..hosts.record import StandingOrders
 from ..hosts.visit_state import Host, VisitState
@@ -16,7 +15,6 @@ from ..outcomes import PURGED_BY_ORDER, Outcome
 from ..records import Place, Record
 from ..states import QueueState, Transition, transition
 from ..status.queries import QueueSnapshot
-from ..tables import Table
 from .executor import HostControls, HostOrder, Order, OrderExecutor, OrderResult
 from .retry import failed_requests
 
@@ -212,14 +210,6 @@ class Delete(PatternOrder):
 
 
 @dataclass(frozen=True)
-class Revisit(PatternOrder):
-    name = "revisit"
-
-    async def run(self, executor: OrderExecutor) -> OrderResult:
-        return {"due": await executor.revisit_all(self.target, self.matches)}
-
-
-@dataclass(frozen=True)
 class Forget(Order):
     name = "forget"
     #: In hexadecimal.
@@ -275,21 +265,6 @@ class Retry(Order):
                     await executor.steer(Reprieve(target, by_robots))
                 count += await executor.queue_afresh(target.host, [record for _, record in failed])
         return {"retried": count}
-
-
-@dataclass(frozen=True)
-class JudgeTrap(Order):
-    name = "judge_trap"
-
-    #: The rule's domain and id, and the verdict.
-    judgement: list[str]
-
-    async def run(self, executor: OrderExecutor) -> OrderResult:
-        (domain, rule, verdict), (store, wait) = self.judgement, executor.reader
-        async with store.rows_loaded([(VERDICTS, domain)], wait):
-            verdicts = Table(store, VERDICTS)
-            verdicts.put(domain, verdicts.get(domain, {}) | {rule: verdict})
-        return {}
 
 
 STATE_ORDERS = {each.name: each for each in StateOrder.__subclasses__()}

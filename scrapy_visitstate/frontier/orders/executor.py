@@ -11,8 +11,6 @@ from functools import partial
 from typing import Any, ClassVar
 
 from ...common.origins import Target
-from ...features.revisits.record import RevisitRecord, RevisitSnapshot, loaded_revisit, revisit_row
-from ...features.revisits.schedule import RevisitSchedule
 from ..answers import Census
 from ..events import Event, LimitsChanged, Removed
 from ..failures.handler import FailureHandler
@@ -22,6 +20,7 @@ from ..hosts.visit_state import Host, VisitState
 from ..outcomes import Ending, Outcome
 from ..policy import Limits
 from ..records import NAMESPACES, RECURRING, Place, Record, seen_key
+from ..recurrence import Recurrence
 from ..scheduling.loader import QueueLoader
 from ..scheduling.selector import QueueSelector
 from ..states import QueueState, Wait
@@ -182,7 +181,6 @@ class OrderExecutor:
     _store: Store
     _cache: HostCache
     _loader: QueueLoader
-    _revisits: RevisitSchedule
     _controls: HostControls
     live: InitVar[LiveState]
     _emit: Callable[[Event], None]
@@ -192,6 +190,11 @@ class OrderExecutor:
         self._leases = live.leases
         self.queries = CrawlQueries(self._store, self._wait, live)
         self.reader = self._store, self._wait
+        self.reschedule = self._loader.reschedule
+
+    @property
+    def recurrence(self) -> Recurrence:
+        return self._loader.recurrence
 
     async def steer(self, order: HostOrder) -> list[QueueSnapshot]:
         """Return the target's queues as the order leaves them."""
@@ -212,7 +215,7 @@ class OrderExecutor:
 
     async def remove(self, scope: Target | None, matches: Match, ending: Ending = DELETED) -> int:
         """End the queued records that match, except those that are handed out."""
-        # The calendar comes first, because records move from it to the queue meanwhile.
+        # The delayed ones come first, because they move to the queue meanwhile.
         places = (Place.DELAYED, Place.QUEUE)
         return await self._edit(scope, places, matches, partial(self._remove, ending=ending))
 
@@ -229,49 +232,6 @@ class OrderExecutor:
         raising = (partial(self._loader.raise_priority, key, priority) for key in keys)
         return any([await self._wait(ask) for ask in raising])
 
-    async def revisit_within(self, fingerprint: bytes, seconds: float) -> RevisitSnapshot | None:
-        key = seen_key(fingerprint, RECURRING)
-        async with loaded_revisit(self._store, key, self._wait):
-            now = self._store.clock()
-            if (entry := self._revisits.bring_forward(key, now + seconds)) is None:
-                return None
-            self._loader.reschedule(key, entry.opens, in_this_run=not seconds)
-        await self._wait(partial(self._store.find, key))
-        return entry.snapshot(now)
-
-    async def revisit_all(self, scope: Target | None, matches: Match) -> int:
-        """Make the recurring pages that match due now."""
-        began = self._store.clock()
-
-        def bring_forward(record: Record) -> RevisitRecord | None:
-            entry = self._revisits.get(record.key) if matches(record) else None
-            # One that a running crawl has fetched meanwhile is in the calendar again.
-            if entry is None or entry.is_sitemap or (entry.visited or 0) > began:
-                return None
-            return self._revisits.bring_forward(record.key, began)
-
-        return await self.move_revisits(scope, bring_forward, in_this_run=True)
-
-    async def move_revisits(
-        self,
-        scope: Target | None,
-        change: Callable[[Record], RevisitRecord | None],
-        *,
-        in_this_run: bool = False,
-    ) -> int:
-        """Move the pages in the calendar to the times that ``change`` gives them, if any."""
-        count = 0
-        async for batch in self.queries.dormant(scope):
-            async with self._store.rows_loaded([revisit_row(r.key) for r in batch], self._wait):
-                for record in batch:
-                    if (entry := change(record)) is not None:
-                        count += 1
-                        if in_this_run or entry.opens != record.not_before:
-                            self._loader.reschedule(
-                                record.key, entry.opens, in_this_run=in_this_run
-                            )
-        return count
-
     async def forget(self, fingerprint: bytes) -> bool:
         """Make it as if the request had never been seen. Return whether it had been."""
         known = False
@@ -283,8 +243,8 @@ class OrderExecutor:
                 async with self.holding(found.record.queue.host):
                     await self._remove([found.record], DELETED)
             if namespace == RECURRING:
-                async with self._store.rows_loaded([revisit_row(key)], self._wait):
-                    self._revisits.end(key)
+                async with self._store.rows_loaded(self.recurrence.rows_of(key), self._wait):
+                    self.recurrence.end(key)
             self._store.mark_unseen(key)
             self._store.key_forgotten()
         return known
@@ -332,7 +292,7 @@ class OrderExecutor:
                 self._store.counters[ending.outcome.status] += len(removed)
                 for record in removed:
                     if record.recurs and ending.kept_in is None:
-                        self._revisits.end(record.key)
+                        self.recurrence.end(record.key)
                 self._emit(Removed(removed, ending))
                 then(len(removed))
 
@@ -340,7 +300,8 @@ class OrderExecutor:
             logged_at = self._store.date() if self._store.keeps_log else None
             self._store.remove(idle, ending, logged_at, announce)
 
-        rows = [revisit_row(record.key) for record in records if record.recurs]
+        recurring = [record.key for record in records if record.recurs]
+        rows = [row for key in recurring for row in self.recurrence.rows_of(key)]
         async with self._store.rows_loaded(rows, self._wait):
             return await self._wait(ask)
 

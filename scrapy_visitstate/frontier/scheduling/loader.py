@@ -1,4 +1,4 @@
-"""Moves records from the store into the queues in memory, and from the calendar when due."""
+"""Moves records from the store into the queues in memory, and delayed ones when they are due."""
 
 from collections.abc import Callable
 from dataclasses import InitVar, dataclass
@@ -12,6 +12,7 @@ from ..hosts.visit_state import HostQueue
 from ..outcomes import Ending, Outcome
 from ..policy import Policy
 from ..records import Place, Record, within_bounds
+from ..recurrence import Recurrence
 from ..store import Store
 
 #: A window holds about this many seconds of its queue's fetches.
@@ -32,11 +33,10 @@ class QueueLoader:
     def __post_init__(self, policy: Policy, now: float) -> None:
         self._footprint = policy.footprint
         self._is_bounded = policy.footprint.records_per_queue is not None
-        #: Revisits that are due later are left to another run.
-        self._horizon = policy.revisits.run.began if policy.revisits.run else now
-        if policy.revisits.forever:
-            self._horizon = NEVER
-        #: When the calendar's first record is due, of those that recur and of those that do not.
+        self.recurrence = Recurrence()
+        #: Recurring records that are due later are left to another run.
+        self.horizon = now
+        #: When the first delayed record is due, of those that recur and of those that do not.
         self._due = {True: PAST, False: PAST}
         #: Additions and promotions that the store has yet to answer.
         self.unanswered = 0
@@ -44,7 +44,7 @@ class QueueLoader:
     @property
     def delayed_due(self) -> float:
         revisit, other = self._due[True], self._due[False]
-        return revisit if revisit < other and revisit <= self._horizon else other
+        return revisit if revisit < other and revisit <= self.horizon else other
 
     def add(self, record: Record, now: float) -> None:
         is_delayed = record.not_before and not record.recurs
@@ -85,7 +85,7 @@ class QueueLoader:
 
     def reschedule(self, key: bytes, due: float | None, *, in_this_run: bool = False) -> None:
         if in_this_run and due is not None:
-            due = min(due, self._horizon)
+            due = min(due, self.horizon)
         self._store.reschedule(key, due)
         self._due[True] = PAST
 
@@ -93,7 +93,7 @@ class QueueLoader:
         self._due = {True: next_revisit, False: next_other}
 
     def promote(self, now: float) -> None:
-        for recurring, until in ((False, now), (True, min(now, self._horizon))):
+        for recurring, until in ((False, now), (True, min(now, self.horizon))):
             if self._due[recurring] <= until:
                 self._due[recurring] = NEVER
                 self.unanswered += 1

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..failures.handler import FailureHandler
+from ..hosts.cache import HostCache
 from ..hosts.visit_state import Host
 from ..lease import Lease
 from .selector import QueueSelector
@@ -11,9 +12,14 @@ from .selector import QueueSelector
 
 @dataclass(eq=False, repr=False)
 class LoginHolds:
+    _cache: HostCache
     _selector: QueueSelector
     _failures: FailureHandler
     _clock: Callable[[], float]
+
+    def require(self, hosts: frozenset[str]) -> None:
+        """Have these hosts wait for a login whenever they come into memory."""
+        self._cache.login_hosts = hosts
 
     def logged_out(self, lease: Lease) -> bool:
         """Return False if the host's queues are held already."""

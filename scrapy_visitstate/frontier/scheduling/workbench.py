@@ -8,7 +8,7 @@ from ..hosts.line import SOON, ClaimSchedule
 from ..hosts.visit_state import HostLimiter, HostQueue, WorkbenchEntry
 from ..lease import Lease
 from ..ranking import Ranking
-from ..records import REPORTS
+from ..records import INTERNAL
 from .eligibility import Eligibility
 from .timeline import RankedTimeline
 from .waits import Waits
@@ -80,7 +80,7 @@ class Workbench:
         host.blocked.pop(queue, None)
         self._timeline.discard(queue)
         queue.limiter.ready.put(queue, queue.precedence(head))
-        if queue.key.group == REPORTS:  # One for each round of the hosts would fall far behind.
+        if queue.key.group == INTERNAL:  # One for each round of the hosts would fall far behind.
             queue.limiter.due_since = PAST
         elif queue.limiter.due_since is None and since is not None:
             queue.limiter.due_since = min(since, now)
@@ -192,7 +192,7 @@ class Workbench:
         if isinstance(waiter, WorkbenchEntry):
             return -float(waiter.parked.key(waiter.parked.first())[0])
         queue = waiter if isinstance(waiter, HostQueue) else waiter.ready.first()
-        if (head := queue.head()) is None or queue.key.group == REPORTS:
+        if (head := queue.head()) is None or queue.key.group == INTERNAL:
             return NEVER
         return self._ranking.score(head.priority + queue.visit.host.priority, since)
 

@@ -1,14 +1,14 @@
 """Answers questions about a crawl, from inside it or from its store alone."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from ...common.containers import NEVER, PAST
 from ...common.origins import Target
 from ...common.text import duration
-from ...features.revisits.record import RevisitSnapshot, look_up_revisit
 from ..answers import Census, Found
 from ..crawl_log import LogEntry
 from ..hosts.record import HostRecord, LiveQueue
@@ -90,7 +90,8 @@ class Explanation:
     #: The kinds of failure that the attempts of a queued request have met.
     failures: tuple[str, ...] = ()
     queue: QueueSnapshot | None = None
-    revisit: RevisitSnapshot | None = None
+    #: A ``RevisitSnapshot``, if the page recurs.
+    revisit: Any = None
     #: From the crawl log: its latest entries, and the pages that led to it, nearest first.
     attempts: tuple[LogEntry, ...] = ()
     found_via: tuple[str, ...] = ()
@@ -131,6 +132,8 @@ class CrawlQueries:
         self._live = live
         #: Gives the priority of what is being fetched, if priorities count across hosts.
         self.level: Callable[[], int | None] = live.level if live else lambda: None
+        #: Gives what is known of a recurring page, by its key.
+        self.look_up_revisit: Callable[[Archive, bytes, Await], Awaitable[Any]] | None = None
 
     def look(self, target: Target, then: Callable[[list[QueueSnapshot]], None]) -> None:
         self._archive.census(target.host, lambda found: then(self._snapshots(found, target)))
@@ -151,8 +154,11 @@ class CrawlQueries:
         queues = self._live.queues(target) if self._live else []
         return [record for queue in queues for record in queue.window()]
 
-    async def revisit(self, fingerprint: bytes) -> RevisitSnapshot | None:
-        return await look_up_revisit(self._archive, seen_key(fingerprint, RECURRING), self._wait)
+    async def revisit(self, fingerprint: bytes) -> Any:
+        if self.look_up_revisit is None:
+            return None
+        key = seen_key(fingerprint, RECURRING)
+        return await self.look_up_revisit(self._archive, key, self._wait)
 
     async def targets(self, scope: Target | None) -> AsyncIterator[Target]:
         """The scope itself, or with none, every host that may have records."""

@@ -1,0 +1,13 @@
+"""The settings for traps."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ...engine.config import values
+from ...engine.config.settings import SettingGroup, setting
+
+
+@dataclass(frozen=True, repr=False)
+class Settings(SettingGroup):
+    traps: str = setting("warn", values.one_of("warn", "skip", "off"))
+    traps_allow: Any = setting([], values.url_patterns)
