@@ -14,6 +14,7 @@ from scrapy.link import Link
 from scrapy.utils.misc import arg_to_iter
 
 from .common.origins import Target, parse_target, target_of_url
+from .common.patterns import spell_url_pattern
 from .engine.config import values
 from .engine.config.settings import require_our_scheduler
 from .engine.runtime import OPEN, Runtime, runtime_of
@@ -165,7 +166,7 @@ class FrontierHandle:
         wanted = LogFilter(
             statuses=tuple(parse_status(str(each)) for each in arg_to_iter(status)),
             outcomes=tuple(one for each in arg_to_iter(outcome) for one in parse_outcome(each)),
-            pattern=match,
+            pattern=None if match is None else spell_url_pattern(match),
             task=None if task is None else str(task),
             since=_timestamp("since", since),
             until=_timestamp("until", until),

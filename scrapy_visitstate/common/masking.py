@@ -109,12 +109,6 @@ def masked_data(data: Any) -> Any:
     return data
 
 
-def regex_of(pattern: str) -> str:
-    """For a pattern in which ``*`` stands for any text, and a mask for no more than it hides."""
-    parts = (".*".join(map(re.escape, part.split("*"))) for part in pattern.split(MASK))
-    return "[^&]*".join(parts)
-
-
 def _mask_parameters(text: str) -> str:
     pieces, done = [], 0
     for parameter in _PARAMETER.finditer(text):

@@ -110,17 +110,6 @@ def normalize_host(name: str) -> str:
     return name
 
 
-def normalize_pattern(pattern: str) -> str:
-    """Like ``normalize_host``, for a name in which ``*`` stands for any text."""
-    if "*" not in pattern or pattern.isascii():
-        return normalize_host(pattern)
-    # The encoding of a label depends on all of it, so no pattern can stand for a part.
-    labels = re.split("[.\u3002\uff0e\uff61]", pattern)
-    if any("*" in label and not label.isascii() for label in labels):
-        raise ValueError("an international part of a name cannot have a * in it")
-    return normalize_host(".".join(s if s.isascii() else normalize_host(s) for s in labels))
-
-
 def slot_key(slot: object) -> str:
     """A name for a download slot that every store can keep."""
     name = str(slot)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ..common.masking import masked
 from ..common.origins import Target
+from ..common.patterns import matches
 from ..common.text import printable
 from .outcomes import FAILED, LOGGED, Ending, Outcome
 from .records import Record
@@ -111,7 +112,7 @@ class LogFilter(NamedTuple):
     origin: str | None = None
     statuses: tuple[tuple[int, int], ...] = ()
     outcomes: tuple[Outcome, ...] = ()
-    #: For the whole URL. Only ``*`` is special in it.
+    #: For the whole URL. It has been through ``spell_url_pattern``.
     pattern: str | None = None
     task: str | None = None
     since: float | None = None
@@ -140,7 +141,6 @@ class LogFilter(NamedTuple):
 
     def matches(self, entry: LogEntry) -> bool:
         status = entry.status or 0
-        regexes = (".*".join(map(re.escape, each.split("*"))) for each in self.patterns)
         return (
             self.host in (None, entry.host)
             and self.task in (None, entry.task)
@@ -151,5 +151,5 @@ class LogFilter(NamedTuple):
             and (self.since is None or entry.start >= self.since)
             and (self.until is None or entry.start < self.until)
             and (entry.final or not self.only_final)
-            and all(re.fullmatch(regex, entry.url) for regex in regexes)
+            and all(matches(pattern, entry.url) for pattern in self.patterns)
         )

@@ -133,6 +133,20 @@ def test_a_spider_retries_with_fresh_attempts(web, crawl, job, has_jobdir):
     assert result.fetched == urls[:2]
 
 
+class RetriesByPattern(RetriesOnce):
+    async def retry(self):
+        retried = await get_frontier(self.crawler).retry(status=404, match="*/café/*")
+        self.crawler.stats.set_value("retried", retried)
+
+
+@pytest.mark.parametrize("has_jobdir", [False, True])
+def test_a_spider_spells_a_pattern_as_the_command_does(web, crawl, job, has_jobdir):
+    site = web.site(default=status(404))
+    run = job if has_jobdir else crawl
+    result = run([site.url("/café/1"), site.url("/tea/1")], spider=RetriesByPattern, check=False)
+    assert result.stats["retried"] == 1
+
+
 def test_a_running_crawl_is_followed_and_takes_a_retry(web, job, command):
     site, other = web.site(default=status(500)), web.site("b.test", default=slow(0.1))
     options = {"RETRY_TIMES": 0, "CONCURRENT_REQUESTS_PER_DOMAIN": 1}

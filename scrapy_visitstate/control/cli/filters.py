@@ -2,19 +2,18 @@
 
 import re
 from argparse import Namespace
-from string import punctuation
-from urllib.parse import quote
 
 from ...common.masking import masked
-from ...common.origins import normalize_pattern, target_of_url
+from ...common.origins import target_of_url
 from ...frontier.crawl_log import LogFilter
 from ...frontier.runs import runs_of
-from ..errors import CommandError, Misuse
+from ..errors import CommandError
+from ..job.hosts import read_url_pattern
 from ..job.job import Job
 
 
 def log_filter(options: Namespace, job: Job) -> LogFilter:
-    pattern = options.match and spelled_as_request(options.match)
+    pattern = options.match and read_url_pattern(options.match)
     # A pattern that names its host need not be tried on the others.
     is_one_host = pattern and re.match(r"https?://[^/*@]+/", pattern)
     since, until = (
@@ -37,12 +36,6 @@ def log_filter(options: Namespace, job: Job) -> LogFilter:
     ).within(options.host)
 
 
-def spelled_as_request(glob: str) -> str:
-    """Only ``*`` is special in it. It is spelled as ``Request`` would."""
-    glob = re.sub(r"(?<=://)[^/:?#]+", lambda host: _host_pattern(host[0]), glob, count=1)
-    return quote(glob, safe=punctuation, errors="replace")
-
-
 def pattern_hint(pattern: str | None) -> str:
     """For when nothing has matched."""
     if not pattern or pattern.startswith(("*", "http")):
@@ -58,10 +51,3 @@ def _span_of_run(job: Job, number: int) -> tuple[float, float | None]:
             return run.date, following and following.date
     known = f"runs {runs[0].number} to {runs[-1].number}" if runs else "no run"
     raise CommandError(f"The job has the times of {known}.")
-
-
-def _host_pattern(text: str) -> str:
-    try:
-        return text if text.isascii() else normalize_pattern(text)
-    except ValueError as error:
-        raise Misuse(f"{text!r} cannot match a host: {error}.") from None

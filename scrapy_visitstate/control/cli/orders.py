@@ -1,12 +1,11 @@
 """The sub-commands that steer."""
 
-import fnmatch
 import re
 from collections.abc import Iterator
 from itertools import islice
 
-from ...common.masking import MASK, regex_of
 from ...common.origins import Target
+from ...common.patterns import regex_of
 from ...common.text import plural
 from ...frontier.crawl_log import LogFilter
 from ...frontier.orders.catalog import (
@@ -26,9 +25,10 @@ from ...frontier.states import QueueState
 from ..errors import CommandError, Misuse
 from ..job.answers import Fingerprints, explained
 from ..job.editor import at_once, each
+from ..job.hosts import read_url_pattern
 from ..job.job import Job, open_job
 from . import display
-from .filters import log_filter, pattern_hint, spelled_as_request
+from .filters import log_filter, pattern_hint
 from .terminal import Call
 
 #: The URLs that a dry run lists for people.
@@ -86,7 +86,7 @@ def delete(call: Call) -> None:
     options = call.options
     if not options.pattern:
         raise Misuse("The pattern is empty. To delete all requests, write '*'.")
-    pattern = options.pattern if options.regex else _url_pattern(options.pattern)
+    pattern = options.pattern if options.regex else url_regex(options.pattern)
     try:
         re.compile(pattern)
     except re.error as error:
@@ -151,7 +151,7 @@ def retry(call: Call) -> None:
 
 def revisit(call: Call) -> None:
     options = call.options
-    order = Revisit(options.host, _url_pattern(options.match) if options.match else "")
+    order = Revisit(options.host, url_regex(options.match) if options.match else "")
     with open_job(call.backend) as job:
         if options.host is not None:
             job.known_queues(options.host)
@@ -253,7 +253,6 @@ def _hint(call: Call, result: OrderResult) -> str:
     return "" if result["deleted"] or call.options.regex else pattern_hint(call.options.pattern)
 
 
-def _url_pattern(glob: str) -> str:
-    if MASK in glob:
-        return rf"\A{regex_of(spelled_as_request(glob))}\Z"
-    return r"\A" + fnmatch.translate(re.sub(r"[?[]", r"[\g<0>]", spelled_as_request(glob)))
+def url_regex(pattern: str) -> str:
+    """Translate a pattern from the command line into the regular expression that an order takes."""
+    return regex_of(read_url_pattern(pattern), has_masks=True)

@@ -9,7 +9,7 @@ from ...common.text import plural
 from ...tasks.progress import task_totals
 from ..errors import CommandError
 from ..job.answers import Fingerprints, explained, host_detail, task_facts, tasks_in
-from ..job.hosts import find_hosts, read_network, read_pattern, read_search
+from ..job.hosts import find_hosts, read_host_pattern, read_network, read_search
 from ..job.job import open_job
 from ..job.status import read_status
 from ..job.wording import note_on
@@ -28,7 +28,7 @@ def hosts(call: Call) -> None:
     network = read_network(options.address) if options.address else None
     search, port = read_search(options.search or "")
     if options.match:
-        search = search._replace(pattern=read_pattern(options.match))
+        search = search._replace(pattern=read_host_pattern(options.match))
     search = search._replace(
         states=options.state or (), network=network or search.network, sort=options.sort
     )

@@ -24,7 +24,7 @@ from ..job.answers import (
     tasks_in,
     top_rules,
 )
-from ..job.hosts import SORTS, STATES, find_hosts, read_search
+from ..job.hosts import SORTS, STATES, find_hosts, read_search, read_url_pattern
 from ..job.job import Job, open_job
 from ..job.status import history, read_status
 
@@ -85,7 +85,7 @@ class Views:
             if text.isprintable() and job.archive.has_host(text.lower()):
                 chosen = chosen.within(Target(text.lower()))
             elif text:
-                chosen = chosen._replace(pattern=f"*{text}*")
+                chosen = chosen._replace(pattern=read_url_pattern(f"*{text}*"))
             newest = job.log(chosen, newest_first=True, batch=skip + PAGE_ROWS + 1)
             found = list(islice(newest, skip, skip + PAGE_ROWS + 1))
             has_more = len(found) > PAGE_ROWS

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from itertools import islice
 
-from ...common.origins import Target, normalize_pattern
+from ...common.origins import Target
+from ...common.patterns import spell_host_pattern, spell_url_pattern
 from ...frontier.states import QueueState
 from ...frontier.status.conditions import CONDITIONS
 from ...frontier.status.queries import QueueSnapshot
@@ -79,7 +80,7 @@ def read_search(text: str) -> tuple[HostSearch, str]:
     authority = re.split(r"[/?#]", text.rpartition("://")[2])[0].rpartition("@")[2]
     name, port = re.fullmatch(r"(.*?)(?::(\d*))?", authority, re.DOTALL).groups("")  # type: ignore[union-attr]
     name = name.strip("[]")
-    pattern = name if name.isascii() else read_pattern(name)
+    pattern = name if name.isascii() else read_host_pattern(name)
     return HostSearch(pattern=pattern if "*" in name else f"*{pattern}*"), port
 
 
@@ -90,11 +91,18 @@ def read_network(text: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
         raise Misuse(f"--address takes an IP address or a range, not {text!r}.") from None
 
 
-def read_pattern(text: str) -> str:
+def read_host_pattern(text: str) -> str:
     try:
-        return normalize_pattern(text)
+        return spell_host_pattern(text)
     except ValueError as error:
         raise Misuse(f"{text!r} cannot match a host: {error}.") from None
+
+
+def read_url_pattern(text: str) -> str:
+    try:
+        return spell_url_pattern(text)
+    except ValueError as error:
+        raise Misuse(str(error)) from None
 
 
 def _accepts(search: HostSearch, queue: QueueSnapshot) -> bool:

@@ -1,13 +1,12 @@
 """Matches host names against patterns, and addresses against ranges."""
 
-import fnmatch
 import ipaddress
 import re
 from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
-from ...common.origins import normalize_pattern
+from ...common.patterns import regex_of, spell_host_pattern
 from .values import reject
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
@@ -29,7 +28,7 @@ def host_pattern(name: str, value: Any) -> str:
     if not isinstance(value, str) or re.search(r"[/\s@]|^[^:]*:\d*$", value):
         reject(name, value, allowed)
     try:
-        pattern = normalize_pattern(value.strip("[]"))
+        pattern = spell_host_pattern(value.strip("[]"))
     except ValueError as error:
         reject(name, value, f"{allowed} ({error})")
     if re.search(r"[^\w.*:%-]", pattern):  # It would match nothing, and so block nothing.
@@ -62,7 +61,7 @@ class HostTable(Generic[T]):
     def __init__(self, entries: Mapping[str, T]) -> None:
         self._names = {name: value for name, value in entries.items() if "*" not in name}
         self._patterns = [
-            (re.compile(fnmatch.translate(pattern)), entries[pattern])
+            (re.compile(regex_of(pattern)), entries[pattern])
             for pattern in sorted(entries.keys() - self._names.keys(), key=lambda p: (len(p), p))
         ]
 

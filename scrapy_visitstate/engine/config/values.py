@@ -1,6 +1,5 @@
 """Checks the values of settings, which may come as text from the command line."""
 
-import fnmatch
 import inspect
 import json
 import math
@@ -12,6 +11,7 @@ from typing import Any, NoReturn
 from parsel import Selector
 from scrapy.utils.misc import load_object
 
+from ...common.patterns import regex_of, spell_url_pattern
 from ...exceptions import ConfigurationError
 
 #: Takes the name to show in an error, and the raw value.
@@ -85,8 +85,11 @@ def url_patterns(name: str, value: Any) -> re.Pattern[str] | None:
     patterns = value.split(",") if isinstance(value, str) else value
     if not isinstance(patterns, list | tuple) or not all(isinstance(p, str) for p in patterns):
         reject(name, value, 'a list of patterns such as ["*/events/*"]')
-    globs = [re.sub(r"[?[]", r"[\g<0>]", each.strip()) for each in patterns if each.strip()]
-    return re.compile("|".join(map(fnmatch.translate, globs))) if globs else None
+    try:
+        spelled = [spell_url_pattern(each.strip()) for each in patterns if each.strip()]
+    except ValueError as error:
+        reject(name, value, f"a list of patterns for URLs ({str(error).rstrip('.')})")
+    return re.compile(regex_of(*spelled)) if spelled else None
 
 
 def by_regex(parser: Parser) -> Parser:

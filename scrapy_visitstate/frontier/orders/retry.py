@@ -1,10 +1,10 @@
 """Chooses the failed requests that a retry takes, from the crawl log."""
 
-import re
 from collections.abc import AsyncIterator
 from functools import partial
 
-from ...common.masking import MASK, masked, regex_of
+from ...common.masking import MASK, masked
+from ...common.patterns import matches
 from ..crawl_log import LogEntry, LogFilter
 from ..outcomes import KEPT, PURGED_BY_ORDER, RETRYABLE
 from ..records import Record
@@ -38,4 +38,4 @@ def _is_meant(pattern: str | None, entry: LogEntry, record: Record) -> bool:
     """The log cannot tell apart the URLs that differ only in a secret, but their records can."""
     if pattern is None or MASK not in masked(pattern):
         return True
-    return any(re.fullmatch(regex_of(pattern), url) for url in (record.url, entry.url))
+    return any(matches(pattern, url, has_masks=True) for url in (record.url, entry.url))

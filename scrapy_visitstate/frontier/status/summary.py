@@ -5,11 +5,11 @@ import ipaddress
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from itertools import islice
 from operator import itemgetter
 from typing import NamedTuple
 
+from ...common.patterns import matches
 from ..hosts.learning import Lesson
 from ..hosts.pace import Pace
 from ..hosts.visit_state import Host, WorkbenchEntry
@@ -69,7 +69,7 @@ class SettingHints:
     def overrides(self, host: str, option: str) -> bool:
         """Whether VISITSTATE_HOSTS gives the host that option."""
         patterns = (pattern for pattern in self.hosts if pattern == host or "*" in pattern)
-        return any(option in self.hosts[each] and fnmatchcase(host, each) for each in patterns)
+        return any(option in self.hosts[each] and matches(each, host) for each in patterns)
 
 
 def _is_in(address: str | None, network: str) -> bool:
