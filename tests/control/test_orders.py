@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
 
 import pytest
+from scrapy import Request
 from scrapy.utils.request import fingerprint
 
 from scrapy_visitstate.common.origins import Target
@@ -195,10 +196,12 @@ def test_dry_runs_change_nothing(command):
     ],
 )
 def test_delete_patterns(command, words, deleted):
-    urls = [f"https://a.test{path}" for path in ("/p", "/p?a[]=1", "/px", "/x.pdf")]
-    make_job(command.folder, urls)
+    urls = {
+        path: Request(f"https://a.test{path}").url for path in ("/p", "/p?a[]=1", "/px", "/x.pdf")
+    }
+    make_job(command.folder, urls.values())
     assert command.json("delete", *words) == {"deleted": len(deleted)}
-    assert command.queued() == [url for url in urls if url[14:] not in deleted]
+    assert command.queued() == [url for path, url in urls.items() if path not in deleted]
 
 
 def test_deleting_from_more_hosts_than_stay_in_memory(web, job, command, monkeypatch):
