@@ -94,6 +94,16 @@ def test_newer_format_and_damaged_inbox_are_refused(command):
     assert "has format version 99" in command.error("status")
 
 
+def test_the_launcher_and_the_metrics_are_loaded_only_when_used():
+    script = """
+import sys
+from scrapy_visitstate.control.cli.main import sub_commands
+assert "run" in sub_commands()
+print(*(name for name in sys.modules if "launcher" in name or "prometheus" in name))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
+
+
 def test_other_scrapy_commands_load_only_the_entry_point():
     script = """
 import sys, scrapy_visitstate.control.command

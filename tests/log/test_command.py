@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scrapy_visitstate.control.job.report import peak
+from scrapy_visitstate.features.crawl_log.report import peak
 from scrapy_visitstate.frontier.crawl_log import LogEntry
 from scrapy_visitstate.frontier.outcomes import Outcome
 from scrapy_visitstate.stores.errors import StoreFailed

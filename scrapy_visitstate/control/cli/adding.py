@@ -7,10 +7,12 @@ from contextlib import ExitStack, suppress
 
 from ...common.text import plural
 from ...seeds.reader import BadLine, SeedFileError, read_seeds
+from ...stores.backend import Backend
 from ...stores.errors import NoSuchCrawl
 from ..errors import CommandError
 from ..job.job import open_job
-from .terminal import Call
+from .arguments import DRY_RUN, read_priority
+from .subcommand import Argument, Call, sub_command
 
 _BATCH = 10_000
 #: URLs that trickle in, as from a pipe, are sent on with the first that comes after this long.
@@ -20,7 +22,20 @@ _BAD_LINES_KEPT = 100
 _NEXT_RUN = "The next run will take them"
 
 
+@sub_command(
+    "add",
+    "add the URLs of a seed file",
+    arguments=[
+        Argument("file", help="a list or a table of URLs or domains; - is standard input"),
+        Argument(
+            "--priority", metavar="N", type=read_priority, help="also for those that are queued"
+        ),
+        Argument("--column", help="the heading or number of a table's URL column"),
+        DRY_RUN,
+    ],
+)
 def add(call: Call) -> None:
+    backend = call.backend  # A job that is not named is reported before any input is read.
     reading, count = _SeedBatches(call), 0
     priority = None if call.options.dry_run else call.options.priority
     with ExitStack() as stack:
@@ -28,7 +43,8 @@ def add(call: Call) -> None:
         send: Callable[[list[str]], None] | None = None
         try:
             for batch in reading.batches():
-                send = send or _sender(call, stack)  # A file that cannot be read leaves no folder.
+                # It is opened late, so that a file that cannot be read leaves no folder.
+                send = send or _sender(call, backend, stack)
                 send(batch if priority is None else [json.dumps([url, priority]) for url in batch])
                 count += len(batch)
                 advance(len(batch))
@@ -40,12 +56,14 @@ def add(call: Call) -> None:
         raise CommandError(f"There is no URL in {call.options.file}.")
     taker = _tidy_and_name_taker(call)
     result = {"added": count, "skipped": reading.skipped, "bad_lines": reading.bad_lines}
-    skipped = f", and skip{'' if call.options.dry_run else 'ped'} {plural(reading.skipped, 'line')}"
-    summary = f"{plural(count, 'URL')}{skipped if reading.skipped else ''}."
+    summary = plural(count, "URL")
+    if reading.skipped:
+        verb = "skip" if call.options.dry_run else "skipped"
+        summary += f", and {verb} {plural(reading.skipped, 'line')}"
     if call.options.dry_run:
-        call.answer({"dry_run": True, **result}, f"Would add {summary}")
+        call.answer({"dry_run": True, **result}, f"Would add {summary}.")
     else:
-        call.answer(result, f"Added {summary} {taker}, but for duplicate and offsite ones.")
+        call.answer(result, f"Added {summary}. {taker}, but for duplicate and offsite ones.")
 
 
 class _SeedBatches:
@@ -82,14 +100,14 @@ class _SeedBatches:
             self.bad_lines.append(line)
 
 
-def _sender(call: Call, stack: ExitStack) -> Callable[[list[str]], None]:
+def _sender(call: Call, backend: Backend, stack: ExitStack) -> Callable[[list[str]], None]:
     def show(urls: list[str]) -> None:
         if not call.options.json:
             call.terminal.write_all(urls)
 
     if call.options.dry_run:
         return show
-    return stack.enter_context(call.backend.url_sender())
+    return stack.enter_context(backend.url_sender())
 
 
 def _tidy_and_name_taker(call: Call) -> str:
@@ -105,3 +123,6 @@ def _tidy_and_name_taker(call: Call) -> str:
 def _so_far(call: Call, count: int) -> str:
     added = 0 if call.options.dry_run else count
     return f"Added until then: {plural(added, 'URL')}." if added else "Nothing was added."
+
+
+COMMANDS = [add]

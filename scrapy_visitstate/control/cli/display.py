@@ -4,34 +4,41 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...common.text import duration, plural
+from ...frontier.crawl_log import LogEntry
 from ...frontier.status.queries import QueueSnapshot
 from ..job import wording
 from ..job.job import WorkerStatus
 from ..job.limits import HostLimit
 from ..job.status import Status
-from .terminal import Cell, Terminal
+from .terminal import Cell, Terminal, local_time
+
+LOG_HEADING = f"{'Start':19}  {'Outcome':18}  Status  {'Seconds':>7}  {'Bytes':>9}  URL"
 
 
 def show_status(terminal: Terminal, status: Status) -> None:
-    hosts = "about " * status.hosts_are_estimated + _counts(status.conditions)
+    hosts = counts_in_words(status.conditions)
+    if status.hosts_are_estimated:
+        hosts = f"about {hosts}"
     requests = {
         "under way": status.under_way,
         "in frozen queues": status.frozen,
         "to be refused": status.to_be_refused,
     }
-    rate, bottleneck, tasks = status.pages_per_second, status.bottleneck, status.tasks
+    rate, bottleneck = status.pages_per_second, status.bottleneck
     when = "" if status.condition == "running" else " when it last ran"
     terminal.facts(
         [
             ("Job", status.jobdir + (f" (spider {status.spider})" if status.spider else "")),
             ("State", f"{wording.state_of(status)} (run {status.run})"),
-            ("Requests", ", ".join(filter(None, [f"{status.queued:,} queued", _counts(requests)]))),
-            ("Ended", _counts(status.endings)),
-            ("Outcomes", _counts(status.outcomes)),
+            (
+                "Requests",
+                ", ".join(filter(None, [f"{status.queued:,} queued", counts_in_words(requests)])),
+            ),
+            ("Ended", counts_in_words(status.endings)),
+            ("Outcomes", counts_in_words(status.outcomes)),
             ("Speed", None if rate is None else f"{_rate(rate)} pages/s{when}"),
             ("Hosts", hosts),
-            ("Revisits", _revisits(status)),
-            ("Tasks", _counts({s: getattr(tasks, s) for s in ("waiting", "running", "finished")})),
+            *((part.heading, part.text) for part in status.parts),
             ("Inbox", _inbox(status)),
             ("Finish", _finish(status)),
             (
@@ -53,12 +60,10 @@ def show_status(terminal: Terminal, status: Status) -> None:
             [
                 (
                     bound.name if bound.kind == "host" else f"address {bound.name}",
-                    *(
-                        bound.queued,
-                        _rate(bound.rate),
-                        _time(bound.seconds),
-                        wording.cause_of_bound(bound),
-                    ),
+                    bound.queued,
+                    _rate(bound.rate),
+                    _time(bound.seconds),
+                    wording.cause_of_bound(bound),
                 )
                 for bound in status.bounds
             ],
@@ -70,8 +75,13 @@ def show_queues(terminal: Terminal, queues: Sequence[QueueSnapshot]) -> None:
         ("Origin", "State", "Waits for", "Queued", "Pages", "Failed", "Pages/s"),
         [
             (
-                *(queue.origin, queue.condition, _wait(queue)),
-                *(queue.queued, queue.pages, queue.failures or None, _rate(queue.rate)),
+                queue.origin,
+                queue.condition,
+                _wait(queue),
+                queue.queued,
+                queue.pages,
+                queue.failures or None,
+                _rate(queue.rate),
             )
             for queue in queues
         ],
@@ -116,13 +126,36 @@ def show_requests(terminal: Terminal, requests: Sequence[Mapping[str, Any]]) -> 
     )
 
 
+def log_line(entry: LogEntry) -> str:
+    """Return an entry of the crawl log as a line under ``LOG_HEADING``."""
+    seconds = "" if entry.duration is None else f"{entry.duration:.3f}"
+    size = "" if entry.bytes is None else f"{entry.bytes:,}"
+    method = "" if entry.method in ("GET", None) else f"{entry.method} "
+    remarks = [
+        entry.change,
+        entry.redirect and f"to {entry.redirect}",
+        entry.detail or entry.failure,
+        (entry.attempt or 0) > 1 and f"attempt {entry.attempt}",
+    ]
+    note = "; ".join(each for each in remarks if each)
+    return (
+        f"{local_time(entry.start)}  {entry.outcome.value:18}  {entry.status or '':>6}  "
+        f"{seconds:>7}  {size:>9}  {method}{entry.url}{note and f'  ({note})'}"
+    )
+
+
 def _show_workers(terminal: Terminal, workers: Sequence[WorkerStatus]) -> None:
     terminal.table(
         ("Worker", "State", "Up for", "Last heard", "Addresses", "Under way", "Fetched"),
         [
             (
-                *(each.name, each.state, duration(each.age), f"{duration(each.silence)} ago"),
-                *(each.addresses, each.under_way, each.fetched),
+                each.name,
+                each.state,
+                duration(each.age),
+                f"{duration(each.silence)} ago",
+                each.addresses,
+                each.under_way,
+                each.fetched,
             )
             for each in workers
         ],
@@ -134,16 +167,9 @@ def _finish(status: Status) -> str:
     if status.finish_in is not None:
         joint = " " if note.startswith("after") else ", "
         return f"in about {duration(status.finish_in)}{joint}{note}"
-    return note or wording.without_bottleneck(status) * bool(status.queued)
-
-
-def _revisits(status: Status) -> str | None:
-    if not (status.revisit_pages or status.dormant):
-        return None
-    return (
-        f"{plural(status.revisit_pages, 'page')}, {status.dormant:,} not due, "
-        f"about {status.revisit_per_day:,.0f} fetches a day"
-    )
+    if note or not status.queued:
+        return note
+    return wording.without_bottleneck(status)
 
 
 def _inbox(status: Status) -> str:
@@ -151,7 +177,7 @@ def _inbox(status: Status) -> str:
     return ", ".join(plural(count, noun) for noun, count in waiting if count)
 
 
-def _counts(counts: Mapping[str, int]) -> str:
+def counts_in_words(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in counts.items() if n)
 
 

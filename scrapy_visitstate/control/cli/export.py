@@ -16,7 +16,8 @@ from ...stores.folders import private
 from ..errors import CommandError, Misuse
 from ..job.answers import request_facts, to_json
 from ..job.job import Job, open_job
-from .terminal import Call
+from .arguments import ONLY_HOST, OVERWRITE
+from .subcommand import Argument, Call, sub_command
 
 Row = dict[str, Any]
 
@@ -27,6 +28,17 @@ _COLUMNS = {
 _FORMAT_OF_SUFFIX = {".jsonl": "jsonl", ".jl": "jsonl", ".ndjson": "jsonl", ".txt": "urls"}
 
 
+@sub_command(
+    "export",
+    "write out the queued requests, or the hosts",
+    arguments=[
+        Argument("what", nargs="?", choices=("requests", "hosts"), default="requests"),
+        Argument("--format", choices=("csv", "jsonl", "urls"), help="default: csv"),
+        Argument("-o", "--output", metavar="FILE", help="a new file; default: standard output"),
+        OVERWRITE,
+        ONLY_HOST,
+    ],
+)
 def export(call: Call) -> None:
     options, count = call.options, 0
     form = _format(call)
@@ -40,7 +52,8 @@ def export(call: Call) -> None:
         bar = call.terminal.progress("Exporting", None if options.host else total)
         with _output(call) as file, nullcontext(lambda _: None) if is_quiet else bar as advance:
             write = writer(file, form, _COLUMNS[options.what])
-            for rows in (_hosts if is_hosts else _requests)(job, options.host):
+            batches = _hosts(job, options.host) if is_hosts else _requests(job, options.host)
+            for rows in batches:
                 for row in rows:
                     write(row)
                 count += len(rows)
@@ -71,7 +84,7 @@ def _output(call: Call) -> AbstractContextManager[TextIO]:
 
 
 def _requests(job: Job, scope: Target | None) -> Iterator[list[Row]]:
-    """They are exported to be added to another job, so their URLs are whole."""
+    """Yield the requests in batches. Their URLs are whole, so that another job can add them."""
     for batch in job.batches(scope):
         now = job.archive.clock()
         yield [request_facts(record, now) | {"url": Unmasked(record.url)} for record in batch]
@@ -98,3 +111,6 @@ def _cell(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     return defuse_formula(printable(str(value), sys.maxsize))
+
+
+COMMANDS = [export]

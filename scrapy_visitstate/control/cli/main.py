@@ -1,62 +1,40 @@
 """Runs one sub-command, and turns what goes wrong into one line and an exit code."""
 
-import glob
+import difflib
 import os
+import re
 import sys
-from argparse import Namespace
-from collections.abc import Callable
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
+from typing import NoReturn
 
 from scrapy.settings import BaseSettings
 
-from ...frontier.orders.catalog import STATE_ORDERS
+from ...feature_list import feature_modules
 from ...seeds.reader import SeedFileError
-from ...stores.backend import Backend
-from ...stores.choice import PLACEHOLDER, open_backend
-from ...stores.errors import STORE_ERRORS, CrawlNotNamed, explain
+from ...stores.errors import STORE_ERRORS, explain
 from ..errors import CommandError, Misuse
-from . import adding, arguments, export, log, moving, orders, questions, report, run, traps
-from .terminal import Call, Terminal
+from . import adding, export, orders, questions
+from .arguments import COMMON
+from .subcommand import Call, SubCommand
+from .terminal import Terminal
 
-_HANDLERS: dict[str, Callable[[Call], None]] = {
-    "status": questions.status,
-    "hosts": questions.hosts,
-    "queue": questions.queue,
-    "why": questions.why,
-    "tasks": questions.tasks,
-    **dict.fromkeys(STATE_ORDERS, orders.steer),
-    "log": log.log,
-    "report": report.report,
-    "traps": traps.traps,
-    "prioritize": orders.prioritize,
-    "retry": orders.retry,
-    "revisit": orders.revisit,
-    "reset": orders.reset,
-    "compact": orders.compact,
-    "limit": orders.limit,
-    "delete": orders.delete,
-    "forget": orders.forget,
-    "add": adding.add,
-    "export": export.export,
-    "dashboard": questions.dashboard,
-    "drop": moving.drop,
-}
-#: These may make the job, and so find its place by themselves.
-_MAKERS: dict[str, Callable[[Namespace, BaseSettings, Terminal], None]] = {
-    "run": run.run,
-    "copy": moving.copy,
-}
+PROGRAM = "scrapy visitstate"
+
+
+def sub_commands() -> dict[str, SubCommand]:
+    """Collect the built-in sub-commands and those of the features, in the order of the help."""
+    modules = [questions, orders, adding, export, *feature_modules("command")]
+    return {command.name: command for module in modules for command in module.COMMANDS}
 
 
 def main(words: list[str], settings: BaseSettings) -> int:
     terminal = Terminal()
     try:
-        options = arguments.parse(words)
+        commands = sub_commands()
+        options = _parse(words, commands)
         _apply_settings(options, settings)
-        if options.command in _MAKERS:
-            _MAKERS[options.command](options, settings, terminal)
-        else:
-            backend = _find_backend(options, settings)
-            _HANDLERS[options.command](Call(options, settings, backend, terminal))
+        commands[options.command].handler(Call(options, settings, terminal))
         sys.stdout.flush()
     except BrokenPipeError:  # As with `| head`. Python would try to flush again on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -65,9 +43,52 @@ def main(words: list[str], settings: BaseSettings) -> int:
         terminal.warn(f"Interrupted. {interruption}".strip())
         return 130
     except (CommandError, SeedFileError, *STORE_ERRORS) as error:
-        terminal.warn(f"{arguments.PROGRAM}: error: {explain(error)}")
+        terminal.warn(f"{PROGRAM}: error: {explain(error)}")
         return error.exit_code if isinstance(error, CommandError) else 1
     return 0
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise Misuse(f"{message}. See {self.prog} --help.")
+
+
+def _parse(words: list[str], commands: dict[str, SubCommand]) -> Namespace:
+    parser = _Parser(prog=PROGRAM, description="See, question and steer a crawl from outside.")
+    group = parser.add_subparsers(dest="command", title="sub-commands", metavar="SUB-COMMAND")
+    for command in commands.values():
+        sub_parser = group.add_parser(
+            command.name,
+            prog=f"{PROGRAM} {command.name}",
+            help=command.summary,
+            description=command.summary,
+            allow_abbrev=False,
+        )
+        for argument in [*command.arguments, *COMMON]:
+            sub_parser.add_argument(*argument.names, **argument.details)
+
+    first = next(iter(words), "")
+    if first not in (*commands, "-h", "--help"):
+        if first.startswith("-"):
+            parser.error(f"The sub-command comes before {first}")
+        if not first:
+            parser.error(f"Name a sub-command: {', '.join(commands)}")
+        parser.error(f"There is no sub-command {first!r}{_suggestion(first, commands)}")
+    options, unknown = parser.parse_known_args(words)
+    if unknown:
+        _refuse(group.choices[first], unknown[0])
+    return options
+
+
+def _refuse(parser: ArgumentParser, word: str) -> NoReturn:
+    if not word.startswith("-"):
+        parser.error(f"{word!r} is one argument too many; a pattern needs quotes")
+    known = re.findall(r"--[\w-]+", parser.format_help())
+    parser.error(f"There is no option {word}{_suggestion(word.partition('=')[0], known)}")
+
+
+def _suggestion(word: str, known: Iterable[str]) -> str:
+    return "".join(f" (did you mean {near}?)" for near in difflib.get_close_matches(word, known, 1))
 
 
 def _apply_settings(options: Namespace, settings: BaseSettings) -> None:
@@ -76,37 +97,3 @@ def _apply_settings(options: Namespace, settings: BaseSettings) -> None:
         if not equals:
             raise Misuse(f"-s takes NAME=VALUE, not {assignment!r}.")
         settings.set(name, value, priority="cmdline")
-
-
-def _find_backend(options: Namespace, settings: BaseSettings) -> Backend:
-    """As in a crawl, VISITSTATE_STORE goes before the JOBDIR setting."""
-    chosen = {name: settings[name] for name in ("VISITSTATE_STORE", "VISITSTATE_CRAWL", "JOBDIR")}
-    if options.jobdir is not None and options.crawl is not None:
-        raise Misuse("Give either --jobdir or --crawl.")
-    if options.jobdir is not None:  # An empty one, from an unset variable, names no other job.
-        chosen = {"JOBDIR": options.jobdir}
-    if options.crawl is not None:
-        chosen["VISITSTATE_CRAWL"] = options.crawl
-    if chosen.get("VISITSTATE_STORE") in (None, "None"):
-        if options.crawl is not None:
-            raise Misuse("--crawl needs VISITSTATE_STORE, in the settings or with -s.")
-        if "://" in str(chosen["JOBDIR"]):  # It may have a password.
-            raise Misuse("A job's folder cannot be a URL. That belongs in VISITSTATE_STORE.")
-        if PLACEHOLDER.search(str(chosen["JOBDIR"])):
-            chosen["JOBDIR"] = _only_job(str(chosen["JOBDIR"]))
-    try:
-        backend = open_backend(chosen)
-    except CrawlNotNamed as error:
-        raise Misuse(f"Name a crawl with --crawl NAME. {error}") from None
-    if backend is None:
-        raise Misuse("Name the job's folder with --jobdir DIR, or with JOBDIR in the settings.")
-    return backend
-
-
-def _only_job(template: str) -> str:
-    """The command has no spider to fill a JOBDIR in from."""
-    folders = sorted(glob.glob(PLACEHOLDER.sub("*", glob.escape(template))))  # noqa: PTH207
-    if template in folders or len(folders) == 1:
-        return template if template in folders else folders[0]
-    found = f"It matches {', '.join(folders[:10])}" if folders else "No folder matches it"
-    raise Misuse(f"JOBDIR is {template}. {found}. Name the job's folder with --jobdir DIR.")

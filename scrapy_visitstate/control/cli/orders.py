@@ -7,52 +7,101 @@ from itertools import islice
 from ...common.origins import Target
 from ...common.patterns import regex_of
 from ...common.text import plural
-from ...frontier.crawl_log import LogFilter
 from ...frontier.orders.catalog import (
-    STATE_ORDERS,
     Delete,
     Forget,
+    Freeze,
     KeepLimits,
     Prioritize,
-    Retry,
-    Revisit,
+    Purge,
+    Revive,
+    Snooze,
+    StateOrder,
+    Unfreeze,
+    Wake,
 )
 from ...frontier.orders.executor import Order, OrderResult
-from ...frontier.orders.retry import failed_requests, retry_filter
-from ...frontier.outcomes import Outcome
-from ...frontier.records import URGENT
 from ...frontier.states import QueueState
 from ..errors import CommandError, Misuse
-from ..job.answers import Fingerprints, explained
-from ..job.editor import at_once, each
+from ..job.answers import explained
+from ..job.fingerprints import Fingerprints
 from ..job.hosts import read_url_pattern
 from ..job.job import Job, open_job
 from . import display
-from .filters import log_filter, pattern_hint
-from .terminal import Call
+from .arguments import (
+    DRY_RUN,
+    ONLY_HOST,
+    TIMEOUT,
+    read_duration,
+    read_priority,
+    read_seconds,
+    read_target,
+    whole_number,
+)
+from .subcommand import Argument, Call, sub_command
 
 #: The URLs that a dry run lists for people.
 _EXAMPLES = 10
 _TAKES_TURNS = " That priority counts only with VISITSTATE_PRIORITY_ACROSS_HOSTS."
+_HOST = Argument("host", type=read_target, help="a host name, or an origin")
 
 
-def steer(call: Call) -> None:
-    name, target = call.options.command, call.options.host
+@sub_command("freeze", Freeze.summary, arguments=[_HOST, TIMEOUT])
+def freeze(call: Call) -> None:
+    _steer(call, Freeze(call.options.host))
+
+
+@sub_command("unfreeze", Unfreeze.summary, arguments=[_HOST, TIMEOUT])
+def unfreeze(call: Call) -> None:
+    _steer(call, Unfreeze(call.options.host))
+
+
+@sub_command(
+    "snooze",
+    Snooze.summary,
+    arguments=[
+        _HOST,
+        Argument("seconds", metavar="TIME", type=read_duration, help="such as 90, 10m, 2h or 1d"),
+        TIMEOUT,
+    ],
+)
+def snooze(call: Call) -> None:
     with open_job(call.backend) as job:
-        if name == "purge" and call.options.dry_run:
-            _preview_purge(call, job, target)
-            return
-        if not STATE_ORDERS[name].is_standing and not job.archive.has_host(target.host):
-            job.known_queues(target)
-        until = [job.archive.clock() + call.options.seconds] if "seconds" in call.options else []
-        give(call, job, STATE_ORDERS[name](target, *until))
-    with open_job(call.backend) as job:  # The crawl may have started or stopped meanwhile.
-        queues = job.queues(target)
-    result = {"queues": queues}
-    unknown = f"The job has had nothing for {target}. The order holds for what comes."
-    call.answer(result, (lambda: display.show_queues(call.terminal, queues)) if queues else unknown)
+        until = job.archive.clock() + call.options.seconds
+    _steer(call, Snooze(call.options.host, until))
 
 
+@sub_command("wake", Wake.summary, arguments=[_HOST, TIMEOUT])
+def wake(call: Call) -> None:
+    _steer(call, Wake(call.options.host))
+
+
+@sub_command("purge", Purge.summary, arguments=[_HOST, DRY_RUN, TIMEOUT])
+def purge(call: Call) -> None:
+    if call.options.dry_run:
+        with open_job(call.backend) as job:
+            _preview_purge(call, job, call.options.host)
+    else:
+        _steer(call, Purge(call.options.host))
+
+
+@sub_command("revive", Revive.summary, arguments=[_HOST, TIMEOUT])
+def revive(call: Call) -> None:
+    _steer(call, Revive(call.options.host))
+
+
+@sub_command(
+    "limit",
+    "set a host's delay, concurrency or priority, for this run and later ones",
+    arguments=[
+        _HOST,
+        Argument("--delay", metavar="TIME", type=read_seconds, help="such as 0, 0.5, 10 or 2m"),
+        Argument("--concurrency", metavar="N", type=whole_number(1, 10_000)),
+        Argument("--priority", metavar="N", type=read_priority, help="added to its requests' own"),
+        Argument("--clear", action="store_true", help="go back to the settings"),
+        TIMEOUT,
+    ],
+)
 def limit(call: Call) -> None:
     options, host = call.options, call.options.host.host
     chosen = {
@@ -69,7 +118,7 @@ def limit(call: Call) -> None:
         give(call, job, KeepLimits(Target(host), limits))
     with open_job(call.backend) as job:
         kept, queues = job.host_record(host).kept_limits, job.queues(Target(host))
-        note = _TAKES_TURNS * ("priority" in kept and not job.setup.get("is_ranked"))
+        note = _TAKES_TURNS if "priority" in kept and not job.setup.get("is_ranked") else ""
     wording = {
         "delay": "a delay of {:g} s",
         "concurrency": "a concurrency of {}",
@@ -82,6 +131,17 @@ def limit(call: Call) -> None:
     )
 
 
+@sub_command(
+    "delete",
+    "drop the queued requests whose URLs match",
+    arguments=[
+        Argument("pattern", help="a whole URL, in which * stands for any text"),
+        Argument("--regex", action="store_true", help="search with a regular expression"),
+        ONLY_HOST,
+        DRY_RUN,
+        TIMEOUT,
+    ],
+)
 def delete(call: Call) -> None:
     options = call.options
     if not options.pattern:
@@ -101,6 +161,11 @@ def delete(call: Call) -> None:
     call.answer(result, f"Deleted {plural(result['deleted'], 'request')}.{_hint(call, result)}")
 
 
+@sub_command(
+    "forget",
+    "make it as if a URL had never been seen",
+    arguments=[Argument("url"), DRY_RUN, TIMEOUT],
+)
 def forget(call: Call) -> None:
     fingerprints = Fingerprints(call.settings)
     with open_job(call.backend) as job:
@@ -117,6 +182,11 @@ def forget(call: Call) -> None:
     call.answer(result, f"Forgot {url}." if result["forgotten"] else f"{url} had not been seen.")
 
 
+@sub_command(
+    "prioritize",
+    "raise the priority of a queued URL",
+    arguments=[Argument("url"), Argument("priority", type=read_priority), TIMEOUT],
+)
 def prioritize(call: Call) -> None:
     fingerprints, priority = Fingerprints(call.settings), call.options.priority
     with open_job(call.backend) as job:
@@ -131,46 +201,11 @@ def prioritize(call: Call) -> None:
     call.answer(result, text)
 
 
-def retry(call: Call) -> None:
-    with open_job(call.backend) as job:
-        asked = log_filter(call.options, job)
-        chosen, is_running = retry_filter(asked, job.archive.date()), job.archive.is_running
-        if call.options.dry_run:
-            _preview_retry(call, job, chosen)
-            return
-        result = give(call, job, Retry(None, chosen))
-        when = "" if is_running or not result["retried"] else " The next run does the fetching."
-        rows = [when, job.log_gap and f" {job.log_gap}"]
-        if not result["retried"]:
-            rows.append(pattern_hint(call.options.match))
-        errors = asked._replace(outcomes=(Outcome.HTTP_ERROR,), only_final=True)
-        if not (asked.outcomes or asked.statuses) and any(job.log(errors, batch=1)):
-            rows.append(" To retry errors such as 404 too, add --outcome http_error.")
-    call.answer(result, f"Queued {plural(result['retried'], 'request')} again.{''.join(rows)}")
-
-
-def revisit(call: Call) -> None:
-    options = call.options
-    order = Revisit(options.host, url_regex(options.match) if options.match else "")
-    with open_job(call.backend) as job:
-        if options.host is not None:
-            job.known_queues(options.host)
-        if options.dry_run:
-            records = (
-                record for batch in each(job.queries.dormant(options.host)) for record in batch
-            )
-            pages = (record for record in records if record.priority < URGENT)  # Not the sitemaps.
-            result = _dry_run("due", (page.url for page in pages if order.matches(page)))
-            _show_dry_run(call, result, f"make {plural(result['due'], 'page')} due")
-            return
-        result, note = give(call, job, order), ""
-        if not result["due"]:
-            note = pattern_hint(options.match) or " Only pages that recur can be revisited."
-        elif not job.archive.is_running:
-            note = " The next run does the fetching."
-    call.answer(result, f"Made {plural(result['due'], 'page')} due.{note}")
-
-
+@sub_command(
+    "reset",
+    "empty a stopped job, so that its next run starts afresh",
+    arguments=[Argument("--force", action="store_true", help="even if requests are still queued")],
+)
 def reset(call: Call) -> None:
     with open_job(call.backend) as job, call.terminal.progress("Resetting"):
         queued = job.meta["unfinished"]
@@ -182,6 +217,7 @@ def reset(call: Call) -> None:
     call.answer({"dropped": queued}, "The job is empty, and its next run starts afresh.")
 
 
+@sub_command("compact", "give a stopped job's free space back")
 def compact(call: Call) -> None:
     with open_job(call.backend) as job, call.terminal.progress("Compacting"):
         sizes = job.archive.compact()
@@ -195,11 +231,26 @@ def compact(call: Call) -> None:
 
 
 def give(call: Call, job: Job, order: Order) -> OrderResult:
+    """Have the order carried out, with a progress bar meanwhile."""
     running = job.archive.is_running
     label = "Waiting for the crawl" if running else "Editing the job"
     total = job.meta["unfinished"] if not (running or order.target) else None
     with call.terminal.progress(label, total) as advance:
         return job.give(order, call.options.timeout, advance)
+
+
+def _steer(call: Call, order: StateOrder) -> None:
+    """Give an order for a host's state, and show the host's queues afterwards."""
+    target = order.target
+    with open_job(call.backend) as job:
+        if not order.is_standing and not job.archive.has_host(target.host):
+            job.known_queues(target)
+        give(call, job, order)
+    with open_job(call.backend) as job:  # The crawl may have started or stopped meanwhile.
+        queues = job.queues(target)
+    result = {"queues": queues}
+    unknown = f"The job has had nothing for {target}. The order holds for what comes."
+    call.answer(result, (lambda: display.show_queues(call.terminal, queues)) if queues else unknown)
 
 
 def _preview_purge(call: Call, job: Job, target: Target) -> None:
@@ -221,24 +272,19 @@ def _preview_delete(call: Call, job: Job, pattern: str) -> None:
                 yield from (record.url for record in batch if matches(record))
                 advance(len(batch))
 
-        result = _dry_run("deleted", urls())
-    _show_dry_run(
+        result = dry_run_result("deleted", urls())
+    show_dry_run(
         call, result, f"delete {plural(result['deleted'], 'request')}", _hint(call, result)
     )
 
 
-def _preview_retry(call: Call, job: Job, chosen: LogFilter) -> None:
-    batches = each(failed_requests(job.archive, at_once, chosen))
-    result = _dry_run("retried", (entry.url for batch in batches for entry, _ in batch))
-    _show_dry_run(call, result, f"retry {plural(result['retried'], 'request')}")
-
-
-def _dry_run(name: str, urls: Iterator[str]) -> OrderResult:
+def dry_run_result(name: str, urls: Iterator[str]) -> OrderResult:
+    """Count the URLs under this name, and keep the first as examples."""
     examples = list(islice(urls, _EXAMPLES))
     return {"dry_run": True, name: len(examples) + sum(1 for _ in urls), "examples": examples}
 
 
-def _show_dry_run(call: Call, result: OrderResult, what: str, hint: str = "") -> None:
+def show_dry_run(call: Call, result: OrderResult, what: str, hint: str = "") -> None:
     def show() -> None:
         examples = result["examples"]
         among = ", among them:" if len(examples) == _EXAMPLES else ":" if examples else "."
@@ -253,6 +299,29 @@ def _hint(call: Call, result: OrderResult) -> str:
     return "" if result["deleted"] or call.options.regex else pattern_hint(call.options.pattern)
 
 
+def pattern_hint(pattern: str | None) -> str:
+    """Return a sentence on why a pattern may have matched nothing, or an empty text."""
+    if not pattern or pattern.startswith(("*", "http")):
+        return ""
+    return f" A pattern must match the whole URL, as '*{pattern.rstrip('*')}*' would."
+
+
 def url_regex(pattern: str) -> str:
     """Translate a pattern from the command line into the regular expression that an order takes."""
     return regex_of(read_url_pattern(pattern), has_masks=True)
+
+
+COMMANDS = [
+    freeze,
+    unfreeze,
+    snooze,
+    wake,
+    purge,
+    revive,
+    limit,
+    delete,
+    forget,
+    prioritize,
+    reset,
+    compact,
+]

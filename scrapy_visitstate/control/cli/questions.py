@@ -2,27 +2,41 @@
 
 import sys
 from contextlib import suppress
-from itertools import islice
 
 from ...common.masking import Unmasked
-from ...common.text import plural
-from ...tasks.progress import task_totals
 from ..errors import CommandError
-from ..job.answers import Fingerprints, explained, host_detail, task_facts, tasks_in
-from ..job.hosts import find_hosts, read_host_pattern, read_network, read_search
+from ..job.answers import explained, host_detail
+from ..job.fingerprints import Fingerprints
+from ..job.hosts import SORTS, STATES, find_hosts, read_host_pattern, read_network, read_search
 from ..job.job import open_job
 from ..job.status import read_status
 from ..job.wording import note_on
-from . import display, log
-from .terminal import Call
+from . import display
+from .arguments import LIMIT, whole_number
+from .subcommand import Argument, Call, sub_command
+
+DEFAULT_PORT = 6810
 
 
+@sub_command("status", "show how the crawl is doing, and what bounds its finish")
 def status(call: Call) -> None:
     with open_job(call.backend) as job:
         found = read_status(job)
-    call.answer(found, lambda: display.show_status(call.terminal, found))
+    call.answer(found.as_data(), lambda: display.show_status(call.terminal, found))
 
 
+@sub_command(
+    "hosts",
+    "list the hosts",
+    arguments=[
+        Argument("search", nargs="?", help="part of a name, perhaps with a port"),
+        Argument("--state", action="append", choices=STATES, help="may be repeated"),
+        Argument("--match", metavar="PATTERN", help="a host name, such as '*.example.org'"),
+        Argument("--address", type=str.strip, help="an IP address or a range"),
+        Argument("--sort", choices=SORTS, default="queued", help="default: queued"),
+        LIMIT,
+    ],
+)
 def hosts(call: Call) -> None:
     options, terminal = call.options, call.terminal
     network = read_network(options.address) if options.address else None
@@ -39,11 +53,17 @@ def hosts(call: Call) -> None:
 
     def show() -> None:
         display.show_queues(terminal, queues)
-        _note_more(call, len(found) > len(queues))
+        if len(found) > len(queues):
+            terminal.say_there_are_more()
 
     call.answer(queues, show if queues else "No host matches.")
 
 
+@sub_command(
+    "queue",
+    "show a host's queues and their first requests",
+    arguments=[Argument("host", help="a host name, perhaps with a port, or an origin"), LIMIT],
+)
 def queue(call: Call) -> None:
     terminal, limit = call.terminal, call.options.limit
     with open_job(call.backend) as job:
@@ -56,11 +76,13 @@ def queue(call: Call) -> None:
         display.show_limits(terminal, detail["limits"])
         if requests := detail["requests"]:
             display.show_requests(terminal, requests)
-            _note_more(call, detail["has_more"])
+            if detail["has_more"]:
+                terminal.say_there_are_more()
 
     call.answer(detail, show)
 
 
+@sub_command("why", "say what a URL waits for, or what became of it", arguments=[Argument("url")])
 def why(call: Call) -> None:
     with open_job(call.backend) as job:
         explanation = Fingerprints(call.settings).explain(job, call.options.url)
@@ -69,42 +91,21 @@ def why(call: Call) -> None:
     def show() -> None:
         call.terminal.say(f"{explanation}. {note}".strip())
         if explanation.attempts:
-            call.terminal.write_all(["", log.HEADING, *map(log.line, explanation.attempts)])
+            call.terminal.write_all(["", display.LOG_HEADING])
+            call.terminal.write_all(map(display.log_line, explanation.attempts))
         if explanation.found_via:
             call.terminal.write_all(["", *(f"found on {url}" for url in explanation.found_via)])
 
     call.answer(explained(explanation, note), show)
 
 
-def tasks(call: Call) -> None:
-    limit = call.options.limit
-    with open_job(call.backend) as job:
-        totals = task_totals(job.meta["counters"])
-        found = list(islice(tasks_in(job, call.options.state), limit + 1 if limit else None))
-    shown = found[: limit or None]
-
-    def show() -> None:
-        call.terminal.table(
-            ("Task", "URL", "State", "Open", "Downloaded", "Cached", "Failed", "Stopped by"),
-            [
-                (
-                    *(t.id, t.url, t.state.value, t.open),
-                    *(t.downloaded, t.cache_hits, t.failed, t.stop_reason),
-                )
-                for t in shown
-            ],
-        )
-        _note_more(call, len(found) > len(shown))
-
-    none = f"No task matches. The job has {plural(totals.total, 'task')}."
-    call.answer({"totals": totals, "tasks": [*map(task_facts, shown)]}, show if shown else none)
-
-
-def _note_more(call: Call, has_more: bool) -> None:
-    if has_more:
-        call.terminal.say("There are more. --limit 0 shows all.", "dim")
-
-
+@sub_command(
+    "dashboard",
+    "serve a live, read-only page on 127.0.0.1",
+    arguments=[
+        Argument("--port", type=whole_number(0, 65535), default=DEFAULT_PORT, help="0 is any")
+    ],
+)
 def dashboard(call: Call) -> None:
     # Here, so that the other sub-commands do not wait for prometheus-client to load.
     from ..dashboard.server import Dashboard, read_metrics_token
@@ -123,3 +124,6 @@ def dashboard(call: Call) -> None:
         call.answer(facts, Unmasked(f"The dashboard is at {server.url} until Ctrl-C."))
         sys.stdout.flush()
         server.serve_forever()
+
+
+COMMANDS = [status, hosts, queue, why, dashboard]

@@ -3,22 +3,16 @@
 import io
 import sys
 import time
-from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
 
 from rich import box
 from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
-from scrapy.settings import BaseSettings
 
 from ...common.masking import masked
 from ...common.text import printable
-from ...stores.backend import Backend
-from ..job.answers import to_json
 
 _LONGEST_TEXT = 4000
 #: Lines in a pipe or a file are not wrapped.
@@ -55,6 +49,9 @@ class Terminal:
 
     def say(self, line: str = "", style: str = "") -> None:
         self._out.print(_text(line, style), soft_wrap=True)
+
+    def say_there_are_more(self) -> None:
+        self.say("There are more. --limit 0 shows all.", "dim")
 
     def warn(self, line: str) -> None:
         self._err.print(_text(line), soft_wrap=True)
@@ -119,19 +116,3 @@ def _cell(value: Cell) -> Text:
     if isinstance(value, int):
         return Text(f"{value:,}")
     return _text(value or "", _STYLES.get((value or "").rpartition(", ")[2], ""))
-
-
-@dataclass(frozen=True)
-class Call:
-    options: Namespace
-    settings: BaseSettings
-    backend: Backend
-    terminal: Terminal
-
-    def answer(self, data: Any, for_people: str | Callable[[], None]) -> None:
-        if self.options.json:
-            self.terminal.write(to_json(data))
-        elif isinstance(for_people, str):
-            self.terminal.say(for_people)
-        else:
-            for_people()

@@ -59,7 +59,7 @@ def read_metrics_token() -> str | None:
 
 
 class Dashboard(ThreadingTCPServer):
-    """Not ``HTTPServer``, which looks its own address up in DNS."""
+    """The server. It is no ``HTTPServer``, since that looks its own address up in DNS."""
 
     daemon_threads = True
     allow_reuse_address = sys.platform != "win32"  # There it would let two servers share a port.
@@ -122,7 +122,7 @@ class _Handler(BaseHTTPRequestHandler):
         views = self.server.views
         try:
             if path == "/metrics":
-                kind, body = metrics.CONTENT_TYPE, metrics.render(views.overview({})["status"])
+                kind, body = metrics.CONTENT_TYPE, metrics.render(views.status())
             else:
                 answer = getattr(views, path.removeprefix("/api/"))(question)
                 kind, body = "application/json", to_json(answer).encode()

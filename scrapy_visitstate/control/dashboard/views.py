@@ -3,36 +3,27 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Any
 
 from ...common.origins import Target
+from ...feature_list import feature_modules
 from ...frontier.crawl_log import LogEntry, LogFilter
 from ...frontier.outcomes import FAILED
 from ...frontier.status.conditions import CONDITIONS, TROUBLES
 from ...stores.backend import Backend
-from ...tasks.progress import TaskState
 from ..errors import Misuse
 from ..job import wording
-from ..job.answers import (
-    Fingerprints,
-    explained,
-    host_detail,
-    rule_facts,
-    task_facts,
-    tasks_in,
-    top_rules,
-)
+from ..job.answers import explained, host_detail
+from ..job.fingerprints import Fingerprints
 from ..job.hosts import SORTS, STATES, find_hosts, read_search, read_url_pattern
 from ..job.job import Job, open_job
-from ..job.status import history, read_status
+from ..job.status import Status, history, read_status
 
 Question = Mapping[str, str]
 #: The rows of a panel of the overview, and of a page of a list.
 PANEL_ROWS, PAGE_ROWS, LAST_PAGE = 8, 25, 400
-#: The tasks that are read to find some that are not finished.
-_TASKS_READ = 2000
 #: A host's pace is drawn from so many of its latest entries, in so many steps at most.
 _PACE_ENTRIES, _PACE_STEPS = 3000, 60
 #: However many pages are open, overviews take at most this share of the time.
@@ -45,24 +36,23 @@ class Views:
         self._backend = backend
         self._fingerprints = fingerprints
         self._lock = threading.Lock()
-        self._overview: dict[str, Any] = {}
+        self._latest: tuple[Status, dict[str, Any]] | None = None
         self._expires = 0.0
 
+    def status(self) -> Status:
+        return self._read_if_stale()[0]
+
     def overview(self, _: Question) -> dict[str, Any]:
-        with self._lock:
-            if time.monotonic() >= self._expires:
-                began = time.monotonic()  # Not this thread's time: a database may do the work.
-                with open_job(self._backend) as job:
-                    self._overview = _overview(job)
-                self._expires = began + min((time.monotonic() - began) / _SHARE, _LONGEST_PAUSE)
-            return self._overview
+        return self._read_if_stale()[1]
 
     def hosts(self, question: Question) -> dict[str, Any]:
         search, port = read_search(question.get("q", ""))
         state, sort = question.get("state", ""), question.get("sort", SORTS[0])
         if state not in ("", "trouble", *STATES) or sort not in SORTS:
             raise Misuse(f"The states are {', '.join(STATES)}, and the sorts {', '.join(SORTS)}.")
-        states = TROUBLES if state == "trouble" else [state] * bool(state)
+        states: Sequence[str] = [state] if state else []
+        if state == "trouble":
+            states = TROUBLES
         search, skip = search._replace(states=states, sort=sort), (_page(question) - 1) * PAGE_ROWS
         with open_job(self._backend) as job:
             found = find_hosts(job, search, PAGE_ROWS + 1, skip=skip, port=port)
@@ -78,7 +68,7 @@ class Views:
             return {**detail, "log": entries[:PAGE_ROWS], "pace": pace, "note": job.log_gap}
 
     def failed(self, question: Question) -> dict[str, Any]:
-        """The search is for a host if there is one of that name, and else for part of a URL."""
+        """List the failed URLs of the host that the search names, or else those that contain it."""
         text, skip = question.get("q", "").strip(), (_page(question) - 1) * PAGE_ROWS
         chosen = LogFilter(outcomes=FAILED, only_final=True)
         with open_job(self._backend) as job:
@@ -97,9 +87,20 @@ class Views:
             explanation = self._fingerprints.explain(job, url, entry)
             return explained(explanation, wording.note_on(job, explanation))
 
+    def _read_if_stale(self) -> tuple[Status, dict[str, Any]]:
+        """Return the latest status and overview, which all pages and scrapers share."""
+        with self._lock:
+            if self._latest is None or time.monotonic() >= self._expires:
+                began = time.monotonic()  # Not this thread's time: a database may do the work.
+                with open_job(self._backend) as job:
+                    status = read_status(job)
+                    self._latest = status, _overview(job, status)
+                self._expires = began + min((time.monotonic() - began) / _SHARE, _LONGEST_PAUSE)
+            return self._latest
 
-def _overview(job: Job) -> dict[str, Any]:
-    now, status = job.archive.clock(), read_status(job)
+
+def _overview(job: Job, status: Status) -> dict[str, Any]:
+    now = job.archive.clock()
     by_trouble = [
         [
             queue
@@ -112,23 +113,22 @@ def _overview(job: Job) -> dict[str, Any]:
     # Each kind of trouble gets a row before any gets a second.
     turns = [(turn, queue) for queues in by_trouble for turn, queue in enumerate(queues)]
     troubled = [queue for _, queue in sorted(turns, key=lambda pair: pair[0])[:PANEL_ROWS]]
-    order = {TaskState.RUNNING: 0, TaskState.WAITING: 1, TaskState.FINISHED: 2}
-    tasks = sorted(islice(tasks_in(job, None), _TASKS_READ), key=lambda task: order[task.state])
-    rules, has_more_rules = top_rules(job, PANEL_ROWS)
-    return {
-        "status": status,
+    overview = {
+        "status": status.as_data(),
         "words": {
             "state": wording.state_of(status),
             "finish": wording.finish_note(status),
             "no_bottleneck": wording.without_bottleneck(status),
-            "causes": [*map(wording.cause_of_bound, status.bounds)],
+            "causes": [wording.cause_of_bound(bound) for bound in status.bounds],
         },
         "names": {"conditions": CONDITIONS, "troubles": TROUBLES, "failed": FAILED},
         "history": [point._replace(time=round(point.time - now, 2)) for point in history(job)],
         "troubled": troubled,
-        "traps": {"rules": [*map(rule_facts, rules)], "has_more": has_more_rules},
-        "tasks": [task_facts(task) for task in tasks[:PANEL_ROWS]],
     }
+    for module in feature_modules("command"):
+        if hasattr(module, "dashboard_panels"):
+            overview.update(module.dashboard_panels(job, PANEL_ROWS))
+    return overview
 
 
 def _page(question: Question) -> int:
@@ -139,7 +139,7 @@ def _page(question: Question) -> int:
 
 
 def _pace(entries: list[LogEntry], now: float, *, until_now: bool) -> list[tuple[float, float]]:
-    """Fetches per second, by seconds from now."""
+    """Return the points of a chart: seconds from now, and fetches per second."""
     starts = [entry.start - now for entry in entries if entry.duration is not None]
     if len(starts) < 2:
         return []

@@ -2,18 +2,18 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from random import Random
 from typing import Any
 
 from ...common.origins import Target
+from ...feature_list import feature_modules
 from ...frontier.outcomes import STATUSES, Outcome
 from ...frontier.states import QueueState
 from ...frontier.status.conditions import CONDITIONS, TROUBLES
 from ...frontier.status.queries import QueueSnapshot
 from ...frontier.status.summary import Point, recent_rate
-from ...tasks.progress import TaskTotals, task_totals
 from .bottleneck import BottleneckFinder, Bound, candidates
 from .hosts import to_fetch
 from .job import Job, WorkerStatus
@@ -23,6 +23,17 @@ from .limits import domain_pages_left
 SAMPLE = 600
 RATE_WINDOW = 30.0
 _COUNTED = {QueueState.FROZEN: "frozen_visit_states", QueueState.PURGED: "purged_visit_states"}
+
+
+@dataclass(frozen=True, slots=True)
+class StatusPart:
+    """What a feature adds to the status, through ``status_part`` in its ``command.py``."""
+
+    heading: str
+    #: If it is empty, the line is left out.
+    text: str
+    #: The fields for JSON, which go beside those of ``Status``.
+    data: dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,11 +62,8 @@ class Status:
     bottleneck: Bound | None
     bounds: list[Bound]
     dormant: int
-    revisit_pages: int
-    revisit_per_day: float
     urls_in_inbox: int
     orders_in_inbox: int
-    tasks: TaskTotals
     #: Empty unless the crawl is shared.
     workers: list[WorkerStatus]
     #: How many attempts have had each of the crawl log's outcomes.
@@ -67,6 +75,14 @@ class Status:
     conditions: dict[str, int]
     #: Of the queued requests, about how many a budget or a purge will refuse.
     to_be_refused: int
+    parts: list[StatusPart]
+
+    def as_data(self) -> dict[str, Any]:
+        """Return the fields for JSON, with those of the features' parts among them."""
+        data = {field.name: getattr(self, field.name) for field in fields(self)}
+        for part in data.pop("parts"):
+            data.update(part.data)
+        return data
 
 
 def read_status(job: Job) -> Status:
@@ -106,17 +122,19 @@ def read_status(job: Job) -> Status:
         bottleneck=bottleneck,
         bounds=bounds,
         dormant=counters["dormant"],
-        revisit_pages=counters["revisit_pages"],
-        revisit_per_day=counters["revisit_per_day"],
         urls_in_inbox=job.archive.inbox_size("urls"),
         orders_in_inbox=job.archive.inbox_size("orders"),
-        tasks=task_totals(counters),
         workers=job.workers(),
         condition=job.condition,
         silence=job.silence,
         conditions=hosts.conditions(summary),
         to_be_refused=refused,
         outcomes={each.value: n for each in Outcome if (n := counters[f"outcomes/{each}"])},
+        parts=[
+            module.status_part(job)
+            for module in feature_modules("command")
+            if hasattr(module, "status_part")
+        ],
     )
 
 

@@ -17,9 +17,9 @@ export function showOverview({ status, words, names, history, troubled, traps, t
   showStates(status, names);
   showBottleneck(status, words);
   showTrouble(troubled, only(status.conditions, names.troubles));
-  showTraps(traps);
+  if (traps) showTraps(traps);
   showWorkers(status);
-  showTasks(tasks, status.tasks);
+  if (tasks) showTasks(tasks, status.tasks);
 }
 
 function showFigures(status, words, names) {
@@ -34,7 +34,7 @@ function showFigures(status, words, names) {
     ["Failed", link("failed", "", count(sum(failed))), counts(failed)],
     ["Time left", duration(status.finish_in), words.finish],
   ];
-  if (status.revisit_pages || status.dormant) {
+  if (status.revisit_pages !== undefined && (status.revisit_pages || status.dormant)) {
     const revisits = counts({ not_due: status.dormant, a_day: status.revisit_per_day });
     figures.push(["Revisited pages", count(status.revisit_pages), revisits]);
   }

@@ -2,12 +2,12 @@
 
 import html
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from ...common.masking import masked
 from ...common.text import duration, printable
-from ..job.report import Report
-from .terminal import Cell, local_time
+from ...control.cli.terminal import Cell, local_time
+from .report import Report
+from .report_text import Section, headline, sections
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -38,19 +38,12 @@ rect {{ fill: currentColor; }}
 _KINDS = "succeeded", "failed", "other"
 
 
-class Section(NamedTuple):
-    title: str
-    headings: tuple[str, ...]
-    rows: list[tuple[Cell, ...]]
-    is_cut: bool = False
-    #: The column to draw as bars.
-    charted: int | None = None
-
-
-def render(report: Report, headline: str, sections: Sequence[Section]) -> str:
-    parts = [*_timeline(report), *(part for section in sections for part in _table(section))]
-    headline = _text(f"{headline} {report.note}".strip())
-    return _PAGE.format(job=_text(report.job), headline=headline, body="\n".join(parts))
+def render_page(report: Report) -> str:
+    parts = list(_timeline(report))
+    for section in sections(report):
+        parts.extend(_table(section))
+    summary = _text(f"{headline(report)} {report.note}".strip())
+    return _PAGE.format(job=_text(report.job), headline=summary, body="\n".join(parts))
 
 
 def _timeline(report: Report) -> Iterator[str]:
@@ -79,7 +72,10 @@ def _timeline(report: Report) -> Iterator[str]:
 
 def _table(section: Section) -> Iterator[str]:
     columns = list(zip(*section.rows, strict=True))
-    styles = [' class="number"' * any(isinstance(cell, int) for cell in each) for each in columns]
+    styles = [
+        ' class="number"' if any(isinstance(cell, int) for cell in column) else ""
+        for column in columns
+    ]
     lengths = [] if section.charted is None else [int(n or 0) for n in columns[section.charted]]
     longest = max(lengths, default=0) or 1
 
@@ -87,12 +83,16 @@ def _table(section: Section) -> Iterator[str]:
         pairs = zip(styles, cells, strict=True)
         return "<tr>" + "".join(f"<{tag}{style}>{_text(cell)}</{tag}>" for style, cell in pairs)
 
-    yield f"<h2>{section.title}</h2><table>{row('th', section.headings)}{'<th>' * bool(lengths)}"
+    yield f"<h2>{section.title}</h2><table>{row('th', section.headings)}"
+    if lengths:
+        yield "<th>"
     for number, cells in enumerate(section.rows):
         yield row("td", cells)
         if lengths:
             yield f'<td class="chart"><div style="width: {lengths[number] / longest:.1%}"></div>'
-    yield "</table>" + "<p>There are more. --limit 0 shows all.</p>" * section.is_cut
+    yield "</table>"
+    if section.is_cut:
+        yield "<p>There are more. --limit 0 shows all.</p>"
 
 
 def _text(cell: Cell) -> str:

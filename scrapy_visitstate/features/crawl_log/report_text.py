@@ -1,27 +1,19 @@
-"""``report``: the crawl log summed up, as text, JSON or a page."""
+"""Puts a report in tables, for the terminal and for the HTML page."""
+
+from typing import NamedTuple
 
 from ...common.text import plural
-from ..job.job import open_job
-from ..job.report import Report, Traffic, read_report
-from .export import new_file
-from .filters import log_filter
-from .report_page import Section, render
-from .terminal import Call, Cell, Terminal
+from ...control.cli.terminal import Cell, Terminal
+from .report import Report, Traffic
 
 
-def report(call: Call) -> None:
-    options = call.options
-    with open_job(call.backend) as job, call.terminal.progress("Reading the log"):
-        chosen = log_filter(options, job)
-        if options.html:
-            with new_file(options.html, overwrite=options.overwrite) as file:
-                found = read_report(job, chosen, options.limit)
-                file.write(render(found, headline(found), sections(found)))
-        else:
-            found = read_report(job, chosen, options.limit)
-    call.answer(
-        found, f"Wrote {options.html}." if options.html else lambda: _show(call.terminal, found)
-    )
+class Section(NamedTuple):
+    title: str
+    headings: tuple[str, ...]
+    rows: list[tuple[Cell, ...]]
+    is_cut: bool = False
+    #: The column to draw as bars.
+    charted: int | None = None
 
 
 def headline(found: Report) -> str:
@@ -30,7 +22,7 @@ def headline(found: Report) -> str:
 
 
 def sections(found: Report) -> list[Section]:
-    """Those that have rows."""
+    """Return the report's tables, without the empty ones."""
 
     def counts(title: str, heading: str, counted: dict[str, int]) -> Section:
         return Section(title, (heading, "Requests"), list(counted.items()), charted=1)
@@ -76,7 +68,7 @@ def sections(found: Report) -> list[Section]:
         Section(
             "Slowest hosts",
             ("Host", "Fetches", "Mean ms", "Longest ms"),
-            [*map(_durations, found.slowest_hosts)],
+            [_durations(each) for each in found.slowest_hosts],
             "slowest_hosts" in found.cut,
             charted=2,
         ),
@@ -86,19 +78,19 @@ def sections(found: Report) -> list[Section]:
     return [section for section in every if section.rows]
 
 
-def _show(terminal: Terminal, found: Report) -> None:
+def show_report(terminal: Terminal, found: Report) -> None:
     terminal.say(f"{headline(found)} {found.note}".strip())
     for section in sections(found):
         terminal.say()
         terminal.say(section.title, "bold")
         terminal.table(section.headings, section.rows)
         if section.is_cut:
-            terminal.say("There are more. --limit 0 shows all.", "dim")
+            terminal.say_there_are_more()
 
 
 def _durations(traffic: Traffic) -> tuple[Cell, ...]:
-    times = traffic.mean_duration, traffic.longest_duration
-    return traffic.name, traffic.fetches, *(round(1000 * each) for each in times)
+    mean, longest = round(1000 * traffic.mean_duration), round(1000 * traffic.longest_duration)
+    return traffic.name, traffic.fetches, mean, longest
 
 
 def _time(seconds: float | None) -> str | None:

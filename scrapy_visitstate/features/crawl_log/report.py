@@ -9,12 +9,12 @@ from itertools import groupby, islice
 from operator import attrgetter, sub
 from typing import Any
 
+from ...control.job.editor import at_once, complete
+from ...control.job.job import Job
 from ...frontier.crawl_log import LogEntry, LogFilter, PageChange, cause_of
 from ...frontier.outcomes import FAILED, Outcome
 from ...frontier.status.history import linking_page
 from ...stores.log_columns import Fetches, LogSums, LostPages
-from .editor import at_once, complete
-from .job import Job
 
 #: The timeline has about this many steps, or fewer.
 STEPS = 60
@@ -102,7 +102,7 @@ class Report:
 
 
 def read_report(job: Job, chosen: LogFilter, limit: int) -> Report:
-    """A ``limit`` of 0 is none."""
+    """Sum up the chosen entries. Each list has up to ``limit`` rows, or all if that is 0."""
     sums, room = job.archive.log_sums(chosen), limit + 1 if limit else None
     step = _step(job, chosen)
     totals = _Totals(sums, step)
@@ -181,7 +181,7 @@ class _Totals:
 
 
 class _Top:
-    """Of items that tie, the first stay."""
+    """Keeps the items that rank highest. Of those that tie, it keeps the first."""
 
     def __init__(self, room: int | None, rank: Callable[[Any], object]) -> None:
         self._room, self._rank = room, rank
@@ -229,18 +229,17 @@ def _traffic(fetches: Iterable[Fetches]) -> Iterator[Traffic]:
             count, total = count + len(span.starts), total + span.total_duration
             longest = max(longest, span.longest_duration)
             gap = min(gap, min(map(sub, starts[1:], starts), default=gap))
-            per_second, per_minute = (
-                peak(starts, _SECOND, per_second),
-                peak(starts, _MINUTE, per_minute),
-            )
-        durations = round(total / count) / 1000, longest / 1000
+            per_second = peak(starts, _SECOND, per_second)
+            per_minute = peak(starts, _MINUTE, per_minute)
+        mean = round(total / count) / 1000
         shortest = gap / 1000 if count > 1 else None
-        yield Traffic(name, count, *durations, shortest, per_second, per_minute)
+        yield Traffic(name, count, mean, longest / 1000, shortest, per_second, per_minute)
 
 
 def peak(starts: list[int], window: int, least: int = 0) -> int:
-    """The most of the sorted starts that any window holds, if that is more than ``least``."""
+    """Return the most of the sorted starts that any window holds, or ``least`` if that is more."""
     most = least
     for index in range(least, len(starts)):
-        most += starts[index] - starts[index - most] < window
+        if starts[index] - starts[index - most] < window:
+            most += 1
     return most

@@ -1,4 +1,4 @@
-"""``log``: streams the crawl log as a table, CSV or JSON lines."""
+"""Streams the crawl log as a table, CSV or JSON lines."""
 
 import sys
 import time
@@ -8,20 +8,21 @@ from dataclasses import fields
 from datetime import datetime, timezone
 from itertools import islice
 
+from ...control.cli.display import LOG_HEADING, log_line
+from ...control.cli.export import writer
+from ...control.cli.orders import pattern_hint
+from ...control.cli.subcommand import Call
+from ...control.job.job import Job, open_job
 from ...frontier.crawl_log import LogEntry, LogFilter
-from ..job.job import Job, open_job
-from .export import writer
-from .filters import log_filter, pattern_hint
-from .terminal import Call, local_time
+from .filters import log_filter
 
 #: The entries that a table has, unless it is given a limit.
 TABLE_ROWS = 50
 FOLLOW_INTERVAL = 0.5
-HEADING = f"{'Start':19}  {'Outcome':18}  Status  {'Seconds':>7}  {'Bytes':>9}  URL"
 _FIELDS = [field.name for field in fields(LogEntry)]
 
 
-def log(call: Call) -> None:
+def list_entries(call: Call) -> None:
     options, terminal = call.options, call.terminal
     form = options.format or ("jsonl" if options.json else "table")
     limit = options.limit
@@ -46,25 +47,8 @@ def log(call: Call) -> None:
         terminal.warn("There are earlier ones. --limit 0 shows all.")
 
 
-def line(entry: LogEntry) -> str:
-    seconds = "" if entry.duration is None else f"{entry.duration:.3f}"
-    size = "" if entry.bytes is None else f"{entry.bytes:,}"
-    method = "" if entry.method in ("GET", None) else f"{entry.method} "
-    rows = [
-        entry.change,
-        entry.redirect and f"to {entry.redirect}",
-        entry.detail or entry.failure,
-        (entry.attempt or 0) > 1 and f"attempt {entry.attempt}",
-    ]
-    note = "; ".join(each for each in rows if each)
-    return (
-        f"{local_time(entry.start)}  {entry.outcome.value:18}  {entry.status or '':>6}  "
-        f"{seconds:>7}  {size:>9}  {method}{entry.url}{note and f'  ({note})'}"
-    )
-
-
 def _before_last(job: Job, chosen: LogFilter, count: int, last: int) -> int | None:
-    """The id of the entry before the last so many, if there is one."""
+    """Return the id of the entry before the last ``count``, if there is one."""
     newest = job.log(chosen, after=last + 1, newest_first=True, batch=count + 1)
     return next((entry.id for entry in islice(newest, count, None)), None)
 
@@ -77,7 +61,7 @@ def _between(job: Job, chosen: LogFilter, after: int | None, last: int) -> Itera
 
 
 def _follow(call: Call, chosen: LogFilter, after: int, write: Callable[[LogEntry], object]) -> None:
-    """Until no crawl is running, and all that it wrote has been shown."""
+    """Write new entries as they come, until no crawl is running and all have been shown."""
     is_running = True
     while is_running:
         sys.stdout.flush()
@@ -91,8 +75,8 @@ def _follow(call: Call, chosen: LogFilter, after: int, write: Callable[[LogEntry
 
 def _writer(call: Call, form: str) -> Callable[[LogEntry], object]:
     if form == "table":
-        call.terminal.write(HEADING)
-        return lambda entry: call.terminal.write_all([line(entry)])
+        call.terminal.write(LOG_HEADING)
+        return lambda entry: call.terminal.write_all([log_line(entry)])
     write = writer(sys.stdout, form, _FIELDS)
 
     def write_entry(entry: LogEntry) -> None:
