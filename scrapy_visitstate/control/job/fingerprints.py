@@ -21,13 +21,6 @@ from .editor import at_once, complete
 from .job import Job
 
 _SETTING = "REQUEST_FINGERPRINTER_CLASS"
-_ENDINGS = {
-    Outcome.SUCCEEDED: Outcome.SUCCEEDED,
-    Outcome.HTTP_ERROR: Outcome.SUCCEEDED,
-    Outcome.CALLBACK_ERROR: Outcome.SUCCEEDED,
-    Outcome.PIPELINE_ERROR: Outcome.SUCCEEDED,
-    Outcome.REDIRECTED: Outcome.REPLACED,
-}
 
 
 class Fingerprints:
@@ -119,10 +112,15 @@ def _explain_from_log(job: Job, shown: str) -> Explanation:
         return Explanation(shown, "never_seen", "it is masked, so try the whole URL", queue=queue)
     last = attempts[-1]
     # Downloads that were never queued, such as those of sitemaps, have no final entry.
-    ending = _ENDINGS.get(last.outcome, last.outcome) if last.final else Outcome.SUCCEEDED
+    outcome = last.outcome if last.final else Outcome.SUCCEEDED
     found_via = complete(chain_to(job.archive, at_once, last))
     return Explanation(
-        shown, ending.value, last.detail or "", queue=queue, attempts=attempts, found_via=found_via
+        shown,
+        outcome.status,
+        last.detail or "",
+        queue=queue,
+        attempts=attempts,
+        found_via=found_via,
     )
 
 
