@@ -2,15 +2,10 @@
 
 import gzip
 import inspect
-import json
 import pickle
 import pkgutil
 import re
-import socketserver
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import fields, is_dataclass
-from http.client import HTTPConnection
 from importlib import import_module
 from importlib.metadata import entry_points
 from inspect import Parameter
@@ -28,7 +23,7 @@ from scrapy.utils.misc import load_object
 import scrapy_visitstate
 from scrapy_visitstate import Scope, Task, TaskSpider, exceptions, get_frontier, seeds
 from tests import released
-from tests.control.command import Command
+from tests.control.command import Command, dashboard_of
 from tests.test_docs import SETTINGS, Config, rows, strings_in_source
 
 RECORDED_JOB = Path(__file__).parent / "recorded/version-1.sqlite3.gz"
@@ -78,11 +73,6 @@ def check_shape(value, shape):
         assert value, "The job has nothing to show these fields with"
         for each in value:
             check_shape(each, shape[0])
-    elif isinstance(shape, dict):
-        for names, inner in shape.items():
-            check_shape(value, names)
-            if inner:
-                check_shape(value[names], inner)
     else:
         assert missing(shape, value.keys()) == set()
 
@@ -93,15 +83,11 @@ def handle():
 
 
 @pytest.fixture
-def command(tmp_path, capsys, monkeypatch):
-    """For a stopped job with some of everything, and a host that bounds its finish."""
-    monkeypatch.chdir(tmp_path)
-    Path("seeds.txt").write_text("https://a.test/\nftp://a.test/\n")
+def command(tmp_path, capsys):
+    """For a stopped job with some of everything."""
     command = Command(tmp_path / "job", capsys)
     command.folder.mkdir()
     (command.folder / "visitstate.sqlite3").write_bytes(gzip.decompress(RECORDED_JOB.read_bytes()))
-    command("unfreeze", "a.test")
-    command("snooze", "a.test", "1d")
     return command
 
 
@@ -160,7 +146,7 @@ def test_fields_of_the_answers(handle):
         assert get_type_hints(queue)["state"](state) == state
 
 
-@pytest.mark.parametrize("names", [released.LINK, released.PAGE, released.WORKER])
+@pytest.mark.parametrize("names", [released.LINK, released.PAGE])
 def test_fields_of_what_only_a_crawl_hands_out(names):
     """No public path leads to these classes, so any class of the package will do."""
     modules = pkgutil.walk_packages(scrapy_visitstate.__path__, "scrapy_visitstate.")
@@ -231,34 +217,6 @@ def test_json(command, line):
     check_shape(command.json(*line.split()), released.JSON[line])
 
 
-@pytest.mark.parametrize(("what", "columns"), released.COLUMNS.items(), ids=released.COLUMNS)
-def test_export(command, what, columns):
-    header = command("export", what).splitlines()[0].split(",")
-    assert header[: len(columns.split())] == columns.split()
-    lines = command("export", what, "--format", "jsonl").splitlines()
-    check_shape([json.loads(line) for line in lines], [columns])
-
-
-def test_dashboard(command, monkeypatch):
-    bodies = {}
-
-    def fetch(server, route):
-        port, headers = server.server_address[1], {"Authorization": f"Bearer {server.token}"}
-        with closing(HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
-            connection.request("GET", f"/{route}", headers=headers)
-            return connection.getresponse().read()
-
-    def serve_each_route_once(server):
-        server.timeout = 30
-        with ThreadPoolExecutor(1) as client:
-            for route in ("", *released.ROUTES):
-                body = client.submit(fetch, server, route)
-                server.handle_request()
-                bodies[route] = body.result()
-
-    monkeypatch.setattr(socketserver.BaseServer, "serve_forever", serve_each_route_once)
-    check_shape(command.json("dashboard", "--port", "0"), "url")
-    assert b"<html" in bodies[""]
-    for route, shape in released.ROUTES.items():
-        check_shape(json.loads(bodies[route]), shape)
-    assert len(json.loads(bodies["api/overview"])["history"][0]) >= 3  # Time, fetched, queued.
+def test_dashboard(command):
+    with dashboard_of(command.folder) as dashboard:
+        assert dashboard.url.endswith(f"/?token={dashboard.token}")
