@@ -75,7 +75,7 @@ def read_lines(stream: io.BufferedReader) -> Iterator[Line]:
 
 
 def has_content(line: Line) -> bool:
-    """False for a blank line, a comment, or the bare delimiters of a spreadsheet's empty row."""
+    """Return whether the line is more than blank, a comment, or a spreadsheet's empty row."""
     text = line.text.lstrip(PADDING)
     return not _COMMENT.match(text) and (line.too_long or bool(text.strip(_FILLER)))
 

@@ -84,7 +84,7 @@ def _checked_host(host: str) -> str:
 
 
 def _stands_alone(host: str) -> bool:
-    """Whether a valid host is recognisable as one even with no scheme before it."""
+    """Return whether a valid host is recognisable as one even with no scheme before it."""
     last = _last_label(host)
     if host == "localhost" or host.startswith("[") or last.isdigit():
         return True

@@ -99,7 +99,7 @@ def test_orders_given_at_once_are_all_carried_out(web, job, command):
         list(pool.map(freeze, sites[:6]))
         assert len(running.stop().logged("Order from")) == 6
         list(pool.map(freeze, sites[6:12]))
-    assert command.json("status")["hosts"]["frozen"] == 12
+    assert command.json("status")["conditions"]["frozen"] == 12
 
 
 def test_orders_for_a_stopped_crawl_hold_when_it_resumes(web, job, command):
@@ -160,7 +160,7 @@ def test_orders_left_in_the_inbox_go_first_and_a_bad_one_stops_none(command):
     command("unfreeze", "a.test")
     command("delete", "*/none")
     found = command.json("status")
-    assert (found["orders_in_inbox"], found["hosts"]["frozen"]) == (0, 0)
+    assert (found["orders_in_inbox"], found["conditions"]["frozen"]) == (0, 0)
 
 
 def test_editing_keeps_the_limits_that_the_crawl_saved(command):

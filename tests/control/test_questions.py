@@ -63,14 +63,15 @@ def test_many_hosts_are_paged_through_and_sampled(command, monkeypatch):
     assert [q["queued"] for q in command.json("hosts", "--limit", 3)] == [60, 59, 58]
     assert len(command.json("hosts", "--limit", 0)) == 60
     found = command.json("status")
-    assert (found["hosts"]["inactive"], found["hosts_are_estimated"]) == (60, True)
+    assert (found["conditions"]["inactive"], found["hosts_are_estimated"]) == (60, True)
     assert [bound["queued"] for bound in found["bounds"]] == [60, 59, 58, 57, 56]
 
 
 def test_status_names_the_slowest_host_and_not_the_longest_queue(command, small_job):
     found = command.json("status")
-    assert (found["state"], found["queued"], found["broken_hosts"]) == ("stopped", 16, 1)
-    assert {state: n for state, n in found["hosts"].items() if n} == {"inactive": 4, "purged": 1}
+    assert (found["state"], found["queued"]) == ("stopped", 16)
+    conditions = {name: n for name, n in found["conditions"].items() if n}
+    assert conditions == {"inactive": 3, "broken": 1, "purged": 1}
     assert [(b["name"], b["queued"], b["seconds"]) for b in found["bounds"]] == [
         ("slow.test", 4, 180),
         ("big.test", 10, 9),

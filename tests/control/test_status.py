@@ -51,7 +51,7 @@ def test_a_slow_host(web, job, command, settings, cause, setting):
     running.stop()
     stopped = command.json("status")
     assert (stopped["state"], stopped["finish_reason"]) == ("stopped", "shutdown")
-    assert (stopped["bottleneck"]["setting"], stopped["hosts"]["inactive"]) == (setting, 1)
+    assert (stopped["bottleneck"]["setting"], stopped["conditions"]["inactive"]) == (setting, 1)
 
 
 def test_a_crowded_address(web, job, command, monkeypatch):
@@ -67,7 +67,7 @@ def test_a_crowded_address(web, job, command, monkeypatch):
     assert f"address {SHARED}" in command("status")
     # In a large job, the hosts in memory are counted by the crawl.
     monkeypatch.setattr(status, "SAMPLE", 2)
-    status_when(running, command, lambda found: found["hosts"]["snoozed"] == 6)
+    status_when(running, command, lambda found: found["conditions"]["snoozed"] == 6)
 
 
 def test_a_full_downloader(web, job, command):
@@ -77,6 +77,6 @@ def test_a_full_downloader(web, job, command):
     def is_named(found):
         return found["bottleneck"]["advice"] == "Raise CONCURRENT_REQUESTS"
 
-    found = status_when(running, command, lambda f: f["endings"]["fetched"] > 10 and is_named(f))
+    found = status_when(running, command, lambda f: f["fetched"] > 10 and is_named(f))
     assert 0 < found["pages_per_second"] <= 11
-    assert found["queued"] + found["under_way"] + found["endings"]["fetched"] == 300
+    assert found["queued"] + found["under_way"] + found["fetched"] == 300

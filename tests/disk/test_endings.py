@@ -99,7 +99,7 @@ def test_a_dead_site_that_is_purged_by_order_is_tried_no_more(web, job, command)
     command("purge", dead.origin)
     later = [job(**HASTY) for _ in range(2)]
     assert [(len(each.failed), each.dials(dead)) for each in later] == [(1, []), (0, [])]
-    assert command.json("status")["hosts"]["purged"] == 1
+    assert command.json("status")["conditions"]["purged"] == 1
 
 
 @pytest.mark.parametrize(("others", "expected"), slow_after((20, "pages_lost"), (30, "finished")))

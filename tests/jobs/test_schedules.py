@@ -36,7 +36,7 @@ def test_a_fresh_start_keeps_orders_and_forgets_pages(
     assert (third.fetched, third.failed) == (sorted(seeds[:-1]), {held.url(): "HostPurged"})
     assert command.json("report")["outcomes"] == {"succeeded": 7, "purged": 1}
     status = command.json("status")
-    assert (status["run"], status["endings"]["fetched"], status["hosts"]["purged"]) == (3, 7, 1)
+    assert (status["run"], status["fetched"], status["conditions"]["purged"]) == (3, 7, 1)
     assert command.json("hosts", site.name)[0]["concurrency"] == 1
 
     assert run(seeds).fetched == []

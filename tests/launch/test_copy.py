@@ -42,7 +42,7 @@ def shared(cluster, capsys):
 def test_a_job_of_each_format_is_copied_whole(command, shared, cluster, crawl, version):
     def facts(of):
         status = of.json("status")
-        names = "spider state run queued frozen endings outcomes dormant tasks conditions"
+        names = "spider state run queued frozen fetched outcomes dormant tasks conditions"
         log = [json.loads(line) | {"id": 0} for line in of("log", "--json").splitlines()]
         return [status[name] for name in names.split()], of.queued(), log, of("tasks").split()[:6]
 
@@ -118,7 +118,7 @@ def test_copy_is_all_or_nothing(command, shared, cluster, project, monkeypatch):
     copied = shared.json("copy", "--jobdir", command.folder)
     assert [copied[name] for name in ("requests", "seen", "hosts", "lost")] == [4, 6, 3, 1]
     assert shared.queued() == [*pages("a.test", 3), "https://b.test/large"]
-    assert shared.json("status")["endings"]["lost"] == 2
+    assert shared.json("status")["outcomes"]["lost"] == 2
     assert "There is already a crawl" in refusal()
 
 

@@ -87,7 +87,7 @@ def test_nothing_is_lost_whatever_is_killed(launch, project, web, crawl, tmp_pat
     for site in chains.sites:
         assert_paced(site.visits, DELAY)
         assert peak_overlap(site.visits) == 1
-    assert command.json("status")["endings"]["fetched"] == len(urls)
+    assert command.json("status")["fetched"] == len(urls)
     assert "succeeded" in command("why", added)
     assert not server_runs(folder)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from ...common.text import duration, plural
 from ...frontier.crawl_log import LogEntry
+from ...frontier.outcomes import FETCHED, STATUSES, Outcome
 from ...frontier.status.queries import QueueSnapshot
 from ..job import wording
 from ..job.job import WorkerStatus
@@ -34,7 +35,7 @@ def show_status(terminal: Terminal, status: Status) -> None:
                 "Requests",
                 ", ".join(filter(None, [f"{status.queued:,} queued", counts_in_words(requests)])),
             ),
-            ("Ended", counts_in_words(status.endings)),
+            ("Ended", counts_in_words(_ended(status))),
             ("Outcomes", counts_in_words(status.outcomes)),
             ("Speed", None if rate is None else f"{_rate(rate)} pages/s{when}"),
             ("Hosts", hosts),
@@ -137,10 +138,11 @@ def log_line(entry: LogEntry) -> str:
         entry.detail or entry.failure,
         (entry.attempt or 0) > 1 and f"attempt {entry.attempt}",
     ]
-    note = "; ".join(each for each in remarks if each)
+    remark = "; ".join(each for each in remarks if each)
+    tail = f"  ({remark})" if remark else ""
     return (
         f"{local_time(entry.start)}  {entry.outcome.value:18}  {entry.status or '':>6}  "
-        f"{seconds:>7}  {size:>9}  {method}{entry.url}{note and f'  ({note})'}"
+        f"{seconds:>7}  {size:>9}  {method}{entry.url}{tail}"
     )
 
 
@@ -162,8 +164,17 @@ def _show_workers(terminal: Terminal, workers: Sequence[WorkerStatus]) -> None:
     )
 
 
+def _ended(status: Status) -> dict[str, int]:
+    """Sum the outcomes up under their broader words."""
+    counts = dict.fromkeys(STATUSES, 0)
+    for name, count in status.outcomes.items():
+        counts[Outcome(name).status] += count
+    counts[FETCHED] = status.fetched  # It includes what a job did before it counted outcomes.
+    return counts
+
+
 def _finish(status: Status) -> str:
-    note = wording.finish_note(status)
+    note = wording.finish_remark(status)
     if status.finish_in is not None:
         joint = " " if note.startswith("after") else ", "
         return f"in about {duration(status.finish_in)}{joint}{note}"

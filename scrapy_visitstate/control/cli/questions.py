@@ -10,7 +10,7 @@ from ..job.fingerprints import Fingerprints
 from ..job.hosts import SORTS, STATES, find_hosts, read_host_pattern, read_network, read_search
 from ..job.job import open_job
 from ..job.status import read_status
-from ..job.wording import note_on
+from ..job.wording import remark_on
 from . import display
 from .arguments import LIMIT, whole_number
 from .subcommand import Argument, Call, sub_command
@@ -86,7 +86,7 @@ def queue(call: Call) -> None:
 def why(call: Call) -> None:
     with open_job(call.backend) as job:
         explanation = Fingerprints(call.settings).explain(job, call.options.url)
-        note = note_on(job, explanation)
+        note = remark_on(job, explanation)
 
     def show() -> None:
         call.terminal.say(f"{explanation}. {note}".strip())

@@ -40,11 +40,11 @@ class Terminal:
         self._err = _Console(stderr=True)
 
     def write(self, line: str) -> None:
-        """For what is already safe, such as JSON."""
+        """Write a line as it is. It must be safe already, as JSON is."""
         sys.stdout.write(f"{line}\n")
 
     def write_all(self, lines: Iterable[str]) -> None:
-        """Much quicker than ``say``, for many lines."""
+        """Write many lines, masked and escaped. It is much quicker than ``say``."""
         sys.stdout.writelines(f"{printable(masked(line), sys.maxsize)}\n" for line in lines)
 
     def say(self, line: str = "", style: str = "") -> None:
@@ -57,7 +57,7 @@ class Terminal:
         self._err.print(_text(line), soft_wrap=True)
 
     def facts(self, facts: Iterable[tuple[str, Cell]]) -> None:
-        """Those with no value are left out."""
+        """Print names beside their values, without those that have no value."""
         table = Table.grid(padding=(0, 2))
         table.add_column(style="bold", no_wrap=True)
         table.add_column(overflow="fold")
@@ -67,7 +67,7 @@ class Terminal:
         self._out.print(table)
 
     def table(self, headings: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
-        """Columns with no values are left out."""
+        """Print a table, without the columns that have no values."""
         shown = [n for n in range(len(headings)) if any(row[n] not in (None, "") for row in rows)]
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for n in shown:

@@ -85,7 +85,7 @@ class Views:
         with open_job(self._backend) as job:
             url, entry = question.get("q", ""), question.get("entry")
             explanation = self._fingerprints.explain(job, url, entry)
-            return explained(explanation, wording.note_on(job, explanation))
+            return explained(explanation, wording.remark_on(job, explanation))
 
     def _read_if_stale(self) -> tuple[Status, dict[str, Any]]:
         """Return the latest status and overview, which all pages and scrapers share."""
@@ -117,7 +117,7 @@ def _overview(job: Job, status: Status) -> dict[str, Any]:
         "status": status.as_data(),
         "words": {
             "state": wording.state_of(status),
-            "finish": wording.finish_note(status),
+            "finish": wording.finish_remark(status),
             "no_bottleneck": wording.without_bottleneck(status),
             "causes": [wording.cause_of_bound(bound) for bound in status.bounds],
         },

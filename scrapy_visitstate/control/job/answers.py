@@ -41,5 +41,5 @@ def explained(explanation: Explanation, note: str = "") -> dict[str, Any]:
 
 
 def to_json(data: Any) -> str:
-    """Masked, and in ASCII, so that it has no control characters."""
+    """Encode the data with its secrets masked, and in ASCII, so with no control characters."""
     return json.dumps(masked_data(data))

@@ -3,7 +3,7 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from ...common.origins import Target
@@ -71,17 +71,18 @@ class BottleneckFinder:
         self._addresses = [CrowdedAddress(*each) for each in summary.get("addresses", ())]
 
     def bounds(self, queues: Iterable[QueueSnapshot]) -> list[Bound]:
-        """The slowest of these queues' hosts and of the crowded addresses."""
+        """Return the slowest of these queues' hosts and of the crowded addresses."""
         by_host: defaultdict[str, list[QueueSnapshot]] = defaultdict(list)
         for queue in queues:
             if time_left(queue) is not None:
                 by_host[queue.host].append(queue)
         slowest = heapq.nlargest(BOUNDS, by_host.values(), key=_host_time_left)
-        found = [*map(self._of_address, self._addresses), *map(self._of_host, slowest)]
+        found = [self._of_address(crowded) for crowded in self._addresses]
+        found += [self._of_host(queues) for queues in slowest]
         return sorted(found, key=lambda bound: -(bound.seconds or 0.0))[:BOUNDS]
 
     def bottleneck(self, bounds: list[Bound], queued: int, rate: float | None) -> Bound | None:
-        """The slowest host or address, unless the crawl as a whole is far slower."""
+        """Return the slowest host or address, unless the crawl as a whole is far slower."""
         if not queued:
             return None
         overall = queued / rate if rate else None
@@ -99,17 +100,35 @@ class BottleneckFinder:
     def _of_address(self, crowded: CrowdedAddress) -> Bound:
         address, _, queued, rate, wait = crowded
         limit = Constraint(Wait(wait).value, self._hints.setting(Wait(wait), address=address))
-        return Bound("address", address, queued, rate, queued / rate, *limit, _advice(limit))
+        return Bound(
+            "address",
+            address,
+            queued,
+            rate,
+            queued / rate,
+            limit.cause,
+            limit.setting,
+            _advice(limit),
+        )
 
     def _of_host(self, queues: list[QueueSnapshot]) -> Bound:
         first, seconds = max(queues, key=to_fetch), _host_time_left(queues)
         limit = self._limit_of(first, seconds)
         queued = _to_fetch(queues)
-        bound = Bound("host", first.host, queued, first.rate, seconds, *limit, _advice(limit))
-        return replace(bound, learned=first.learned)
+        return Bound(
+            "host",
+            first.host,
+            queued,
+            first.rate,
+            seconds,
+            limit.cause,
+            limit.setting,
+            _advice(limit),
+            first.learned,
+        )
 
     def _limit_of(self, queue: QueueSnapshot, seconds: float) -> Constraint:
-        """Judged by its limits, since what it waits for changes from one moment to the next."""
+        """Name what slows a host. Its limits decide, since its wait changes by the moment."""
         saved = self._job.host_record(queue.host)
         wait = _WAITS.get(queue.waits_for or "", Wait.NOTHING)
         interval, pace = (saved.display.pace or Pace(0.0, 1, 0.0)).slowest
@@ -141,19 +160,19 @@ class BottleneckFinder:
 
 
 def candidates(job: Job, summary: dict[str, Any]) -> list[Target]:
-    """The hosts that may take longest: the longest queues, and those the crawl has found slow."""
+    """Return the hosts with the longest queues, and those that the crawl has found slow."""
     names = {*job.archive.longest_queues(100), *summary.get("slow_hosts", ())}
     return [Target(name) for name in sorted(names)]
 
 
 def _to_fetch(queues: list[QueueSnapshot]) -> int:
-    """A host's origins share its budget."""
+    """Count what a host's origins have to fetch, within the budget that they share."""
     total, left = sum(map(to_fetch, queues)), queues[0].pages_left
     return total if left is None else min(total, left)
 
 
 def _host_time_left(queues: list[QueueSnapshot]) -> float:
-    """A host's origins share its rate."""
+    """Return how long a host's origins will take, at the rate that they share."""
     wait = max(queue.due_in or 0.0 for queue in queues)
     return wait + (_to_fetch(queues) - 1) / (queues[0].rate or 1.0)
 

@@ -21,14 +21,14 @@ _SPARE = 100
 
 
 def to_fetch(queue: QueueSnapshot) -> int:
-    """Its queued requests, less those that are to be refused or that wait for an order."""
+    """Count its queued requests, less those that will be refused or that wait for an order."""
     if queue.state in (QueueState.FROZEN, QueueState.PURGED):
         return 0
     return queue.queued if queue.pages_left is None else min(queue.queued, queue.pages_left)
 
 
 def time_left(queue: QueueSnapshot) -> float | None:
-    """How long its queued requests will take at its host's rate."""
+    """Return how long its queued requests will take at its host's rate."""
     if not to_fetch(queue) or not queue.rate:
         return None
     return (queue.due_in or 0.0) + (to_fetch(queue) - 1) / queue.rate
@@ -53,7 +53,7 @@ def find_hosts(
     port: str = "",
     advance: Callable[[int], None] = lambda _: None,
 ) -> list[QueueSnapshot]:
-    """The highest measure comes first, and then the name. A limit of 0 is none."""
+    """Return one page of queues, by the search's sort and then by name. A limit of 0 is none."""
 
     def accepted(names: Iterator[str]) -> Iterator[QueueSnapshot]:
         for name in names:
@@ -106,7 +106,9 @@ def read_url_pattern(text: str) -> str:
 
 
 def _accepts(search: HostSearch, queue: QueueSnapshot) -> bool:
-    names = {queue.state.value, queue.condition, "broken" * queue.broken}
+    names = {queue.state.value, queue.condition}
+    if queue.broken:
+        names.add("broken")
     if search.states and names.isdisjoint(search.states):
         return False
     return search.network is None or bool(

@@ -46,7 +46,7 @@ def limits_of(job: Job, queue: QueueSnapshot) -> list[HostLimit]:
 
 
 def source_of(job: Job, saved: HostRecord, queue: QueueSnapshot, wait: Wait) -> str | None:
-    """The setting or the order behind a wait of this host."""
+    """Name the setting or the order behind a wait of this host."""
     overrides, option = saved.overrides, HOST_OPTIONS.get(wait)
     if option in overrides and overrides["run"] == job.meta["run"]:
         return f"set_{option}()"

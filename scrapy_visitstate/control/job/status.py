@@ -1,7 +1,6 @@
 """How a crawl is doing, at a cost that hardly grows with its size."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cache
 from random import Random
@@ -9,7 +8,7 @@ from typing import Any
 
 from ...common.origins import Target
 from ...feature_list import feature_modules
-from ...frontier.outcomes import STATUSES, Outcome
+from ...frontier.outcomes import FETCHED, REPLACED, Outcome
 from ...frontier.states import QueueState
 from ...frontier.status.conditions import CONDITIONS, TROUBLES
 from ...frontier.status.queries import QueueSnapshot
@@ -22,7 +21,6 @@ from .limits import domain_pages_left
 #: With more queues than this, the states of those on disk are estimated.
 SAMPLE = 600
 RATE_WINDOW = 30.0
-_COUNTED = {QueueState.FROZEN: "frozen_visit_states", QueueState.PURGED: "purged_visit_states"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +41,10 @@ class Status:
     spider: str | None
     #: "running", "stopped" or "crashed".
     state: str
+    #: The state, or "unresponsive" if it is running but has been silent for long.
+    condition: str
+    #: Seconds since a running crawl last showed that it is alive.
+    silence: float
     finish_reason: str | None
     run: int
     #: Seconds since the last commit. A crawl that only waits makes none.
@@ -51,12 +53,16 @@ class Status:
     under_way: int
     #: Of the queued requests, those in frozen queues.
     frozen: int
-    #: How many requests have ended in each way.
-    endings: dict[str, int]
+    #: Of the queued requests, about how many a budget or a purge will refuse.
+    to_be_refused: int
+    #: How many responses have gone to the spider, whatever came of them.
+    fetched: int
+    #: How many attempts and refusals have had each ``Outcome``.
+    outcomes: dict[str, int]
     pages_per_second: float | None
-    hosts: dict[str, int]
+    #: How many hosts are in each of the ``CONDITIONS``.
+    conditions: dict[str, int]
     hosts_are_estimated: bool
-    broken_hosts: int
     #: Seconds of crawling that the queued requests need, with no links that they bring.
     finish_in: float | None
     bottleneck: Bound | None
@@ -66,15 +72,6 @@ class Status:
     orders_in_inbox: int
     #: Empty unless the crawl is shared.
     workers: list[WorkerStatus]
-    #: How many attempts have had each of the crawl log's outcomes.
-    outcomes: dict[str, int]
-    #: The state, or "unresponsive" if it is running but has been silent for long.
-    condition: str
-    silence: float
-    #: Like ``hosts``, with those in trouble counted apart, and in the words that are shown.
-    conditions: dict[str, int]
-    #: Of the queued requests, about how many a budget or a purge will refuse.
-    to_be_refused: int
     parts: list[StatusPart]
 
     def as_data(self) -> dict[str, Any]:
@@ -94,7 +91,6 @@ def read_status(job: Job) -> Status:
     rate = recent_rate(history(job), RATE_WINDOW)
 
     hosts = _Hosts(job)
-    states = hosts.states(summary, counters)
     frozen = min(queued, hosts.frozen_requests())
     finder = BottleneckFinder(job, summary)
     slow = hosts.likely_slow(summary) if queued > frozen else []
@@ -107,17 +103,20 @@ def read_status(job: Job) -> Status:
         jobdir=job.name,
         spider=job.setup.get("spider"),
         state="running" if running else "crashed" if meta["running"] else "stopped",
+        condition=job.condition,
+        silence=job.silence,
         finish_reason=summary.get("reason"),
         run=meta["run"],
         age=max(0.0, archive.clock() - meta["clock"][0]),
         queued=queued,
         under_way=under_way,
         frozen=frozen,
-        endings={status: counters[status] for status in STATUSES},
+        to_be_refused=refused,
+        fetched=counters[FETCHED],
+        outcomes=_outcomes(counters),
         pages_per_second=rate,
-        hosts=states,
+        conditions=hosts.conditions(summary),
         hosts_are_estimated=hosts.is_sample or bool(running and summary.get("is_estimate")),
-        broken_hosts=sum(map(archive.count_troubled, ("broken", "banned"))),
         finish_in=bottleneck.seconds if bottleneck else None,
         bottleneck=bottleneck,
         bounds=bounds,
@@ -125,11 +124,6 @@ def read_status(job: Job) -> Status:
         urls_in_inbox=job.archive.inbox_size("urls"),
         orders_in_inbox=job.archive.inbox_size("orders"),
         workers=job.workers(),
-        condition=job.condition,
-        silence=job.silence,
-        conditions=hosts.conditions(summary),
-        to_be_refused=refused,
-        outcomes={each.value: n for each in Outcome if (n := counters[f"outcomes/{each}"])},
         parts=[
             module.status_part(job)
             for module in feature_modules("command")
@@ -139,12 +133,25 @@ def read_status(job: Job) -> Status:
 
 
 def history(job: Job) -> list[Point]:
-    """The last run's progress, up to now if it is still going."""
+    """Return the last run's progress, up to now if it is still going."""
     points = [Point(*point) for point in job.summary.get("history", ())]
     now = job.archive.clock()
     if points and job.archive.is_running and now > points[-1].time + 3:
         points.append(points[-1]._replace(time=now))
     return points
+
+
+def _outcomes(counters: Counter[str]) -> dict[str, int]:
+    """Count the outcomes, without those that nothing has had."""
+    counts = {}
+    for outcome in Outcome:
+        count = counters[f"outcomes/{outcome}"]
+        if outcome.status not in (FETCHED, REPLACED):
+            # The store also counts what ends outside a crawl, such as a request lost in a copy.
+            count = max(count, counters[outcome.status])
+        if count:
+            counts[outcome.value] = count
+    return counts
 
 
 class _Hosts:
@@ -160,29 +167,19 @@ class _Hosts:
         ids = Random(0).sample(range(1, total + 1), min(total, SAMPLE))
         self._sample = job.archive.hosts_of_queues(ids)
 
-    def states(self, summary: dict[str, Any], counters: Counter[str]) -> dict[str, int]:
-        # A host that has only been given orders has no visit state yet.
-        counts = self._count(summary.get("states"), lambda q: q.state.value * (q.origin != q.host))
-        counts.update({state.value: counters[counter] for state, counter in _COUNTED.items()})
-        return {state.value: counts.get(state.value, 0) for state in QueueState}
-
     def conditions(self, summary: dict[str, Any]) -> dict[str, int]:
-        counts = self._count(summary.get("conditions"), lambda queue: queue.condition)
-        if self.is_sample:
-            counts.update({each: self._job.archive.count_troubled(each) for each in TROUBLES})
-        return {condition: counts.get(condition, 0) for condition in CONDITIONS}
-
-    def _count(
-        self, in_memory: dict[str, int] | None, name_of: Callable[[QueueSnapshot], str]
-    ) -> dict[str, int]:
-        """Those in the crawl's memory are few among many, so the crawl counts them itself."""
-        from_summary = self.is_sample and self._job.archive.is_running and in_memory is not None
-        counts = defaultdict[str, float](float, (in_memory or {}) if from_summary else {})
+        """Count the hosts in each condition, or estimate that from the sample."""
+        archive = self._job.archive
+        # The hosts in a crawl's memory are few among many, so the crawl counts those itself.
+        from_summary = self.is_sample and archive.is_running and "conditions" in summary
+        counts = defaultdict[str, float](float, summary["conditions"] if from_summary else {})
         for host, share, is_claimed in self._sample:
             if not (from_summary and is_claimed):
                 for queue in self._queues(Target(host)):
-                    counts[name_of(queue)] += self._scale * share
-        return {name: round(count) for name, count in counts.items()}
+                    counts[queue.condition] += self._scale * share
+        if self.is_sample:
+            counts.update({trouble: archive.count_troubled(trouble) for trouble in TROUBLES})
+        return {condition: round(counts[condition]) for condition in CONDITIONS}
 
     def frozen_requests(self) -> int:
         archive = self._job.archive
@@ -192,9 +189,10 @@ class _Hosts:
         return round(scale * sum(q.queued for q in queues if q.state is QueueState.FROZEN))
 
     def likely_slow(self, summary: dict[str, Any]) -> list[QueueSnapshot]:
-        targets = {*candidates(self._job, summary), *(Target(name) for name, *_ in self._sample)}
+        targets = set(candidates(self._job, summary))
+        targets.update(Target(name) for name, _, _ in self._sample)
         queues = [queue for target in sorted(targets) for queue in self._queues(target)]
-        return [*map(self._within_domain_budget, queues)]
+        return [self._within_domain_budget(queue) for queue in queues]
 
     def _within_domain_budget(self, queue: QueueSnapshot) -> QueueSnapshot:
         if not queue.queued:

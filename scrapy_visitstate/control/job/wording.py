@@ -18,8 +18,8 @@ def state_of(status: Status) -> str:
     return f"{status.state} {duration(status.age)} ago{reason}"
 
 
-def finish_note(status: Status) -> str:
-    """It follows the time left."""
+def finish_remark(status: Status) -> str:
+    """Return the words that go after the time left, or in its place if that is not known."""
     if status.finish_in is None:
         return "not known yet" if status.queued > status.frozen + status.to_be_refused else ""
     when = "" if status.condition == "running" else "after it resumes, "
@@ -45,18 +45,20 @@ def cause_of_bound(bound: Bound) -> str:
     return str(Constraint(bound.cause, bound.setting))
 
 
-def note_on(job: Job, explanation: Explanation) -> str:
+def remark_on(job: Job, explanation: Explanation) -> str:
+    """Return what else there is to know about a URL's explanation, or an empty text."""
     status, queue = explanation.status, explanation.queue
-    rows = []
-    if status == "queued" and queue and queue.pages_left is not None:
-        rows += ["It is beyond its host's budget."] * (
-            (explanation.position or 0) > queue.pages_left
-        )
+    sentences = []
+    pages_left = queue.pages_left if queue else None
+    if status == "queued" and pages_left is not None and (explanation.position or 0) > pages_left:
+        sentences.append("It is beyond its host's budget.")
     if status in ("queued", "under_way") and job.condition != "running":
         is_silent = job.condition == "unresponsive"
-        rows.append("The crawl does not respond." if is_silent else "The crawl is not running.")
+        sentences.append(
+            "The crawl does not respond." if is_silent else "The crawl is not running."
+        )
     elif status == "never_seen" and (added := job.archive.inbox_size("urls")):
-        rows.append(f"The crawl has yet to take {plural(added, 'added URL')}.")
+        sentences.append(f"The crawl has yet to take {plural(added, 'added URL')}.")
     elif status == "fetched" and not explanation.attempts and job.log_gap:
-        rows.append(job.log_gap)
-    return " ".join(rows)
+        sentences.append(job.log_gap)
+    return " ".join(sentences)

@@ -120,10 +120,9 @@ def _outputs(options: Namespace, settings: BaseSettings) -> list[str]:
         )
     except UsageError as error:
         raise Misuse(str(error)) from None
-    return [
-        *(f"--output={name}" for name in options.output),
-        *(f"--overwrite-output={name}" for name in options.overwrite_output),
-    ]
+    appended = [f"--output={name}" for name in options.output]
+    overwritten = [f"--overwrite-output={name}" for name in options.overwrite_output]
+    return appended + overwritten
 
 
 def _load_spider(name: str, settings: BaseSettings) -> type[Spider]:
@@ -138,7 +137,7 @@ def _load_spider(name: str, settings: BaseSettings) -> type[Spider]:
 
 
 def _given_settings(settings: BaseSettings) -> Iterator[tuple[str, Any]]:
-    """Those from the command line, before the sub-command or after it."""
+    """Yield the settings from the command line, before the sub-command or after it."""
     for name, attribute in settings.attributes.items():
         if attribute.priority >= SETTINGS_PRIORITIES["cmdline"]:
             value = attribute.value

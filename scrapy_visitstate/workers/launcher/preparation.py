@@ -27,7 +27,7 @@ _STATE = "spider.state"
 
 @contextmanager
 def taking_folder(folder: Path, tell: Callable[[str], None]) -> Iterator[int]:
-    """Yield a lock for the workers to inherit, since they may outlive a launcher that is killed."""
+    """Lock the folder, and yield a lock for the workers, which may outlive a killed launcher."""
     make_private_folder(folder / WORKERS)
     with (
         open(folder / WORKERS / "launcher.lock", "ab", opener=private) as own,
@@ -42,7 +42,7 @@ def taking_folder(folder: Path, tell: Callable[[str], None]) -> Iterator[int]:
 
 
 def prepare(plan: Plan) -> bool:
-    """Return whether the workers will resume the job."""
+    """Make the job ready for its workers. Return whether they will resume it."""
     plan.backend.prepare_launch()
     is_resumed = _restart_or_resume(plan)
     if not is_resumed or _begins_revisits(plan):

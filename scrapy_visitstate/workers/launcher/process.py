@@ -50,7 +50,7 @@ class WorkerProcess:
 
     @property
     def exit_code(self) -> int | None:
-        """Negative for a signal, and None while it runs."""
+        """The process's exit code: negative for a signal, and None while it runs."""
         return self._process.poll()
 
     @property
@@ -58,7 +58,7 @@ class WorkerProcess:
         return time.monotonic() - self._began
 
     def stats(self) -> dict[str, Any]:
-        """Empty until its crawl has started."""
+        """Read its stats, which are empty until its crawl has started."""
         try:
             return dict(json.loads(self._stats.read_bytes()))
         except (FileNotFoundError, ValueError):
@@ -77,7 +77,7 @@ class WorkerProcess:
         return f"exited with code {code}"
 
     def last_words(self) -> list[str]:
-        """The last error that it has logged, or else the end of a log that breaks off."""
+        """Return the last error that it has logged, or else the end of a log that breaks off."""
         with self.log.open("rb") as log:
             log.seek(max(self._log_start, self.log.stat().st_size - _TAIL_BYTES))
             text = log.read(_TAIL_BYTES).decode(errors="replace").strip()

@@ -28,7 +28,10 @@ _HIGHEST = re.compile(r"[_/]max$")
 
 
 class RunProgress:
-    """On a terminal the line is redrawn. Elsewhere it is written every ``LOGSTATS_INTERVAL``."""
+    """Shows a line of progress, and sums the workers' stats.
+
+    On a terminal the line is redrawn. Elsewhere it is written every ``LOGSTATS_INTERVAL``.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self._backend = plan.backend
@@ -40,7 +43,7 @@ class RunProgress:
         self._archive: Inspector | None = None
         self.began = self._written_at = self._read_at = time.monotonic()
         self._readings = deque([(self.began, 0)], maxlen=_READINGS)
-        #: Those of the workers that have ended.
+        #: The sums of the stats of the workers that have ended.
         self.stats: dict[str, float] = {}
         self._counters: Counter[str] = Counter()
         self.read()
@@ -51,7 +54,7 @@ class RunProgress:
         return max(0, self._counters["unfinished"] - self._counters["dormant"])
 
     def gain(self, counter: str) -> int:
-        """By how much one of the crawl's counters has grown since this run began."""
+        """Return by how much one of the crawl's counters has grown since this run began."""
         return self._counters[counter] - self._before[counter]
 
     def tell(self, line: str) -> None:
@@ -84,7 +87,7 @@ class RunProgress:
             self.tell(line)
 
     def read(self) -> None:
-        """The workers tell of any trouble with the database, so this only tries again later."""
+        """Read the crawl's counters. An error is passed over, since the workers report it."""
         try:
             self._backend.keep_available()
             self._archive = self._archive or self._backend.inspect()

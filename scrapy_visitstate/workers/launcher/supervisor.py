@@ -37,7 +37,7 @@ class Supervisor:
         self._signals = 0
         self._is_stopping = False
         self.restarts = 0
-        #: That of the first worker to close for another reason, or "worker_died".
+        #: Why the run has ended: "finished", "worker_died", or the first other reason of a worker.
         self.reason = "finished"
         #: The first worker that has failed, and what is to be said of it.
         self.failure: tuple[WorkerProcess, str] | None = None
@@ -82,13 +82,14 @@ class Supervisor:
         for folder, due in list(self._due.items()):
             if due <= time.monotonic() and not self._is_stopping:
                 del self._due[folder]
-                self.restarts += due > 0
+                if due > 0:
+                    self.restarts += 1
                 self._alive.append(worker := WorkerProcess(self._plan, folder, self._lock))
                 if self._is_spare(folder):
                     worker.ask_to_stop()
 
     def _watch_room(self) -> None:
-        """Workers would wait for a database that has no room, and go on without their logs."""
+        """Stop the run when a disk is full. Workers would only wait, or go on without logs."""
         if self._alive and time.monotonic() >= self._room_checked_at + _ROOM_INTERVAL:
             self._room_checked_at = time.monotonic()
             self._check_room(self._alive[0])  # The folders of all are side by side.

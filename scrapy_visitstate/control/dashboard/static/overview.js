@@ -30,7 +30,7 @@ function showFigures(status, words, names) {
   const figures = [
     ["Pages per second", rate(status.pages_per_second), running ? "last 30 s" : "when it last ran"],
     ["Queued", count(status.queued), counts(backlog)],
-    ["Fetched", count(status.endings.fetched), counts(only(outcomes, ["succeeded"]))],
+    ["Fetched", count(status.fetched), counts(only(outcomes, ["succeeded"]))],
     ["Failed", link("failed", "", count(sum(failed))), counts(failed)],
     ["Time left", duration(status.finish_in), words.finish],
   ];
