@@ -134,6 +134,11 @@ def test_a_spider_retries_with_fresh_attempts(web, crawl, job, has_jobdir):
 
 
 class RetriesByPattern(RetriesOnce):
+    def idle(self):
+        super().idle()
+        if self.crawler.stats.get_value("retried") is None:
+            raise DontCloseSpider
+
     async def retry(self):
         retried = await get_frontier(self.crawler).retry(status=404, match="*/café/*")
         self.crawler.stats.set_value("retried", retried)
