@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
 
 import pytest
+from scrapy import Request
 from scrapy.utils.request import fingerprint
 
 from scrapy_visitstate.common.origins import Target
@@ -98,7 +99,7 @@ def test_orders_given_at_once_are_all_carried_out(web, job, command):
         list(pool.map(freeze, sites[:6]))
         assert len(running.stop().logged("Order from")) == 6
         list(pool.map(freeze, sites[6:12]))
-    assert command.json("status")["hosts"]["frozen"] == 12
+    assert command.json("status")["conditions"]["frozen"] == 12
 
 
 def test_orders_for_a_stopped_crawl_hold_when_it_resumes(web, job, command):
@@ -159,7 +160,7 @@ def test_orders_left_in_the_inbox_go_first_and_a_bad_one_stops_none(command):
     command("unfreeze", "a.test")
     command("delete", "*/none")
     found = command.json("status")
-    assert (found["orders_in_inbox"], found["hosts"]["frozen"]) == (0, 0)
+    assert (found["orders_in_inbox"], found["conditions"]["frozen"]) == (0, 0)
 
 
 def test_editing_keeps_the_limits_that_the_crawl_saved(command):
@@ -195,10 +196,12 @@ def test_dry_runs_change_nothing(command):
     ],
 )
 def test_delete_patterns(command, words, deleted):
-    urls = [f"https://a.test{path}" for path in ("/p", "/p?a[]=1", "/px", "/x.pdf")]
-    make_job(command.folder, urls)
+    urls = {
+        path: Request(f"https://a.test{path}").url for path in ("/p", "/p?a[]=1", "/px", "/x.pdf")
+    }
+    make_job(command.folder, urls.values())
     assert command.json("delete", *words) == {"deleted": len(deleted)}
-    assert command.queued() == [url for url in urls if url[14:] not in deleted]
+    assert command.queued() == [url for path, url in urls.items() if path not in deleted]
 
 
 def test_deleting_from_more_hosts_than_stay_in_memory(web, job, command, monkeypatch):

@@ -3,22 +3,16 @@
 import io
 import sys
 import time
-from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
 
 from rich import box
 from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
-from scrapy.settings import BaseSettings
 
 from ...common.masking import masked
 from ...common.text import printable
-from ...stores.backend import Backend
-from ..job.answers import to_json
 
 _LONGEST_TEXT = 4000
 #: Lines in a pipe or a file are not wrapped.
@@ -46,21 +40,24 @@ class Terminal:
         self._err = _Console(stderr=True)
 
     def write(self, line: str) -> None:
-        """For what is already safe, such as JSON."""
+        """Write a line as it is. It must be safe already, as JSON is."""
         sys.stdout.write(f"{line}\n")
 
     def write_all(self, lines: Iterable[str]) -> None:
-        """Much quicker than ``say``, for many lines."""
+        """Write many lines, masked and escaped. It is much quicker than ``say``."""
         sys.stdout.writelines(f"{printable(masked(line), sys.maxsize)}\n" for line in lines)
 
     def say(self, line: str = "", style: str = "") -> None:
         self._out.print(_text(line, style), soft_wrap=True)
 
+    def say_there_are_more(self) -> None:
+        self.say("There are more. --limit 0 shows all.", "dim")
+
     def warn(self, line: str) -> None:
         self._err.print(_text(line), soft_wrap=True)
 
     def facts(self, facts: Iterable[tuple[str, Cell]]) -> None:
-        """Those with no value are left out."""
+        """Print names beside their values, without those that have no value."""
         table = Table.grid(padding=(0, 2))
         table.add_column(style="bold", no_wrap=True)
         table.add_column(overflow="fold")
@@ -70,7 +67,7 @@ class Terminal:
         self._out.print(table)
 
     def table(self, headings: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
-        """Columns with no values are left out."""
+        """Print a table, without the columns that have no values."""
         shown = [n for n in range(len(headings)) if any(row[n] not in (None, "") for row in rows)]
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for n in shown:
@@ -119,19 +116,3 @@ def _cell(value: Cell) -> Text:
     if isinstance(value, int):
         return Text(f"{value:,}")
     return _text(value or "", _STYLES.get((value or "").rpartition(", ")[2], ""))
-
-
-@dataclass(frozen=True)
-class Call:
-    options: Namespace
-    settings: BaseSettings
-    backend: Backend
-    terminal: Terminal
-
-    def answer(self, data: Any, for_people: str | Callable[[], None]) -> None:
-        if self.options.json:
-            self.terminal.write(to_json(data))
-        elif isinstance(for_people, str):
-            self.terminal.say(for_people)
-        else:
-            for_people()

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from itertools import islice
 
-from ...common.origins import Target, normalize_pattern
+from ...common.origins import Target
+from ...common.patterns import spell_host_pattern, spell_url_pattern
 from ...frontier.states import QueueState
 from ...frontier.status.conditions import CONDITIONS
 from ...frontier.status.queries import QueueSnapshot
@@ -20,14 +21,14 @@ _SPARE = 100
 
 
 def to_fetch(queue: QueueSnapshot) -> int:
-    """Its queued requests, less those that are to be refused or that wait for an order."""
+    """Count its queued requests, less those that will be refused or that wait for an order."""
     if queue.state in (QueueState.FROZEN, QueueState.PURGED):
         return 0
     return queue.queued if queue.pages_left is None else min(queue.queued, queue.pages_left)
 
 
 def time_left(queue: QueueSnapshot) -> float | None:
-    """How long its queued requests will take at its host's rate."""
+    """Return how long its queued requests will take at its host's rate."""
     if not to_fetch(queue) or not queue.rate:
         return None
     return (queue.due_in or 0.0) + (to_fetch(queue) - 1) / queue.rate
@@ -52,7 +53,7 @@ def find_hosts(
     port: str = "",
     advance: Callable[[int], None] = lambda _: None,
 ) -> list[QueueSnapshot]:
-    """The highest measure comes first, and then the name. A limit of 0 is none."""
+    """Return one page of queues, by the search's sort and then by name. A limit of 0 is none."""
 
     def accepted(names: Iterator[str]) -> Iterator[QueueSnapshot]:
         for name in names:
@@ -79,7 +80,7 @@ def read_search(text: str) -> tuple[HostSearch, str]:
     authority = re.split(r"[/?#]", text.rpartition("://")[2])[0].rpartition("@")[2]
     name, port = re.fullmatch(r"(.*?)(?::(\d*))?", authority, re.DOTALL).groups("")  # type: ignore[union-attr]
     name = name.strip("[]")
-    pattern = name if name.isascii() else read_pattern(name)
+    pattern = name if name.isascii() else read_host_pattern(name)
     return HostSearch(pattern=pattern if "*" in name else f"*{pattern}*"), port
 
 
@@ -90,15 +91,24 @@ def read_network(text: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
         raise Misuse(f"--address takes an IP address or a range, not {text!r}.") from None
 
 
-def read_pattern(text: str) -> str:
+def read_host_pattern(text: str) -> str:
     try:
-        return normalize_pattern(text)
+        return spell_host_pattern(text)
     except ValueError as error:
         raise Misuse(f"{text!r} cannot match a host: {error}.") from None
 
 
+def read_url_pattern(text: str) -> str:
+    try:
+        return spell_url_pattern(text)
+    except ValueError as error:
+        raise Misuse(str(error)) from None
+
+
 def _accepts(search: HostSearch, queue: QueueSnapshot) -> bool:
-    names = {queue.state.value, queue.condition, "broken" * queue.broken}
+    names = {queue.state.value, queue.condition}
+    if queue.broken:
+        names.add("broken")
     if search.states and names.isdisjoint(search.states):
         return False
     return search.network is None or bool(
