@@ -1,6 +1,6 @@
 """Fills in the spider's name and arguments in JOBDIR, as Scrapy does in the URIs of feeds."""
 
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from scrapy import Spider
@@ -8,18 +8,21 @@ from scrapy.crawler import Crawler
 from scrapy.extensions.spiderstate import SpiderState
 
 from ..exceptions import ConfigurationError
-from ..frontier.tables import SUMMARY_TABLE, ReadOnlyTable
-from ..stores.choice import PLACEHOLDER, filled_in, open_backend
-from ..stores.errors import STORE_ERRORS
+from ..stores.choice import PLACEHOLDER, filled_in, has_job_of_one_process
 
 
 def fill_in_jobdir(crawler: Crawler, spider: Spider) -> None:
     """Scrapy has frozen the setting by now, and has made a folder with its literal name."""
     template = str(crawler.settings["JOBDIR"] or "")
-    if not PLACEHOLDER.search(template) or _has_job_of(Path(template), spider):
+    if not PLACEHOLDER.search(template):
         return
     folder = filled_in(template, lambda name: getattr(spider, name, None))
     literal = Path(template)
+    if has_job_of_one_process(literal):  # Starting anew beside it would leave it behind unnoticed.
+        raise ConfigurationError(
+            f"There is a job in a folder with the literal name {template}. Rename that folder to "
+            f"what JOBDIR stands for. If the job is this spider's, that is {folder}."
+        )
     for made in (literal, *literal.parents):
         with suppress(OSError):
             if PLACEHOLDER.search(str(made)):
@@ -31,13 +34,3 @@ def fill_in_jobdir(crawler: Crawler, spider: Spider) -> None:
         raise ConfigurationError(f"JOBDIR {folder} cannot be used: {error}") from None
     if (state := crawler.get_extension(SpiderState)) is not None:
         state.jobdir = folder
-
-
-def _has_job_of(folder: Path, spider: Spider) -> bool:
-    """An older release took the name literally."""
-    backend = open_backend({"JOBDIR": folder})
-    assert backend is not None
-    with suppress(*STORE_ERRORS), closing(backend.inspect()) as archive:
-        setup = ReadOnlyTable(archive, SUMMARY_TABLE).get("setup", {})
-        return bool(setup.get("spider", spider.name) == spider.name)
-    return False

@@ -68,8 +68,14 @@ def test_arguments_in_jobdir(crawl, command, tmp_path):
     assert "-a shop=" in crawl(JOBDIR=template, check=False).error.message
 
 
-def test_a_job_under_the_literal_name_goes_on(web, job, crawl, tmp_path):
+def test_a_job_under_the_literal_name_goes_on_once_it_is_renamed(web, job, crawl, tmp_path):
     site = web.site()
     job.queue(site.urls(2))
-    literal = job.folder.rename(tmp_path / "%(name)s")
-    assert crawl(JOBDIR=str(literal)).fetched == site.urls(2)
+    literal = job.folder.rename(tmp_path / "%(shop)s")
+    options = {"JOBDIR": str(literal), "arguments": {"shop": "books"}}
+    refused = crawl(check=False, **options)
+    assert (refused.error.name, refused.fetched) == ("ConfigurationError", [])
+    assert refused.error.message.endswith(f"that is {tmp_path / 'books'}.")
+    assert not (tmp_path / "books").exists()
+    literal.rename(tmp_path / "books")
+    assert crawl(**options).fetched == site.urls(2)
