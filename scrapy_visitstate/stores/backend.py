@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
+from ..common.containers import Hook
 from ..frontier.crawl_log import LogFilter
 from ..frontier.shared_store import Delivery
 from ..frontier.store import Archive, Store
@@ -33,12 +34,17 @@ class StoreOptions(NamedTuple):
 
 
 class Backend(ABC):
-    #: Where the crawl is, for people, and the setting that chooses another.
-    name: str
+    #: The setting that chooses another crawl.
     setting: ClassVar[str]
-    #: The words that name it to the command.
-    options: Sequence[str]
     is_shared: ClassVar[bool]
+
+    def __init__(self, name: str, options: Sequence[str]) -> None:
+        #: Where the crawl is, for people.
+        self.name = name
+        #: The words that name it to the command.
+        self.options = options
+        #: Called when ``inspect`` or ``url_sender`` has brought the crawl to the newest format.
+        self.migrated: Hook[[]] = Hook()
 
     @abstractmethod
     def open(self, options: StoreOptions) -> tuple[Store, Inbox]:
@@ -46,11 +52,14 @@ class Backend(ABC):
 
     @abstractmethod
     def inspect(self) -> Inspector:
-        """Look at the crawl from outside. Raise NoSuchCrawl if it has never run."""
+        """Open the crawl to look at it from outside, after migrating it if need be.
+
+        Raise NoSuchCrawl if it has never run, and StoreRefused if it cannot be migrated.
+        """
 
     @abstractmethod
     def url_sender(self) -> AbstractContextManager[Callable[[list[str]], None]]:
-        """What puts URLs in the inbox. The crawl need not have run yet."""
+        """Give a function that puts URLs in the inbox. The crawl need not have run yet."""
 
     def check(self, payload: bytes, url: str) -> None:
         """Raise Unstorable if the request is too large for the database."""
@@ -126,16 +135,11 @@ class Overview(Protocol):
     def newest_troubled(self, trouble: str, limit: int) -> list[str]: ...
     def host_names(self) -> Iterator[str]: ...
 
-    def has_host_index(self) -> bool:
-        """A job of format 1 has none."""
-
     def search_hosts(self, search: HostSearch, expected: int | None) -> Iterator[str]:
         """The hosts that may pass, best first. More than ``expected`` take longer."""
 
     def silence(self) -> float:
         """The seconds since a running crawl last showed that it is alive."""
-
-    def has_log(self) -> bool: ...
 
     def settled_log_id(self) -> int:
         """An id up to which no entry is still to be committed."""

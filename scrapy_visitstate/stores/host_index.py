@@ -58,6 +58,11 @@ def facts_of(state: dict[str, Any]) -> tuple[Any, ...]:
     )
 
 
+def first_origin(name: str, state: dict[str, Any]) -> str:
+    """Return an origin under which to list a saved host that has no queue."""
+    return str(next(iter(state.get("visits", ())), f"https://{name}"))
+
+
 def ordered_priority(state: str | None) -> int | None:
     """From the JSON text of a saved host."""
     kept = json.loads(state).get("kept_limits", {}) if state and "kept_limits" in state else {}

@@ -23,29 +23,42 @@ _STARTS_SPAN = 20 * 60 * 1000
 
 
 def to_row(entry: LogEntry, request: int | None = None) -> tuple[Any, ...]:
-    """The host is not written twice, and the commonest values are NULL."""
-    url, host = entry.url, entry.host
-    prefix, has_host, rest = url.partition(host) if host else (url, "", "")
-    found_on = entry.found_on
+    """Return the values of ``COLUMNS``. The commonest values are stored as NULL."""
+    url, found_on = entry.url, entry.found_on
+    prefix, rest = split_url(url, entry.host)
     if found_on and found_on.startswith(f"{(origin := _origin(url))}/"):
         found_on = found_on[len(origin) :]
     return (
         round(entry.start * 1000),
         None if entry.duration is None else round(entry.duration * 1000),
-        *(None if prefix == _HTTPS and has_host else prefix, host, rest if has_host else None),
+        prefix,
+        entry.host,
+        rest,
         url_hash(url),
         None if entry.method == "GET" else entry.method or "",
         None if entry.outcome is Outcome.SUCCEEDED else entry.outcome.value,
-        *(entry.final, entry.address, entry.status, entry.failure, entry.detail, entry.bytes),
-        *(entry.content_type, entry.attempt, entry.depth, found_on, entry.redirect),
-        *(entry.task, entry.worker, entry.change, request),
+        entry.final,
+        entry.address,
+        entry.status,
+        entry.failure,
+        entry.detail,
+        entry.bytes,
+        entry.content_type,
+        entry.attempt,
+        entry.depth,
+        found_on,
+        entry.redirect,
+        entry.task,
+        entry.worker,
+        entry.change,
+        request,
     )
 
 
 def from_row(row: Sequence[Any]) -> LogEntry:
     """The row has the id, and then ``COLUMNS``."""
     number, start, duration, prefix, host, rest, _, method, outcome, final, *others, _ = row
-    url = prefix if rest is None else f"{_HTTPS if prefix is None else prefix}{host}{rest}"
+    url = join_url(prefix, host, rest)
     method = "GET" if method is None else method or None
     seconds = None if duration is None else duration / 1000
     entry = LogEntry(
@@ -55,6 +68,20 @@ def from_row(row: Sequence[Any]) -> LogEntry:
         entry.found_on = _origin(url) + entry.found_on
     entry.id = number
     return entry
+
+
+def split_url(url: str, host: str) -> tuple[str | None, str | None]:
+    """Return the columns ``prefix`` and ``rest``: what comes before the host, and after it."""
+    if not host or host not in url:
+        return url, None
+    prefix, _, rest = url.partition(host)
+    return None if prefix == _HTTPS else prefix, rest
+
+
+def join_url(prefix: str | None, host: str, rest: str | None) -> str:
+    if prefix is None:
+        prefix = _HTTPS
+    return prefix if rest is None else f"{prefix}{host}{rest}"
 
 
 def url_hash(url: str) -> int:

@@ -27,7 +27,7 @@ class _Counter:
 
     def __get__(self, task: Task | None, owner: type) -> int:
         record = task and task._record
-        return record.counters.get(self._name, 0) if record else 0
+        return record.counters[self._name] if record else 0
 
 
 @dataclass(eq=False, repr=False)
@@ -228,14 +228,12 @@ class TaskRecord:
 
     @property
     def open(self) -> int:
-        return self.counters["queued"] - sum(
-            self.counters.get(name, 0) for name in _ENDINGS.values()
-        )
+        return self.counters["queued"] - sum(self.counters[name] for name in _ENDINGS.values())
 
     @property
     def succeeded(self) -> int:
         names = "downloaded", "cache_hits", "reachable", "redirected"
-        return sum(self.counters.get(name, 0) for name in names)
+        return sum(self.counters[name] for name in names)
 
     @property
     def is_finished(self) -> bool:
@@ -291,8 +289,7 @@ class TaskRecord:
         self.put(entry)
 
     def count(self, name: str, change: int = 1) -> None:
-        """A task that an older release began lacks the newer counters."""
-        self.counters[name] = self.counters.get(name, 0) + change
+        self.counters[name] += change
 
     def recount(self, source: str, destination: str) -> None:
         self.counters[source] -= 1

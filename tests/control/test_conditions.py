@@ -1,6 +1,5 @@
 """What the command says of hosts and of the crawl, and how it finds hosts."""
 
-import gzip
 import signal
 
 import pytest
@@ -8,9 +7,7 @@ import pytest
 from scrapy_visitstate.control.job import hosts, status
 from scrapy_visitstate.control.job import job as job_module
 from scrapy_visitstate.frontier.hosts.record import Health
-from scrapy_visitstate.stores.sqlite.files import DATABASE
 from tests.control.command import make_job, pages, troubled
-from tests.recorded import record
 from tests.shared.cluster import Cluster, SharedCommand
 from tests.support.behaviours import page
 from tests.support.behaviours import status as answer
@@ -104,13 +101,3 @@ def test_the_index_picks_the_right_few_of_many(command, monkeypatch):
     assert names(command, "--limit", 2, "--sort", "time") == ["h5.test", "h19.test"]
     assert names(command, "--limit", 1, "--state", "broken") == ["gone.test"]
     assert command.json("status")["conditions"]["broken"] == 1
-
-
-def test_a_job_of_format_1_lists_the_same_hosts_once_it_is_indexed(command):
-    command.folder.mkdir()
-    (command.folder / DATABASE).write_bytes(gzip.decompress(record.sqlite_file(1).read_bytes()))
-    searches = [[], ["--state", "frozen"], ["--state", "purged"], ["--sort", "pages"], ["task"]]
-    before = [names(command, *words) for words in searches]
-    command("delete", "*/nothing")
-    assert [names(command, *words) for words in searches] == before
-    assert all(before)

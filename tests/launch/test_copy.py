@@ -50,7 +50,8 @@ def test_a_job_of_each_format_is_copied_whole(command, shared, cluster, crawl, v
     command.folder.mkdir()
     (command.folder / DATABASE).write_bytes(recorded)
     assert "scrapy visitstate run recorded --crawl" in shared("copy", "--jobdir", command.folder)
-    assert (command.folder / DATABASE).read_bytes() == recorded
+    is_unchanged = (command.folder / DATABASE).read_bytes() == recorded
+    assert is_unchanged == (version == record.SQLITE_VERSION)  # An older one is migrated first.
     assert facts(shared) == facts(command)
     settings = SETTINGS | cluster.settings | {"VISITSTATE_ALLOW_PICKLE": True}
     check(crawl(spider=RecordedSpider, **settings))

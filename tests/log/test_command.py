@@ -1,7 +1,6 @@
 """``log``, ``report`` and ``compact`` on jobs that are made without a crawl."""
 
 import csv
-import gzip
 import io
 from html.parser import HTMLParser
 
@@ -12,13 +11,9 @@ from hypothesis import strategies as st
 from scrapy_visitstate.control.job.report import peak
 from scrapy_visitstate.frontier.crawl_log import LogEntry
 from scrapy_visitstate.frontier.outcomes import Outcome
-from scrapy_visitstate.stores.errors import StoreFailed
-from scrapy_visitstate.stores.postgres.session import Session
-from scrapy_visitstate.stores.sqlite.files import DATABASE
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
-from tests.control.command import HOSTILE, Command, make_job, pages
+from tests.control.command import HOSTILE, make_job, pages
 from tests.log.troubled import entries_of
-from tests.recorded import record
 
 #: 2026-05-01 12:00 UTC, where one span of the audit ends and the next begins.
 NOON = 1_777_636_800
@@ -122,39 +117,3 @@ def test_compact(command):
     sizes = command.json("compact")
     assert sizes["bytes_after"] < sizes["bytes_before"] / 2
     assert command.queued() == left != []
-
-
-def test_a_job_of_format_1_is_read_unchanged_and_migrated_by_an_order(command):
-    command.folder.mkdir()
-    recorded = gzip.decompress(record.sqlite_file(1).read_bytes())
-    (command.folder / DATABASE).write_bytes(recorded)
-    assert entries_of(command) == []
-    assert command.json("retry", "--dry-run")["retried"] == 0
-    assert "earlier pages have none" in command("report")
-    queued = command.queued()
-    assert (command.folder / DATABASE).read_bytes() == recorded
-    command("delete", "*/plain")
-    assert [entry["outcome"] for entry in entries_of(command)] == ["deleted"]
-    assert "earlier pages have none" in command("report")
-    assert len(command.queued()) == len(queued) - 1
-
-
-def test_a_shared_crawl_of_format_1(postgres, location, capsys):
-    dump = gzip.decompress(record.postgres_file(1).read_bytes())
-    postgres.run(dump.replace(b"version1", location.crawl.encode()))
-    place = {"VISITSTATE_STORE": postgres.url, "VISITSTATE_CRAWL": location.crawl}
-
-    def run(*words):
-        return Command(None, capsys).run(*words, **place).out
-
-    assert "earlier pages have none" in run("report")
-    assert postgres.run("SELECT version FROM crawl", crawl=location) == [(1,)]
-    run("delete", "*/plain")
-    assert "deleted" in run("log")
-    assert "earlier pages have none" in run("report")
-    # This is how a suspended worker of format 1 would come back.
-    rejoin = "INSERT INTO workers (name, session, is_editor, joined, renewed, expires, batch)"
-    session = Session(location.database, location.schema)
-    with pytest.raises(StoreFailed, match="upgrade scrapy-visitstate"):
-        session.run(f"{rejoin} VALUES ('', '', false, 0, 0, 0, 0)")
-    session.close()

@@ -42,8 +42,9 @@ def limited(fragile_cluster):
 
 def test_long_work_is_done_with_no_limit(web, fragile_cluster, limited):
     cluster, site = fragile_cluster, web.site()
+    first, *others = schema.MIGRATIONS
     with closing(Session(limited.database, limited.schema)) as db:
-        schema.prepare(db, limited, (*schema.MIGRATIONS[:-1], f"{schema.MIGRATIONS[-1]}; {TRAPS}"))
+        schema.prepare(db, limited, (f"{first}; {TRAPS}", *others))
         assert db.one("SHOW statement_timeout") == LIMIT
 
     for _ in range(2):

@@ -64,6 +64,16 @@ def test_failed_migration_leaves_the_old_version_whole(tmp_path):
     assert query(tmp_path, [FIRST], "SELECT * FROM pets") == [("cat",)]
 
 
+def test_a_function_migrates_in_the_same_transaction_as_the_scripts(tmp_path):
+    def add_dog(db):
+        db.execute("INSERT INTO pets (name) VALUES ('dog')")
+
+    query(tmp_path, [FIRST], "SELECT 1")
+    with pytest.raises(sqlite3.OperationalError, match="missing"):
+        query(tmp_path, [FIRST, add_dog, SECOND, "DROP TABLE missing"], "SELECT 1")
+    assert query(tmp_path, [FIRST, add_dog], "SELECT * FROM pets") == [("cat",), ("dog",)]
+
+
 def test_failed_creation_does_not_block_the_next(tmp_path):
     with pytest.raises(sqlite3.OperationalError, match="missing"):
         query(tmp_path, [FIRST, "DROP TABLE missing"], "SELECT 1")

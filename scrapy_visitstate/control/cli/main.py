@@ -56,6 +56,7 @@ def main(words: list[str], settings: BaseSettings) -> int:
             _MAKERS[options.command](options, settings, terminal)
         else:
             backend = _find_backend(options, settings)
+            terminal.tell_of_migration(backend)
             _HANDLERS[options.command](Call(options, settings, backend, terminal))
         sys.stdout.flush()
     except BrokenPipeError:  # As with `| head`. Python would try to flush again on its way out.

@@ -31,6 +31,7 @@ def copy(options: Namespace, settings: BaseSettings, terminal: Terminal) -> None
     folder = _source_folder(options, settings)
     source = choice.open_backend({"JOBDIR": folder})
     assert source is not None
+    terminal.tell_of_migration(source)
     with open_job(source) as job:
         spider = job.setup.get("spider")
         if job.archive.is_running:
@@ -65,7 +66,7 @@ def copy(options: Namespace, settings: BaseSettings, terminal: Terminal) -> None
         return
     command = shlex.join(["scrapy", "visitstate", "run", spider or "SPIDER", *target.options])
     condition = "R" if is_folder else "With VISITSTATE_STORE set to that database, r"
-    terminal.say(f"Copied {_amounts(copied)} to {target.name}. {folder} is as it was.")
+    terminal.say(f"Copied {_amounts(copied)} to {target.name}. {folder} still has the job.")
     terminal.say(f"{condition}esume the crawl with: {command}")
 
 

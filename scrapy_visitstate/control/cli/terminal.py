@@ -59,6 +59,11 @@ class Terminal:
     def warn(self, line: str) -> None:
         self._err.print(_text(line), soft_wrap=True)
 
+    def tell_of_migration(self, backend: Backend) -> None:
+        """Say so if this command migrates the job, since that cannot be undone."""
+        notice = f"Migrated {backend.name} to this release's format. Older releases now refuse it."
+        backend.migrated.add(lambda: self.warn(notice))
+
     def facts(self, facts: Iterable[tuple[str, Cell]]) -> None:
         """Those with no value are left out."""
         table = Table.grid(padding=(0, 2))

@@ -3,7 +3,6 @@
 import ipaddress
 import re
 from collections.abc import Callable, Iterator
-from fnmatch import fnmatchcase
 from itertools import islice
 
 from ...common.origins import Target, normalize_pattern
@@ -62,12 +61,8 @@ def find_hosts(
                     yield queue
 
     end, measure = skip + limit if limit else None, _MEASURES[search.sort]
-    if job.archive.has_host_index():
-        enough = end and end + _SPARE
-        found = islice(accepted(job.archive.search_hosts(search, enough)), enough)
-    else:
-        names = (name for name in job.archive.host_names() if _has_name(search, name))
-        found = islice(accepted(names), None)
+    enough = end and end + _SPARE
+    found = islice(accepted(job.archive.search_hosts(search, enough)), enough)
     ranked = sorted(found, key=lambda queue: (-measure(queue), queue.host, queue.origin))
     return ranked[skip:end]
 
@@ -104,10 +99,6 @@ def _accepts(search: HostSearch, queue: QueueSnapshot) -> bool:
     return search.network is None or bool(
         queue.address and ipaddress.ip_address(queue.address) in search.network
     )
-
-
-def _has_name(search: HostSearch, name: str) -> bool:
-    return not search.pattern or fnmatchcase(name, search.pattern)
 
 
 def _port_of(origin: str) -> str:

@@ -134,7 +134,7 @@ class Job:
     @property
     def log_gap(self) -> str:
         """What the crawl log lacks, as a sentence, if anything."""
-        if not self.archive.has_log() or self._published.get(UNLOGGED):
+        if self._published.get(UNLOGGED):
             return "This job began before there was a crawl log, so its earlier pages have none."
         return "" if self.setup.get("log", True) else "The last run had VISITSTATE_LOG off."
 

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from ...common.masking import MASK
 from ...common.origins import target_of_url
 from ..crawl_log import LogEntry, LogFilter, for_log
 from ..outcomes import Outcome
@@ -17,10 +16,6 @@ async def attempts_at(archive: Archive, wait: Await, url: str) -> tuple[LogEntry
     """The latest, oldest first."""
     logged = for_log(url).partition("#")[0]
     newest = await wait(partial(archive.read_log, _only(logged), MOST_ATTEMPTS, None, True))
-    if not newest and MASK in logged:
-        # An earlier release has masked less, so its entries are not found by their index.
-        found = await wait(partial(archive.read_log, alike(logged), MOST_ATTEMPTS, None, True))
-        newest = [entry for entry in found if is_shown_as(entry.url, logged)]
     return tuple(reversed(newest))
 
 
@@ -55,7 +50,7 @@ async def _source_of(archive: Archive, wait: Await, entry: LogEntry) -> LogEntry
 
 
 def alike(shown: str) -> LogFilter:
-    """For the entries that may have this masked URL, by whichever rule they were stored."""
+    """Return a filter for the entries that may have this masked URL."""
     return LogFilter(host=target_of_url(shown).host, pattern=shown)
 
 

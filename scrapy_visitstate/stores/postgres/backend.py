@@ -25,7 +25,7 @@ from .log import like_test
 from .queries import PostgresQueries
 from .session import NOW, ServerClock, Session, quoted
 from .store import PostgresStore
-from .workers import COUNTERS, add_up, is_running, reset
+from .workers import COUNTERS, END_CLAIMS, add_up, is_running, reset
 
 #: The seconds that an editor waits for a server that has gone away.
 _EDITOR_PATIENCE = 10.0
@@ -56,8 +56,7 @@ class PostgresBackend(SharedBackend):
     def __init__(self, database: Database, crawl: str | None) -> None:
         """With no name, the database must have just one crawl."""
         self._location = Location(database, _only_crawl(database) if crawl is None else crawl)
-        self.name = str(self._location)
-        self.options = "--crawl", self._location.crawl
+        super().__init__(str(self._location), ("--crawl", self._location.crawl))
 
     def open(self, options: StoreOptions) -> tuple[Store, Inbox]:
         def check(queries: PostgresQueries) -> None:
@@ -80,14 +79,15 @@ class PostgresBackend(SharedBackend):
         return store, SharedInbox(store)
 
     def inspect(self) -> Inspector:
-        return PostgresInspector(self._locate())
+        return PostgresInspector(self._locate(), self.migrated)
 
     @contextmanager
     def url_sender(self) -> Iterator[Callable[[list[str]], None]]:
         location = self._locate()
         with closing(self._session()) as db:
-            if not schema.version_of(db, location):  # Older workers may be running.
-                schema.prepare(db, location)
+            if schema.migrate(db, location):
+                self.migrated()
+            schema.prepare(db, location)
             yield InboxTables(db).post_urls
 
     def check(self, payload: bytes, url: str) -> None:
@@ -115,7 +115,7 @@ class PostgresBackend(SharedBackend):
     def end_claims(self, pid: int) -> None:
         with closing(self._session()) as db:
             db.run(
-                f"UPDATE workers SET expires = least(expires, {NOW}) WHERE name = %(name)s",
+                f"{END_CLAIMS} AND name = %(name)s",
                 name=as_text(f"{socket.gethostname()}:{pid}"),
             )
 
@@ -130,7 +130,7 @@ class PostgresBackend(SharedBackend):
 class PostgresInspector(PostgresQueries, Inspector):
     """A host stands for all its queues."""
 
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: Location, migrated: Callable[[], None]) -> None:
         self._location = location
         with ExitStack() as stack:
             db = stack.enter_context(closing(Session(location.database, location.schema)))
@@ -139,6 +139,8 @@ class PostgresInspector(PostgresQueries, Inspector):
                 others = ", ".join(schema.list_crawls(db))
                 hint = f" The database has {others}." if others else ""
                 raise NoSuchCrawl(f"There is no crawl {location}.{hint}")
+            if schema.migrate(db, location):
+                migrated()
             if not self.meta()["run"]:
                 raise NoSuchCrawl(
                     f"No worker has run the crawl {location}. What has been added waits for one."
@@ -233,9 +235,6 @@ class PostgresInspector(PostgresQueries, Inspector):
             start = names[-1] + "\0"
             yield from names
 
-    def has_host_index(self) -> bool:
-        return self.log.exists
-
     def search_hosts(self, search: HostSearch, expected: int | None) -> Iterator[str]:
         clauses, values = search_clauses(search, _DIALECT, self.clock())
         query = f"SELECT name FROM {_HOSTS} {clauses.replace('?', '%s')} LIMIT %s"
@@ -243,9 +242,6 @@ class PostgresInspector(PostgresQueries, Inspector):
 
     def silence(self) -> float:
         return max(0.0, self.clock() - self.meta()["clock"][0])
-
-    def has_log(self) -> bool:
-        return self.log.exists
 
     def settled_log_id(self) -> int:
         return self.log.settled_id()
@@ -256,7 +252,6 @@ class PostgresInspector(PostgresQueries, Inspector):
     def reset(self) -> bool:
         if is_running(self._db):
             return False
-        schema.prepare(self._db, self._location)
         with self._db.transaction():
             self._db.run("SELECT FROM crawl FOR UPDATE")
             if is_free := not is_running(self._db):

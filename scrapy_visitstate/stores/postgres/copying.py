@@ -9,7 +9,6 @@ from typing import Any
 
 from ...common.text import printable
 from ...frontier.outcomes import Ending, Outcome
-from ...frontier.tables import SUMMARY_TABLE, UNLOGGED
 from .. import clock, log_columns, record_columns
 from ..errors import StoreRefused
 from ..shared import Copied
@@ -22,7 +21,6 @@ from .notifications import Notifications
 from .requests import PostgresRequests, Seen
 from .reset import HOST_ROW, host_row
 from .session import NOW, Session
-from .tables import write_rows
 
 _BATCH, _BATCH_BYTES = 5000, 4 * 2**20
 #: No worker has this id, so no notification is taken for the sender's own.
@@ -68,7 +66,7 @@ class JobCopier:
             seen = self._write("seen", "key, request, fate", job.seen())
             entries = self._write("log", log_columns.COLUMNS, job.log_entries())
             hosts = self._copy_hosts(stopped, now)
-            self._copy_notes()
+            self._copy_rows()
             for table in ("orders", "urls"):
                 self._write(
                     table, "text", ((record_columns.as_text(text),) for text in job.waiting(table))
@@ -126,11 +124,9 @@ class JobCopier:
             self._notifications.put_in_line((name, min(due, now)) for name, due in batch)
         return count
 
-    def _copy_notes(self) -> None:
+    def _copy_rows(self) -> None:
         rows = ((table, *row_key(key), text) for table, key, text in self._job.rows())
         self._write("notes", "book, key, long_key, text", rows)
-        if not self._job.log.exists:
-            write_rows(self._db, {(SUMMARY_TABLE, UNLOGGED): "true"})
 
     def _end_unstored(self, counters: Counter[str], now: float) -> int:
         """As the job's next run would: they are accepted if the spider yields them again."""

@@ -3,7 +3,6 @@
 import re
 import time
 from collections.abc import Collection, Iterable, Sequence
-from functools import cached_property
 from typing import Any
 
 from ...frontier.crawl_log import LogEntry, LogFilter
@@ -29,11 +28,6 @@ class PostgresLog:
     def __init__(self, session: Session) -> None:
         self._db = session
 
-    @cached_property
-    def exists(self) -> bool:
-        """A crawl of format 1 has none, until a worker or an order opens it."""
-        return bool(self._db.one("SELECT version > 1 FROM crawl"))
-
     def write(self, entries: Iterable[tuple[LogEntry, int | None]]) -> None:
         rows = [log_columns.to_row(entry, request) for entry, request in entries]
         self._db.run_on(log_columns.TYPES, rows, f"INSERT INTO log ({COLUMNS}) SELECT * FROM given")
@@ -48,8 +42,6 @@ class PostgresLog:
 
     def settled_id(self) -> int:
         """Ids are taken before they are committed, so this waits for a commit of each worker."""
-        if not self.exists:
-            return 0
         last = int(self._db.one("SELECT coalesce(max(id), 0) FROM log"))
         live = f"SELECT id, batch FROM workers WHERE expires > {NOW}"
         waiting = set(self._db.run(live))
@@ -74,7 +66,7 @@ class PostgresLog:
 
     def sums(self, chosen: LogFilter) -> LogSums:
         def stream(query: str, texts: Sequence[str]) -> Iterable[Any]:
-            return self._db.scan(query.replace("?", "%s"), texts) if self.exists else ()
+            return self._db.scan(query.replace("?", "%s"), texts)
 
         return LogSums(
             stream, "string_agg(start::text, ',')", *log_columns.conditions(chosen, like_test)
@@ -85,7 +77,7 @@ class PostgresLog:
         values = {f"text{number}": text for number, text in enumerate(texts)}
         where = where.replace("?", "%({})s").format(*values)
         query = f"SELECT id, {COLUMNS} FROM log WHERE {where} AND {rest} LIMIT {limit:d}"
-        return self._db.run(query, **values) if self.exists else []
+        return self._db.run(query, **values)
 
 
 def like_test(pattern: str) -> tuple[str, str]:

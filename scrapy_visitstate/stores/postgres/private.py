@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from ...frontier.store import Store
-from ..backend import Inbox, Inspector, StoreOptions
+from ..backend import Backend, Inbox, Inspector, StoreOptions
 from ..errors import STORE_ERRORS, NoSuchCrawl, StoreRefused
 from ..folders import SERVER, has_server
 from ..room import SERVER_ROOM, has_room
@@ -17,7 +17,8 @@ from ..sqlite.contents import delete_inbox, urls_before_first_run
 from .backend import PostgresBackend
 from .location import Database, Location
 from .server import PrivateServer
-from .session import NOW, Session
+from .session import Session
+from .workers import END_CLAIMS
 
 _CRAWL = "job"
 _BATCH = 10_000
@@ -32,8 +33,7 @@ class PrivateBackend(PostgresBackend):
         self._folder = folder
         self._is_worker = is_worker
         self._server = PrivateServer(folder)
-        self.name = str(folder)
-        self.options = "--jobdir", self.name
+        Backend.__init__(self, str(folder), ("--jobdir", str(folder)))
 
     def open(self, options: StoreOptions) -> tuple[Store, Inbox]:
         if not self._is_worker:  # Its feeds and its state are in the workers' own folders.
@@ -64,7 +64,7 @@ class PrivateBackend(PostgresBackend):
     def prepare_launch(self) -> None:
         if self.exists():
             with closing(self._session()) as db:
-                db.run(f"UPDATE workers SET expires = least(expires, {NOW}) WHERE NOT is_editor")
+                db.run(f"{END_CLAIMS} AND NOT is_editor")
         # `add` makes an ordinary inbox in a folder that has no job yet.
         with urls_before_first_run(self._folder) as urls:
             while batch := list(islice(urls, _BATCH)):

@@ -5,15 +5,18 @@ since the epoch, by the server's clock. In a ``worker`` column, 0 is nobody.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from ..errors import StoreRefused
+from ..errors import StoreFailed, StoreRefused
+from ..migrations import LOG_TEXTS, PAGE, complete_task_rows, mask_log_rows
 from .location import SCHEMA_PREFIX, Location
 from .reset import rewrite_hosts
-from .session import NOW, Session, quoted
+from .session import NOW, Rows, Session, quoted
 
-MIGRATIONS = (
-    """
+#: A script of SQL, or a function that changes the schema.
+Migration = str | Callable[[Session], None]
+
+_FORMAT_1 = """
     CREATE TABLE crawl (
         version integer NOT NULL,
         run integer NOT NULL DEFAULT 0,
@@ -147,8 +150,9 @@ MIGRATIONS = (
         text text NOT NULL
     );
     CREATE INDEX urls_taken ON urls (worker, id);
-    """,
-    """
+"""
+
+_TABLES_2 = """
     -- These have no primary key, and could not be changed in a database that publishes all tables.
     ALTER TABLE crawl REPLICA IDENTITY FULL;
     ALTER TABLE ids REPLICA IDENTITY FULL;
@@ -179,17 +183,77 @@ MIGRATIONS = (
     -- stores/host_index.py explains them.
     ALTER TABLE hosts ADD pages bigint, ADD failures bigint, ADD step float8, ADD asleep float8,
         ADD address bytea, ADD marks text;
-    -- stores/postgres/line.py explains it.
+    -- stores/postgres/claims.py explains it.
     ALTER TABLE hosts ADD score float8;
     CREATE INDEX hosts_ranked ON hosts (score DESC, due)
         WHERE score IS NOT NULL AND due IS NOT NULL;
     CREATE INDEX hosts_unranked ON hosts (due) WHERE score IS NULL AND due IS NOT NULL;
     INSERT INTO notes SELECT 'bulletin', 'unlogged', 'true' FROM crawl WHERE run > 0;
-    """,
-)
+"""
+
+_TABLES_3 = """
+    ALTER TABLE workers DROP CONSTRAINT "the crawl has format 2: upgrade scrapy-visitstate",
+        ADD CONSTRAINT "the crawl has format 3: upgrade scrapy-visitstate"
+        CHECK (format >= 3) NOT VALID;
+"""
 
 
-def prepare(session: Session, location: Location, migrations: Sequence[str] = MIGRATIONS) -> None:
+def _format_2(db: Session) -> None:
+    db.run(_TABLES_2)
+    rewrite_hosts(db, json.loads)  # This fills in their new columns.
+
+
+def _format_3(db: Session) -> None:
+    """Keep out the workers of format 2, and bring stored values up to date."""
+    db.run(_TABLES_3)
+    tasks = "SELECT text, key FROM notes WHERE book = 'tasks' AND key > %(after)s ORDER BY key"
+    for page in _pages(db, tasks, after=b""):
+        db.run_on(
+            "text text, key bytea",
+            list(complete_task_rows(page)),
+            """
+            UPDATE notes SET text = given.text FROM given
+            WHERE book = 'tasks' AND notes.key = given.key
+            """,
+        )
+    entries = f"SELECT {LOG_TEXTS}, id FROM log WHERE id > %(after)s ORDER BY id"
+    for page in _pages(db, entries, after=0):
+        db.run_on(
+            "prefix text, host text, rest text, url_hash integer, found_on text, redirect text, "
+            "detail text, id bigint",
+            list(mask_log_rows(page)),
+            """
+            UPDATE log SET prefix = given.prefix, rest = given.rest, url_hash = given.url_hash,
+                found_on = given.found_on, redirect = given.redirect, detail = given.detail
+            FROM given WHERE log.id = given.id
+            """,
+        )
+
+
+MIGRATIONS: Sequence[Migration] = (_FORMAT_1, _format_2, _format_3)
+
+
+def migrate(session: Session, location: Location) -> bool:
+    """Bring the crawl to the newest format, if it has an older one. Return whether it had."""
+    version, newest = version_of(session, location), len(MIGRATIONS)
+    if version in (0, newest):
+        return False
+    try:
+        prepare(session, location)
+    except StoreFailed as error:
+        if error.may_pass:
+            raise
+        raise StoreRefused(
+            f"The crawl {location} has format {version}, and must be migrated to format {newest}, "
+            f"which has failed ({error}). That takes the role that owns its tables. The crawl is "
+            "as it was."
+        ) from error
+    return True
+
+
+def prepare(
+    session: Session, location: Location, migrations: Sequence[Migration] = MIGRATIONS
+) -> None:
     """Create or migrate the schema. Any number of workers may do so at once."""
     if version_of(session, location, len(migrations)) == len(migrations):
         return
@@ -205,17 +269,19 @@ def prepare(session: Session, location: Location, migrations: Sequence[str] = MI
             return
         if version and session.one(f"SELECT count(*) FROM workers WHERE expires > {NOW}"):
             raise StoreRefused(
-                f"The crawl {location} has workers of an older scrapy-visitstate. Stop them all "
-                "before a newer one starts."
+                f"The crawl {location} has workers of an older scrapy-visitstate, and cannot be "
+                "migrated while they run. Stop them all, or use the command of their release. A "
+                "worker that was killed counts until its claims run out."
             )
         # An administrator may have made it, for a role that may not.
         if not _has_schema(session, location):
             session.run(f"CREATE SCHEMA {quoted(location.schema)}")
         session.run(f"SET search_path = {quoted(location.schema)}")
         for migration in migrations[version:]:
-            session.run(migration)
-        if version == 1:
-            rewrite_hosts(session, json.loads)  # For their new columns.
+            if isinstance(migration, str):
+                session.run(migration)
+            else:
+                migration(session)
         session.run("UPDATE crawl SET version = %(version)s", version=len(migrations))
 
 
@@ -236,6 +302,13 @@ def version_of(session: Session, location: Location, newest: int = len(MIGRATION
 def list_crawls(session: Session) -> list[str]:
     schemas = session.run("SELECT schemaname FROM pg_tables WHERE tablename = 'crawl' ORDER BY 1")
     return [name[len(SCHEMA_PREFIX) :] for (name,) in schemas if name.startswith(SCHEMA_PREFIX)]
+
+
+def _pages(db: Session, query: str, after: object) -> Iterator[Rows]:
+    """Yield the rows of a query that is bounded and ordered by its last column."""
+    while page := db.run(f"{query} LIMIT {PAGE}", after=after):
+        after = page[-1][-1]
+        yield page
 
 
 def _has_schema(session: Session, location: Location) -> bool:

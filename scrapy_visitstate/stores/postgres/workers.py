@@ -13,10 +13,13 @@ from .notifications import Notifications
 from .queries import PostgresQueries
 from .requests import PostgresRequests, Seen
 from .reset import start_afresh
+from .schema import MIGRATIONS
 from .session import NOW, Session
 
 #: Gives the counters of the workers that have gone, and of each that has not.
 COUNTERS = "ARRAY(SELECT counters FROM crawl UNION ALL SELECT counters FROM workers)"
+#: Takes further conditions. The row that a worker of an older format has left cannot be updated.
+END_CLAIMS = f"UPDATE workers SET expires = {NOW} WHERE expires > {NOW}"
 _FIND_GONE = f"""
     SELECT ARRAY(SELECT id FROM workers WHERE expires < {NOW}), ARRAY(
         (
@@ -109,7 +112,7 @@ def join(db: Session, who: Identity, batch: int) -> int:
             name, session, is_editor, joined, renewed, expires, batch, workload, format
         ) VALUES (
             %(name)s, %(session)s, %(is_editor)s, {NOW}, {NOW}, {NOW} + %(claim_time)s, %(batch)s,
-            CASE WHEN NOT %(is_editor)s THEN 0 END, 2
+            CASE WHEN NOT %(is_editor)s THEN 0 END, {len(MIGRATIONS)}
         ) RETURNING id
     """
     return int(db.one(insert, **who._asdict(), batch=batch))

@@ -36,8 +36,7 @@ class FolderBackend(Backend):
         if folder.exists() and not folder.is_dir():
             raise StoreRefused(f"JOBDIR {folder} cannot be used: it is not a folder.")
         self._folder = folder
-        self.name = str(folder)
-        self.options = "--jobdir", self.name
+        super().__init__(str(folder), ("--jobdir", str(folder)))
 
     def open(self, options: StoreOptions) -> tuple[Store, Inbox]:
         def check(queries: SQLiteQueries) -> None:
@@ -63,14 +62,20 @@ class FolderBackend(Backend):
         return store, FolderInbox(self._folder, store, timeout=0.05)
 
     def inspect(self) -> Inspector:
+        self._migrate()
         return SQLiteInspector(self._folder)
 
     @contextmanager
     def url_sender(self) -> Iterator[Callable[[list[str]], None]]:
-        files.check_folder(self._folder)
+        self._migrate()
         self._folder.mkdir(parents=True, exist_ok=True)
         with closing(InboxFile.make(self._folder)) as inbox:
             yield inbox.post_urls
+
+    def _migrate(self) -> None:
+        files.check_folder(self._folder)
+        if files.migrate(self._folder):
+            self.migrated()
 
 
 _PAGE = 5000
@@ -88,7 +93,6 @@ _HAS_SET_ASIDE = "id IN (SELECT queue FROM shelf WHERE name = 'aside')"
 
 class SQLiteInspector(SQLiteQueries, Inspector):
     def __init__(self, folder: Path) -> None:
-        files.check_folder(folder)
         if not (folder / files.DATABASE).exists():
             raise _no_crawl(folder)
         self._folder = folder
@@ -198,9 +202,6 @@ class SQLiteInspector(SQLiteQueries, Inspector):
             start = page[-1][0] + "\0"
             yield from (name for (name,) in page)
 
-    def has_host_index(self) -> bool:
-        return self.log.exists and "unindexed" not in self.meta()
-
     def search_hosts(self, search: HostSearch, expected: int | None) -> Iterator[str]:
         is_claimed = f"(due IS {CLAIMED} AND {self.is_running:d})"
         dialect = Dialect("host", _QUEUED, is_claimed, _HAS_SET_ASIDE, glob_test)
@@ -209,12 +210,7 @@ class SQLiteInspector(SQLiteQueries, Inspector):
         return widening(lambda most: self._db.execute(query, (*values, most)).fetchall(), expected)
 
     def silence(self) -> float:
-        if not self.log.exists:  # An older release leaves no signs of life.
-            return 0.0
         return max(0.0, time.time() - (self._folder / locks.LOCK).stat().st_mtime)
-
-    def has_log(self) -> bool:
-        return self.log.exists
 
     def settled_log_id(self) -> int:
         return self.log.last_id()

@@ -1,4 +1,4 @@
-"""Reads out all that a stopped job has, row by row, in any of its formats."""
+"""Reads out all that a stopped job has, row by row."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -62,7 +62,7 @@ class JobContents(SQLiteQueries):
 
     def log_entries(self) -> Iterator[tuple[Any, ...]]:
         query = f"SELECT {log_columns.COLUMNS} FROM log ORDER BY id"
-        return self._db.execute(query) if self.log.exists else iter(())
+        return self._db.execute(query)
 
     def waiting(self, table: str) -> Iterator[str]:
         """The "orders" or the "urls" in the inbox that the crawl has yet to take."""
@@ -80,6 +80,7 @@ class InboxContents(InboxFile):
 def stopped_job(folder: Path) -> Iterator[JobContents]:
     """A crawl that starts meanwhile waits, as it does for any other command."""
     files.check_folder(folder)
+    files.migrate(folder)
     with ExitStack() as stack:
         stack.enter_context(locks.editing(folder))
         try:

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import StoreRefused
+from . import locks, schema
 from .queries import SQLiteQueries
-from .schema import APPLICATION_ID, MIGRATIONS
+from .schema import APPLICATION_ID, MIGRATIONS, Migration
 
 DATABASE = "visitstate.sqlite3"
 #: A database up to this size is checked page by page when it is opened.
 CHECK_UP_TO_BYTES = 64 * 2**20
+_MIGRATION_CACHE_BYTES = 64 * 2**20
 _MAGIC = b"SQLite format 3\0"
 _RESTORE = "Restore it from a copy, or set JOBDIR to a new folder."
 
@@ -51,10 +53,39 @@ def check_version(path: Path, version: int, newest: int = len(MIGRATIONS)) -> No
         )
 
 
+def migrate(folder: Path, check: Callable[[SQLiteQueries], None] | None = None) -> bool:
+    """Bring the folder's job to the newest format, if it has an older one. Return whether it had.
+
+    ``check`` may refuse the job before anything in it has changed.
+    """
+    path, newest = folder / DATABASE, len(MIGRATIONS)
+    if not path.exists() or (version := _identify(path)[1]) >= newest:
+        return False
+    need = f"The job in {folder} has format {version}, and must be migrated to format {newest}"
+    try:
+        # Every migration holds the edit lock, so a crawl that has the folder now is an older one.
+        with locks.editing(folder):
+            if _identify(path)[1] >= newest:
+                return False
+            with closing(locks.lock(folder)), refusing_damage(path):
+                connect(folder, _MIGRATION_CACHE_BYTES, check=check).close()
+    except locks.FolderInUse:
+        raise StoreRefused(
+            f"{need}, but an older scrapy-visitstate is running on it. Stop that crawl, or use "
+            "the command of its release."
+        ) from None
+    except (OSError, sqlite3.OperationalError) as error:
+        raise StoreRefused(
+            f"{need}, which has failed ({error}). That takes the right to write to the folder and "
+            "its files, and room on the disk. The job is as it was."
+        ) from error
+    return True
+
+
 def connect(
     folder: Path,
     cache_bytes: int,
-    migrations: Sequence[str] = MIGRATIONS,
+    migrations: Sequence[Migration] = MIGRATIONS,
     check: Callable[[SQLiteQueries], None] | None = None,
 ) -> sqlite3.Connection:
     """Open the database for the holder of the lock, made or migrated as need be."""
@@ -70,7 +101,7 @@ def connect(
     db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
     try:
         if version < len(migrations):
-            _migrate(db, migrations, version)
+            schema.migrate(db, migrations, version)
         db.executescript(f"""
             PRAGMA journal_mode = WAL;
             PRAGMA synchronous = NORMAL;
@@ -129,7 +160,7 @@ def _identify(path: Path) -> tuple[int, int]:
     return application, int.from_bytes(header[60:64], "big")
 
 
-def _create(path: Path, migrations: Sequence[str]) -> None:
+def _create(path: Path, migrations: Sequence[Migration]) -> None:
     """The file appears whole or not at all, so one that is cut short is known to be damaged."""
     draft = Path(f"{path}-new")
     for leftover in (draft, Path(f"{path}-wal"), Path(f"{path}-shm")):
@@ -137,7 +168,7 @@ def _create(path: Path, migrations: Sequence[str]) -> None:
     draft.touch(0o600)  # SQLite gives its other files the same mode.
     with closing(sqlite3.connect(draft, isolation_level=None)) as db:
         db.execute("PRAGMA journal_mode = MEMORY")
-        _migrate(db, migrations, 0)
+        schema.migrate(db, migrations, 0)
     draft.replace(path)
 
 
@@ -150,18 +181,6 @@ def _examine(db: sqlite3.Connection, path: Path, newest: int) -> int:
         if is_small and (finding := _pragma(db, "quick_check(1)")) != "ok":
             raise _damaged(path, " ".join(finding.split()))
     return version
-
-
-def _migrate(db: sqlite3.Connection, migrations: Sequence[str], version: int) -> None:
-    steps = "\n;".join(migrations[version:])
-    db.executescript(f"""
-        BEGIN;
-        {steps}
-        ;
-        PRAGMA application_id = {APPLICATION_ID};
-        PRAGMA user_version = {len(migrations)};
-        COMMIT;
-    """)
 
 
 def _pragma(db: sqlite3.Connection, name: str) -> Any:

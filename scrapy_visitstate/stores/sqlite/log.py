@@ -22,11 +22,6 @@ class SQLiteLog:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
-    @property
-    def exists(self) -> bool:
-        """A job of format 1 has none, until something writes to it."""
-        return bool(self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'log'").fetchall())
-
     def write(self, entry: LogEntry, request: int | None = None) -> None:
         number = self._db.execute(_INSERT, log_columns.to_row(entry, request)).lastrowid
         if number and not number % 2**BLOCK_BITS:
@@ -53,13 +48,11 @@ class SQLiteLog:
         db.execute("DELETE FROM log_blocks WHERE block < ?", (first >> BLOCK_BITS,))
 
     def last_id(self) -> int:
-        return self._bounds()[1] if self.exists else 0
+        return self._bounds()[1]
 
     def read(
         self, chosen: LogFilter, limit: int, after: int | None, newest_first: bool
     ) -> list[LogEntry]:
-        if not self.exists:
-            return []
         low, high = self._bounds()
         if after is not None:
             low, high = (low, min(high, after - 1)) if newest_first else (max(low, after + 1), high)
@@ -86,13 +79,13 @@ class SQLiteLog:
             SELECT id, {COLUMNS} FROM log INDEXED BY log_by_request
             WHERE request > ? AND {where} ORDER BY request LIMIT ?
         """
-        rows = self._db.execute(query, (after, *texts, limit)) if self.exists else ()
+        rows = self._db.execute(query, (after, *texts, limit))
         return {row[-1]: log_columns.from_row(row) for row in rows}
 
     def sums(self, chosen: LogFilter) -> LogSums:
         def stream(query: str, texts: Iterable[str]) -> Iterable[object]:
             query = query.replace("FROM log", "FROM log NOT INDEXED")
-            return self._db.execute(query, tuple(texts)) if self.exists else ()
+            return self._db.execute(query, tuple(texts))
 
         self._db.execute("PRAGMA threads = 2")
         return LogSums(stream, "group_concat(start)", *log_columns.conditions(chosen, glob_test))

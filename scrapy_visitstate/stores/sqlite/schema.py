@@ -3,10 +3,20 @@
 A released migration never changes: a change of format is a new one at the end.
 """
 
-APPLICATION_ID = int.from_bytes(b"VSta", "big")
+import json
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
-MIGRATIONS = (
-    """
+from ...frontier.records import QueueKey
+from .. import host_index, record_columns
+from ..migrations import LOG_TEXTS, PAGE, complete_task_rows, mask_log_rows
+
+APPLICATION_ID = int.from_bytes(b"VSta", "big")
+#: A script of SQL, or a function that changes the database.
+Migration = str | Callable[[sqlite3.Connection], None]
+
+_FORMAT_1 = """
     -- JSON values: the run, the clock, the counters.
     CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 
@@ -77,8 +87,9 @@ MIGRATIONS = (
     CREATE TABLE robots (
         host TEXT NOT NULL, origin TEXT NOT NULL, rules BLOB NOT NULL, UNIQUE (host, origin)
     );
-    """,
-    """
+"""
+
+_FORMAT_2 = """
     -- The crawl log. stores/log_columns.py explains the columns.
     CREATE TABLE log (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -103,11 +114,69 @@ MIGRATIONS = (
     ALTER TABLE queues ADD asleep REAL;
     ALTER TABLE queues ADD address BLOB;
     ALTER TABLE queues ADD marks TEXT;
-    -- stores/sqlite/line.py explains it.
+    -- RankedHosts in stores/sqlite/requests.py explains it.
     ALTER TABLE queues ADD rank REAL;
     CREATE INDEX ranked_line ON queues (rank, due) WHERE rank IS NOT NULL;
-    -- The store fills them in when it finds this.
+    -- The next migration fills them in when it finds this.
     INSERT INTO meta SELECT 'unindexed', 'true' FROM meta WHERE name = 'run';
     INSERT INTO notes SELECT 'bulletin', 'unlogged', 'true' FROM meta WHERE name = 'run';
-    """,
-)
+"""
+
+
+def _format_3(db: sqlite3.Connection) -> None:
+    """Bring stored values up to date. The tables stay as they are."""
+    if db.execute("DELETE FROM meta WHERE name = 'unindexed'").rowcount:
+        _index_hosts(db)
+    tasks = "SELECT text, key FROM notes WHERE book = 'tasks' AND key > ? ORDER BY key"
+    for page in _pages(db, tasks, after=""):
+        update = "UPDATE notes SET text = ? WHERE book = 'tasks' AND key = ?"
+        db.executemany(update, complete_task_rows(page))
+    for page in _pages(db, f"SELECT {LOG_TEXTS}, id FROM log WHERE id > ? ORDER BY id", after=0):
+        update = f"UPDATE log SET ({LOG_TEXTS}) = (?, ?, ?, ?, ?, ?, ?) WHERE id = ?"
+        db.executemany(update, mask_log_rows(page))
+
+
+MIGRATIONS: Sequence[Migration] = (_FORMAT_1, _FORMAT_2, _format_3)
+
+
+def migrate(db: sqlite3.Connection, migrations: Sequence[Migration], version: int) -> None:
+    """Run the migrations that come after ``version``, in one transaction."""
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        for migration in migrations[version:]:
+            if isinstance(migration, str):
+                _run_script(db, migration)
+            else:
+                migration(db)
+        db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        db.execute(f"PRAGMA user_version = {len(migrations)}")
+
+
+def _run_script(db: sqlite3.Connection, script: str) -> None:
+    """Run each statement. ``executescript`` would first commit the open transaction."""
+    statement = ""
+    for part in script.split(";"):
+        statement += f"{part};"
+        if sqlite3.complete_statement(statement):
+            db.execute(statement)
+            statement = ""
+
+
+def _pages(db: sqlite3.Connection, query: str, after: object) -> Iterator[list[Any]]:
+    """Yield the rows of a query that is bounded and ordered by its last column."""
+    while page := db.execute(f"{query} LIMIT {PAGE}", (after,)).fetchall():
+        after = page[-1][-1]
+        yield page
+
+
+def _index_hosts(db: sqlite3.Connection) -> None:
+    """Fill in the columns by which hosts are searched. A host with no queue gets an empty one."""
+    update = f"UPDATE queues SET ({host_index.COLUMNS}) = (?, ?, ?, ?, ?, ?) WHERE host = ?"
+    insert = "INSERT INTO queues (host, site, slot, exempt, grp) VALUES (?, ?, ?, ?, ?)"
+    for name, text in db.execute("SELECT name, state FROM hosts"):
+        state = json.loads(text)
+        values = (*host_index.facts_of(state), name)
+        if not db.execute(update, values).rowcount:
+            queue = QueueKey(name, host_index.first_origin(name, state))
+            db.execute(insert, record_columns.queue_columns(queue))
+            db.execute(update, values)

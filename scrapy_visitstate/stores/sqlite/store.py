@@ -58,6 +58,7 @@ class SQLiteStore(SQLiteQueries, Store):
         self._new_run, self.keeps_log = new_run, keeps_log
         self.folder = folder
         files.check_folder(folder)
+        files.migrate(folder, check)
         folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as resources:
             resources.enter_context(closing(lock(folder)))
@@ -355,9 +356,6 @@ class SQLiteStore(SQLiteQueries, Store):
         self._db.execute("BEGIN IMMEDIATE")
         self._db.execute("UPDATE queues SET due = CASE WHEN size > 0 THEN 0 END WHERE due < 0")
         self._db.execute("UPDATE queues SET rank = NULL WHERE rank IS NOT NULL")
-        if self._db.execute("DELETE FROM meta WHERE name = 'unindexed'").rowcount:
-            for name, state in self._db.execute("SELECT name, state FROM hosts"):
-                self._index(name, json.loads(state))
         if not self._new_run:
             return
         if restarts and is_round_over(self.read_row(SUMMARY_TABLE, "summary"), self.date()):
@@ -373,9 +371,7 @@ class SQLiteStore(SQLiteQueries, Store):
     def _index(self, name: str, state: dict[str, Any]) -> None:
         values = *host_index.facts_of(state), name
         if not self._db.execute(_INDEX, values).rowcount:  # Lists of hosts go by their queues.
-            self._requests.queue_id(
-                QueueKey(name, next(iter(state.get("visits", ())), f"https://{name}"))
-            )
+            self._requests.queue_id(QueueKey(name, host_index.first_origin(name, state)))
             self._db.execute(_INDEX, values)
 
     def _claim(self, name: str, since: float) -> ClaimedHost:
