@@ -21,10 +21,9 @@ from ..frontier.store import Store
 from ..stores.backend import Inbox, Post, StoreOptions
 from ..stores.choice import open_backend
 from ..stores.codec import RequestCodec, may_have_user_agent
-from ..stores.errors import StoreRefused, Unreadable, Unstorable
+from ..stores.errors import StoreRefused, Unreadable, Unstorable, is_disk_full
 from ..stores.folders import private
 from ..stores.memory import MemoryStore
-from ..stores.room import is_disk_full
 from .compat.process import is_one_off_command
 from .config.settings import Config
 from .job_folder import fill_in_jobdir

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from ..common.containers import Hook
@@ -34,6 +35,8 @@ class StoreOptions(NamedTuple):
 
 
 class Backend(ABC):
+    """Opens one crawl, to run it or to look at it."""
+
     #: The setting that chooses another crawl.
     setting: ClassVar[str]
     is_shared: ClassVar[bool]
@@ -66,7 +69,7 @@ class Backend(ABC):
         return
 
     def check_spider(self, setup: str | None, spiders: Sequence[str]) -> None:
-        """``setup`` is the note in which the last run named its spider."""
+        """Refuse the job if ``setup``, a row that its last run wrote, names another spider."""
         if setup is not None and (owner := json.loads(setup)["spider"]) not in spiders:
             raise StoreRefused(
                 f"The job in {self.name} belongs to the spider {owner!r}, and this spider is "
@@ -92,7 +95,7 @@ class Inbox(ABC):
     def urls_done(self, numbers: Sequence[int]) -> None: ...
 
     def close(self) -> None:
-        """Call after the store has closed."""
+        """Let go of the inbox. Call it after the store has closed."""
         return
 
 
@@ -119,16 +122,16 @@ class Overview(Protocol):
         """Open the store with no new run, unless a crawl or another editor is using it."""
 
     def meta(self) -> dict[str, Any]:
-        """Has "run", "running", "unfinished", "counters", and a "clock" that begins with a time."""
+        """Return "run", "running", "unfinished", "counters", and "clock", whose first is a time."""
 
     def has_host(self, name: str) -> bool:
-        """Whether anything is saved of it, such as an order for its future queues."""
+        """Whether anything is saved of the host, such as an order for its future queues."""
 
     def count_queues(self) -> int:
-        """The highest of the ids that ``hosts_of_queues`` takes."""
+        """Return the highest of the ids that ``hosts_of_queues`` takes."""
 
     def hosts_of_queues(self, ids: list[int]) -> list[tuple[str, float, bool]]:
-        """Each host, the share of its queues that these are, and whether it is claimed."""
+        """Return each queue's host, the share of its queues among these, and if it is claimed."""
 
     def longest_queues(self, limit: int) -> list[str]: ...
     def count_troubled(self, trouble: str) -> int: ...
@@ -136,13 +139,13 @@ class Overview(Protocol):
     def host_names(self) -> Iterator[str]: ...
 
     def search_hosts(self, search: HostSearch, expected: int | None) -> Iterator[str]:
-        """The hosts that may pass, best first. More than ``expected`` take longer."""
+        """Yield the hosts that may match, best first. Taking over ``expected`` is slower."""
 
     def silence(self) -> float:
-        """The seconds since a running crawl last showed that it is alive."""
+        """Return the seconds since a running crawl last showed that it is alive."""
 
     def settled_log_id(self) -> int:
-        """An id up to which no entry is still to be committed."""
+        """Return an id up to which no entry is still to be committed."""
 
     def log_sums(self, chosen: LogFilter) -> LogSums: ...
 
@@ -150,7 +153,7 @@ class Overview(Protocol):
         """Empty it for a fresh start. Return False if a crawl is using it."""
 
     def compact(self) -> tuple[int, int] | None:
-        """Return the bytes that it took before and takes now, or None if a crawl is using it."""
+        """Shrink the job. Return its bytes before and after, or None if a crawl is using it."""
 
 
 class Inspector(Archive, Overview):
@@ -164,4 +167,46 @@ class Inspector(Archive, Overview):
 
     def tidy_inbox(self) -> None:
         """Drop what the crawl has taken, if it does not do that itself."""
+        return
+
+
+class Copied(NamedTuple):
+    #: Those that are queued or delayed.
+    requests: int
+    seen: int
+    hosts: int
+    log_entries: int
+    #: The requests that the job's last run had only in memory.
+    lost: int
+    #: The seconds by which the database's clock is ahead of the job's.
+    clock_offset: float
+
+
+class SharedBackend(Backend):
+    """A crawl that many workers share, and what can be done to it as a whole."""
+
+    is_shared = True
+
+    @abstractmethod
+    def exists(self) -> bool:
+        """Whether the database has the crawl, even if no worker has run it."""
+
+    @abstractmethod
+    def copy_from(self, folder: Path, advance: Callable[[int], None]) -> Copied:
+        """Make the crawl from a stopped job, whole or not at all. ``advance`` counts rows."""
+
+    @abstractmethod
+    def drop(self) -> bool:
+        """Remove the crawl. Return False if a worker or a command is using it."""
+
+    @abstractmethod
+    def end_claims(self, pid: int) -> None:
+        """End the claims of a worker that has died on this machine, so that no others wait."""
+
+    def prepare_launch(self) -> None:
+        """Get ready for new workers. Call it when none of the folder's earlier ones is alive."""
+        return
+
+    def keep_available(self) -> None:
+        """Start the job's own server again if it has died. Call it now and then."""
         return

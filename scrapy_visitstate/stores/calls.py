@@ -1,9 +1,11 @@
-"""For stores that carry out their calls later: each call as a value that can wait its turn."""
+"""Turns the calls of ``Store`` into values, for the stores that carry them out later."""
 
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
+from ..frontier.answers import ClaimedHost
 from ..frontier.store import Store, Then
 
 
@@ -16,10 +18,18 @@ class Call(NamedTuple):
     then: Then[Any] | None = None
 
     def run(self, store: object) -> None:
+        """Make the call on an object that has the method."""
         if self.then is None:
             getattr(store, self.method)(*self.arguments)
         else:
             getattr(store, self.method)(*self.arguments, self.then)
+
+    def answer_after_failure(self) -> Callable[[], object] | None:
+        """Return what answers the call in a store that has failed. Only a claim is answered."""
+        if self.method != "claim" or self.then is None:
+            return None
+        name, now = self.arguments
+        return partial(self.then, ClaimedHost.unknown(name, now))
 
 
 def queued(method: str) -> Callable[..., None]:
@@ -32,7 +42,7 @@ def queued(method: str) -> Callable[..., None]:
 
 
 def answered_later(method: str) -> Callable[..., None]:
-    """Like ``queued``, for a method whose last argument is ``then``."""
+    """Make a method that only queues its call, and whose last argument is ``then``."""
 
     def queue(store: "QueuedStore", *arguments: Any) -> None:
         store.submit(Call(method, arguments[:-1], arguments[-1]))
@@ -41,6 +51,8 @@ def answered_later(method: str) -> Callable[..., None]:
 
 
 class QueuedStore(Store):
+    """A store that passes each call to ``submit``."""
+
     @abstractmethod
     def submit(self, call: Call) -> None:
         """Have the call carried out after all those before it."""

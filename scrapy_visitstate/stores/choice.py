@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from .backend import Backend
+from .backend import Backend, SharedBackend
 from .errors import StoreRefused
 from .folders import WORKERS, WorkerFolder, has_server
 from .postgres.location import Database
-from .shared import SharedBackend
 from .sqlite import files
 from .sqlite.backend import FolderBackend
 
@@ -20,7 +19,7 @@ PLACEHOLDER = re.compile(r"%\((\w+)\)s")
 
 
 def open_backend(settings: Mapping[Any, Any], spider: str | None = None) -> Backend | None:
-    """None if the crawl is only in memory. A shared crawl is named after ``spider`` by default."""
+    """Return the backend, or None for memory. ``spider`` is the default name of a shared crawl."""
     url, name = settings.get("VISITSTATE_STORE"), settings.get("VISITSTATE_CRAWL")
     if url not in (None, "None"):
         return database_backend(url, spider if name in (None, "None") else str(name))
@@ -36,7 +35,7 @@ def open_backend(settings: Mapping[Any, Any], spider: str | None = None) -> Back
 
 
 def database_backend(url: str, crawl: str | None) -> SharedBackend:
-    """With no name, the database must have just one crawl."""
+    """Return the backend of a named crawl, or with no name, of the database's only one."""
     database = Database(url)
     _require_driver("VISITSTATE_STORE")
     from .postgres.backend import PostgresBackend  # It needs the optional driver.
@@ -45,7 +44,7 @@ def database_backend(url: str, crawl: str | None) -> SharedBackend:
 
 
 def private_backend(folder: Path, *, is_worker: bool = False) -> SharedBackend:
-    """The crawl in the folder's own PostgreSQL, which is made when it is first used."""
+    """Return the backend of the folder's own PostgreSQL, which is made when it is first used."""
     if folder.exists() and not folder.is_dir():
         raise StoreRefused(f"JOBDIR {folder} cannot be used: it is not a folder.")
     if not has_server(folder):
@@ -62,7 +61,7 @@ def has_job_of_one_process(folder: Path) -> bool:
 
 
 def filled_in(template: str, attribute: Callable[[str], object]) -> str:
-    """A JOBDIR with the spider's attributes in its placeholders."""
+    """Fill in the placeholders of a JOBDIR with the spider's attributes."""
 
     def value(found: re.Match[str]) -> str:
         text = attribute(found[1])

@@ -36,7 +36,7 @@ class RequestCodec:
     def __init__(
         self, spider: Spider, *, on_pickle: Callable[[Request, str], None] | None = None
     ) -> None:
-        """With ``on_pickle`` it reads no pickles, and tells of each that it writes, and why."""
+        """With ``on_pickle``, read no pickles, and tell it of each that is written, and why."""
         self._spider = spider
         self._on_pickle = on_pickle
         self._values = ValueCodec(allows_pickle=on_pickle is None)
@@ -45,7 +45,7 @@ class RequestCodec:
         self.internal_callbacks: dict[str, Callable[..., Any]] = {}
 
     def encode(self, record: Record) -> bytes:
-        """Raise Unstorable if the request has a part that cannot be stored, or read back."""
+        """Return the request as bytes. Raise Unstorable if a part cannot be stored or read back."""
         try:
             payload = self._encode(record)
             if type(record.payload) not in self._proven_classes:
@@ -57,7 +57,7 @@ class RequestCodec:
         return payload
 
     def decode(self, record: Record) -> Request:
-        """Raise Unreadable if a callback, a class or a pickled object no longer exists."""
+        """Make the request again. Raise Unreadable if a callback or a class no longer exists."""
         if self._on_pickle and not record.payload.startswith(b"["):
             raise Unreadable("it is pickled, and VISITSTATE_ALLOW_PICKLE is off")
         return self._read(record)
@@ -198,7 +198,7 @@ def _other_attributes(attributes: tuple[str, ...]) -> tuple[tuple[str, str | Non
 
 
 def may_have_user_agent(payload: bytes) -> bool:
-    """A check that is much cheaper than decoding."""
+    """Whether the request may have its own User-Agent. This is much cheaper than decoding."""
     return b"User-Agent" in payload
 
 

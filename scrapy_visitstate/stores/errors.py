@@ -1,5 +1,6 @@
 """What can go wrong with a store."""
 
+import errno
 import re
 import sqlite3
 
@@ -53,7 +54,7 @@ STORE_ERRORS = (StoreRefused, StoreFailed, OSError, sqlite3.Error)
 
 
 def explain(error: Exception) -> str:
-    """One of ``STORE_ERRORS``, as a sentence."""
+    """Put one of ``STORE_ERRORS`` as a sentence."""
     if isinstance(error, sqlite3.Error):
         return f"The job's files cannot be used: {error}."
     return f"The database cannot be used: {error}" if isinstance(error, StoreFailed) else str(error)
@@ -61,3 +62,12 @@ def explain(error: Exception) -> str:
 
 def hide_database_urls(text: str) -> str:
     return _DATABASE_URL.sub(r"\1...", text)
+
+
+def is_disk_full(error: Exception) -> bool:
+    number = getattr(error, "errno", None)
+    return (
+        isinstance(error, DiskFull)
+        or number in (errno.ENOSPC, errno.EDQUOT)
+        or "disk is full" in str(error)  # SQLite's words.
+    )

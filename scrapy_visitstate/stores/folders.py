@@ -2,10 +2,14 @@
 
 import os
 import re
+import shutil
 import stat
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import NamedTuple
+
+from .errors import is_disk_full
 
 #: The folder of a job's own PostgreSQL.
 SERVER = "visitstate-postgres"
@@ -22,6 +26,9 @@ WORKER_COUNT = "SCRAPY_VISITSTATE_WORKERS"
 #: The one in which it gives them a name for this launch.
 LAUNCH_NAME = "SCRAPY_VISITSTATE_LAUNCH"
 MAX_WORKERS = 256
+#: PostgreSQL crashes if it cannot begin a new file of its write-ahead log, which takes 16 MB.
+SERVER_ROOM = 20 * 2**20
+_TRIAL_BYTES = 2**16
 
 _EXTENSION = re.compile(r"(\.\w+(\.(gz|bz2|xz|lzma))?)?\Z")
 
@@ -57,7 +64,7 @@ def worker_mark(number: int) -> str:
 
 
 def numbered(name: str, number: int) -> str:
-    """A worker's own version of a path or a URI, such as items-worker2.jsonl.gz."""
+    """Return a worker's own version of a path or a URI, such as items-worker2.jsonl.gz."""
     return _EXTENSION.sub(rf"{worker_mark(number)}\g<0>", name, count=1)
 
 
@@ -72,14 +79,24 @@ def private(path: str | Path, flags: int) -> int:
 
 
 def make_private_folder(path: Path) -> None:
-    """Only for the package's own folders, since one that exists is closed to others too."""
+    """Make one of the package's own folders, and close it to others even if it exists."""
     path.mkdir(0o700, parents=True, exist_ok=True)
     with suppress(OSError):
         path.chmod(0o700)
 
 
 def copy_spider_state(source: Path, target: Path) -> None:
-    """From one JOBDIR to another."""
+    """Copy ``spider.state`` from one JOBDIR to another."""
     state = (source / "spider.state").read_bytes()
     with open(target / "spider.state", "wb", opener=private) as file:
         file.write(state)
+
+
+def has_room(folder: Path, needed: int = 0) -> bool:
+    """True unless the folder is known to be full, or to have less than ``needed`` bytes free."""
+    try:
+        with TemporaryFile(dir=folder) as trial:  # The free space does not show a quota.
+            trial.write(bytes(_TRIAL_BYTES))
+        return shutil.disk_usage(folder).free >= needed
+    except OSError as error:
+        return not is_disk_full(error)

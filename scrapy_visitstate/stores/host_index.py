@@ -24,7 +24,7 @@ class HostSearch(NamedTuple):
 
 
 def facts_of(state: dict[str, Any]) -> tuple[Any, ...]:
-    """The values of ``COLUMNS`` for a ``HostRecord`` as JSON data.
+    """Return the values of ``COLUMNS`` for a ``HostRecord`` as JSON data.
 
     ``step`` is the time from one fetch to the next, and ``asleep`` is when its long waits end.
     """
@@ -64,7 +64,7 @@ def first_origin(name: str, state: dict[str, Any]) -> str:
 
 
 def ordered_priority(state: str | None) -> int | None:
-    """From the JSON text of a saved host."""
+    """Return the priority that an order has given a host, from the JSON of its state."""
     kept = json.loads(state).get("kept_limits", {}) if state and "kept_limits" in state else {}
     return kept.get("priority")
 
@@ -85,7 +85,7 @@ class Dialect(NamedTuple):
 
 
 def search_clauses(search: HostSearch, sql: Dialect, now: float) -> tuple[str, list[Any]]:
-    """WHERE and ORDER BY, and the values for their ``?`` marks. Too many hosts may pass."""
+    """Return WHERE and ORDER BY, and the values for their ``?``. Too many hosts may pass."""
     parts, values = ["1 = 1"], list[Any]()
     if search.pattern:
         operator, operand = sql.glob(search.pattern)
@@ -129,7 +129,7 @@ def search_clauses(search: HostSearch, sql: Dialect, now: float) -> tuple[str, l
 
 
 def widening(first: Callable[[int], list[Any]], expected: int | None) -> Iterator[str]:
-    """Each name once, from queries for the first so many rows that grow until they get all."""
+    """Yield each name once, asking ``first`` for ever more rows until it has given them all."""
     given: set[str] = set()
     most = 4 * expected if expected else 2**40
     while True:
@@ -145,7 +145,7 @@ def widening(first: Callable[[int], list[Any]], expected: int | None) -> Iterato
 
 @lru_cache(maxsize=4096)
 def _packed(address: str) -> bytes | None:
-    """The version comes first, so that a range holds only addresses of its own."""
+    """Return an address as bytes. Its IP version comes first, so that no range mixes the two."""
     try:
         parsed = ipaddress.ip_address(address)
     except ValueError:

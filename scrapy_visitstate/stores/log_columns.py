@@ -56,7 +56,7 @@ def to_row(entry: LogEntry, request: int | None = None) -> tuple[Any, ...]:
 
 
 def from_row(row: Sequence[Any]) -> LogEntry:
-    """The row has the id, and then ``COLUMNS``."""
+    """Make an entry from its id and the values of ``COLUMNS``."""
     number, start, duration, prefix, host, rest, _, method, outcome, final, *others, _ = row
     url = join_url(prefix, host, rest)
     method = "GET" if method is None else method or None
@@ -160,7 +160,7 @@ class Fetches(NamedTuple):
 
 @dataclass
 class LogSums:
-    """The database does the sorting, on disk if need be. Read each answer to its end."""
+    """Sums up entries in the database, which sorts on disk if need be. Read each answer whole."""
 
     _stream: Callable[[str, Sequence[str]], Iterable[Any]]
     #: The dialect's way to join the starts of a group with commas.
@@ -178,7 +178,7 @@ class LogSums:
             )
 
     def losses(self) -> Iterator[LostPages]:
-        """In the order of their hosts."""
+        """Yield the counts of the requests that failed, in the order of their hosts."""
         failed = f"final AND outcome IN ({_quoted(FAILED)})"
         for host, outcome, *others in self._groups(
             "host, outcome, status, failure", "count(*), max(detail)", failed
@@ -186,7 +186,7 @@ class LogSums:
             yield LostPages(host, Outcome(outcome), *others)
 
     def fetches(self, column: str) -> Iterator[Fetches]:
-        """By "host" or by "address", and then in the order of time."""
+        """Yield the fetches by "host" or by "address", and then in the order of time."""
         for name, _, total, longest, starts in self._groups(
             f"{column}, start / {_STARTS_SPAN}",
             f"sum(duration), max(duration), {self._joined_starts}",

@@ -43,8 +43,8 @@ class MemoryStore(Store):
         self._delayed: dict[bool, KeyedHeap[Record]] = {True: KeyedHeap(), False: KeyedHeap()}
         self._saved: dict[str, SavedHost] = {}
         self._claimed: set[str] = set()
-        self._line: KeyedHeap[str] = KeyedHeap()
-        #: Once hosts are claimed by priority, each in line is also in one of these.
+        self._waiting: KeyedHeap[str] = KeyedHeap()
+        #: Once hosts are claimed by priority, each that waits is also in one of these.
         self._is_ranked = False
         self._unranked: KeyedHeap[str] = KeyedHeap()
         self._ranked: KeyedHeap[str] = KeyedHeap()
@@ -119,7 +119,9 @@ class MemoryStore(Store):
     ) -> None:
         kept = [self._take(each) for each in records if self._place_of(each) is Place.ASIDE]
         for record in [self._failed.pop(each.id)[1] for each in records if each.id in self._failed]:
-            record.failures, record.is_afresh, self._seen[record.key] = (), afresh, record
+            record.failures = ()
+            record.is_afresh = afresh
+            self._seen[record.key] = record
             kept.append(record)
         for record in kept:
             self._put(record, Place.QUEUE, now)
@@ -150,11 +152,12 @@ class MemoryStore(Store):
     def promote(
         self, until: float, limit: int, recurring: bool, then: Then[tuple[list[Record], float]]
     ) -> None:
-        calendar, due = self._delayed[recurring], list[Record]()
-        while len(due) < limit and calendar.first_time() <= until:
-            due.append(self._take(calendar.first()))
+        delayed = self._delayed[recurring]
+        due: list[Record] = []
+        while len(due) < limit and delayed.first_time() <= until:
+            due.append(self._take(delayed.first()))
             self._put(due[-1], Place.QUEUE, until)
-        then((due, calendar.first_time()))
+        then((due, delayed.first_time()))
 
     def reschedule(self, key: bytes, due: float | None) -> None:
         record = self._seen.get(key)
@@ -176,12 +179,16 @@ class MemoryStore(Store):
     def claim_due(
         self, now: float, limit: int, newest: bool, then: Then[tuple[list[ClaimedHost], float]]
     ) -> None:
-        latest = (name for name in self._line.latest() if self._line.key(name) <= now)
-        names = list(itertools.islice(latest, limit if newest else 0))
-        claimed = [self._claim(name, self._line.key(name)) for name in names]
-        while not newest and len(claimed) < limit and (since := self._line.first_time()) <= now:
-            claimed.append(self._claim(self._line.first(), since))
-        then((claimed, self._line.first_time()))
+        waiting = self._waiting
+        if newest:
+            due = (name for name in waiting.latest() if waiting.key(name) <= now)
+            names = list(itertools.islice(due, limit))
+            claimed = [self._claim(name, waiting.key(name)) for name in names]
+        else:
+            claimed = []
+            while len(claimed) < limit and (since := waiting.first_time()) <= now:
+                claimed.append(self._claim(waiting.first(), since))
+        then((claimed, self._waiting.first_time()))
 
     def claim_best(
         self, now: float, limit: int, least: float, ranking: Ranking, then: Then[BestClaim]
@@ -189,10 +196,11 @@ class MemoryStore(Store):
         ranked, unranked, claimed = self._ranked, self._unranked, list[ClaimedHost]()
         if not self._is_ranked:
             self._is_ranked = True
-            for name in reversed(list(self._line.latest())):
+            for name in reversed(list(self._waiting.latest())):
                 self._unrank(name)
         while (due := unranked.first_time()) <= now:
-            unranked.discard(name := unranked.first())
+            name = unranked.first()
+            unranked.discard(name)
             kept = self._saved[name].state.get("kept_limits", {}) if name in self._saved else {}
             priority = self._best_priorities[name] + ranking.priority_of(name, kept.get("priority"))
             ranked.put(name, (-ranking.score(priority, due), due))
@@ -201,8 +209,8 @@ class MemoryStore(Store):
             return -ranked.key(ranked.first())[0] if ranked else PAST
 
         while ranked and len(claimed) < limit and best() >= least:
-            claimed.append(self._claim(ranked.first(), self._line.key(ranked.first())))
-        then(BestClaim(claimed, self._line.first_time(), unranked.first_time(), best()))
+            claimed.append(self._claim(ranked.first(), self._waiting.key(ranked.first())))
+        then(BestClaim(claimed, self._waiting.first_time(), unranked.first_time(), best()))
 
     def claim(self, name: str, now: float, then: Then[ClaimedHost]) -> None:
         then(self._claim(name, now))
@@ -216,7 +224,7 @@ class MemoryStore(Store):
     def release(self, name: str, due: float) -> None:
         self._claimed.remove(name)
         if name in self._records[Place.QUEUE]:
-            self._line.put(name, due)
+            self._waiting.put(name, due)
             self._unrank(name)
 
     def find(self, key: bytes, then: Then[Found | None]) -> None:
@@ -320,24 +328,27 @@ class MemoryStore(Store):
     def _put(self, record: Record, place: Place, now: float) -> None:
         host = record.queue.host
         self._records[place].setdefault(host, {}).setdefault(record.queue, {})[record.id] = record
-        self._unfinished += place is not Place.ASIDE
+        if place is not Place.ASIDE:
+            self._unfinished += 1
         if place is Place.DELAYED:
             self._delayed[record.recurs].put(record, record.not_before)
-            self.counters["dormant"] += record.recurs
+            self.counters["dormant"] += int(record.recurs)
         elif place is Place.QUEUE and host not in self._claimed:
-            self._line.put(host, min(now, self._line.key(host)) if host in self._line else now)
+            self._waiting.put(
+                host, min(now, self._waiting.key(host)) if host in self._waiting else now
+            )
             self._unrank(host, record.priority)
 
     def _unrank(self, host: str, priority: int = -URGENT) -> None:
-        """Call when a host has joined the line, or has a new request of this priority there."""
-        if not (self._is_ranked and host in self._line):
+        """Drop a host's rank, when it begins to wait or gets a request of this priority."""
+        if not (self._is_ranked and host in self._waiting):
             return
         if (best := self._best_priorities.get(host)) is None:
             queues = self._records[Place.QUEUE].get(host, {}).values()
             best = max((each.priority for queue in queues for each in queue.values()), default=0)
         self._best_priorities[host] = max(best, priority)
         self._ranked.discard(host)
-        self._unranked.put(host, self._line.key(host))
+        self._unranked.put(host, self._waiting.key(host))
 
     def _take(self, record: Record) -> Record:
         place, queue = self._place_of(record), record.queue
@@ -353,13 +364,13 @@ class MemoryStore(Store):
             self._unfinished -= 1
         if place is Place.DELAYED:
             self._delayed[record.recurs].discard(record)
-            self.counters["dormant"] -= record.recurs
+            self.counters["dormant"] -= int(record.recurs)
         return record
 
     def _claim(self, name: str, since: float) -> ClaimedHost:
         self._claimed.add(name)
-        for line in (self._line, self._ranked, self._unranked):
-            line.discard(name)
+        for heap in (self._waiting, self._ranked, self._unranked):
+            heap.discard(name)
         self._best_priorities.pop(name, None)
         return self._host(name, since)
 
@@ -375,6 +386,6 @@ class MemoryStore(Store):
 
 
 @lru_cache(maxsize=1024)
-def _shared_ending(ending: Outcome, detail: str) -> Ending:
-    """Most requests end in one of a few ways, so the seen set shares those."""
-    return Ending(ending, detail)
+def _shared_ending(outcome: Outcome, detail: str) -> Ending:
+    """Return one object for equal endings, since most requests end in one of a few ways."""
+    return Ending(outcome, detail)

@@ -1,4 +1,4 @@
-"""The compact columns in which the SQL stores keep records and fates."""
+"""The compact columns in which the SQL stores keep records and their endings."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,22 +11,34 @@ _OBEYS_ROBOTS, _PROXIED, FREE, AFRESH, _FROM_PUBLIC = 1, 2, 4, 8, 16
 
 
 def to_row(record: Record, payload: bytes | None) -> tuple[Any, ...]:
+    """Return the values of ``COLUMNS``."""
     origin, url = record.queue.origin, record.url
     return (
         record.id,
         record.priority,
         record.sequence,
         record.key,
-        _OBEYS_ROBOTS * record.obeys_robots
-        | _PROXIED * record.proxied
-        | FREE * (not record.spends)
-        | AFRESH * record.is_afresh
-        | _FROM_PUBLIC * record.from_public,
+        _flags_of(record),
         url[len(origin) :] if url.startswith(f"{origin}/") else url,
         ",".join(record.failures) or None,
         b"" if record.recurs else record.revisit_key,  # Empty stands for its own key.
         payload,
     )
+
+
+def _flags_of(record: Record) -> int:
+    flags = 0
+    if record.obeys_robots:
+        flags |= _OBEYS_ROBOTS
+    if record.proxied:
+        flags |= _PROXIED
+    if not record.spends:
+        flags |= FREE
+    if record.is_afresh:
+        flags |= AFRESH
+    if record.from_public:
+        flags |= _FROM_PUBLIC
+    return flags
 
 
 def from_row(queue: QueueKey, row: Sequence[Any]) -> Record:
@@ -54,7 +66,7 @@ def full_url(queue: QueueKey, stored: str) -> str:
 
 
 def queue_columns(queue: QueueKey) -> tuple[str, str, str, int, str]:
-    """The host is not written twice: the origin has ``*`` in its place."""
+    """Return a queue's columns. In its origin, ``*`` stands for the host."""
     scheme, separator, authority = queue.origin.partition("://")
     site = scheme + separator + authority.replace(queue.host, "*", 1) if separator else queue.origin
     site = "" if site == "https://*" else site
@@ -76,4 +88,5 @@ def parse_ending(text: str) -> Ending:
 
 
 def as_text(text: str) -> str:
+    """Replace the characters that a database cannot store."""
     return text.replace("\0", "\ufffd").encode(errors="replace").decode()

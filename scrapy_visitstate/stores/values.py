@@ -113,7 +113,7 @@ class ValueCodec:
         self._allows_pickle = allows_pickle
 
     def encode(self, value: Any) -> Any:
-        """Raise UnknownValue if the value would not come back."""
+        """Return the tagged form. Raise UnknownValue if the value would not come back from it."""
         tagged = self._tag(value, 0)
         try:
             self.decode(tagged)
@@ -187,7 +187,7 @@ def _is_text(value: object) -> bool:
 
 
 def _with_standard_zone(moment: datetime) -> datetime:
-    """The zones of pytz and dateutil need a pickle, but their offset names the same instant."""
+    """Replace a zone of pytz or dateutil, which would need a pickle, with its offset."""
     offset, name = moment.utcoffset(), moment.tzname()
     if offset is None or type(moment.tzinfo) in _FORMS:
         return moment

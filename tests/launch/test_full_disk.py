@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from scrapy_visitstate.stores import room
+from scrapy_visitstate.stores import folders
 from scrapy_visitstate.stores.folders import SERVER, STATS, WorkerFolder
 from scrapy_visitstate.workers.launcher import supervisor
 from tests.launch.conftest import items_in
@@ -30,12 +30,12 @@ def run(project, command, postgres_programs, monkeypatch):
 
 
 def fill(patch, folder, when=lambda: True):
-    trial = room.TemporaryFile
+    trial = folders.TemporaryFile
 
     def open_trial(**options):
         return FULL.open("wb") if options["dir"] == folder and when() else trial(**options)
 
-    patch.setattr(room, "TemporaryFile", open_trial)
+    patch.setattr(folders, "TemporaryFile", open_trial)
 
 
 def assert_is_full(result, folder):

@@ -11,9 +11,9 @@ from scrapy.settings import BaseSettings
 
 from ...common.text import duration, plural
 from ...stores import choice
+from ...stores.backend import Copied, SharedBackend
 from ...stores.errors import NoSuchCrawl
 from ...stores.folders import copy_spider_state, has_server, has_undelivered_items
-from ...stores.shared import Copied, SharedBackend
 from ..errors import CommandError, Misuse
 from ..job.answers import to_json
 from ..job.job import open_job

@@ -1,4 +1,4 @@
-"""A crawl in a PostgreSQL schema, and the view of it from outside. This needs the driver."""
+"""Opens a crawl in a PostgreSQL schema, to run it or to look at it. This needs the driver."""
 
 import socket
 from collections.abc import Callable, Iterator
@@ -9,12 +9,11 @@ from typing import Any, Literal
 from ...frontier.crawl_log import LogFilter
 from ...frontier.store import Store
 from ...frontier.tables import SUMMARY_TABLE
-from ..backend import Inbox, Inspector, StoreOptions, WorkerRow
+from ..backend import Copied, Inbox, Inspector, SharedBackend, StoreOptions, WorkerRow
 from ..errors import CrawlNotNamed, NoSuchCrawl, StoreFailed, StoreRefused, Unstorable
 from ..host_index import Dialect, HostSearch, search_clauses, widening
 from ..log_columns import LogSums
 from ..record_columns import as_text
-from ..shared import Copied, SharedBackend
 from ..sqlite.contents import stopped_job
 from . import schema
 from .columns import MAX_REQUEST_BYTES
@@ -54,7 +53,7 @@ class PostgresBackend(SharedBackend):
     setting = "VISITSTATE_CRAWL"
 
     def __init__(self, database: Database, crawl: str | None) -> None:
-        """With no name, the database must have just one crawl."""
+        """Choose a crawl by name, or with no name, the database's only one."""
         self._location = Location(database, _only_crawl(database) if crawl is None else crawl)
         super().__init__(str(self._location), ("--crawl", self._location.crawl))
 
@@ -128,7 +127,7 @@ class PostgresBackend(SharedBackend):
 
 
 class PostgresInspector(PostgresQueries, Inspector):
-    """A host stands for all its queues."""
+    """Looks at a shared crawl. Where ``Overview`` speaks of queues, it counts each host as one."""
 
     def __init__(self, location: Location, migrated: Callable[[], None]) -> None:
         self._location = location
@@ -164,7 +163,7 @@ class PostgresInspector(PostgresQueries, Inspector):
 
     @contextmanager
     def editing(self) -> Iterator[tuple[Store, Inbox] | None]:
-        """The editor is a worker that takes no work, so others may join while it edits."""
+        """Join as a worker that takes no work. Others may join while it edits."""
         if is_running(self._db) or not self._inbox.become_editor():
             yield None
             return
@@ -209,7 +208,7 @@ class PostgresInspector(PostgresQueries, Inspector):
         return [(name, 1.0, is_claimed) for name, is_claimed in self._db.run(query, ids=ids)]
 
     def longest_queues(self, limit: int) -> list[str]:
-        """No queue's length is stored, since all workers would contend for it."""
+        """Estimate them from a sample. No length is stored, as all workers would contend for it."""
         pages = self._db.one("SELECT pg_relation_size('requests') / 8192")
         query = """
             SELECT host FROM requests TABLESAMPLE SYSTEM (%(percent)s) REPEATABLE (0)

@@ -10,7 +10,7 @@ from ...frontier.shared_store import Delivery
 from ..calls import Call
 
 #: These are dropped if the worker has lost its claims.
-_NEED_A_CLAIM = {
+NEED_A_CLAIM = {
     "load",
     "spend_page",
     "finish",
@@ -28,7 +28,7 @@ _NEED_A_CLAIM = {
     "count",
 }
 #: A worker that makes only these calls has no more to do afterwards than it had before.
-_BRING_NO_WORK = {
+BRING_NO_WORK = {
     "find",
     "census",
     "list_hosts",
@@ -48,6 +48,8 @@ _BRING_NO_WORK = {
 
 @dataclass(slots=True, eq=False)
 class Submission:
+    """A call, and what the store has decided about it."""
+
     call: Call
     #: It has no effect unless this worker is the first to put this key in the seen set.
     condition: bytes | None = None
@@ -59,28 +61,36 @@ class Submission:
         if self.call.method == "claim_best":
             _, limit, *_ = self.call.arguments
             return bool(limit)
-        return self.call.method not in _BRING_NO_WORK
+        return self.call.method not in BRING_NO_WORK
 
     def void_if_stale(self) -> None:
-        """New work is kept, since nothing says that another worker will come upon it."""
+        """Mark the call to be dropped, if it belongs to claims that the worker has lost.
+
+        New work is kept, since nothing says that another worker will come upon it.
+        """
         if self.condition is not None:
             return
         if self.call.method == "add":
             self.is_void = _is_follow_up(self.call.arguments[0])
         else:
-            self.is_void = self.call.method in _NEED_A_CLAIM
+            self.is_void = self.call.method in NEED_A_CLAIM
 
     def void_answer(self) -> Any:
-        """What it is answered if it is dropped."""
-        answers = {
-            "add": False,
-            "load": [],
-            "spend_page": 0,
-            "claim_due": ([], NEVER),
-            "claim_best": BestClaim([]),
-            "take_inbox": Delivery([], []),
-        }
-        return answers.get(self.call.method)
+        """Return the answer to give if the call is dropped."""
+        match self.call.method:
+            case "add":
+                return False
+            case "load":
+                return []
+            case "spend_page":
+                return 0
+            case "claim_due":
+                return [], NEVER
+            case "claim_best":
+                return BestClaim([])
+            case "take_inbox":
+                return Delivery([], [])
+        return None
 
 
 class Batch(NamedTuple):

@@ -7,16 +7,16 @@ from ...common.containers import NEVER, PAST
 from ...frontier.answers import BestClaim, Claim, ClaimedHost, SavedHost
 from ...frontier.claims.ownership import FIRST_REFUSAL, quota
 from ...frontier.ranking import Ranking
-from .line import best_in_line, rank_due
+from .. import host_index
+from .columns import HOST_ROW, SAVE_HOSTS, host_row
 from .notifications import Notification, Notifications
 from .queries import PostgresQueries
-from .reset import HOST_ROW, SAVE_HOSTS, host_row
 from .session import NOW, Session
 
 #: No more of the entries that wait for an owner are counted.
 _MOST_WAITING = 256
 #: Takes ``me`` and ``now``, and gives the columns of ``DueHosts``.
-LINE = f"""
+DUE_HOSTS = f"""
     SELECT (SELECT min(due) FROM entries WHERE worker = %(me)s AND due IS NOT NULL),
         (SELECT min(due) FROM entries WHERE worker = 0 AND due > %(now)s),
         min(due), count(*), count(*) FILTER (WHERE since < {NOW} - {FIRST_REFUSAL}), min(since),
@@ -45,7 +45,7 @@ _TAKE_DUE = """
             SELECT name, due FROM hosts WHERE entry = given.key AND due <= %(now)s
             ORDER BY due {order} LIMIT %(limit)s
         ) AS first ORDER BY due {order} LIMIT %(limit)s
-    ) AS line WHERE hosts.name = line.name RETURNING line.due, line.name, entry
+    ) AS chosen WHERE hosts.name = chosen.name RETURNING chosen.due, chosen.name, entry
 """
 _LOCK_CHOSEN = """
     SELECT key, quiet_since FROM entries WHERE key = ANY(%(keys)s) AND worker IN (0, %(me)s)
@@ -54,7 +54,7 @@ _LOCK_CHOSEN = """
 _TAKE_CHOSEN = """
     UPDATE hosts SET worker = %(me)s, due = NULL FROM (
         SELECT name, due FROM hosts JOIN given USING (name, entry) WHERE due IS NOT NULL
-    ) AS line WHERE hosts.name = line.name RETURNING line.due, line.name, entry
+    ) AS chosen WHERE hosts.name = chosen.name RETURNING chosen.due, chosen.name, entry
 """
 _LOCK_ONE = """
     SELECT key, quiet_since FROM entries
@@ -72,10 +72,36 @@ _OWN = """
 """
 # "worker + 0" keeps the planner from reading all of a worker's hosts for each one.
 _IS_MINE = "hosts.name = given.name AND hosts.worker + 0 = %(me)s"
+#: The most hosts that one transaction ranks.
+_RANK_BATCH = 2000
+# ``hosts.score`` orders the waiting hosts by priority, in a crawl that asks for that. It is NULL
+# until the host is found due, and again when its queues change.
+_HEAD = """
+    SELECT queue, priority FROM requests WHERE host = chosen.name AND place = 'queue' {}
+    ORDER BY queue, -priority LIMIT 1
+"""
+_UNRANKED = "FROM hosts WHERE score IS NULL AND due IS NOT NULL"
+# It steps from the head of one of the host's queues to that of the next.
+_UNRANKED_DUE = f"""
+    SELECT name, chosen.due, state, (
+        WITH RECURSIVE heads AS (
+            ({_HEAD.format("")}) UNION ALL
+            SELECT next.* FROM heads, LATERAL ({_HEAD.format("AND queue > heads.queue")}) AS next
+        ) SELECT coalesce(max(priority), 0) FROM heads
+    ) FROM (
+        SELECT name, due, state, entry {_UNRANKED} AND due <= %(now)s
+        ORDER BY due LIMIT {_RANK_BATCH}
+    ) AS chosen JOIN entries ON key = entry FOR UPDATE OF entries SKIP LOCKED
+"""
+_BEST = """
+    SELECT name, entry, score, entries.worker FROM hosts JOIN entries ON key = entry
+    WHERE score >= %(least)s AND hosts.due IS NOT NULL AND entries.worker IN (0, %(me)s)
+    ORDER BY score DESC, hosts.due LIMIT %(limit)s
+"""
 
 
 class DueHosts(NamedTuple):
-    """The hosts in line, as one worker sees them."""
+    """The waiting hosts, as one worker sees them."""
 
     own_due: float | None
     #: These are about entries that have no owner.
@@ -99,7 +125,7 @@ class DueHosts(NamedTuple):
 
 
 class Claims:
-    """Lives for one transaction."""
+    """Claims, saves and releases hosts for one worker, in one transaction."""
 
     def __init__(
         self, session: Session, worker: int, notifications: Notifications, workload: int | None
@@ -113,27 +139,30 @@ class Claims:
         self._notifications.deliver()
         db = self._db
         values = {"me": self._me, "now": float(now), "limit": limit}
-        lock, take = (sql.format(order="DESC" * newest) for sql in (_LOCK_DUE, _TAKE_DUE))
-        most = min(limit, self._line(now).quota(self.workload))
+        order = "DESC" if newest else "ASC"
+        lock, take = _LOCK_DUE.format(order=order), _TAKE_DUE.format(order=order)
+        most = min(limit, self._due_hosts(now).quota(self.workload))
         entries = {key: time or PAST for key, time in db.run(lock, **values, quota=most)}
         taken = sorted(db.run_on("key text", [(key,) for key in entries], take, **values))
-        return self._own(taken, entries, most), self._line(now).next_claim(self.workload)
+        return self._own(taken, entries, most), self._due_hosts(now).next_claim(self.workload)
 
     def claim_best(self, now: float, limit: int, least: float, ranking: Ranking) -> BestClaim:
-        """The quota of free entries still holds, so that the best are spread over the workers."""
+        """Claim the best hosts, within the quota of free entries so that all workers get some."""
         self._notifications.deliver()
         db, me = self._db, self._me
-        next_unranked, claimed = rank_due(db, now, ranking), []
-        if limit and (best := best_in_line(db, me, limit, least)):
-            most = min(limit, self._line(now).quota(self.workload))
+        next_unranked, claimed = _rank_due(db, now, ranking), []
+        if limit and (best := _best_waiting(db, me, limit, least)):
+            most = min(limit, self._due_hosts(now).quota(self.workload))
             free = list(dict.fromkeys(entry for _, entry, _, owner in best if not owner))
-            keys = [*free[:most], *(entry for _, entry, _, owner in best if owner)]
+            keys = free[:most] + [entry for _, entry, _, owner in best if owner]
             entries = {key: time or PAST for key, time in db.run(_LOCK_CHOSEN, keys=keys, me=me)}
             chosen = [(name, entry) for name, entry, _, _ in best if entry in entries]
             taken = db.run_on("name text, entry text", chosen, _TAKE_CHOSEN, me=me)
             claimed = self._own(sorted(taken), entries, most)
-        score = next((score for _, _, score, _ in best_in_line(db, me, 1)), PAST)
-        return BestClaim(claimed, self._line(now).next_claim(self.workload), next_unranked, score)
+        score = next((score for _, _, score, _ in _best_waiting(db, me, 1)), PAST)
+        return BestClaim(
+            claimed, self._due_hosts(now).next_claim(self.workload), next_unranked, score
+        )
 
     def claim(self, name: str, now: float) -> ClaimedHost:
         self._notifications.register([name])
@@ -145,6 +174,7 @@ class Claims:
         return self.foreign(name, now)
 
     def foreign(self, name: str, now: float) -> ClaimedHost:
+        """Return a host that this worker cannot have: its saved state, and no queues."""
         return ClaimedHost(PostgresQueries(self._db).censuses([name])[name].host.saved, {}, now)
 
     def save(self, hosts: Sequence[SavedHost]) -> None:
@@ -197,7 +227,7 @@ class Claims:
     def release(self, dues: Mapping[str, float]) -> None:
         release = f"UPDATE hosts SET worker = 0 FROM given WHERE {_IS_MINE}"
         self._db.run_on("name text", [(name,) for name in dues], release, me=self._me)
-        self._notifications.put_in_line(dues.items())
+        self._notifications.put_to_wait(dues.items())
 
     def _own(
         self, taken: list[tuple[float, str, str]], quiet_since: Mapping[str, float], most_new: int
@@ -212,14 +242,36 @@ class Claims:
             for due, name, entry in taken
         ]
 
-    def _line(self, now: float) -> DueHosts:
-        return DueHosts(*self._db.run(LINE, me=self._me, now=float(now))[0])
+    def _due_hosts(self, now: float) -> DueHosts:
+        return DueHosts(*self._db.run(DUE_HOSTS, me=self._me, now=float(now))[0])
 
 
-def hold(
+def _rank_due(db: Session, now: float, ranking: Ranking) -> float:
+    """Score some hosts that are due. Return when the next that has no score is due."""
+    scores = []
+    for name, due, state, priority in db.run(_UNRANKED_DUE, now=float(now)):
+        bonus = ranking.priority_of(name, host_index.ordered_priority(state))
+        scores.append((name, float(ranking.score(priority + bonus, due))))
+    update = """
+        UPDATE hosts SET score = given.score FROM given
+        WHERE hosts.name = given.name AND hosts.worker + 0 = 0
+    """
+    db.run_on("name text, score float8", scores, update)
+    due = db.one(f"SELECT min(due) {_UNRANKED}")
+    return NEVER if due is None else float(due)
+
+
+def _best_waiting(
+    db: Session, worker: int, limit: int, least: float = PAST
+) -> list[tuple[str, str, float, int]]:
+    """Return the best hosts that the worker could claim: name, entry, score and entry's owner."""
+    return db.run(_BEST, me=worker, limit=limit, least=float(least))
+
+
+def change_locks(
     db: Session, worker: int, wanted: Collection[str], released: Collection[str]
 ) -> dict[str, bool]:
-    """Return the worker's locks, and whether another waits for each."""
+    """Take and give up locks. Return the worker's, and whether another waits for each."""
     if wanted or released:
         lock = "SELECT FROM holds WHERE name = ANY(%(names)s) ORDER BY name FOR UPDATE"
         db.run(lock, names=[*wanted, *released])

@@ -47,7 +47,7 @@ class BatchCommitter:
         self._last_try: tuple[int, Delivered] | None = None
 
     def deliver(self, batch: Batch) -> Future[Delivered]:
-        """The batch before it must have been delivered."""
+        """Commit the batch in the connection's thread. The one before must have been delivered."""
         self._number += 1
         if self._last_try is not None:
             self._worker, self._last_try = self._last_try[0], None
@@ -72,7 +72,8 @@ class BatchCommitter:
         return None
 
     def _commit(self, batch: Batch, db: Session) -> Delivered:
-        who, worker, began, ids = self._who, self._worker, steady(), None
+        who, worker = self._who, self._worker
+        began, ids = steady(), None
         # After an outage, the others get time to come back.
         if began >= max(self._next_upkeep, self._connection.reconnected_at + who.claim_time / 2):
             workers.clear_away(db)

@@ -10,16 +10,15 @@ from typing import Any
 from ...common.text import printable
 from ...frontier.outcomes import Ending, Outcome
 from .. import clock, log_columns, record_columns
+from ..backend import Copied
 from ..errors import StoreRefused
-from ..shared import Copied
 from ..sqlite.contents import JobContents
-from ..sqlite.store import CRASH_MARGIN
+from ..sqlite.store import stopped_by
 from . import schema
-from .columns import MAX_REQUEST_BYTES, REQUEST, queue_text, row_key
+from .columns import HOST_ROW, MAX_REQUEST_BYTES, REQUEST, host_row, queue_text, row_key
 from .location import Location
 from .notifications import Notifications
 from .requests import PostgresRequests, Seen
-from .reset import HOST_ROW, host_row
 from .session import NOW, Session
 
 _BATCH, _BATCH_BYTES = 5000, 4 * 2**20
@@ -61,7 +60,7 @@ class JobCopier:
             schema.prepare(db, location)
             now, last = db.one(f"SELECT {NOW}"), clock.Reading(*meta["clock"])
             offset = now - clock.resume(last)()
-            stopped = min(now, last.crawl + offset + CRASH_MARGIN * meta["running"])
+            stopped = min(now, stopped_by(last, crashed=meta["running"]) + offset)
             self._write("requests", f"{REQUEST}, place", self._requests())
             seen = self._write("seen", "key, request, fate", job.seen())
             entries = self._write("log", log_columns.COLUMNS, job.log_entries())
@@ -119,9 +118,9 @@ class JobCopier:
         entries = "INSERT INTO entries (key, quiet_since) SELECT DISTINCT entry, %(at)s FROM hosts"
         self._db.run(entries, at=float(stopped))
         self._write("robots", "host, origin, rules", self._job.robots())
-        line = self._job.line()
-        while batch := list(islice(line, _BATCH)):
-            self._notifications.put_in_line((name, min(due, now)) for name, due in batch)
+        waiting = self._job.waiting_hosts()
+        while batch := list(islice(waiting, _BATCH)):
+            self._notifications.put_to_wait((name, min(due, now)) for name, due in batch)
         return count
 
     def _copy_rows(self) -> None:
@@ -129,7 +128,7 @@ class JobCopier:
         self._write("notes", "book, key, long_key, text", rows)
 
     def _end_unstored(self, counters: Counter[str], now: float) -> int:
-        """As the job's next run would: they are accepted if the spider yields them again."""
+        """End the requests that had no payload as lost, as the job's next run would. Count them."""
         requests = PostgresRequests(self._db, Seen(self._db), self._notifications, counters)
         ending = Ending(Outcome.LOST, "it could not be stored")
         lost = len(requests.remove(self._job.unstored(), ending, now))

@@ -1,4 +1,4 @@
-"""Orders and URLs on their way to a worker. One that dies with any leaves them to the others."""
+"""Carries orders and URLs to a worker. If it dies with any, another worker gets them."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -26,7 +26,7 @@ class InboxTables:
         self._db = session
 
     def post_order(self, host: str | None, text: str) -> int:
-        """Return the order's number."""
+        """Store an order, and return its number."""
         insert = "INSERT INTO orders (host, text) VALUES (%(host)s, %(text)s) RETURNING id"
         return int(self._db.one(insert, host=host, text=text))
 
@@ -44,7 +44,7 @@ class InboxTables:
         return int(self._db.one(f"SELECT count(*) FROM {source}"))
 
     def become_editor(self) -> bool:
-        """Say whether this session is the only editor, as it then is until it ends."""
+        """Become the only editor until this session ends. Return False if there is another."""
         lock = "SELECT pg_try_advisory_lock(hashtext(current_schema()), 0)"
         return bool(self._db.one(lock))
 
@@ -70,7 +70,7 @@ class InboxTables:
 
 
 class SharedInbox(Inbox):
-    """Its orders run side by side, since one may wait for a worker that waits for this one."""
+    """Gives a worker several orders at once, as one may wait for a worker that waits in turn."""
 
     def __init__(self, store: SharedStore) -> None:
         self._store = store

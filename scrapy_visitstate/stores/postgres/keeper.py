@@ -25,7 +25,7 @@ _INTERVAL = 1.0
 
 @contextmanager
 def locked(path: Path, kind: int = fcntl.LOCK_EX) -> Iterator[int]:
-    """Yield the descriptor. A process that inherits it holds the lock too, and may outlast this."""
+    """Lock the file, and yield its descriptor. A process that inherits that holds the lock too."""
     descriptor = os.open(path, os.O_RDWR)  # Making it would get in the way of a deletion.
     try:
         fcntl.flock(descriptor, kind)
@@ -43,7 +43,7 @@ def is_locked(path: Path, against: int = fcntl.LOCK_SH) -> bool:
 
 
 def server_facts(folder: Path) -> list[str]:
-    """The lines of postmaster.pid. The first is the process id, and the last is its state."""
+    """Read postmaster.pid. Its first line is the process id, and its last is the state."""
     try:
         return (folder / "data/postmaster.pid").read_text(encoding="latin-1").splitlines()
     except FileNotFoundError:
@@ -51,7 +51,7 @@ def server_facts(folder: Path) -> list[str]:
 
 
 def stop_if_unused(folder: Path) -> bool:
-    """For the holder of ``CHANGING``. Return whether it was unused."""
+    """Stop the server if it has no users, and return whether so. The caller holds ``CHANGING``."""
     if is_locked(folder / USERS, fcntl.LOCK_EX):
         return False
     is_asked = False

@@ -26,7 +26,8 @@ class Database:
             )
         # Part of such a password would be taken for a host or a database, and named in errors.
         rest = self.url.partition("://")[2]
-        if rest.count("@") > 1 or ("@" in rest and {*"/?"} & {*rest.partition("@")[0]}):
+        user = rest.partition("@")[0] if "@" in rest else ""
+        if rest.count("@") > 1 or "/" in user or "?" in user:
             raise StoreRefused(
                 "In the user name, password and options of VISITSTATE_STORE, write @ as %40, "
                 "/ as %2F and ? as %3F."

@@ -1,4 +1,4 @@
-"""The crawl log's table."""
+"""Writes and searches the crawl log in PostgreSQL."""
 
 import re
 import time
@@ -33,7 +33,7 @@ class PostgresLog:
         self._db.run_on(log_columns.TYPES, rows, f"INSERT INTO log ({COLUMNS}) SELECT * FROM given")
 
     def supersede(self, requests: Collection[int]) -> None:
-        """These kept records go on, so their entries are no longer final."""
+        """Mark the entries of these kept records as no longer final."""
         update = "UPDATE log SET final = false, request = NULL FROM given WHERE request = given.id"
         self._db.run_on("id bigint", [(number,) for number in requests], update)
 
@@ -41,7 +41,10 @@ class PostgresLog:
         self._db.run(_TRIM, before=round(before * 1000), limit=limit)
 
     def settled_id(self) -> int:
-        """Ids are taken before they are committed, so this waits for a commit of each worker."""
+        """Return the last id, once all entries up to it are committed.
+
+        Ids are taken before they are committed, so this waits for a commit of each worker.
+        """
         last = int(self._db.one("SELECT coalesce(max(id), 0) FROM log"))
         live = f"SELECT id, batch FROM workers WHERE expires > {NOW}"
         waiting = set(self._db.run(live))
@@ -54,13 +57,13 @@ class PostgresLog:
     ) -> list[LogEntry]:
         bound = "true" if after is None else f"id {'<' if newest_first else '>'} {after:d}"
         # With "+ 0" the planner cannot walk the whole primary key in search of a rare entry.
-        order = f"id {'+ 0' * (chosen.url is not None)} {'DESC' * newest_first}"
-        return [
-            *map(log_columns.from_row, self._select(chosen, f"{bound} ORDER BY {order}", limit))
-        ]
+        column = "id" if chosen.url is None else "id + 0"
+        direction = "DESC" if newest_first else "ASC"
+        rows = self._select(chosen, f"{bound} ORDER BY {column} {direction}", limit)
+        return [log_columns.from_row(row) for row in rows]
 
     def failed(self, chosen: LogFilter, limit: int, after: int) -> dict[int, LogEntry]:
-        """By the id of the kept record."""
+        """Return the final entries of kept records, by the record's id."""
         rows = self._select(chosen, f"request > {after:d} ORDER BY request", limit)
         return {row[-1]: log_columns.from_row(row) for row in rows}
 
@@ -81,5 +84,5 @@ class PostgresLog:
 
 
 def like_test(pattern: str) -> tuple[str, str]:
-    """The operator and the operand for a pattern in which only ``*`` is special."""
+    """Return the operator and the operand for a pattern in which only ``*`` is special."""
     return "LIKE", re.sub(r"[%_\\]", r"\\\g<0>", pattern).replace("*", "%")

@@ -1,4 +1,4 @@
-"""Tells a host's owner of changes to its queues, or puts the host in line if it has none.
+"""Tells a host's owner of changes to its queues, or makes the host wait for an owner.
 
 A notification is a row of ``mail``. It is committed together with its cause, and deleted together
 with its effect. So no queued request is overlooked, however claims and links cross.
@@ -43,7 +43,7 @@ _REGISTER = """
     WHERE NOT EXISTS (SELECT FROM entries WHERE key = name) ON CONFLICT DO NOTHING
 """
 # The host with no name has the reports of tasks, which go ahead of all others.
-_LINE_UP = """
+_UPDATE_DUE = """
     UPDATE hosts SET score = NULL, due = CASE
         WHEN NOT EXISTS (SELECT FROM requests WHERE host = hosts.name AND place = 'queue') THEN NULL
         WHEN hosts.name = '' AND given.due IS NOT NULL THEN 0
@@ -79,7 +79,7 @@ class Notification(NamedTuple):
 
 
 class Notifications:
-    """Lives for one transaction."""
+    """Sends and takes one worker's notifications, in one transaction."""
 
     def __init__(self, session: Session, worker: int) -> None:
         self._db = session
@@ -87,7 +87,7 @@ class Notifications:
         self.notices: list[Notice] = []
 
     def tell_of_arrivals(self, arrivals: Iterable[tuple[QueueKey, int, float]]) -> None:
-        """Each has a record's queue, its priority, and when it came."""
+        """Tell of queued records, each given as its queue, its priority and when it came."""
         notifications: dict[QueueKey, Notification] = {}
         for queue, priority, now in arrivals:
             old = notifications.get(queue) or Notification(
@@ -103,17 +103,18 @@ class Notifications:
             [Notification(q.host, queue=queue_text(q), has_removals=True) for q in set(queues)]
         )
 
-    def put_in_line(self, hosts: Iterable[tuple[str, float]]) -> None:
+    def put_to_wait(self, hosts: Iterable[tuple[str, float]]) -> None:
+        """Make each host wait for an owner from the given time."""
         self.send(
             [Notification(name, due=None if due == NEVER else float(due)) for name, due in hosts]
         )
 
     def send(self, notifications: Sequence[Notification]) -> None:
-        """Those for this worker's own hosts are dropped: it knows what it has done."""
+        """Store the notifications, except those for this worker's own hosts."""
         self._db.run_on(_COLUMNS, notifications, _SEND, me=self._me)
 
     def register(self, names: Iterable[str]) -> None:
-        """A new host is its own entry, until it has an address."""
+        """Add the hosts that are new. Each is its own entry until it has an address."""
         self._db.run_on("name text", [(name,) for name in names], _REGISTER)
 
     def deliver(self) -> bool:
@@ -131,7 +132,7 @@ class Notifications:
                 if owner is None and notification.host is not None:
                     new.add(notification.host)
         self.register(new)
-        returned = self._line_up(unowned) if unowned else []
+        returned = self._update_due(unowned) if unowned else []
         self.send(forwarded + returned)
         return len(taken) == BATCH and not returned
 
@@ -142,8 +143,8 @@ class Notifications:
                 Notice(queue, notification.added, notification.priority, notification.has_removals)
             )
 
-    def _line_up(self, notifications: list[tuple[str, Notification]]) -> list[Notification]:
-        """Return those that must wait, because another worker is busy with their entry."""
+    def _update_due(self, notifications: list[tuple[str, Notification]]) -> list[Notification]:
+        """Set when unclaimed hosts are due. Return those whose entries others have locked."""
         lock = "SELECT key FROM entries WHERE key = ANY(%(keys)s) FOR UPDATE SKIP LOCKED"
         locked = {
             key for (key,) in self._db.run(lock, keys=list({key for key, _ in notifications}))
@@ -154,7 +155,7 @@ class Notifications:
                 times = (notification.due, dues[name][2] if name in dues else None)
                 dues[name] = name, entry, min((t for t in times if t is not None), default=None)
         columns = "name text, entry text, due float8"
-        done = {name for (name,) in self._db.run_on(columns, dues.values(), _LINE_UP)}
+        done = {name for (name,) in self._db.run_on(columns, dues.values(), _UPDATE_DUE)}
         self._db.run(_REVIEW, keys=list(locked))
         return [
             notification

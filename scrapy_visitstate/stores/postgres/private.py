@@ -8,11 +8,9 @@ from itertools import islice
 from pathlib import Path
 
 from ...frontier.store import Store
-from ..backend import Backend, Inbox, Inspector, StoreOptions
+from ..backend import Backend, Copied, Inbox, Inspector, StoreOptions
 from ..errors import STORE_ERRORS, NoSuchCrawl, StoreRefused
-from ..folders import SERVER, has_server
-from ..room import SERVER_ROOM, has_room
-from ..shared import Copied
+from ..folders import SERVER, SERVER_ROOM, has_room, has_server
 from ..sqlite.contents import delete_inbox, urls_before_first_run
 from .backend import PostgresBackend
 from .location import Database, Location
@@ -25,7 +23,7 @@ _BATCH = 10_000
 
 
 class PrivateBackend(PostgresBackend):
-    """The server starts when it is first needed."""
+    """Opens the crawl in a folder's own server, which it starts when that is first needed."""
 
     setting = "JOBDIR"
 

@@ -26,15 +26,17 @@ MISSING = (
 
 
 def installed_programs() -> dict[int, Path]:
-    """The folder of each major version. The one on PATH comes first, and then the newest."""
+    """Return each major version's folder: first the one on PATH, and then the newest."""
     on_path = shutil.which("initdb")
     usual = [folder for place in _USUAL_PLACES for folder in Path("/").glob(place)]
-    first = list(_with_versions([Path(on_path).resolve().parent] if on_path else []))
-    return dict(first) | dict(sorted(_with_versions(usual), reverse=True)) | dict(first)
+    found = dict(_with_versions([Path(on_path).resolve().parent] if on_path else []))
+    for version, folder in dict(sorted(_with_versions(usual), reverse=True)).items():
+        found.setdefault(version, folder)
+    return found
 
 
 def programs_for(data: Path) -> Path:
-    """Only the major version that made a data folder can open it."""
+    """Return the programs that can open a data folder: those of the version that made it."""
     found = installed_programs()
     if not data.exists():
         if not found:

@@ -33,7 +33,7 @@ _CENSUS = f"""
 
 
 class PostgresQueries:
-    """Answers at once."""
+    """The reads of ``Archive``, each answered at once."""
 
     def __init__(self, session: Session) -> None:
         self._db = session
@@ -77,10 +77,8 @@ class PostgresQueries:
                 queue = queue_of(name, text)
                 counts[queue, Place(place)] = size
                 if place == Place.QUEUE:
-                    lengths[queue], last_queued[queue.origin] = (
-                        size,
-                        record_columns.full_url(queue, url),
-                    )
+                    lengths[queue] = size
+                    last_queued[queue.origin] = record_columns.full_url(queue, url)
             robots = dict(zip(origins, rules, strict=True))
             saved = SavedHost(name, json.loads(state or "{}"), robots)
             host = ClaimedHost(saved, lengths, 0.0, last_queued, None, quiet_since or PAST)
@@ -105,12 +103,16 @@ class PostgresQueries:
         then: Then[list[Record]],
     ) -> None:
         if place is Place.QUEUE:
-            order, (a, b) = "-priority, sequence", after.rank if after else (-(2**63) + 1, 0)
-            bound = "(-priority, sequence) > (%(a)s, %(b)s)"
+            order = "-priority, sequence"
+            bound = f"({order}) > (%(urgency)s, %(sequence)s)"
+            urgency, sequence = after.rank if after else (-(2**63) + 1, 0)
+            bounds = {"urgency": urgency, "sequence": sequence}
         else:
-            order, a, b, bound = "id", after.id if after else 0, 0, "id > %(a)s"
+            order, bound = "id", "id > %(id)s"
+            bounds = {"id": after.id if after else 0}
         query = f"SELECT {REQUEST} {_IN_PLACE} AND {bound} ORDER BY {order} LIMIT %(limit)s"
-        then([*map(record_of, self._db.run(query, **_where(queue, place), a=a, b=b, limit=limit))])
+        rows = self._db.run(query, **_where(queue, place), **bounds, limit=limit)
+        then([record_of(row) for row in rows])
 
     def read_row(self, table: str, key: str) -> str | None:
         return self.read_rows([(table, key)])[table, key]
@@ -149,7 +151,8 @@ class PostgresQueries:
     ) -> None:
         entries = self.log.failed(chosen, limit, after)
         query = f"SELECT {REQUEST} FROM requests WHERE id = ANY(%(ids)s::bigint[]) ORDER BY id"
-        then([(entries[r.id], r) for r in map(record_of, self._db.run(query, ids=list(entries)))])
+        records = map(record_of, self._db.run(query, ids=list(entries)))
+        then([(entries[record.id], record) for record in records])
 
 
 def _where(queue: QueueKey, place: Place) -> dict[str, str]:

@@ -69,7 +69,7 @@ class Finish(NamedTuple):
 
 
 class Seen:
-    """Lives for one transaction. It locks rows in the order of their keys, to avoid deadlocks."""
+    """Writes the seen set in one transaction. It locks rows in key order, to avoid deadlocks."""
 
     def __init__(self, session: Session) -> None:
         self._db = session
@@ -77,12 +77,12 @@ class Seen:
         self._reserved: set[bytes] = set()
 
     def reserve(self, keys: Collection[bytes]) -> set[bytes]:
-        """Return those that were new."""
+        """Put the keys in the seen set, and return those that were new."""
         self._reserved = self._insert_new([(key, None, None) for key in keys])
         return set(self._reserved)
 
     def admit(self, calls: Sequence[Add | MarkSeen], finished: Collection[bytes]) -> list[Add]:
-        """Return the additions that are not duplicates.
+        """Put the keys in the seen set, and return the additions that are not duplicates.
 
         ``finished`` has the keys whose endings are about to be written.
         """
@@ -131,8 +131,15 @@ def next_due(recurring: bool) -> str:
     return f"SELECT min(due) FROM requests WHERE place = 'calendar' AND {RECURS} = {recurring}"
 
 
+def _new_row(record: Record, place: Place) -> tuple[object, ...]:
+    """Return the values of ``_NEW_ROWS``."""
+    queue, due = record.queue, float(record.not_before) or None
+    columns = record_columns.to_row(record, record.payload)
+    return queue.host, queue_text(queue), due, *columns, place.value
+
+
 class PostgresRequests:
-    """Lives for one transaction. It counts rows as they move, since others move them too."""
+    """Moves requests in one transaction. It counts the rows that moved, as others move some."""
 
     def __init__(
         self, session: Session, seen: Seen, notifications: Notifications, counters: Counter[str]
@@ -145,13 +152,7 @@ class PostgresRequests:
 
     def insert(self, additions: Sequence[tuple[Record, float]]) -> None:
         places = {r.id: Place.DELAYED if r.not_before else Place.QUEUE for r, _ in additions}
-        new_rows = [
-            (
-                *(r.queue.host, queue_text(r.queue), float(r.not_before) or None),
-                *(*record_columns.to_row(r, r.payload), places[r.id].value),
-            )
-            for r, _ in additions
-        ]
+        new_rows = [_new_row(record, places[record.id]) for record, _ in additions]
         # A stale worker may send again what it had committed just before it was cut off.
         insert = f"""
             INSERT INTO requests ({REQUEST}, place) SELECT * FROM given
@@ -159,7 +160,8 @@ class PostgresRequests:
         """
         new = {number for (number,) in self._db.run_on(_NEW_ROWS, new_rows, insert)}
         for record, _ in additions:
-            self._count(record, places[record.id], record.id in new)
+            if record.id in new:
+                self._count(record, places[record.id], 1)
         self._notifications.tell_of_arrivals(
             (r.queue, r.priority, now) for r, now in additions if not r.not_before
         )
@@ -169,7 +171,7 @@ class PostgresRequests:
         )
 
     def load(self, wishes: Sequence[tuple[QueueKey, int, Collection[int]]]) -> list[list[Record]]:
-        """Each wish has a queue, a limit, and the ids to skip."""
+        """Return the first records for each wish: a queue, a limit, and the ids to skip."""
         given = [
             (number, queue.host, queue_text(queue), limit, f"{{{','.join(map(str, skip))}}}")
             for number, (queue, limit, skip) in enumerate(wishes)
@@ -181,7 +183,7 @@ class PostgresRequests:
         return [sorted(records, key=lambda record: record.rank) for records in loaded]
 
     def finish(self, calls: Sequence[Finish]) -> list[Record]:
-        """Return the records that were still in some place."""
+        """End the records, and return those that the store still had."""
         endings = [(each.record, each.ending) for each in calls]
         self._seen.write_endings(endings)
         ended = [(record.id,) for record, ending in endings if ending.kept_in is None]
@@ -195,14 +197,16 @@ class PostgresRequests:
         for record in present:
             self._count(record, left[record.id], -1)
         self._log.supersede([number for number, place in left.items() if place not in _UNFINISHED])
-        # An order may have ended a request while it was under way. That entry is the final one.
-        self._log.write(
-            (entry, each.record.id if each.ending.kept_in else None)
-            if each.record.id in left
-            else (replace(entry, final=False), None)
-            for each in calls
-            if (entry := each.entry) and (each.record.id in left or entry.duration is not None)
-        )
+        entries: list[tuple[LogEntry, int | None]] = []
+        for record, ending, entry in calls:
+            if entry is None:
+                continue
+            if record.id in left:
+                entries.append((entry, record.id if ending.kept_in else None))
+            elif entry.duration is not None:
+                # An order has ended it while it was under way, and that entry is the final one.
+                entries.append((replace(entry, final=False), None))
+        self._log.write(entries)
         return present
 
     def remove(
@@ -218,7 +222,7 @@ class PostgresRequests:
         return present
 
     def restore(self, records: Sequence[Record], now: float, *, afresh: bool) -> list[Record]:
-        reset = f", flags = flags | {record_columns.AFRESH}, failures = NULL" * afresh
+        reset = f", flags = flags | {record_columns.AFRESH}, failures = NULL" if afresh else ""
         restore = f"""
             UPDATE requests SET place = 'queue' {reset}
             WHERE id = ANY(%(ids)s::bigint[]) AND place NOT IN ('queue', 'calendar') RETURNING id
@@ -233,7 +237,7 @@ class PostgresRequests:
         return restored
 
     def raise_priorities(self, wishes: Mapping[bytes, int]) -> dict[bytes, Record]:
-        """A request that another worker is changing just now is passed over."""
+        """Raise priorities by key, passing over requests that another worker is changing."""
         update = f"""
             UPDATE requests SET priority = lower.wanted FROM (
                 SELECT requests.id AS number, wanted FROM given
@@ -242,9 +246,8 @@ class PostgresRequests:
                 FOR UPDATE OF requests SKIP LOCKED
             ) AS lower WHERE id = number RETURNING {REQUEST}
         """
-        raised = [
-            *map(record_of, self._db.run_on("key bytea, wanted bigint", wishes.items(), update))
-        ]
+        rows = self._db.run_on("key bytea, wanted bigint", wishes.items(), update)
+        raised = [record_of(row) for row in rows]
         # The owner then reads the queue anew.
         self._notifications.tell_of_removals(each.queue for each in raised if not each.not_before)
         return {record.key: record for record in raised}
@@ -275,8 +278,9 @@ class PostgresRequests:
                 ORDER BY due LIMIT %(limit)s FOR UPDATE SKIP LOCKED
             )) RETURNING {REQUEST}
         """
-        due = [*map(record_of, self._db.run(promote, until=float(until), limit=limit))]
-        self._counters["dormant"] -= recurring * len(due)
+        due = [record_of(row) for row in self._db.run(promote, until=float(until), limit=limit)]
+        if recurring:
+            self._counters["dormant"] -= len(due)
         self._notifications.tell_of_arrivals(
             (record.queue, record.priority, until) for record in due
         )
@@ -309,5 +313,7 @@ class PostgresRequests:
                 self._db.run(hasten, host=host, queues=chosen)
 
     def _count(self, record: Record, place: Place, change: int) -> None:
-        self._counters["unfinished"] += change * (place in _UNFINISHED)
-        self._counters["dormant"] += change * (place is Place.DELAYED and record.recurs)
+        if place in _UNFINISHED:
+            self._counters["unfinished"] += change
+        if place is Place.DELAYED and record.recurs:
+            self._counters["dormant"] += change

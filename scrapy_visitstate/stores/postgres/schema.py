@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ..errors import StoreFailed, StoreRefused
 from ..migrations import LOG_TEXTS, PAGE, complete_task_rows, mask_log_rows
+from .columns import rewrite_hosts
 from .location import SCHEMA_PREFIX, Location
-from .reset import rewrite_hosts
 from .session import NOW, Rows, Session, quoted
 
 #: A script of SQL, or a function that changes the schema.
@@ -286,7 +286,7 @@ def prepare(
 
 
 def version_of(session: Session, location: Location, newest: int = len(MIGRATIONS)) -> int:
-    """0 if the crawl does not exist."""
+    """Return the crawl's format version, or 0 if it does not exist."""
     tables = "SELECT count(*) FROM pg_tables WHERE schemaname = %(name)s AND tablename = 'crawl'"
     if not session.one(tables, name=location.schema):
         return 0

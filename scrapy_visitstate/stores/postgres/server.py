@@ -41,7 +41,7 @@ _START_TIMEOUT = 600.0
 
 
 class PrivateServer:
-    """This process is one of its users from ``start`` until ``close``, or until this is dropped."""
+    """Keeps the server running from ``start`` until ``close``, or until this object is dropped."""
 
     def __init__(self, job: Path) -> None:
         self._folder = job.absolute() / SERVER
@@ -76,12 +76,12 @@ class PrivateServer:
             self.start()
 
     def close(self) -> None:
-        """The server has stopped when this returns, unless another process uses it."""
+        """Let go of the server. It has stopped on return, unless another process uses it."""
         self._url = ""
         self._resources.close()
 
     def _create(self, lock: int) -> None:
-        """The data folder appears whole or not at all."""
+        """Make the data folder, which appears whole or not at all."""
         draft = self._folder / "data.new"
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(0o700)
@@ -128,7 +128,7 @@ class PrivateServer:
             self._run("pg_ctl", self._data, lock, "start", "--no-wait", "--silent", "-o", options)
 
     def _run(self, program: str, data: Path, lock: int, *arguments: str) -> int:
-        """The program and its children hold the lock. Return its exit code."""
+        """Run a program of the server, which inherits the lock. Return its exit code."""
         path = programs_for(self._data) / program
         with ExitStack() as stack:
             descriptors, account = [lock], {}
@@ -146,7 +146,7 @@ class PrivateServer:
                 ) from None
 
     def _detached(self, command: list[str], **options: Any) -> int:
-        """Out of reach of Ctrl-C, since the workers need the server in order to stop."""
+        """Run a program out of reach of Ctrl-C, since the workers need the server to stop."""
         environment = {k: v for k, v in os.environ.items() if not k.startswith("PG")}
         # With no valid locale, as under cron, PostgreSQL does not start on macOS.
         environment["LC_ALL"] = "C"
@@ -176,7 +176,7 @@ def _open_folder(folder: Path, stack: ExitStack) -> int:
 
 
 def _account_for(data: Path) -> dict[str, Any]:
-    """The arguments with which root starts a program as the data's owner."""
+    """Return the arguments with which root starts a program as the data's owner."""
     if not _DESCRIPTORS.is_dir():
         raise StoreRefused("PostgreSQL does not run as root. Run this command as another user.")
     if data.stat().st_uid == 0:  # It is new, or root has copied it.

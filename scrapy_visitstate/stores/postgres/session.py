@@ -49,12 +49,12 @@ FIRST_WAIT, LONGEST_WAIT = 0.02, 1.0
 
 
 class Session:
-    """Raises StoreFailed for any error of the server or the network."""
+    """Runs statements on one connection. Any error of the server or the network is StoreFailed."""
 
     def __init__(
         self, database: Database, schema: str = "", name: str = "visitstate", stall: float = 30.0
     ) -> None:
-        """``stall`` is how long it may wait for a lock, or sit on its own with nothing to do."""
+        """Connect. ``stall`` is how long it may wait for a lock, or be idle in a transaction."""
         try:
             chosen = conninfo_to_dict(database.url)
         except (psycopg.Error, ValueError):  # The message may quote the password.
@@ -100,7 +100,7 @@ class Session:
             return cursor.fetchall() if cursor.rownumber is not None else []
 
     def one(self, statement: str, **values: Any) -> Any:
-        """The first column of the first row, or None."""
+        """Run a statement, and return the first column of its first row, or None."""
         found = self.run(statement, **values)
         return found[0][0] if found else None
 
@@ -133,7 +133,7 @@ class Session:
             raise StoreFailed("the connection is closed", may_pass=True)
 
     def lift_time_limits(self) -> None:
-        """For long work that is done once. It lasts for the transaction, or else the session."""
+        """Turn off the role's time limits for this transaction, or outside one, for the session."""
         self.run(
             "SELECT set_config(name, '0', %(is_local)s) FROM unnest(%(names)s::text[]) AS name "
             "WHERE current_setting(name, true) IS NOT NULL",
@@ -186,11 +186,13 @@ def _translated(db: psycopg.Connection[Any] | None = None) -> Iterator[None]:
         raise failure(printable(message, limit=400), may_pass=may_pass) from None
 
 
-#: The most seconds by which one reading corrects it, so that no wait is cut short at a stroke.
+#: The most seconds by which one reading corrects the clock, so that it never jumps.
 MAX_STEP = 0.0005
 
 
 class ServerClock:
+    """Tells the server's time without asking it, and never runs backwards."""
+
     def __init__(self, session: Session, readings: int = 10) -> None:
         # An answer only grows older on its way, so the largest difference is the truest.
         self._offset: float = max(session.one(f"SELECT {NOW}") - steady() for _ in range(readings))
@@ -207,7 +209,10 @@ class ServerClock:
 
 
 class Connection:
-    """Unlike a pool's, its thread is a daemon, so a silent server cannot keep the process alive."""
+    """Runs functions on a session in a thread, and reconnects and tries again if they fail.
+
+    Unlike a pool's, its thread is a daemon, so a silent server cannot keep the process alive.
+    """
 
     def __init__(
         self,
@@ -227,7 +232,7 @@ class Connection:
         threading.Thread(target=self._work, name="visitstate-database", daemon=True).start()
 
     def submit(self, attempt: Callable[[Session], T]) -> Future[T]:
-        """It ends in StoreFailed if the error is of a lasting kind, or if patience runs out."""
+        """Queue the function. It ends in StoreFailed if an error lasts or patience runs out."""
         future: Future[T] = Future()
         self._jobs.put((attempt, future))
         return future

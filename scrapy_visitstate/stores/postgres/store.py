@@ -1,4 +1,4 @@
-"""The store contract, fulfilled one commit later, in a thread."""
+"""The store in PostgreSQL. It collects calls, which a thread carries out in the next commit."""
 
 import os
 import secrets
@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 
 from ...common.containers import PAST, RecentCache
-from ...frontier.answers import ClaimedHost, Rejection
+from ...frontier.answers import Rejection
 from ...frontier.outcomes import Ending, Outcome
 from ...frontier.records import Record
 from ...frontier.shared_store import SharedStore
@@ -41,7 +41,18 @@ _GROWTH = {"add": 1, "finish": -1}
 
 
 class PostgresStore(QueuedStore, SharedStore):
-    """One commit is under way at a time. Without ``post``, each call waits for the server."""
+    """One worker's access to a shared crawl. One commit is under way at a time.
+
+    Without ``post`` there is no event loop to answer on, so each commit waits for the server.
+    """
+
+    move = answered_later("move")
+    change_locks = answered_later("change_locks")
+    post_order = answered_later("post_order")
+    read_result = answered_later("read_result")
+    take_inbox = answered_later("take_inbox")
+    finish_order = queued("finish_order")
+    finish_urls = queued("finish_urls")
 
     def __init__(
         self,
@@ -55,7 +66,7 @@ class PostgresStore(QueuedStore, SharedStore):
         post: Post | None = None,
         check: Callable[[PostgresQueries], None] | None = None,
     ) -> None:
-        """``check`` may refuse the crawl before this worker has joined it."""
+        """Join the crawl, which is made or migrated if need be. ``check`` may refuse it first."""
         super().__init__()
         self.worker_name = as_text(f"{socket.gethostname()}:{os.getpid()}")
         self._claim_time = claim_time
@@ -80,7 +91,7 @@ class PostgresStore(QueuedStore, SharedStore):
         connect = partial(Session, location.database, location.schema, name, claim_time / 3)
         with ExitStack() as stack:
             self._connections = [
-                stack.enter_context(closing(Connection(connect, patience, self._note_trouble)))
+                stack.enter_context(closing(Connection(connect, patience, self._report_trouble)))
                 for _ in range(2)
             ]
             session = self._connections[0].session
@@ -121,14 +132,6 @@ class PostgresStore(QueuedStore, SharedStore):
     def has_seen(self, key: bytes) -> bool:
         return bool(self._known.get(key))
 
-    move = answered_later("move")
-    change_locks = answered_later("change_locks")
-    post_order = answered_later("post_order")
-    read_result = answered_later("read_result")
-    take_inbox = answered_later("take_inbox")
-    finish_order = queued("finish_order")
-    finish_urls = queued("finish_urls")
-
     def add(self, record: Record, now: float, then: Then[bool | Rejection]) -> None:
         if record.unique:
             self._known.put(record.key, True)
@@ -161,7 +164,7 @@ class PostgresStore(QueuedStore, SharedStore):
             self.asked()
 
     def read_row(self, table: str, key: str) -> str | None:
-        """Raise StoreFailed if the note is not loaded and the server is slow to answer."""
+        """Return the row. Raise StoreFailed if it is not loaded and the server is too slow."""
         try:
             return self._rows.read((table, key))
         except TimeoutError:
@@ -206,7 +209,8 @@ class PostgresStore(QueuedStore, SharedStore):
 
     def check_silence(self) -> None:
         # A longer gap means that this process was stopped, which is not the server's fault.
-        self._silence += min(steady() - self._checked_at, 2.0) if self._commit else 0.0
+        if self._commit is not None:
+            self._silence += min(steady() - self._checked_at, 2.0)
         self._checked_at = steady()
         error = StoreFailed("it does not answer", may_pass=True)
         if self._silence > max(self._connections[0].patience, self._claim_time):
@@ -219,7 +223,7 @@ class PostgresStore(QueuedStore, SharedStore):
             self._send()
 
     def close(self, now: float) -> None:
-        """With ``post``, it has ended only when ``is_committing`` is false."""
+        """Send the last commit. With ``post``, it is done once ``is_committing`` is false."""
         if not self._is_closing:
             self._is_closing = True
             self.lose_patience()
@@ -232,7 +236,8 @@ class PostgresStore(QueuedStore, SharedStore):
         self._has_failed = True
         if self._disk_full is not None and isinstance(error, StoreFailed) and error.may_pass:
             error = self._disk_full
-        dropped = [*(self._commit[0].submissions if self._commit else ()), *self._waiting]
+        under_way = self._commit[0].submissions if self._commit else []
+        dropped = under_way + self._waiting
         self._commit, self._waiting = None, []
         self._disconnect()
         self.failed(error)
@@ -242,6 +247,7 @@ class PostgresStore(QueuedStore, SharedStore):
             raise error
 
     def _count(self) -> None:
+        """Submit the changes that have been made to ``counters`` since the last time."""
         if self.counters != self._counted:
             changes = self.counters.copy()
             changes.subtract(self._counted)
@@ -252,8 +258,14 @@ class PostgresStore(QueuedStore, SharedStore):
     def _send(self) -> None:
         self._count()
         wants_ids = len(self._ids) < ID_BLOCK - _IDS_USED
-        state = self.workload, self.is_idle, self._is_closing, self._must_rejoin
-        batch = Batch(self._waiting, *state, wants_ids)
+        batch = Batch(
+            self._waiting,
+            workload=self.workload,
+            is_idle=self.is_idle,
+            is_last=self._is_closing,
+            rejoins=self._must_rejoin,
+            wants_ids=wants_ids,
+        )
         self._waiting, self.has_questions = [], False
         self._silence, self._checked_at = 0.0, steady()
         self._rows.begin_commit()
@@ -279,6 +291,7 @@ class PostgresStore(QueuedStore, SharedStore):
             raise
 
     def _settle(self, batch: Batch, delivered: Delivered) -> None:
+        """Take in what a commit has found, and give its answers."""
         answers, totals, self.news = delivered.receipt
         self._rows.end_commit()
         self._ids = delivered.ids or self._ids
@@ -292,7 +305,10 @@ class PostgresStore(QueuedStore, SharedStore):
             self._must_rejoin = False
             self._become_stale()
         if self._is_closing:
-            (self._disconnect if batch.is_last else self._send)()
+            if batch.is_last:
+                self._disconnect()
+            else:
+                self._send()
             return
         if delivered.was_stale:
             self.lost_claims()
@@ -308,6 +324,7 @@ class PostgresStore(QueuedStore, SharedStore):
             submission.void_if_stale()
 
     def _adopt(self, totals: Counter[str], forgotten_here: int) -> None:
+        """Take the crawl's totals as the counters, with the changes that are yet to be sent."""
         self._count()
         if totals["forgotten"] != self.counters["forgotten"] + forgotten_here:
             self._known.clear()
@@ -319,7 +336,7 @@ class PostgresStore(QueuedStore, SharedStore):
         self.counters.update(totals)
         self._counted = totals
 
-    def _note_trouble(self, error: StoreFailed) -> None:
+    def _report_trouble(self, error: StoreFailed) -> None:
         self._call_soon(partial(self._lose_touch, error))
 
     def _lose_touch(self, error: StoreFailed) -> None:
@@ -335,9 +352,8 @@ class PostgresStore(QueuedStore, SharedStore):
             connection.close()
 
     def _drop(self, submission: Submission) -> None:
-        method, arguments, then = submission.call
-        if method == "claim" and then is not None:
-            self._call_soon(partial(then, ClaimedHost.unknown(*arguments)))
+        if (answer := submission.call.answer_after_failure()) is not None:
+            self._call_soon(answer)
 
     def _call_soon(self, function: Callable[[], object]) -> None:
         if self._post is not None:

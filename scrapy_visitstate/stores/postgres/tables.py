@@ -28,7 +28,7 @@ class SpendPage(NamedTuple):
 
 
 class RowCache:
-    """Reads through a connection of its own, since a row cannot wait for the next commit."""
+    """Reads and caches rows, on a connection of its own so as not to wait for a commit."""
 
     def __init__(
         self, connection: Connection, post: Post | None, fail: Callable[[Exception], None]
@@ -50,10 +50,11 @@ class RowCache:
         return key in self._read or key in self._written or self._is_abandoned
 
     def read(self, key: RowKey) -> str | None:
-        """Raise TimeoutError if the server does not answer in time."""
-        for overlay in () if key in self._users else (self._written, self._tentative):
-            if key in overlay:
-                return overlay[key]
+        """Return the row. Raise TimeoutError if the server does not answer in time."""
+        if key not in self._users:
+            for overlay in (self._written, self._tentative):
+                if key in overlay:
+                    return overlay[key]
         if key not in self:
             if self._overdue is None or self._overdue.done():
                 self._overdue = self._ask([key])
@@ -69,7 +70,7 @@ class RowCache:
             self._read[key] = text
 
     def load(self, keys: Collection[RowKey], then: Callable[[None], object]) -> None:
-        """With no keys, it only waits for the server."""
+        """Call ``then`` when the rows are at hand, or with no keys, when the server answers."""
         self._users.update(keys)
         self._read |= {key: self._written[key] for key in keys if key in self._written}
         missing, post = [key for key in keys if key not in self._read], self._post
@@ -98,7 +99,7 @@ class RowCache:
         self._read = {key: self._read[key] for key in self._users if key in self._read}
 
     def abandon(self) -> None:
-        """Nothing more will be committed, so any answer will do."""
+        """Stop waiting for the server. Nothing more will be committed, so any answer will do."""
         self._is_abandoned = True
         for future in list(self._loading):
             self._loading.pop(future)(None)
@@ -138,7 +139,7 @@ def write_rows(db: Session, texts: Mapping[RowKey, str | None]) -> None:
 
 
 def spend_pages(db: Session, spends: Sequence[SpendPage]) -> list[int]:
-    """Return the answer to each."""
+    """Count the pages toward their budgets. Return each domain's count before its page."""
     lock = """
         INSERT INTO notes (book, key, text) SELECT %(table)s, key, '0' FROM given ORDER BY key
         ON CONFLICT (book, key) DO UPDATE SET text = notes.text RETURNING key, text
@@ -151,7 +152,8 @@ def spend_pages(db: Session, spends: Sequence[SpendPage]) -> list[int]:
         answers.append(pages[spend.domain] if spend.limit else 0)
         if not spend.limit or answers[-1] < spend.limit:
             counted.append((spend.record.id,))
-            pages[spend.domain] += bool(spend.limit)
+            if spend.limit:
+                pages[spend.domain] += 1
     write_rows(db, {(DOMAIN_PAGES, domain): str(n) for domain, n in pages.items() if n})
     mark = f"UPDATE requests SET flags = flags | {FREE} FROM given WHERE requests.id = given.id"
     db.run_on("id bigint", counted, mark)

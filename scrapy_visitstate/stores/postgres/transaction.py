@@ -17,7 +17,7 @@ from ...frontier.store import RowKey, Then
 from ..calls import Call
 from . import workers
 from .batches import Batch, Submission
-from .claims import LINE, Claims, DueHosts, hold
+from .claims import DUE_HOSTS, Claims, DueHosts, change_locks
 from .inbox import ORDERS_FOR_ME, InboxTables
 from .notifications import Notifications
 from .queries import PostgresQueries
@@ -37,8 +37,8 @@ _NEWS = f"""
             OR EXISTS (SELECT FROM orders WHERE result IS NULL)
             OR EXISTS (SELECT FROM urls WHERE worker >= 0)
         ),
-        line.*
-    FROM ({LINE}) AS line
+        due_hosts.*
+    FROM ({DUE_HOSTS}) AS due_hosts
 """
 
 
@@ -57,7 +57,7 @@ class Receipt(NamedTuple):
 
 @dataclass
 class _Gathered:
-    """Calls that are carried out together. No answer shows that they were."""
+    """The work that the next flush does in bulk, with the same answers as one call at a time."""
 
     keyed: list[Add | MarkSeen] = field(default_factory=list)
     spends: list[SpendPage] = field(default_factory=list)
@@ -77,9 +77,11 @@ class _Gathered:
 
 
 class Transaction:
-    """Has the methods of ``SharedStore``. Each gathers its work, or leaves it until after that.
+    """Carries out a batch, with one method for each kind of call of ``SharedStore``.
 
-    One that must see all the calls before it, and none after, calls ``_flush`` first.
+    Most methods only gather their work, and ``_flush`` does it in bulk and then gives the answers.
+    One that must see all the calls before it, and none after, calls ``_flush`` first. An answer may
+    be a list that is filled in later, since none is passed on before the commit.
     """
 
     def __init__(self, db: Session, worker: int, renewal: workers.Renewal, batch: Batch) -> None:
@@ -96,7 +98,7 @@ class Transaction:
         self._inbox = InboxTables(db)
         self._gathered = _Gathered()
         self._answers: dict[Submission, Any] = {}
-        self._lock_changes: list[Callable[[], None]] = []
+        self._lock_changes: list[Callable[[], object]] = []
         # What the last flush has found.
         self._added: set[int] = set()
         self._spent: list[int] = []
@@ -104,21 +106,11 @@ class Transaction:
         self._moved: dict[str, Claim] = {}
 
     def run(self, who: workers.Identity) -> Receipt:
+        """Carry out the batch. The caller has begun the database's transaction, and commits it."""
         submissions = self._batch.submissions
-        met = {
-            None,
-            *self._seen.reserve({each.condition for each in submissions if each.condition}),
-        }
+        new_keys = self._seen.reserve({each.condition for each in submissions if each.condition})
         for each in submissions:
-            call, answer = each.call, partial(self._answers.__setitem__, each)
-            if each.rejection is not None:
-                answer(each.rejection)
-            elif each.condition in met and not each.is_void:
-                Call(call.method, call.arguments, answer if call.then else None).run(self)
-            elif call.method == "claim":
-                answer(self._claims.foreign(*call.arguments))
-            else:
-                answer(each.void_answer())
+            self._take(each, new_keys)
         self._flush()
         self._notifications.deliver()
         for change in self._lock_changes:  # Last, so that all that was done under a lock is in.
@@ -183,8 +175,9 @@ class Transaction:
     def load(
         self, queue: QueueKey, limit: int, skip: Collection[int], then: Then[list[Record]]
     ) -> None:
-        self._gathered.loads.append((Load(queue, limit, skip), []))
-        then(self._gathered.loads[-1][1])
+        records: list[Record] = []
+        self._gathered.loads.append((Load(queue, limit, skip), records))
+        then(records)
 
     def spend_page(self, record: Record, domain: str, limit: int, then: Then[int]) -> None:
         number = len(self._gathered.spends)
@@ -229,11 +222,13 @@ class Transaction:
     def promote(
         self, until: float, limit: int, recurring: bool, then: Then[tuple[list[Record], float]]
     ) -> None:
-        def promote() -> tuple[list[Record], float]:
-            due[:], next_due = self._requests.promote(until, limit, recurring)
-            return due, next_due
-
         due: list[Record] = []
+
+        def promote() -> tuple[list[Record], float]:
+            records, following = self._requests.promote(until, limit, recurring)
+            due.extend(records)
+            return due, following
+
         self._gathered.loads.append((None, due))
         self._later(then, promote)
 
@@ -278,9 +273,7 @@ class Transaction:
     def change_locks(
         self, wanted: Collection[str], released: Collection[str], then: Then[dict[str, bool]]
     ) -> None:
-        held: dict[str, bool] = {}
-        self._lock_changes.append(lambda: held.update(hold(self._db, self._me, wanted, released)))
-        then(held)
+        self._lock_changes.append(lambda: then(change_locks(self._db, self._me, wanted, released)))
 
     def post_order(self, host: str | None, text: str, then: Then[int]) -> None:
         then(self._inbox.post_order(host, text))
@@ -300,11 +293,27 @@ class Transaction:
     def count(self, changes: Mapping[str, int]) -> None:
         self._counters.update(changes)
 
+    def _take(self, submission: Submission, new_keys: set[bytes]) -> None:
+        """Gather the call's work, or if it is to have no effect, only answer it."""
+        method, arguments, then = submission.call
+        # The caller's own ``then`` must wait until the transaction has been committed.
+        answer = partial(self._answers.__setitem__, submission)
+        is_met = submission.condition is None or submission.condition in new_keys
+        if submission.rejection is not None:
+            answer(submission.rejection)
+        elif is_met and not submission.is_void:
+            Call(method, arguments, None if then is None else answer).run(self)
+        elif method == "claim":
+            answer(self._claims.foreign(*arguments))
+        else:
+            answer(submission.void_answer())
+
     def _later(self, then: Then[T], work_out: Callable[[], T]) -> None:
         """Answer once the gathered work has been done."""
         self._gathered.later.append(lambda: then(work_out()))
 
     def _flush(self) -> None:
+        """Do the gathered work, and give the answers that have waited for it."""
         gathered, self._gathered = self._gathered, _Gathered()
         added = self._seen.admit(gathered.keyed, [each.record.key for each in gathered.endings])
         self._added = {each.record.id for each in added}
@@ -326,7 +335,10 @@ class Transaction:
         self._load(gathered.loads)
 
     def _load(self, loads: list[tuple[Load | None, list[Record]]]) -> None:
-        """A record that is announced after a load's answer must not be in that answer too."""
+        """Fill in the answers of the loads, leaving out the records that later calls have queued.
+
+        The frontier hears of those from the later answers, and must not get them twice.
+        """
         later: defaultdict[QueueKey, list[int]] = defaultdict(list)
         wishes, answers = [], []
         for load, records in reversed(loads):
@@ -339,16 +351,16 @@ class Transaction:
             answer.extend(found)
 
     def _receipt(self) -> Receipt:
-        """One statement, so that no work can slip from one of its parts to another unseen."""
+        """Read how the crawl stands. It is one statement, so that no work is missed as it moves."""
         [row] = self._db.run(_NEWS, me=self._me, now=self._now)
         counters, revisit, other, has_inbox, is_drained = row[:5]
-        line = DueHosts(*row[5:])
+        due_hosts = DueHosts(*row[5:])
         news = News(
             self._notifications.notices,
-            line.next_claim(self._claims.workload),
+            due_hosts.next_claim(self._claims.workload),
             (NEVER if revisit is None else revisit, NEVER if other is None else other),
-            line.workloads,
-            line.waiting > 0,
+            due_hosts.workloads,
+            due_hosts.waiting > 0,
             has_inbox,
             is_drained,
         )

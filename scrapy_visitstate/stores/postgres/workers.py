@@ -1,18 +1,19 @@
-"""Who is working on a crawl. A worker's row is its lease on all that it has claimed."""
+"""Keeps the list of a crawl's workers. A worker's row is its lease on all that it has claimed."""
 
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from ...frontier.fresh_start import DROPPED_ROWS, KEPT_TABLES, fresh_counters, fresh_host
 from ...frontier.records import Place
 from ...frontier.rounds import is_round_over
 from ...frontier.shared_store import table_of
 from ...frontier.tables import SUMMARY_TABLE
+from .columns import rewrite_hosts
 from .notifications import Notifications
 from .queries import PostgresQueries
 from .requests import PostgresRequests, Seen
-from .reset import start_afresh
 from .schema import MIGRATIONS
 from .session import NOW, Session
 
@@ -80,7 +81,8 @@ def begin(db: Session, who: Identity, *, restarts: bool = False) -> tuple[int, i
         worker = join(db, who, batch=0)
         if who.is_editor:
             return worker, run, None
-        run += is_first
+        if is_first:
+            run += 1
         update = f"""
             UPDATE crawl SET run = %(run)s, changed = {NOW}, has_stopped = false,
                 run_began = CASE WHEN %(is_first)s THEN {NOW} ELSE run_began END
@@ -100,10 +102,25 @@ def begin(db: Session, who: Identity, *, restarts: bool = False) -> tuple[int, i
 
 
 def reset(db: Session) -> None:
-    """For a transaction that has locked the crawl's row, and has found no worker running."""
+    """Empty the crawl for a fresh start. The caller has locked its row, and no worker runs."""
     db.lift_time_limits()
     dismiss(db, [number for (number,) in db.run("SELECT id FROM workers")], died=True)
-    start_afresh(db)
+    db.run("SET LOCAL lock_timeout = 0")
+    db.run("TRUNCATE requests, seen, log, mail, holds")
+    db.run(
+        """
+        DELETE FROM notes WHERE book <> ALL(%(tables)s)
+        OR (book = %(summaries)s AND key = ANY(%(dropped)s))
+        """,
+        tables=list(KEPT_TABLES),
+        summaries=SUMMARY_TABLE,
+        dropped=[key.encode() for key in DROPPED_ROWS],
+    )
+    for table in ("entries", "hosts"):
+        db.run(f"UPDATE {table} SET due = NULL, worker = 0 WHERE due IS NOT NULL OR worker <> 0")
+    counters = fresh_counters(Counter(json.loads(db.one("SELECT counters FROM crawl"))))
+    rewrite_hosts(db, lambda state: fresh_host(state, counters))
+    db.run("UPDATE crawl SET counters = %(text)s, has_stopped = true", text=json.dumps(counters))
 
 
 def join(db: Session, who: Identity, batch: int) -> int:

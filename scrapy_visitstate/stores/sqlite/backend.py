@@ -1,4 +1,4 @@
-"""A crawl in a JOBDIR, and the view of it from outside."""
+"""Opens a crawl in a JOBDIR, to run it or to look at it from outside."""
 
 import sqlite3
 import time
@@ -79,7 +79,7 @@ class FolderBackend(Backend):
 
 
 _PAGE = 5000
-#: A row stands for its host. Most hosts have one queue, and then its size is all that counts.
+#: The requests that a queue's host has queued. Most hosts have just that queue, and need no sum.
 _QUEUED = """
     CASE WHEN (size > 0 AND (grp <> '' OR slot <> '' OR exempt))
         OR id IN (SELECT queue FROM calendar WHERE recurring = 0)
@@ -137,7 +137,7 @@ class SQLiteInspector(SQLiteQueries, Inspector):
 
     @contextmanager
     def editing(self) -> Iterator[tuple[Store, Inbox] | None]:
-        """All is committed at the end, or nothing is."""
+        """Open a stopped job for editing. All is committed at the end, or nothing is."""
         with ExitStack() as stack:
             store = None
             if not self._has_crawl():
@@ -154,7 +154,7 @@ class SQLiteInspector(SQLiteQueries, Inspector):
             store.close(store.clock())
 
     def census(self, host: str, then: Then[Census]) -> None:
-        """A crawl leaves its claims behind when it stops, and they then mean nothing."""
+        """Answer the census, ignoring the claims that a stopped crawl has left behind."""
 
         def answer(census: Census) -> None:
             then(census._replace(is_claimed=census.is_claimed and self.is_running))
@@ -163,12 +163,11 @@ class SQLiteInspector(SQLiteQueries, Inspector):
             super().census(host, answer)
 
     def has_host(self, name: str) -> bool:
-        return (
-            self._db.execute("SELECT 1 FROM hosts WHERE name = ?", (name,)).fetchone() is not None
-        )
+        query = "SELECT 1 FROM hosts WHERE name = ?"
+        return self._db.execute(query, (name,)).fetchone() is not None
 
     def count_queues(self) -> int:
-        """Queues are never deleted, so their ids have no gaps."""
+        """Return the highest id. Queues are never deleted, so their ids have no gaps."""
         return self._db.execute("SELECT max(id) FROM queues").fetchone()[0] or 0
 
     def hosts_of_queues(self, ids: list[int]) -> list[tuple[str, float, bool]]:
@@ -232,7 +231,7 @@ class SQLiteInspector(SQLiteQueries, Inspector):
 
     @contextmanager
     def _snapshot(self) -> Iterator[None]:
-        """Keep it short: a long transaction would keep the crawl's log from being merged."""
+        """Read in one transaction. Keep it short, or SQLite cannot merge its write-ahead log."""
         self._db.execute("BEGIN")
         try:
             yield
@@ -240,7 +239,7 @@ class SQLiteInspector(SQLiteQueries, Inspector):
             self._db.rollback()
 
     def _has_crawl(self) -> bool:
-        """A crawl that crashed is still marked as running, but has let go of its lock."""
+        """Whether a crawl is running. One that crashed is still marked so, but has no lock."""
         return (
             bool(self.meta().get("running"))
             and locks.is_held(self._folder / locks.LOCK)
@@ -252,5 +251,7 @@ class SQLiteInspector(SQLiteQueries, Inspector):
 def _no_crawl(folder: Path) -> NoSuchCrawl:
     if not folder.exists():
         return NoSuchCrawl(f"There is no folder {folder}.")
-    waiting = " What has been added waits for the first." * (folder / INBOX).exists()
-    return NoSuchCrawl(f"No crawl with scrapy-visitstate has run in {folder}.{waiting}")
+    message = f"No crawl with scrapy-visitstate has run in {folder}."
+    if (folder / INBOX).exists():
+        message += " What has been added waits for the first."
+    return NoSuchCrawl(message)

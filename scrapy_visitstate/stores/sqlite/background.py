@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 from ...common.containers import Overlay
-from ...frontier.answers import ClaimedHost, Rejection
+from ...frontier.answers import Rejection
 from ...frontier.outcomes import Ending
 from ...frontier.records import Record
 from ...frontier.store import RowKey, Then
@@ -38,9 +38,13 @@ class BackgroundCommits(QueuedStore):
 
     def __init__(self, store: SQLiteStore, post: Post) -> None:
         super().__init__()
-        self.clock, self.run, self.counters = store.clock, store.run, store.counters
-        self.quiet_since, self.crashed = store.quiet_since, store.crashed
-        self.keeps_log, self.lost = store.keeps_log, store.lost
+        self.clock = store.clock
+        self.run = store.run
+        self.counters = store.counters
+        self.quiet_since = store.quiet_since
+        self.crashed = store.crashed
+        self.keeps_log = store.keeps_log
+        self.lost = store.lost
         self._store = store
         self._post = post
         self._reader = files.connect_reader(store.folder)
@@ -48,7 +52,7 @@ class BackgroundCommits(QueuedStore):
         self._thread = ThreadPoolExecutor(1, "visitstate-commit")
         self._commit: Future[None] | None = None
         self._waiting: deque[Callable[[], None]] = deque()
-        #: Has whether a key has been seen, and the text of a row.
+        #: The uncommitted writes: whether each key is seen, and the text of each row.
         self._recent: Overlay[bytes | RowKey, Any] = Overlay()
         self._has_failed = self._is_closed = False
 
@@ -125,8 +129,8 @@ class BackgroundCommits(QueuedStore):
 
     def _run(self, call: Call) -> None:
         self._attempt(call.run, self._store)
-        if self._has_failed and call.method == "claim" and call.then is not None:
-            self._post(partial(call.then, ClaimedHost.unknown(*call.arguments)))
+        if self._has_failed and (answer := call.answer_after_failure()) is not None:
+            self._post(answer)
 
     def _start_commit(self, now: float) -> None:
         self._attempt(self._store.prepare_commit, now)
@@ -142,7 +146,7 @@ class BackgroundCommits(QueuedStore):
             self.fail(error)
 
     def _catch_up(self) -> None:
-        """A caller that never lets the event loop turn must not make the calls pile up."""
+        """Run a few waiting calls, so that none pile up if the event loop never gets a turn."""
         if len(self._waiting) > MAX_WAITING:
             self._wait_for_disk()
         self._replay(3)

@@ -34,7 +34,7 @@ class JobContents(SQLiteQueries):
     inbox: "InboxContents | None" = None
 
     def requests(self) -> Iterator[tuple[QueueKey, float | None, str, tuple[Any, ...]]]:
-        """Each one's queue, the end of its delay, its place, and ``record_columns.COLUMNS``."""
+        """Yield each request's queue, the end of its delay, its place, and its columns."""
         for row in self._db.execute(_REQUESTS):
             yield record_columns.queue_key(*row[:5]), row[5], row[6], row[7:]
 
@@ -45,11 +45,11 @@ class JobContents(SQLiteQueries):
         return self._db.execute(_SEEN)
 
     def hosts(self) -> Iterator[tuple[str, str | None]]:
-        """Each with the JSON of its state, if it has been saved."""
+        """Yield each host's name, and the JSON of its state if it has been saved."""
         return self._db.execute(_HOSTS)
 
-    def line(self) -> Iterator[tuple[str, float]]:
-        """The hosts that have something to fetch, and when each is due."""
+    def waiting_hosts(self) -> Iterator[tuple[str, float]]:
+        """Yield the hosts that have something to fetch, and when each is due."""
         return self._db.execute(
             "SELECT host, max(min(due), 0) FROM queues WHERE size AND due IS NOT NULL GROUP BY host"
         )
@@ -65,7 +65,7 @@ class JobContents(SQLiteQueries):
         return self._db.execute(query)
 
     def waiting(self, table: str) -> Iterator[str]:
-        """The "orders" or the "urls" in the inbox that the crawl has yet to take."""
+        """Yield the "orders" or the "urls" in the inbox that the crawl has yet to take."""
         return iter(()) if self.inbox is None else self.inbox.texts(table, self)
 
 
@@ -78,7 +78,7 @@ class InboxContents(InboxFile):
 
 @contextmanager
 def stopped_job(folder: Path) -> Iterator[JobContents]:
-    """A crawl that starts meanwhile waits, as it does for any other command."""
+    """Lock a stopped job and open it for reading. A crawl that starts meanwhile waits."""
     files.check_folder(folder)
     files.migrate(folder)
     with ExitStack() as stack:

@@ -93,7 +93,7 @@ def connect(
     if not path.exists():
         _create(path, migrations)
     # Closing a connection that can write would merge a crashed run's log into a refused file.
-    with closing(connect_reader(folder) if _has_log(path) else sqlite3.connect(path)) as db:
+    with closing(connect_reader(folder) if _has_wal(path) else sqlite3.connect(path)) as db:
         version = _examine(db, path, len(migrations))
         if check is not None:
             with refusing_damage(path):
@@ -121,7 +121,7 @@ def connect_reader(folder: Path) -> sqlite3.Connection:
 
 
 def compact(folder: Path) -> tuple[int, int]:
-    """For the holder of the lock. Return the bytes before and after."""
+    """Shrink the database, and return its bytes before and after. The caller holds the lock."""
 
     def size() -> int:
         return sum(path.stat().st_size for path in folder.glob(f"{DATABASE}*"))
@@ -134,13 +134,13 @@ def compact(folder: Path) -> tuple[int, int]:
 
 
 def drop_run_files(folder: Path) -> None:
-    """Those beside the database that a fresh start must not inherit."""
+    """Delete the files beside the database that a fresh start must not inherit."""
     names = "spider.state", "spider.state.previous", "visitstate-reports", "visitstate-admitted"
     for name in names:
         (folder / name).unlink(missing_ok=True)
 
 
-def _has_log(path: Path) -> bool:
+def _has_wal(path: Path) -> bool:
     """Whether a crawl has the database open, or crashed while it had."""
     return Path(f"{path}-wal").exists()
 
@@ -149,7 +149,7 @@ def _identify(path: Path) -> tuple[int, int]:
     """Return the application id and the format version."""
     if not path.stat().st_size:
         raise _damaged(path, "it is empty")
-    if _has_log(path):
+    if _has_wal(path):
         # The log may have a newer header. And closing the file behind SQLite's back would drop
         # the locks of a crawl in this process.
         with closing(connect_reader(path.parent)) as db, refusing_damage(path):
@@ -161,7 +161,7 @@ def _identify(path: Path) -> tuple[int, int]:
 
 
 def _create(path: Path, migrations: Sequence[Migration]) -> None:
-    """The file appears whole or not at all, so one that is cut short is known to be damaged."""
+    """Make the database under another name first, so that it appears whole or not at all."""
     draft = Path(f"{path}-new")
     for leftover in (draft, Path(f"{path}-wal"), Path(f"{path}-shm")):
         leftover.unlink(missing_ok=True)

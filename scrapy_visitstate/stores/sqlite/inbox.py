@@ -1,7 +1,7 @@
-"""Orders and URLs on their way to a crawl.
+"""Carries orders and URLs from the command to a crawl.
 
 A crawl always holds its database's write lock, so these go in a second file. How far the crawl has
-come is noted in its own database, and committed together with the effects.
+come is kept in its own database, and committed together with the effects.
 """
 
 from __future__ import annotations
@@ -79,13 +79,13 @@ class InboxFile:
         self._db.close()
 
     def post_order(self, text: str) -> int:
-        """Return the order's number."""
+        """Store an order, and return its number."""
         return self._db.execute("INSERT INTO orders (text) VALUES (?)", (text,)).lastrowid or 0
 
     def post_urls(self, urls: Iterable[str]) -> None:
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
-            self._db.executemany("INSERT INTO urls (text) VALUES (?)", zip(urls))
+            self._db.executemany("INSERT INTO urls (text) VALUES (?)", [(url,) for url in urls])
 
     def result(self, job: Rows, number: int) -> dict[str, Any] | None:
         text = job.read_row(_TABLE, f"{self.name}/result/{number}")
@@ -115,7 +115,7 @@ class InboxFile:
 
 
 class FolderInbox(Inbox):
-    """Only the number of the last one done is stored, so it gives out one order at a time."""
+    """Gives a crawl one order at a time, since only the number of the last one done is kept."""
 
     def __init__(self, folder: Path, store: Store, timeout: float) -> None:
         self._timeout = timeout
@@ -132,10 +132,11 @@ class FolderInbox(Inbox):
         found: dict[str, list[tuple[int, str]]] = {"orders": [], "urls": []}
         try:
             self._reopen()
-            for table, limit in (("orders", 1), ("urls", _BATCH * urls)):
+            for table, limit in (("orders", 1), ("urls", _BATCH if urls else 0)):
                 if self._file is not None and table not in self._out:
                     found[table] = self._file.next(table, self._store, limit)
-                    self._out |= {table: self._file.name} if found[table] else {}
+                    if found[table]:
+                        self._out[table] = self._file.name
         except sqlite3.OperationalError as error:
             if "locked" not in str(error):  # If it is, the next look will do.
                 raise
@@ -173,7 +174,7 @@ class FolderInbox(Inbox):
 
 @contextmanager
 def _connecting(folder: Path, timeout: float) -> Iterator[sqlite3.Connection]:
-    """The connection stays open unless there is an error."""
+    """Connect to the inbox. The connection is closed only if the block raises."""
     db = sqlite3.connect(folder / INBOX, timeout=timeout, isolation_level=None)
     try:
         with files.refusing_damage(folder / INBOX, "Delete it, and give its orders again."):

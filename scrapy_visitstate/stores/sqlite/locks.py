@@ -1,4 +1,4 @@
-"""Who has a job's folder: a crawl, a command that edits it, or nobody."""
+"""Locks a job's folder, for a crawl or for a command that edits it."""
 
 import os
 import sqlite3
@@ -54,7 +54,7 @@ def editing(folder: Path) -> Iterator[None]:
 
 
 def is_held(path: Path, timeout: float = 0.0) -> bool:
-    """It shares the lock for some microseconds, and those who want it wait far longer."""
+    """Whether anyone holds the lock. This test is too brief to keep anyone from taking it."""
     if not path.exists():
         return False
     with closing(
@@ -70,7 +70,7 @@ def is_held(path: Path, timeout: float = 0.0) -> bool:
 
 
 def show_life(folder: Path) -> None:
-    """A crawl that only waits commits nothing, so the lock's date tells that it still runs."""
+    """Renew the lock's date, which shows that the crawl runs even while it commits nothing."""
     with suppress(OSError):
         os.utime(folder / LOCK)
 

@@ -1,4 +1,4 @@
-"""The crawl log's table.
+"""Writes and searches the crawl log in SQLite.
 
 Its indexes begin with the number of a block of rows, so that writing touches only their last few
 pages however long the log is. A search pays for that with one look in each block.
@@ -34,7 +34,7 @@ class SQLiteLog:
             )
 
     def supersede(self, requests: str, *values: object) -> None:
-        """The kept records with these ids go on, so their entries are no longer final."""
+        """Mark entries as no longer final. ``requests`` is SQL for their records' ids."""
         update = f"UPDATE log SET final = 0, request = NULL WHERE request IN ({requests})"
         self._db.execute(update, values)
 
@@ -61,7 +61,7 @@ class SQLiteLog:
         query = f"""
             SELECT id, {COLUMNS} FROM log {f"INDEXED BY {index}" if index else "NOT INDEXED"}
             WHERE id >> {BLOCK_BITS} = ? AND id BETWEEN ? AND ? AND {where}
-            ORDER BY id {"DESC" * newest_first} LIMIT ?
+            ORDER BY id {"DESC" if newest_first else "ASC"} LIMIT ?
         """
         found: list[LogEntry] = []
         for block in sorted(self._blocks(chosen, low, high), reverse=newest_first):
@@ -73,7 +73,7 @@ class SQLiteLog:
         return found
 
     def failed(self, chosen: LogFilter, limit: int, after: int) -> dict[int, LogEntry]:
-        """By the id of the kept record."""
+        """Return the final entries of kept records, by the record's id."""
         where, texts = log_columns.conditions(chosen, glob_test)
         query = f"""
             SELECT id, {COLUMNS} FROM log INDEXED BY log_by_request
@@ -102,15 +102,14 @@ class SQLiteLog:
         return (n for n in range(low >> BLOCK_BITS, (high >> BLOCK_BITS) + 1) if n not in outside)
 
     def _best_index(self, chosen: LogFilter, sample: int) -> str | None:
-        """Of those that apply, the one that has least to offer in the sample block."""
+        """Choose the index that gives the fewest rows in the sample block, if any applies."""
         rare_outcomes = () if Outcome.SUCCEEDED in chosen.outcomes else chosen.outcomes
+        rare_statuses = chosen.statuses if log_columns.has_rare_status(chosen) else ()
         parts = {
             "log_by_task": LogFilter(task=chosen.task),
             "log_by_host": LogFilter(host=chosen.host),
             "log_by_outcome": LogFilter(outcomes=rare_outcomes),
-            "log_by_status": LogFilter(
-                statuses=chosen.statuses * log_columns.has_rare_status(chosen)
-            ),
+            "log_by_status": LogFilter(statuses=rare_statuses),
         }
 
         def count(index: str) -> int:
@@ -123,5 +122,5 @@ class SQLiteLog:
 
 
 def glob_test(pattern: str) -> tuple[str, str]:
-    """The operator and the operand for a pattern in which only ``*`` is special."""
+    """Return the operator and the operand for a pattern in which only ``*`` is special."""
     return "GLOB", re.sub(r"[?[]", r"[\g<0>]", pattern)

@@ -41,7 +41,7 @@ _AHEAD = """
 
 
 class SQLiteQueries:
-    """Answers at once. A record's payload is bytes, or None if it could not be stored."""
+    """The reads of ``Archive``. A record's payload is bytes, or None if it could not be stored."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
@@ -54,7 +54,7 @@ class SQLiteQueries:
         return {name: json.loads(value) for name, value in self._db.execute("SELECT * FROM meta")}
 
     def has_seen(self, key: bytes) -> bool:
-        """A request that was lost may be queued again."""
+        """Whether the key is known. That of a lost request is not, so it may be queued again."""
         row = self._db.execute(_SEEN, (key,)).fetchone()
         return row is not None and not (row[1] or "").startswith(Outcome.LOST.value)
 
@@ -71,7 +71,8 @@ class SQLiteQueries:
         if (place := self.place_of(seen[0])) is None:
             then(Found(ending))
             return
-        [record], ahead = self.records("requests.id = ?", seen[0]), 0
+        [record] = self.records("requests.id = ?", seen[0])
+        ahead = 0
         if place is Place.QUEUE:
             queue = self.queue_id(record.queue)
             [ahead] = self._db.execute(_AHEAD, (queue, *record.rank)).fetchone()
@@ -84,8 +85,8 @@ class SQLiteQueries:
             key = record_columns.queue_key(*columns)
             is_claimed |= due == CLAIMED
             counts[key, Place.QUEUE] = size
-            waiting = "SELECT count(*) FROM calendar WHERE queue = ?"
-            [counts[key, Place.DELAYED]] = db.execute(waiting, (queue,)).fetchone()
+            delayed = "SELECT count(*) FROM calendar WHERE queue = ?"
+            [counts[key, Place.DELAYED]] = db.execute(delayed, (queue,)).fetchone()
             for place in _KEPT:
                 kept = "SELECT count(*) FROM shelf WHERE name = ? AND queue = ?"
                 [counts[key, place]] = db.execute(kept, (place.value, queue)).fetchone()
@@ -167,8 +168,9 @@ class SQLiteQueries:
         )
         records = []
         for row in found:
-            records.append(self.record_of(record_columns.queue_key(*row[:5]), row[6:]))
-            records[-1].not_before = row[5] or 0.0
+            record = self.record_of(record_columns.queue_key(*row[:5]), row[6:])
+            record.not_before = row[5] or 0.0
+            records.append(record)
         return records
 
     def record_of(self, queue: QueueKey, row: Sequence[Any]) -> Record:

@@ -1,13 +1,61 @@
-"""Moves the rows of requests between the queues, the calendar and the table of kept ones."""
+"""Moves the rows of requests between their places, and keeps the queues' sizes and ranks."""
 
 import sqlite3
 from collections import Counter
 
-from ...common.containers import NEVER
+from ...common.containers import NEVER, PAST
+from ...frontier.ranking import Ranking
 from ...frontier.records import Place, QueueKey, Record
-from .. import record_columns
-from .line import RankedLine
+from .. import host_index, record_columns
 from .queries import CLAIMED, QUEUE_COLUMNS, SQLiteQueries
+
+UNRANKED = 1e300
+#: The most queues that one call ranks.
+_RANK_BATCH = 1000
+_FIRST = "(SELECT urgency FROM ranks_{} WHERE queue = queues.id ORDER BY urgency LIMIT 1)"
+_UNRANKED_DUE = f"""
+    SELECT id, host, due, {_FIRST.format("new")}, {_FIRST.format("old")},
+        (SELECT state FROM hosts WHERE name = host)
+    FROM queues WHERE rank = {UNRANKED} AND due <= ? ORDER BY due LIMIT {_RANK_BATCH}
+"""
+
+
+class RankedHosts:
+    """Orders the waiting hosts by priority, for a crawl that asks for that.
+
+    ``queues.rank`` is NULL for a queue that is not waiting, UNRANKED until it is found due, and
+    then its score, negated.
+    """
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        # The ranks of an earlier run may stem from other settings.
+        db.execute(f"UPDATE queues SET rank = {UNRANKED} WHERE due >= 0")
+
+    def unrank(self, host: str) -> None:
+        """Drop a host's rank, when it begins or ceases to wait or gets a request while it waits."""
+        rank = f"CASE WHEN due >= 0 AND size > 0 THEN {UNRANKED} END"
+        self._db.execute(
+            f"UPDATE queues SET rank = {rank} WHERE host = ? AND rank IS NOT {rank}", (host,)
+        )
+
+    def rank_due(self, now: float, ranking: Ranking) -> float:
+        """Rank some queues that are due. Return when the next that has no rank is due."""
+        ranks = []
+        for queue, host, due, *urgencies, state in self._db.execute(
+            _UNRANKED_DUE, (now,)
+        ).fetchall():
+            priority = -min((each for each in urgencies if each is not None), default=0)
+            bonus = ranking.priority_of(host, host_index.ordered_priority(state))
+            ranks.append((-ranking.score(priority + bonus, due), queue))
+        self._db.executemany("UPDATE queues SET rank = ? WHERE id = ?", ranks)
+        [due] = self._db.execute(f"SELECT min(due) FROM queues WHERE rank = {UNRANKED}").fetchone()
+        return NEVER if due is None else float(due)
+
+    def first(self, limit: int, least: float = PAST) -> list[tuple[str, float, float]]:
+        """Return the best queues, each with its host, its due time and its score."""
+        query = "SELECT host, due, -rank FROM queues WHERE rank <= ? ORDER BY rank, due LIMIT ?"
+        return self._db.execute(query, (min(-least, UNRANKED / 2), limit)).fetchall()
 
 
 class SQLiteRequests:
@@ -23,8 +71,8 @@ class SQLiteRequests:
         self._growth: Counter[int] = Counter()
         self._last: dict[int, int] = {}
         #: None until hosts are claimed by priority.
-        self.ranked: RankedLine | None = None
-        #: How many requests are in the queues and the calendar.
+        self.ranked: RankedHosts | None = None
+        #: How many requests are queued or delayed.
         self.unfinished = 0
 
     def queue_id(self, queue: QueueKey) -> int:
@@ -54,13 +102,13 @@ class SQLiteRequests:
         # Setting `due` rewrites its index, so that is done only if it has to change.
         grow = "UPDATE queues SET size = size + 1, last = ? WHERE id = ? AND due IS NOT NULL"
         if not db.execute(grow, (record.id, queue)).rowcount:
-            join_line = "UPDATE queues SET size = size + 1, last = ?, due = ? WHERE id = ?"
-            db.execute(join_line, (record.id, place_in_line(now), queue))
+            begin_waiting = "UPDATE queues SET size = size + 1, last = ?, due = ? WHERE id = ?"
+            db.execute(begin_waiting, (record.id, stored_due(now), queue))
         if self.ranked:
-            self.ranked.note_change(record.queue.host)
+            self.ranked.unrank(record.queue.host)
 
     def write_sizes(self) -> None:
-        """Call before the queues' rows are read or committed."""
+        """Write the growth of claimed hosts' queues. Call it before those are read or committed."""
         if self._growth:
             self._db.executemany(
                 "UPDATE queues SET size = size + ?, last = coalesce(?, last) WHERE id = ?",
@@ -70,20 +118,21 @@ class SQLiteRequests:
             self._last.clear()
 
     def raise_priority(self, record: Record, priority: int) -> None:
-        """For a record in a queue or in the calendar."""
+        """Give a queued or delayed record this priority."""
         db, queue = self._db, self.queue_id(record.queue)
-        is_queued, record.priority = self._take_rank(queue, record.rank), priority
+        is_queued = self._take_rank(queue, record.rank)
+        record.priority = priority
         db.execute("UPDATE requests SET priority = ? WHERE id = ?", (priority, record.id))
         if is_queued:
             db.execute(
                 "INSERT INTO ranks_new VALUES (?, ?, ?, ?)", (queue, *record.rank, record.id)
             )
         if self.ranked:
-            self.ranked.note_change(record.queue.host)
+            self.ranked.unrank(record.queue.host)
 
-    def schedule(self, record: Record) -> None:
+    def delay(self, record: Record) -> None:
         self.unfinished += 1
-        self._counters["dormant"] += record.recurs
+        self._counters["dormant"] += int(record.recurs)
         row = record.id, self.queue_id(record.queue), record.recurs, record.not_before
         self._db.execute("INSERT INTO calendar VALUES (?, ?, ?, ?)", row)
 
@@ -101,7 +150,7 @@ class SQLiteRequests:
             self.unfinished -= 1
         elif db.execute("DELETE FROM calendar WHERE request = ?", (record.id,)).rowcount:
             self.unfinished -= 1
-            self._counters["dormant"] -= record.recurs
+            self._counters["dormant"] -= int(record.recurs)
         elif db.execute("DELETE FROM shelf WHERE request = ?", (record.id,)).rowcount:
             self._queries.log.supersede("?", record.id)
         else:  # Its priority has been raised since the caller's copy was read.
@@ -134,6 +183,6 @@ class SQLiteRequests:
         )
 
 
-def place_in_line(time: float) -> int | None:
-    """Whole seconds take half the space. A host that is claimed early waits in memory."""
+def stored_due(time: float) -> int | None:
+    """Round down to whole seconds, to save space. A host that is claimed early waits in memory."""
     return None if time == NEVER else int(time)

@@ -1,4 +1,4 @@
-"""The store contract, fulfilled at once, in one transaction from commit to commit."""
+"""The store in SQLite. It answers at once, and has one transaction open from commit to commit."""
 
 import json
 import sqlite3
@@ -19,24 +19,24 @@ from ...frontier.store import DOMAIN_PAGES, Store, Then, unheard
 from ...frontier.tables import SUMMARY_TABLE
 from .. import clock, host_index, record_columns
 from . import files
-from .line import RankedLine
 from .locks import lock, show_life
 from .queries import CLAIMED, SQLiteQueries
-from .requests import SQLiteRequests, place_in_line
+from .requests import RankedHosts, SQLiteRequests, stored_due
 from .tiers import STEP, Tiers
 
 #: A crawl commits every second, so one that crashed was gone this long after its last commit.
 CRASH_MARGIN = 3.0
-#: What a row of a small tier may take of the cache, its pages being part empty and not alone there.
+#: The cache to allow for each row of a small tier. Its pages are part empty, and share the cache.
 _CACHE_BYTES_PER_ROW = 200
 
 
+#: The tables that a fresh start empties.
 _EMPTIED = "requests ranks_new ranks_old seen_new seen_old calendar shelf log log_blocks"
 _INDEX = f"UPDATE queues SET ({host_index.COLUMNS}) = (?, ?, ?, ?, ?, ?) WHERE host = ?"
 
 
 class SQLiteStore(SQLiteQueries, Store):
-    """A payload that is not bytes stays in memory, and is lost when the run ends."""
+    """Keeps a job in its folder. A payload that is not bytes stays in memory, for one run."""
 
     durable = True
 
@@ -50,8 +50,9 @@ class SQLiteStore(SQLiteQueries, Store):
         restarts: bool = False,
         check: Callable[[SQLiteQueries], None] | None = None,
     ) -> None:
-        """Without ``new_run``, a stopped crawl is only edited, and resumes as it would have.
+        """Open the job, which is made or migrated if need be.
 
+        Without ``new_run``, a stopped crawl is only edited, and resumes as it would have.
         ``check`` may refuse the job before anything in it has changed.
         """
         Store.__init__(self)
@@ -108,7 +109,7 @@ class SQLiteStore(SQLiteQueries, Store):
             self._unstored[record.id] = record.payload
         db.execute("REPLACE INTO seen_new VALUES (?, ?, NULL)", (record.key, record.id))
         if record.not_before:
-            self._requests.schedule(record)
+            self._requests.delay(record)
         else:
             self._requests.enqueue(record, now)
         self._wrote()
@@ -133,11 +134,9 @@ class SQLiteStore(SQLiteQueries, Store):
 
     def finish(self, record: Record, ending: Ending, entry: LogEntry | None) -> None:
         self._requests.withdraw(record)
-        kept_in = (
-            ending.kept_in
-            if ending.kept_in is Place.ASIDE or record.id not in self._unstored
-            else None
-        )
+        kept_in = ending.kept_in
+        if record.id in self._unstored and kept_in is not Place.ASIDE:
+            kept_in = None  # A later run could not read it.
         if entry is not None:
             self.log.write(entry, record.id if kept_in else None)
         if kept_in is not None:
@@ -159,11 +158,8 @@ class SQLiteStore(SQLiteQueries, Store):
     ) -> None:
         present = [record for record in records if self.place_of(record.id)]
         for record in present:
-            self.finish(
-                record,
-                ending,
-                LogEntry.of_removal(record, ending, logged_at) if logged_at else None,
-            )
+            entry = LogEntry.of_removal(record, ending, logged_at) if logged_at else None
+            self.finish(record, ending, entry)
         then(present)
 
     def restore(
@@ -228,21 +224,24 @@ class SQLiteStore(SQLiteQueries, Store):
     ) -> None:
         order = "due DESC, id DESC" if newest else "due"
         query = f"SELECT host, due FROM queues WHERE due BETWEEN 0 AND ? ORDER BY {order} LIMIT ?"
-        line = self._db.execute(query, (now, limit)).fetchall()
+        waiting = self._db.execute(query, (now, limit)).fetchall()
         claimed = [
-            self._claim(name, due) for name, due in line if name not in self._requests.claimed
+            self._claim(name, due) for name, due in waiting if name not in self._requests.claimed
         ]
         then((claimed, self._earliest("SELECT min(due) FROM queues WHERE due >= 0")))
 
     def claim_best(
         self, now: float, limit: int, least: float, ranking: Ranking, then: Then[BestClaim]
     ) -> None:
-        line = self._requests.ranked = self._requests.ranked or RankedLine(self._db)
-        next_unranked, chosen = line.rank_due(now, ranking), line.first(limit, least)
+        if self._requests.ranked is None:
+            self._requests.ranked = RankedHosts(self._db)
+        ranked = self._requests.ranked
+        next_unranked = ranked.rank_due(now, ranking)
+        chosen = ranked.first(limit, least)
         taken = self._requests.claimed
         claimed = [self._claim(name, due) for name, due, _ in chosen if name not in taken]
         next_due = self._earliest("SELECT min(due) FROM queues WHERE due >= 0")
-        best = next((score for *_, score in line.first(1)), PAST)
+        best = next((score for *_, score in ranked.first(1)), PAST)
         then(BestClaim(claimed, next_due, next_unranked, best))
 
     def claim(self, name: str, now: float, then: Then[ClaimedHost]) -> None:
@@ -266,10 +265,10 @@ class SQLiteStore(SQLiteQueries, Store):
         self._requests.write_sizes()
         self._db.execute(
             "UPDATE queues SET due = CASE WHEN size > 0 THEN ? END WHERE host = ?",
-            (place_in_line(due), name),
+            (stored_due(due), name),
         )
         if self._requests.ranked:
-            self._requests.ranked.note_change(name)
+            self._requests.ranked.unrank(name)
 
     def census(self, host: str, then: Then[Census]) -> None:
         self._requests.write_sizes()
@@ -308,7 +307,7 @@ class SQLiteStore(SQLiteQueries, Store):
         )
 
     def complete_commit(self) -> None:
-        """The part that waits for the disk. Any one thread may run it."""
+        """Commit what has been prepared. This waits for the disk, and may run in any thread."""
         show_life(self.folder)
         self._db.execute("COMMIT")
         self._db.execute("BEGIN IMMEDIATE")
@@ -346,18 +345,19 @@ class SQLiteStore(SQLiteQueries, Store):
         meta = self.meta()
         last = clock.Reading(*meta["clock"]) if meta else None
         self.clock = clock.resume(last)
-        self.run = meta.get("run", 0) + self._new_run
+        self.run = meta.get("run", 0)
         self.crashed = meta.get("running", False)
         self._requests.unfinished = meta.get("unfinished", 0)
         self.counters.update(meta.get("counters", {}))
         self._last_id: int = meta.get("last_id", 0)
         if last is not None:
-            self.quiet_since = min(self.clock(), last.crawl + CRASH_MARGIN * self.crashed)
+            self.quiet_since = min(self.clock(), stopped_by(last, crashed=self.crashed))
         self._db.execute("BEGIN IMMEDIATE")
         self._db.execute("UPDATE queues SET due = CASE WHEN size > 0 THEN 0 END WHERE due < 0")
         self._db.execute("UPDATE queues SET rank = NULL WHERE rank IS NOT NULL")
         if not self._new_run:
             return
+        self.run += 1
         if restarts and is_round_over(self.read_row(SUMMARY_TABLE, "summary"), self.date()):
             self.reset()
         self._requests.queue_again(Place.NEXT_RUN)
@@ -380,7 +380,7 @@ class SQLiteStore(SQLiteQueries, Store):
         self._requests.claimed.add(name)
         self._db.execute("UPDATE queues SET due = ? WHERE host = ?", (CLAIMED, name))
         if self._requests.ranked:
-            self._requests.ranked.note_change(name)
+            self._requests.ranked.unrank(name)
         return self.host(name, since)
 
     def _queue(self, records: list[Record], now: float) -> list[Record]:
@@ -400,6 +400,11 @@ class SQLiteStore(SQLiteQueries, Store):
         if self._writes % (STEP // 2) == 0:
             for tiers in self._tiers:
                 tiers.merge_some()
+
+
+def stopped_by(last_commit: clock.Reading, *, crashed: bool) -> float:
+    """Return a time, on the crawl's clock, after which its last run fetched nothing."""
+    return last_commit.crawl + CRASH_MARGIN if crashed else last_commit.crawl
 
 
 def _json(value: object) -> str:

@@ -17,9 +17,10 @@ class Tiers:
     def __init__(self, db: sqlite3.Connection, name: str, key: str, new_rows: int) -> None:
         self._db = db
         self._new, self._old, self._key = f"{name}_new", f"{name}_old", key
-        self._marks = ", ".join("?" for _ in key.split(","))
+        columns = key.split(",")
+        self._marks = ", ".join("?" for _ in columns)
         self._limit = new_rows
-        self._start = (-(2**63),) * len(key.split(","))
+        self._start = tuple(-(2**63) for _ in columns)
         self._cursor: tuple[Any, ...] = self._start
 
     def merge_some(self) -> None:

@@ -22,9 +22,9 @@ from scrapy.utils.misc import load_object
 from scrapy.utils.project import inside_project
 
 from ...control.errors import CommandError, Misuse
+from ...stores.backend import SharedBackend
 from ...stores.choice import database_backend, filled_in, has_job_of_one_process, private_backend
 from ...stores.folders import MAX_WORKERS, WorkerFolder, has_server, numbered
-from ...stores.shared import SharedBackend
 
 #: With no JOBDIR, a job's folder is in this one, under the name of its crawl.
 DEFAULT_FOLDER = "crawls"

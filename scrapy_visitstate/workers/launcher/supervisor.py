@@ -8,8 +8,7 @@ from contextlib import contextmanager, suppress
 
 from ...frontier.shortfall import RUN_OUT
 from ...stores.errors import STORE_ERRORS
-from ...stores.folders import SERVER, WorkerFolder, has_undelivered_items
-from ...stores.room import SERVER_ROOM, has_room
+from ...stores.folders import SERVER, SERVER_ROOM, WorkerFolder, has_room, has_undelivered_items
 from .plan import Plan
 from .process import WorkerProcess
 from .progress import RunProgress
