@@ -54,7 +54,7 @@ class PretendStore(MemoryStore, SharedStore):
     def commit(self, now):
         while self.backlog:
             self.answer()
-        line_due = self._line.first_time()
+        line_due = self._waiting.first_time()
         self.committed(
             News([], line_due, (NEVER, NEVER), self.other_workloads, False, False, False)
         )

@@ -1,7 +1,9 @@
 """A crawl with every feature on has a secret in each place that can hold one, and shows none."""
 
 import json
+import sqlite3
 from base64 import b64encode
+from contextlib import closing
 from string import ascii_lowercase
 from urllib.parse import quote, urlencode, urlsplit
 from urllib.request import urlopen
@@ -11,6 +13,7 @@ from scrapy import FormRequest
 from scrapy_visitstate import Login, Task, TaskSpider
 from scrapy_visitstate.frontier.crawl_log import LogEntry
 from scrapy_visitstate.frontier.outcomes import Outcome
+from scrapy_visitstate.stores.sqlite.files import DATABASE
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
 from tests.control.command import dashboard_of, make_job
 from tests.support.behaviours import page, redirect, respond, robots, status
@@ -287,5 +290,7 @@ def test_entries_that_an_earlier_release_has_stored(command):
     assert (
         leaks({name: command(name) + command(name, "--json") for name in ("log", "report")}) == {}
     )
+    with closing(sqlite3.connect(command.folder / DATABASE)) as db:
+        db.execute("PRAGMA user_version = 2")  # It had the same tables, and masked less.
     for asked in url.replace("***", "1"), "https://a.test/?key=***&token=***":
         assert len(command.json("why", asked)["attempts"]) == 1

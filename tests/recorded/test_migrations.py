@@ -299,3 +299,18 @@ def test_a_crawl_of_another_spider_does_not_migrate_the_job(folder):
     with pytest.raises(StoreRefused, match="belongs to the spider 'recorded'"):
         folder.backend().open(options)
     assert folder.path.read_bytes() == folder.recorded
+
+
+@pytest.mark.slow
+@each_old_format
+def test_a_feed_with_overwrite_keeps_the_items_of_the_older_release(folder, crawl, tmp_path):
+    # A new round of revisits would rightly erase the feed.
+    no_revisits = "json_set(value, '$.revisit_pages', 0)"
+    folder.sql(f"UPDATE meta SET value = {no_revisits} WHERE name = 'counters'")
+    feed = tmp_path / "earlier.jsonl"
+    feed.write_text('{"earlier": true}\n')
+    feeds = {str(feed): {"format": "jsonlines", "overwrite": True}}
+    result = crawl(spider=RecordedSpider, FEEDS=feeds, **SETTINGS, **folder.settings)
+    first, *others = map(json.loads, feed.read_text().splitlines())
+    assert first == {"earlier": True}
+    assert len(others) == len(result.items) > 0

@@ -25,7 +25,7 @@ class Edition:
         history = Table(store, "feeds")
         if self.is_new:
             history.put("edition", run.number)
-        #: It is 0 if an older release began the edition.
+        #: It is 0 if the edition began in format 1 or 2, and then every file counts as begun.
         self.first_run: int = history.get("edition", 0)
 
     @property

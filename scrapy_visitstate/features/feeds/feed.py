@@ -82,7 +82,8 @@ class Feed:
         if self.starts_over(uri):
             return
         spool = self._spool_among(left, uri)
-        # An older release has not noted which of these feeds the job has used.
+        # Jobs of formats 1 and 2 may not say which feeds they have used. No migration can tell,
+        # since only a run knows the feeds, so each is taken to have items.
         is_unnoted = has_no_history or (self.overwrites and not self._edition.knows_its_files)
         if is_unnoted and self._replaces and not self._is_dated:
             if self._has_batches:
