@@ -154,7 +154,8 @@ class FrontierHandle:
 
     async def restore(self, predicate: Predicate | None = None, host: str | None = None) -> int:
         matches = self._match(predicate) if predicate else lambda _: True
-        return await self._executor.restore(_scope(host), matches, (Place.ASIDE,))
+        with self._runtime.kept_open():
+            return await self._executor.restore(_scope(host), matches, (Place.ASIDE,))
 
     async def retry(
         self,
@@ -179,9 +180,10 @@ class FrontierHandle:
         )
         store, wait = self._executor.reader
         chosen = retry_filter(wanted.within(_scope(host)), store.date())
-        if dry_run:
-            return sum([len(batch) async for batch in failed_requests(store, wait, chosen)])
-        return int((await catalog.Retry(None, chosen).run(self._executor))["retried"])
+        with self._runtime.kept_open():
+            if dry_run:
+                return sum([len(batch) async for batch in failed_requests(store, wait, chosen)])
+            return int((await catalog.Retry(None, chosen).run(self._executor))["retried"])
 
     async def forget(self, url: str | Request) -> bool:
         """Make it as if the URL had never been seen. Return whether it had been."""
@@ -211,7 +213,8 @@ class FrontierHandle:
         from .features.revisits.orders import revisit_within
 
         within = values.argument(values.non_negative, "seconds", seconds)
-        return await revisit_within(self._executor, self._fingerprint(url), within)
+        with self._runtime.kept_open():
+            return await revisit_within(self._executor, self._fingerprint(url), within)
 
     async def wait_for_room(self, queued: int = 1000) -> None:
         """Return when fewer than this many requests are queued, or the rest are all frozen."""
@@ -230,7 +233,8 @@ class FrontierHandle:
         return self._runtime.executor
 
     async def _steer(self, order: HostOrder) -> Queues:
-        return tuple(await self._executor.steer(order))
+        with self._runtime.kept_open():
+            return tuple(await self._executor.steer(order))
 
     def _fingerprint(self, url: str | Request) -> bytes:
         return self._runtime.maker.fingerprint(_as_request(url))

@@ -21,6 +21,7 @@ from scrapy.utils.misc import load_object
 
 import scrapy_visitstate
 from scrapy_visitstate import Scope, Task, TaskSpider, exceptions, get_frontier, seeds
+from scrapy_visitstate.features.revisits.record import RevisitSnapshot
 from tests import released
 from tests.control.command import Command, dashboard_of
 from tests.support.settings import read_settings
@@ -132,7 +133,7 @@ def test_attributes(path):
 
 def test_fields_of_the_answers(handle):
     def returned_by(function):
-        return get_type_hints(function)["return"]
+        return get_type_hints(function, localns={"RevisitSnapshot": RevisitSnapshot})["return"]
 
     queue = get_args(returned_by(handle.queues))[0]
     for cls, names in [

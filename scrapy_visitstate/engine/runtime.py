@@ -1,6 +1,7 @@
 """Builds the parts of one crawl, and has each feature install itself in them."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from types import ModuleType
 from typing import TypeVar, cast
@@ -61,6 +62,7 @@ class Runtime:
         self.spider = spider
         self.chain = Chain()
         self._parts: dict[type, object] = {}
+        self._orders_under_way = 0
         #: For each purpose other than a page, what takes a lease that is handed out.
         self.starters: dict[Purpose, Callable[[Lease], None]] = {}
         #: Each says whether it has work that the frontier does not know of.
@@ -109,9 +111,19 @@ class Runtime:
 
     def has_work(self) -> bool:
         """Whether anything is left, for this worker or for any other."""
-        if any(has_work() for has_work in self.other_work):
+        if self._orders_under_way or any(has_work() for has_work in self.other_work):
             return True
         return self.frontier.has_work() or self.downloads.has_work()
+
+    @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        """The crawl does not end within the block, in which an order may bring it more work."""
+        self._orders_under_way += 1
+        try:
+            yield
+        finally:
+            self._orders_under_way -= 1
+            self.driver.attend()
 
     def close(self, reason: str) -> None:
         reason = self.status.reason(self.frontier, reason)

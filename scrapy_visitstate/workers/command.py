@@ -23,6 +23,7 @@ from ..control.job.answers import to_json
 from ..control.job.job import open_job
 from ..frontier.outcomes import FETCHED, Outcome
 from ..stores import choice
+from ..stores.backend import Copied, SharedBackend
 from ..stores.errors import NoSuchCrawl
 from ..stores.folders import (
     MAX_WORKERS,
@@ -31,7 +32,6 @@ from ..stores.folders import (
     has_server,
     has_undelivered_items,
 )
-from ..stores.shared import Copied, SharedBackend
 
 if TYPE_CHECKING:
     from .launcher.plan import Plan
@@ -112,6 +112,7 @@ def copy(call: Call) -> None:
     folder = _source_folder(options, settings)
     source = choice.open_backend({"JOBDIR": folder})
     assert source is not None
+    terminal.tell_of_migration(source)
     with open_job(source) as job:
         spider = job.setup.get("spider")
         if job.archive.is_running:
@@ -146,7 +147,7 @@ def copy(call: Call) -> None:
         return
     command = shlex.join(["scrapy", "visitstate", "run", spider or "SPIDER", *target.options])
     resume = "Resume" if is_folder else "With VISITSTATE_STORE set to that database, resume"
-    terminal.say(f"Copied {_amounts(copied)} to {target.name}. {folder} is as it was.")
+    terminal.say(f"Copied {_amounts(copied)} to {target.name}. {folder} still has the job.")
     terminal.say(f"{resume} the crawl with: {command}")
 
 

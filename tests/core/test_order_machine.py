@@ -73,11 +73,13 @@ class OrderMachine(FrontierMachine):
         self.deleted, self.aside, self.spent_pages = set(), set(), Counter()
         restore = store.restore
 
-        def watch_restore(records, now, afresh):
-            restored = restore(records, now, afresh)
-            for record in restored:
-                self.requeued(record)
-            return restored
+        def watch_restore(records, now, afresh, then):
+            def note(restored):
+                for record in restored:
+                    self.requeued(record)
+                then(restored)
+
+            restore(records, now, afresh, note)
 
         store.restore = watch_restore
 

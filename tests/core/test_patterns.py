@@ -10,8 +10,8 @@ from scrapy import Request
 from scrapy.settings import Settings
 
 from scrapy_visitstate.common.patterns import matches, regex_of, spell_url_pattern
-from scrapy_visitstate.engine.config.settings import Config
 from scrapy_visitstate.exceptions import ConfigurationError
+from scrapy_visitstate.features.traps.settings import Settings as TrapSettings
 from tests.control.command import Command, make_job
 
 each_spelling = pytest.mark.parametrize(
@@ -34,7 +34,7 @@ each_spelling = pytest.mark.parametrize(
 
 
 def allowed(*patterns):
-    return Config.read(Settings({"VISITSTATE_TRAPS_ALLOW": list(patterns)})).traps_allow
+    return TrapSettings.read(Settings({"VISITSTATE_TRAPS_ALLOW": list(patterns)})).traps_allow
 
 
 @each_spelling

@@ -95,7 +95,7 @@ def delete(job, condition):
     store = SQLiteStore(job.folder, new_run=False)
     records = store.records(condition)
     for record in records:
-        store.finish(record, Ending(Outcome.DELETED))
+        store.finish(record, Ending(Outcome.DELETED), None)
     store.close(store.clock())
     return len(records)
 

@@ -41,7 +41,9 @@ class Call:
     @cached_property
     def backend(self) -> Backend:
         """The place of the job that the options or the settings name."""
-        return _find_backend(self.options, self.settings)
+        backend = _find_backend(self.options, self.settings)
+        self.terminal.tell_of_migration(backend)
+        return backend
 
     def answer(self, data: Any, for_people: str | Callable[[], None]) -> None:
         """Print the data if JSON is wanted. Otherwise say the text, or call the function."""

@@ -13,6 +13,7 @@ from rich.text import Text
 
 from ...common.masking import masked
 from ...common.text import printable
+from ...stores.backend import Backend
 
 _LONGEST_TEXT = 4000
 #: Lines in a pipe or a file are not wrapped.
@@ -55,6 +56,11 @@ class Terminal:
 
     def warn(self, line: str) -> None:
         self._err.print(_text(line), soft_wrap=True)
+
+    def tell_of_migration(self, backend: Backend) -> None:
+        """Say so if this command migrates the job, since that cannot be undone."""
+        notice = f"Migrated {backend.name} to this release's format. Older releases now refuse it."
+        backend.migrated.add(lambda: self.warn(notice))
 
     def facts(self, facts: Iterable[tuple[str, Cell]]) -> None:
         """Print names beside their values, without those that have no value."""

@@ -82,7 +82,7 @@ class SitemapReader(Processor):
         request = download.request
         if download.is_queued and (file := SitemapFile.of(request)) is not None:
             self._under_way[file.domain] += 1
-            request.meta[HOME] = _home_of(file)
+            request.meta.setdefault(HOME, _home_of(file))  # A stored request may lack it.
         elif download.is_queued and "proxy" in request.meta:
             download.keep(_Proxy(request.meta["proxy"]))
 
@@ -195,6 +195,7 @@ class SitemapReader(Processor):
             limits = {"download_maxsize": MAX_BYTES, "download_warnsize": 0}
             meta = {
                 SITEMAP: list(file),
+                HOME: _home_of(file),
                 **limits,
                 **file.route,
                 **(meta or {}),

@@ -1,4 +1,4 @@
-"""A crawl in a PostgreSQL schema, and the view of it from outside. This needs the driver."""
+"""Opens a crawl in a PostgreSQL schema, to run it or to look at it. This needs the driver."""
 
 import socket
 from collections.abc import Callable, Iterator
@@ -9,12 +9,11 @@ from typing import Any, Literal
 from ...frontier.crawl_log import LogFilter
 from ...frontier.store import Store
 from ...frontier.tables import SUMMARY_TABLE
-from ..backend import Inbox, Inspector, StoreOptions, WorkerRow
+from ..backend import Copied, Inbox, Inspector, SharedBackend, StoreOptions, WorkerRow
 from ..errors import CrawlNotNamed, NoSuchCrawl, StoreFailed, StoreRefused, Unstorable
 from ..host_index import Dialect, HostSearch, search_clauses, widening
 from ..log_columns import LogSums
 from ..record_columns import as_text
-from ..shared import Copied, SharedBackend
 from ..sqlite.contents import stopped_job
 from . import schema
 from .columns import MAX_REQUEST_BYTES
@@ -25,7 +24,7 @@ from .log import like_test
 from .queries import PostgresQueries
 from .session import NOW, ServerClock, Session, quoted
 from .store import PostgresStore
-from .workers import COUNTERS, add_up, is_running, reset
+from .workers import COUNTERS, END_CLAIMS, add_up, is_running, reset
 
 #: The seconds that an editor waits for a server that has gone away.
 _EDITOR_PATIENCE = 10.0
@@ -54,10 +53,9 @@ class PostgresBackend(SharedBackend):
     setting = "VISITSTATE_CRAWL"
 
     def __init__(self, database: Database, crawl: str | None) -> None:
-        """With no name, the database must have just one crawl."""
+        """Choose a crawl by name, or with no name, the database's only one."""
         self._location = Location(database, _only_crawl(database) if crawl is None else crawl)
-        self.name = str(self._location)
-        self.options = "--crawl", self._location.crawl
+        super().__init__(str(self._location), ("--crawl", self._location.crawl))
 
     def open(self, options: StoreOptions) -> tuple[Store, Inbox]:
         def check(queries: PostgresQueries) -> None:
@@ -80,14 +78,15 @@ class PostgresBackend(SharedBackend):
         return store, SharedInbox(store)
 
     def inspect(self) -> Inspector:
-        return PostgresInspector(self._locate())
+        return PostgresInspector(self._locate(), self.migrated)
 
     @contextmanager
     def url_sender(self) -> Iterator[Callable[[list[str]], None]]:
         location = self._locate()
         with closing(self._session()) as db:
-            if not schema.version_of(db, location):  # Older workers may be running.
-                schema.prepare(db, location)
+            if schema.migrate(db, location):
+                self.migrated()
+            schema.prepare(db, location)
             yield InboxTables(db).post_urls
 
     def check(self, payload: bytes, url: str) -> None:
@@ -115,7 +114,7 @@ class PostgresBackend(SharedBackend):
     def end_claims(self, pid: int) -> None:
         with closing(self._session()) as db:
             db.run(
-                f"UPDATE workers SET expires = least(expires, {NOW}) WHERE name = %(name)s",
+                f"{END_CLAIMS} AND name = %(name)s",
                 name=as_text(f"{socket.gethostname()}:{pid}"),
             )
 
@@ -128,9 +127,9 @@ class PostgresBackend(SharedBackend):
 
 
 class PostgresInspector(PostgresQueries, Inspector):
-    """A host stands for all its queues."""
+    """Looks at a shared crawl. Where ``Overview`` speaks of queues, it counts each host as one."""
 
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: Location, migrated: Callable[[], None]) -> None:
         self._location = location
         with ExitStack() as stack:
             db = stack.enter_context(closing(Session(location.database, location.schema)))
@@ -139,6 +138,8 @@ class PostgresInspector(PostgresQueries, Inspector):
                 others = ", ".join(schema.list_crawls(db))
                 hint = f" The database has {others}." if others else ""
                 raise NoSuchCrawl(f"There is no crawl {location}.{hint}")
+            if schema.migrate(db, location):
+                migrated()
             if not self.meta()["run"]:
                 raise NoSuchCrawl(
                     f"No worker has run the crawl {location}. What has been added waits for one."
@@ -162,7 +163,7 @@ class PostgresInspector(PostgresQueries, Inspector):
 
     @contextmanager
     def editing(self) -> Iterator[tuple[Store, Inbox] | None]:
-        """The editor is a worker that takes no work, so others may join while it edits."""
+        """Join as a worker that takes no work. Others may join while it edits."""
         if is_running(self._db) or not self._inbox.become_editor():
             yield None
             return
@@ -207,7 +208,7 @@ class PostgresInspector(PostgresQueries, Inspector):
         return [(name, 1.0, is_claimed) for name, is_claimed in self._db.run(query, ids=ids)]
 
     def longest_queues(self, limit: int) -> list[str]:
-        """No queue's length is stored, since all workers would contend for it."""
+        """Estimate them from a sample. No length is stored, as all workers would contend for it."""
         pages = self._db.one("SELECT pg_relation_size('requests') / 8192")
         query = """
             SELECT host FROM requests TABLESAMPLE SYSTEM (%(percent)s) REPEATABLE (0)
@@ -233,9 +234,6 @@ class PostgresInspector(PostgresQueries, Inspector):
             start = names[-1] + "\0"
             yield from names
 
-    def has_host_index(self) -> bool:
-        return self.log.exists
-
     def search_hosts(self, search: HostSearch, expected: int | None) -> Iterator[str]:
         clauses, values = search_clauses(search, _DIALECT, self.clock())
         query = f"SELECT name FROM {_HOSTS} {clauses.replace('?', '%s')} LIMIT %s"
@@ -243,9 +241,6 @@ class PostgresInspector(PostgresQueries, Inspector):
 
     def silence(self) -> float:
         return max(0.0, self.clock() - self.meta()["clock"][0])
-
-    def has_log(self) -> bool:
-        return self.log.exists
 
     def settled_log_id(self) -> int:
         return self.log.settled_id()
@@ -256,7 +251,6 @@ class PostgresInspector(PostgresQueries, Inspector):
     def reset(self) -> bool:
         if is_running(self._db):
             return False
-        schema.prepare(self._db, self._location)
         with self._db.transaction():
             self._db.run("SELECT FROM crawl FOR UPDATE")
             if is_free := not is_running(self._db):

@@ -9,20 +9,17 @@ from typing import Any
 
 from ...common.text import printable
 from ...frontier.outcomes import Ending, Outcome
-from ...frontier.tables import SUMMARY_TABLE, UNLOGGED
 from .. import clock, log_columns, record_columns
+from ..backend import Copied
 from ..errors import StoreRefused
-from ..shared import Copied
 from ..sqlite.contents import JobContents
-from ..sqlite.store import CRASH_MARGIN
+from ..sqlite.store import stopped_by
 from . import schema
-from .columns import MAX_REQUEST_BYTES, REQUEST, queue_text, row_key
+from .columns import HOST_ROW, MAX_REQUEST_BYTES, REQUEST, host_row, queue_text, row_key
 from .location import Location
 from .notifications import Notifications
 from .requests import PostgresRequests, Seen
-from .reset import HOST_ROW, host_row
 from .session import NOW, Session
-from .tables import write_rows
 
 _BATCH, _BATCH_BYTES = 5000, 4 * 2**20
 #: No worker has this id, so no notification is taken for the sender's own.
@@ -63,12 +60,12 @@ class JobCopier:
             schema.prepare(db, location)
             now, last = db.one(f"SELECT {NOW}"), clock.Reading(*meta["clock"])
             offset = now - clock.resume(last)()
-            stopped = min(now, last.crawl + offset + CRASH_MARGIN * meta["running"])
+            stopped = min(now, stopped_by(last, crashed=meta["running"]) + offset)
             self._write("requests", f"{REQUEST}, place", self._requests())
             seen = self._write("seen", "key, request, fate", job.seen())
             entries = self._write("log", log_columns.COLUMNS, job.log_entries())
             hosts = self._copy_hosts(stopped, now)
-            self._copy_notes()
+            self._copy_rows()
             for table in ("orders", "urls"):
                 self._write(
                     table, "text", ((record_columns.as_text(text),) for text in job.waiting(table))
@@ -121,19 +118,17 @@ class JobCopier:
         entries = "INSERT INTO entries (key, quiet_since) SELECT DISTINCT entry, %(at)s FROM hosts"
         self._db.run(entries, at=float(stopped))
         self._write("robots", "host, origin, rules", self._job.robots())
-        line = self._job.line()
-        while batch := list(islice(line, _BATCH)):
-            self._notifications.put_in_line((name, min(due, now)) for name, due in batch)
+        waiting = self._job.waiting_hosts()
+        while batch := list(islice(waiting, _BATCH)):
+            self._notifications.put_to_wait((name, min(due, now)) for name, due in batch)
         return count
 
-    def _copy_notes(self) -> None:
+    def _copy_rows(self) -> None:
         rows = ((table, *row_key(key), text) for table, key, text in self._job.rows())
         self._write("notes", "book, key, long_key, text", rows)
-        if not self._job.log.exists:
-            write_rows(self._db, {(SUMMARY_TABLE, UNLOGGED): "true"})
 
     def _end_unstored(self, counters: Counter[str], now: float) -> int:
-        """As the job's next run would: they are accepted if the spider yields them again."""
+        """End the requests that had no payload as lost, as the job's next run would. Count them."""
         requests = PostgresRequests(self._db, Seen(self._db), self._notifications, counters)
         ending = Ending(Outcome.LOST, "it could not be stored")
         lost = len(requests.remove(self._job.unstored(), ending, now))

@@ -1,4 +1,4 @@
-"""A crawl in a JOBDIR, and the view of it from outside."""
+"""Opens a crawl in a JOBDIR, to run it or to look at it from outside."""
 
 import sqlite3
 import time
@@ -36,8 +36,7 @@ class FolderBackend(Backend):
         if folder.exists() and not folder.is_dir():
             raise StoreRefused(f"JOBDIR {folder} cannot be used: it is not a folder.")
         self._folder = folder
-        self.name = str(folder)
-        self.options = "--jobdir", self.name
+        super().__init__(str(folder), ("--jobdir", str(folder)))
 
     def open(self, options: StoreOptions) -> tuple[Store, Inbox]:
         def check(queries: SQLiteQueries) -> None:
@@ -63,18 +62,24 @@ class FolderBackend(Backend):
         return store, FolderInbox(self._folder, store, timeout=0.05)
 
     def inspect(self) -> Inspector:
+        self._migrate()
         return SQLiteInspector(self._folder)
 
     @contextmanager
     def url_sender(self) -> Iterator[Callable[[list[str]], None]]:
-        files.check_folder(self._folder)
+        self._migrate()
         self._folder.mkdir(parents=True, exist_ok=True)
         with closing(InboxFile.make(self._folder)) as inbox:
             yield inbox.post_urls
 
+    def _migrate(self) -> None:
+        files.check_folder(self._folder)
+        if files.migrate(self._folder):
+            self.migrated()
+
 
 _PAGE = 5000
-#: A row stands for its host. Most hosts have one queue, and then its size is all that counts.
+#: The requests that a queue's host has queued. Most hosts have just that queue, and need no sum.
 _QUEUED = """
     CASE WHEN (size > 0 AND (grp <> '' OR slot <> '' OR exempt))
         OR id IN (SELECT queue FROM calendar WHERE recurring = 0)
@@ -88,7 +93,6 @@ _HAS_SET_ASIDE = "id IN (SELECT queue FROM shelf WHERE name = 'aside')"
 
 class SQLiteInspector(SQLiteQueries, Inspector):
     def __init__(self, folder: Path) -> None:
-        files.check_folder(folder)
         if not (folder / files.DATABASE).exists():
             raise _no_crawl(folder)
         self._folder = folder
@@ -133,7 +137,7 @@ class SQLiteInspector(SQLiteQueries, Inspector):
 
     @contextmanager
     def editing(self) -> Iterator[tuple[Store, Inbox] | None]:
-        """All is committed at the end, or nothing is."""
+        """Open a stopped job for editing. All is committed at the end, or nothing is."""
         with ExitStack() as stack:
             store = None
             if not self._has_crawl():
@@ -150,7 +154,7 @@ class SQLiteInspector(SQLiteQueries, Inspector):
             store.close(store.clock())
 
     def census(self, host: str, then: Then[Census]) -> None:
-        """A crawl leaves its claims behind when it stops, and they then mean nothing."""
+        """Answer the census, ignoring the claims that a stopped crawl has left behind."""
 
         def answer(census: Census) -> None:
             then(census._replace(is_claimed=census.is_claimed and self.is_running))
@@ -159,12 +163,11 @@ class SQLiteInspector(SQLiteQueries, Inspector):
             super().census(host, answer)
 
     def has_host(self, name: str) -> bool:
-        return (
-            self._db.execute("SELECT 1 FROM hosts WHERE name = ?", (name,)).fetchone() is not None
-        )
+        query = "SELECT 1 FROM hosts WHERE name = ?"
+        return self._db.execute(query, (name,)).fetchone() is not None
 
     def count_queues(self) -> int:
-        """Queues are never deleted, so their ids have no gaps."""
+        """Return the highest id. Queues are never deleted, so their ids have no gaps."""
         return self._db.execute("SELECT max(id) FROM queues").fetchone()[0] or 0
 
     def hosts_of_queues(self, ids: list[int]) -> list[tuple[str, float, bool]]:
@@ -198,9 +201,6 @@ class SQLiteInspector(SQLiteQueries, Inspector):
             start = page[-1][0] + "\0"
             yield from (name for (name,) in page)
 
-    def has_host_index(self) -> bool:
-        return self.log.exists and "unindexed" not in self.meta()
-
     def search_hosts(self, search: HostSearch, expected: int | None) -> Iterator[str]:
         is_claimed = f"(due IS {CLAIMED} AND {self.is_running:d})"
         dialect = Dialect("host", _QUEUED, is_claimed, _HAS_SET_ASIDE, glob_test)
@@ -209,12 +209,7 @@ class SQLiteInspector(SQLiteQueries, Inspector):
         return widening(lambda most: self._db.execute(query, (*values, most)).fetchall(), expected)
 
     def silence(self) -> float:
-        if not self.log.exists:  # An older release leaves no signs of life.
-            return 0.0
         return max(0.0, time.time() - (self._folder / locks.LOCK).stat().st_mtime)
-
-    def has_log(self) -> bool:
-        return self.log.exists
 
     def settled_log_id(self) -> int:
         return self.log.last_id()
@@ -236,7 +231,7 @@ class SQLiteInspector(SQLiteQueries, Inspector):
 
     @contextmanager
     def _snapshot(self) -> Iterator[None]:
-        """Keep it short: a long transaction would keep the crawl's log from being merged."""
+        """Read in one transaction. Keep it short, or SQLite cannot merge its write-ahead log."""
         self._db.execute("BEGIN")
         try:
             yield
@@ -244,7 +239,7 @@ class SQLiteInspector(SQLiteQueries, Inspector):
             self._db.rollback()
 
     def _has_crawl(self) -> bool:
-        """A crawl that crashed is still marked as running, but has let go of its lock."""
+        """Whether a crawl is running. One that crashed is still marked so, but has no lock."""
         return (
             bool(self.meta().get("running"))
             and locks.is_held(self._folder / locks.LOCK)
@@ -256,5 +251,7 @@ class SQLiteInspector(SQLiteQueries, Inspector):
 def _no_crawl(folder: Path) -> NoSuchCrawl:
     if not folder.exists():
         return NoSuchCrawl(f"There is no folder {folder}.")
-    waiting = " What has been added waits for the first." * (folder / INBOX).exists()
-    return NoSuchCrawl(f"No crawl with scrapy-visitstate has run in {folder}.{waiting}")
+    message = f"No crawl with scrapy-visitstate has run in {folder}."
+    if (folder / INBOX).exists():
+        message += " What has been added waits for the first."
+    return NoSuchCrawl(message)
