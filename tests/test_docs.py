@@ -175,6 +175,12 @@ def test_the_readme_links_to_every_page():
 
 
 def test_the_architecture_page_names_real_modules():
-    paths = re.findall(r"`([\w/]+(?:\.py|/))`", read(DOCS / "architecture.md"))
-    missing = [p for p in paths if not ((ROOT / p).exists() or (PACKAGE / p).exists())]
-    assert (len(paths) > 50, missing) == (True, [])
+    paths = re.findall(r"`([\w/]+/(?:\w+\.py)?)`", read(DOCS / "architecture.md"))
+    assert paths
+    assert [p for p in paths if not ((ROOT / p).exists() or (PACKAGE / p).exists())] == []
+
+
+def test_the_architecture_page_shows_every_folder():
+    tree = re.search(r"```text\n(.*?)```", read(DOCS / "architecture.md"), flags=re.DOTALL)[1]
+    folders = {path.parent.name for path in PACKAGE.glob("*/**/__init__.py")}
+    assert set(re.findall(r"(\w+)/", tree)) == folders
