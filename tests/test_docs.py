@@ -183,4 +183,4 @@ def test_the_architecture_page_names_real_modules():
 def test_the_architecture_page_shows_every_folder():
     tree = re.search(r"```text\n(.*?)```", read(DOCS / "architecture.md"), flags=re.DOTALL)[1]
     folders = {path.parent.name for path in PACKAGE.glob("*/**/__init__.py")}
-    assert set(re.findall(r"(\w+)/", tree)) == folders
+    assert set(re.findall(r"(\w+)/(?!\w)", tree)) == folders
