@@ -24,10 +24,11 @@ from .engine.runtime import Runtime, runtime_of
 from .frontier.crawl_log import LogFilter, parse_outcome, parse_status
 from .frontier.frontier import Frontier
 from .frontier.orders import catalog
+from .frontier.orders.catalog import failed_requests, retry_filter
 from .frontier.orders.executor import DELETED, SET_ASIDE, HostOrder, Match, OrderExecutor
-from .frontier.orders.retry import failed_requests, retry_filter
 from .frontier.records import Place, Record
-from .frontier.status.queries import QUEUED, Explanation, QueueSnapshot
+from .frontier.status.explanation import Explanation
+from .frontier.status.snapshots import QUEUED, QueueSnapshot
 
 if TYPE_CHECKING:
     from .features.revisits.record import RevisitSnapshot

@@ -16,8 +16,7 @@ from ..exceptions import ConfigurationError, FrontierClosed
 from ..feature_list import feature_packages
 from ..frontier.claims.shared_frontier import frontier_for
 from ..frontier.lease import Lease, Purpose
-from ..frontier.rounds import join_round
-from ..frontier.runs import begin_run
+from ..frontier.rounds import begin_run, join_round
 from ..stores.folders import launch_name
 from .commits import Committer
 from .compat.internals import Internals
@@ -85,7 +84,7 @@ class Runtime:
 
         self.store, self._inbox = self.storage.open()
         self.run, self.round = begin_run(self.store), join_round(self.store, launch_name())
-        self.policy = policy.for_run(self.run)
+        self.policy = policy.for_run(self.run.began)
         self.maker = RecordMaker(crawler, obey_robots=stock_robots is not None)
         self._build_frontier(rules)
         self._build_intake()

@@ -10,7 +10,7 @@ from ..common.origins import Target
 from .crawl_log import LogEntry
 from .events import Event, LookUp, SendCheck
 from .failures.handler import FailureHandler
-from .failures.inquiry import Inquiries
+from .failures.inquiries import Inquiries
 from .failures.outage import OutageGuard
 from .failures.stated import StatedWaits
 from .hosts.addresses import Addresses
@@ -19,11 +19,13 @@ from .hosts.limiters import Waiver
 from .hosts.visit_state import Host, HostQueue, VisitState
 from .hosts.window import PROBE_CANDIDATES
 from .lease import Attempts, FetchResult, Lease, Purpose, Stage
-from .orders.executor import HostControls, OrderExecutor
+from .orders.controls import HostControls
+from .orders.executor import OrderExecutor
 from .outcomes import SENT_BACK, Ending, Outcome
 from .policy import Policy
-from .records import REVISITS, Record
+from .records import Record
 from .recurrence import Recurrence
+from .reprieves import Reprieves
 from .scheduling.eligibility import Budgets, Eligibility, HandOutFilter, RulesCheck
 from .scheduling.gate import FetchGate
 from .scheduling.loader import QueueLoader
@@ -107,89 +109,21 @@ class Frontier:
         self._failures = FailureHandler(
             policy, self._outage, stated, self._inquiries, emit, cache, store.run, now
         )
-        self.logins = LoginHolds(cache, selector, self._failures, clock)
+        self._backoffs = self._failures.backoffs
+        self.logins = LoginHolds(cache, selector, self._backoffs, clock)
         self._live = LiveState(cache, selector.waits, self._leases, lambda: selector.level)
         self._controls = HostControls(
-            store, cache, selector, self._failures, self._live, clock, emit
+            store, cache, selector, self._backoffs, self._live, clock, emit
         )
+        self._reprieves = Reprieves(store, cache, self._loader, selector, self._controls)
         if store.run > 1 or store.is_shared:
             selector.parking.recall()
 
-    @property
-    def queued(self) -> int:
-        """The number of requests that have not been handed out, less revisits that are not due."""
-        return self.store.unfinished - self.store.counters["dormant"] - len(self._leases)
-
-    @property
-    def working_queues(self) -> int:
-        """How many queues in memory have requests that they are expected to fetch."""
-        return self._selector.working_queues
-
-    @property
-    def has_delayed_requests(self) -> bool:
-        return self.clock() < self._loader.delayed_due < NEVER
-
-    @property
-    def in_outage(self) -> bool:
-        return self._outage.declared
-
-    @property
-    def is_paused(self) -> bool:
-        return self._ownership.is_paused
-
-    @property
-    def has_changes(self) -> bool:
-        return self._cache.has_changes
-
-    @property
-    def parked_hosts(self) -> int:
-        """How many hosts have requests that wait for longer than the run stays open for them."""
-        return len(self._selector.parking.hosts)
-
-    def executor(self, wait: Await) -> OrderExecutor:
-        """What takes orders and answers questions."""
-        parts = self._cache, self._loader, self._controls, self._live
-        return self._executor_class(self.store, *parts, self.events.append, wait)
-
-    def summary(self, sample: int) -> CrawlSummary:
-        return CrawlSummary(self._live, sample, self.clock())
-
-    def is_under_way(self, record: Record) -> bool:
-        """Whether a request for the record's URL has been handed out."""
-        queues = self._live.queues(Target(record.queue.host, record.queue.origin))
-        return any(other.url == record.url for queue in queues for other in queue.leased.values())
+    # A request's way, step by step.
 
     def add(self, record: Record) -> None:
         """Queue the record, unless a ``Duplicate`` event says otherwise."""
         self._loader.add(record, self.clock())
-
-    def add_once_more(self, record: Record, mark: bytes) -> None:
-        self._loader.add_once_more(record, mark, self.clock)
-
-    def wait_after_refusal(self, lease: Lease) -> float:
-        """How long a refused request waits if its errback asks for it again."""
-        return self._failures.wait_after_refusal(lease, self.clock())
-
-    def raise_priority(self, key: bytes, priority: int) -> None:
-        self._loader.raise_priority(key, priority)
-
-    def let_recur(self, recurrence: Recurrence, until: float) -> None:
-        """Recurring records that are due after ``until`` are left to another run."""
-        self._loader.recurrence, self._loader.horizon = recurrence, until
-
-    def reschedule(self, key: bytes, due: float | None) -> None:
-        """Change when a recurring record is due. None deletes it."""
-        self._loader.reschedule(key, due)
-
-    def keep_in_memory(self, name: str) -> None:
-        self._cache.with_host(name, lambda host: self._cache.pin(host, self.clock()))
-
-    def shed_hosts(self, most: int) -> None:
-        """If more hosts than this are in memory, give back all that are not in use."""
-        if len(self._cache.hosts) > most:
-            for host in list(filter(can_unload, self._cache.hosts.values())):
-                self._cache.unload(host, self.clock())
-            self.advance()
 
     def next_lease(self) -> Lease | None:
         """Hand out a request that may start now or is refused, or a robots.txt to fetch."""
@@ -198,12 +132,116 @@ class Frontier:
             picked = self._selector.pick(now, leases_open=bool(self._leases))
             if picked is None:
                 break
-            if not (picked[0].visit.purged and self._retries_purged_site(picked[0], now)):
+            queue, waiver = picked
+            if not (queue.visit.purged and self._reprieves.consider(queue, now)):
                 self._outage.probe_allowed = False
-                self._hand_out(*picked, now)
+                self._hand_out(queue, waiver, now)
             if not self._ready:
                 self._selector.settle(now)
         return self._ready.popleft() if self._ready else None
+
+    def try_start(self, lease: Lease, slot: str = "") -> bool:
+        """Ask to start the download; ``slot`` is a download slot that was chosen on the way.
+
+        Return True if it has started or now has a refusal. If not, wait for ``GateOpened``.
+        """
+        if slot and lease.limiters and slot != lease.slot:
+            lease.limiters += (self._cache.limiters.acquire(slot),)
+        now = self.advance()
+        passed = self._gate.try_start(lease, now)
+        if passed:
+            self._slots_changed(lease, now)
+        return passed
+
+    def fetched(self, lease: Lease, outcome: FetchResult, attempts: Attempts) -> None:
+        """End the download. If it failed, the lease gets a ``decision`` on its request.
+
+        While ``lease.is_held``, wait for ``Judged``. Call this again if the response turns out to
+        be a refusal.
+        """
+        now, visit = self.clock(), lease.visit
+        has_changed, was_purged = visit.health.broken, visit.purged
+        self._gate.leave(lease, now)
+        self._failures.fetched(lease, outcome, attempts, now)
+        if outcome.rule is not None or not outcome.responded:
+            visit.waivers.clear()
+        elif not outcome.connection_closed:
+            has_changed |= self._selector.bursts.extend(lease, now)
+        if has_changed or visit.purged != was_purged:
+            self._selector.visit_changed(visit)
+        self._slots_changed(lease, now)
+
+    def confirm(self, lease: Lease) -> None:
+        """Call once the response has been read, and has not turned out to be a refusal."""
+        if lease.unjudged is not None:
+            self._failures.confirm(lease, self.clock())
+            if lease.is_probe or lease.visit.evidence or lease.visit.host.learned:
+                self._selector.visit_changed(lease.visit)
+
+    def finish(
+        self, lease: Lease, ending: Ending | None = None, entry: LogEntry | None = None
+    ) -> None:
+        """Close the lease. One from a queue needs the fate of its record."""
+        if lease.stage is not Stage.RELEASED:
+            self.refund(lease)
+        now, visit = self.clock(), lease.visit
+        is_open = lease.unjudged is not None or lease.is_held or lease.purpose is not Purpose.PAGE
+        if is_open:
+            self._failures.finished(lease, now)
+        if lease.queue is not None and ending is not None:
+            del lease.queue.leased[lease.record.id]
+            del self._leases[lease.record.id]
+            self._retire(lease, ending, entry)
+            self.ended += 1
+            if ending is not SENT_BACK:
+                self.store.counters[_STATUSES[ending.outcome]] += 1
+            if not len(lease.queue):  # It may be dropped now.
+                self._cache.queue_changed(lease.queue)
+        if is_open:
+            visit.fetching_robots &= lease.purpose is not Purpose.ROBOTS
+            self._selector.visit_changed(visit)
+        for limiter in lease.limiters:
+            self._cache.limiters.release(limiter, now)
+        self._cache.changed(visit.host)
+        self._unpin(visit.host, now)
+
+    # Other things that can happen to a lease.
+
+    def may_fetch(self, lease: Lease) -> bool:
+        """Whether a lease that has started is still covered by this process's claim on its host."""
+        return self._ownership.may_fetch(lease)
+
+    def refund(self, lease: Lease, *, answered: bool = False) -> None:
+        """Free the slots of a lease that will not be downloaded, such as a cache hit."""
+        if lease.stage is not Stage.RELEASED:
+            now = self.clock()
+            lease.visit.proven |= answered and not lease.exempt
+            self._gate.leave(lease, now)
+            self._slots_changed(lease, now)
+
+    def uncount(self, lease: Lease) -> None:
+        """Give a page that will not be fetched back to its host's budget."""
+        lease.visit.host.pages -= lease.is_counted
+        lease.is_counted = False
+
+    def adapt(self, lease: Lease, delay: float | None, concurrency: int | None) -> None:
+        """Take over what AutoThrottle or the project has set for the lease's slot, unless None."""
+        limiter = lease.limiters[-1]
+        adapted = limiter.adapted
+        if delay not in (None, limiter.delay):
+            adapted = adapted._replace(delay=delay)
+        if concurrency not in (None, limiter.concurrency):
+            adapted = adapted._replace(concurrency=concurrency)
+        if adapted is not limiter.adapted:
+            limiter.adapt(adapted)
+            self._selector.limiters_changed([limiter], (), self.clock())
+            self._gate.recheck()
+
+    def wait_after_refusal(self, lease: Lease) -> float:
+        """How long a refused request waits if its errback asks for it again."""
+        return self._backoffs.wait_after_refusal(lease, self.clock())
+
+    # Downloads that bypass the queues, robots.txt and look-ups.
 
     def lease_direct(
         self, record: Record, then: Callable[[Lease], None], purpose: Purpose = Purpose.PAGE
@@ -239,61 +277,6 @@ class Frontier:
         )
         return failures, [lease.record, *others]
 
-    def try_start(self, lease: Lease, slot: str = "") -> bool:
-        """Ask to start the download; ``slot`` is a download slot that was chosen on the way.
-
-        Return True if it has started or now has a refusal. If not, wait for ``GateOpened``.
-        """
-        if slot and lease.limiters and slot != lease.slot:
-            lease.limiters += (self._cache.limiters.acquire(slot),)
-        now = self.advance()
-        passed = self._gate.try_start(lease, now)
-        if passed:
-            self._slots_changed(lease, now)
-        return passed
-
-    def may_fetch(self, lease: Lease) -> bool:
-        """Whether a lease that has started is still covered by this process's claim on its host."""
-        return self._ownership.may_fetch(lease)
-
-    def fetched(self, lease: Lease, outcome: FetchResult, attempts: Attempts) -> None:
-        """End the download. If it failed, the lease gets a ``decision`` on its request.
-
-        While ``lease.is_held``, wait for ``Judged``. Call this again if the response turns out to
-        be a refusal.
-        """
-        now, visit = self.clock(), lease.visit
-        has_changed, was_purged = visit.health.broken, visit.purged
-        self._gate.leave(lease, now)
-        self._failures.fetched(lease, outcome, attempts, now)
-        if outcome.rule is not None or not outcome.responded:
-            visit.waivers.clear()
-        elif not outcome.connection_closed:
-            has_changed |= self._selector.bursts.extend(lease, now)
-        if has_changed or visit.purged != was_purged:
-            self._selector.visit_changed(visit)
-        self._slots_changed(lease, now)
-
-    def confirm(self, lease: Lease) -> None:
-        """Call once the response has been read, and has not turned out to be a refusal."""
-        if lease.unjudged is not None:
-            self._failures.confirm(lease, self.clock())
-            if lease.is_probe or lease.visit.evidence or lease.visit.host.learned:
-                self._selector.visit_changed(lease.visit)
-
-    def refund(self, lease: Lease, *, answered: bool = False) -> None:
-        """Free the slots of a lease that will not be downloaded, such as a cache hit."""
-        if lease.stage is not Stage.RELEASED:
-            now = self.clock()
-            lease.visit.proven |= answered and not lease.exempt
-            self._gate.leave(lease, now)
-            self._slots_changed(lease, now)
-
-    def uncount(self, lease: Lease) -> None:
-        """Give a page that will not be fetched back to its host's budget."""
-        lease.visit.host.pages -= lease.is_counted
-        lease.is_counted = False
-
     def robots_fetched(self, lease: Lease, rules: bytes, crawl_delay: float) -> bool:
         """Return whether they ask for a new Crawl-delay that the host's own limits do not cover."""
         limiter, is_new = lease.limiters[0], crawl_delay != lease.visit.robots.crawl_delay
@@ -303,34 +286,7 @@ class Frontier:
 
     def robots_failed(self, lease: Lease, detail: str) -> None:
         if not (lease.visit.purged or lease.refusal):
-            self._failures.robots_failed(lease, detail, self.clock())
-
-    def finish(
-        self, lease: Lease, ending: Ending | None = None, entry: LogEntry | None = None
-    ) -> None:
-        """Close the lease. One from a queue needs the fate of its record."""
-        if lease.stage is not Stage.RELEASED:
-            self.refund(lease)
-        now, visit = self.clock(), lease.visit
-        is_open = lease.unjudged is not None or lease.is_held or lease.purpose is not Purpose.PAGE
-        if is_open:
-            self._failures.finished(lease, now)
-        if lease.queue is not None and ending is not None:
-            del lease.queue.leased[lease.record.id]
-            del self._leases[lease.record.id]
-            self._retire(lease, ending, entry)
-            self.ended += 1
-            if ending is not SENT_BACK:
-                self.store.counters[_STATUSES[ending.outcome]] += 1
-            if not len(lease.queue):  # It may be dropped now.
-                self._cache.queue_changed(lease.queue)
-        if is_open:
-            visit.fetching_robots &= lease.purpose is not Purpose.ROBOTS
-            self._selector.visit_changed(visit)
-        for limiter in lease.limiters:
-            self._cache.limiters.release(limiter, now)
-        self._cache.changed(visit.host)
-        self._unpin(visit.host, now)
+            self._backoffs.robots_failed(lease, detail, self.clock())
 
     def wants_lookup(self, name: str) -> bool:
         """A host that has left memory no longer needs the look-up that it asked for."""
@@ -343,18 +299,7 @@ class Frontier:
             self._selector.host_changed(host)
             self._gate.recheck()
 
-    def adapt(self, lease: Lease, delay: float | None, concurrency: int | None) -> None:
-        """Take over what AutoThrottle or the project has set for the lease's slot, unless None."""
-        limiter = lease.limiters[-1]
-        adapted = limiter.adapted
-        if delay not in (None, limiter.delay):
-            adapted = adapted._replace(delay=delay)
-        if concurrency not in (None, limiter.concurrency):
-            adapted = adapted._replace(concurrency=concurrency)
-        if adapted is not limiter.adapted:
-            limiter.adapt(adapted)
-            self._selector.limiters_changed([limiter], (), self.clock())
-            self._gate.recheck()
+    # Time, commits and the end of a run.
 
     def advance(self) -> float:
         """Do all that is due but hand out requests. Return the time."""
@@ -383,6 +328,10 @@ class Frontier:
             return PAST if self._ready else NEVER
         return self._selector.next_due(self.clock(), leases_open=bool(self._leases))
 
+    def save(self) -> None:
+        """Give the store all that it needs for a commit."""
+        self._cache.save(self.clock(), self._live.describe)
+
     def has_work(self) -> bool:
         self._selector.settle(self.clock())
         is_asking = self._uncounted or self._loader.unanswered or self._loader.delayed_due < NEVER
@@ -398,78 +347,84 @@ class Frontier:
         parking.look_at_all()
         return True
 
-    def save(self) -> None:
-        """Give the store all that it needs for a commit."""
-        self._cache.save(self.clock(), self._live.describe)
+    # Changes to the queues and to what is in memory.
 
-    def _retire(self, lease: Lease, ending: Ending, entry: LogEntry | None) -> None:
-        record, store = lease.record, self.store
-        if (
-            ending.kept_in
-            and ending.outcome is Outcome.PURGED
-            and not lease.visit.purged
-            and store.durable
-        ):
-            # It was revived while this record's errback ran, and the kept ones have been queued.
-            entry = entry and replace(entry, final=False)
-            store.finish(record, ending._replace(kept_in=None), entry)
-            spends = record.spends and not lease.is_counted
-            self.add(replace(record, id=store.new_id(), unique=False, spends=spends))
-        else:
-            record.spends &= store.durable or not lease.is_counted  # It may be kept.
-            store.finish(record, ending, entry)
+    def add_once_more(self, record: Record, mark: bytes) -> None:
+        self._loader.add_once_more(record, mark, self.clock)
 
-    def _slots_changed(self, lease: Lease, now: float) -> None:
-        self._selector.limiters_changed(lease.limiters, (lease.reserved_entry, lease.entry), now)
-        if lease.is_probe and lease.stage is Stage.RELEASED:
-            self._selector.visit_changed(lease.visit)
-        self._selector.host_changed(host := lease.visit.host)
-        if self._stated.host_parked_until(host) > now:
-            for visit in host.visits.values():
-                self._selector.visit_changed(visit)
+    def raise_priority(self, key: bytes, priority: int) -> None:
+        self._loader.raise_priority(key, priority)
 
-    def _unpin(self, host: Host, now: float) -> None:
-        self._cache.unpin(host)
-        self._selector.active_hosts.review(host, now)
+    def let_recur(self, recurrence: Recurrence, until: float) -> None:
+        """Recurring records that are due after ``until`` are left to another run."""
+        self._loader.recurrence, self._loader.horizon = recurrence, until
 
-    def _returns_at(self, queue: HostQueue) -> float:
-        """For a queue that leaves memory."""
-        is_parked = self._selector.parking.is_parked(queue, self.clock())
-        return NEVER if is_parked else earliest_start(queue)
+    def reschedule(self, key: bytes, due: float | None) -> None:
+        """Change when a recurring record is due. None deletes it."""
+        self._loader.reschedule(key, due)
+
+    def keep_in_memory(self, name: str) -> None:
+        self._cache.with_host(name, lambda host: self._cache.pin(host, self.clock()))
+
+    def shed_hosts(self, most: int) -> None:
+        """If more hosts than this are in memory, give back all that are not in use."""
+        if len(self._cache.hosts) > most:
+            for host in list(filter(can_unload, self._cache.hosts.values())):
+                self._cache.unload(host, self.clock())
+            self.advance()
+
+    # Questions and orders.
+
+    @property
+    def queued(self) -> int:
+        """The number of requests that have not been handed out, less revisits that are not due."""
+        return self.store.unfinished - self.store.counters["dormant"] - len(self._leases)
+
+    @property
+    def working_queues(self) -> int:
+        """How many queues in memory have requests that they are expected to fetch."""
+        return self._selector.working_queues
+
+    @property
+    def has_delayed_requests(self) -> bool:
+        return self.clock() < self._loader.delayed_due < NEVER
+
+    @property
+    def in_outage(self) -> bool:
+        return self._outage.declared
+
+    @property
+    def is_paused(self) -> bool:
+        return self._ownership.is_paused
+
+    @property
+    def has_changes(self) -> bool:
+        return self._cache.has_changes
+
+    @property
+    def parked_hosts(self) -> int:
+        """How many hosts have requests that wait for longer than the run stays open for them."""
+        return len(self._selector.parking.hosts)
+
+    def is_under_way(self, record: Record) -> bool:
+        """Whether a request for the record's URL has been handed out."""
+        queues = self._live.queues(Target(record.queue.host, record.queue.origin))
+        return any(other.url == record.url for queue in queues for other in queue.leased.values())
+
+    def summary(self, sample: int) -> CrawlSummary:
+        return CrawlSummary(self._live, sample, self.clock())
+
+    def executor(self, wait: Await) -> OrderExecutor:
+        """What takes orders and answers questions."""
+        parts = self._cache, self._loader, self._controls, self._live
+        return self._executor_class(self.store, *parts, self.events.append, wait)
+
+    # Helpers, in the order of a request's way.
 
     def _is_held(self) -> bool:
         return (
             self._outage.declared and not self._outage.probe_allowed
         ) or self._ownership.is_paused
-
-    def _retries_purged_site(self, queue: HostQueue, now: float) -> bool:
-        """Try a purged visit state again, for an errback that insists or a revisit that is due."""
-        visit, head = queue.visit, queue.head()
-        if visit.health.purged_by_order or head is None:
-            return False
-        if head.is_asked_again and now >= visit.health.not_before:
-            return self._reprieve(visit)
-        if queue.key.group != REVISITS:
-            return False
-        rows = self._loader.recurrence.rows_of(head.key)
-        if not all(map(self.store.is_loaded, rows)):
-
-            def loaded(_: None) -> None:
-                self.store.unload_rows(rows)  # They stay at hand until the next commit.
-                self._controls.release(visit.host)
-
-            self._controls.hold(visit.host)
-            self.store.load_rows(rows, loaded)
-            return True
-        opens = self._loader.recurrence.opens(head.key)
-        if opens is None or opens <= visit.health.purged_at:
-            return False
-        return self._reprieve(visit)
-
-    def _reprieve(self, visit: VisitState) -> bool:
-        self._cache.reprieve(visit)
-        self._selector.visit_changed(visit)
-        return True
 
     def _hand_out(self, queue: HostQueue, waiver: Waiver | None, now: float) -> None:
         visit, record, eligibility = queue.visit, queue.head(), self._eligibility
@@ -515,15 +470,6 @@ class Frontier:
             self.refund(lease)
         self._ready.append(lease)
 
-    def _lease_check(self, record: Record, visit: VisitState) -> Lease:
-        lease = self._lease(record, visit, Purpose.CHECK)
-        self.events.append(SendCheck(lease))
-        return lease
-
-    def _lease_robots(self, visit: VisitState, record: Record) -> Lease:
-        visit.fetching_robots = True
-        return self._lease(record, visit, Purpose.ROBOTS)
-
     def _lease(self, record: Record, visit: VisitState, purpose: Purpose) -> Lease:
         queue = record.queue
         self._cache.pin(visit.host, self.clock())
@@ -531,3 +477,47 @@ class Frontier:
             return Lease(record, visit, (), purpose)
         limiter = self._cache.limiters.acquire(queue.slot or queue.host)
         return Lease(record, visit, (limiter,), purpose)
+
+    def _lease_robots(self, visit: VisitState, record: Record) -> Lease:
+        visit.fetching_robots = True
+        return self._lease(record, visit, Purpose.ROBOTS)
+
+    def _lease_check(self, record: Record, visit: VisitState) -> Lease:
+        lease = self._lease(record, visit, Purpose.CHECK)
+        self.events.append(SendCheck(lease))
+        return lease
+
+    def _slots_changed(self, lease: Lease, now: float) -> None:
+        self._selector.limiters_changed(lease.limiters, (lease.reserved_entry, lease.entry), now)
+        if lease.is_probe and lease.stage is Stage.RELEASED:
+            self._selector.visit_changed(lease.visit)
+        self._selector.host_changed(host := lease.visit.host)
+        if self._stated.host_parked_until(host) > now:
+            for visit in host.visits.values():
+                self._selector.visit_changed(visit)
+
+    def _retire(self, lease: Lease, ending: Ending, entry: LogEntry | None) -> None:
+        record, store = lease.record, self.store
+        if (
+            ending.kept_in
+            and ending.outcome is Outcome.PURGED
+            and not lease.visit.purged
+            and store.durable
+        ):
+            # It was revived while this record's errback ran, and the kept ones have been queued.
+            entry = entry and replace(entry, final=False)
+            store.finish(record, ending._replace(kept_in=None), entry)
+            spends = record.spends and not lease.is_counted
+            self.add(replace(record, id=store.new_id(), unique=False, spends=spends))
+        else:
+            record.spends &= store.durable or not lease.is_counted  # It may be kept.
+            store.finish(record, ending, entry)
+
+    def _unpin(self, host: Host, now: float) -> None:
+        self._cache.unpin(host)
+        self._selector.active_hosts.review(host, now)
+
+    def _returns_at(self, queue: HostQueue) -> float:
+        """For a queue that leaves memory."""
+        is_parked = self._selector.parking.is_parked(queue, self.clock())
+        return NEVER if is_parked else earliest_start(queue)

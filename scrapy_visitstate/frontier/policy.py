@@ -4,9 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from .ranking import Ranking
-from .runs import Run
-
 DEFAULT_ADDRESS_CONCURRENCY = 8
 
 #: About what a host takes in memory with its visit state, queue and limiters, as measured.
@@ -87,6 +84,23 @@ DEFAULT_RULES: Mapping[str, FailureRule] = {
 
 
 @dataclass(frozen=True, slots=True)
+class Ranking:
+    #: The priority that the settings give a host.
+    configured: Callable[[str], int] = lambda name: 0
+    #: A host gains one point for so many seconds of being due. 0 is never.
+    aging: float = 0.0
+    #: When the run began. Time before that does not count.
+    epoch: float = 0.0
+
+    def priority_of(self, host: str, ordered: int | None) -> int:
+        return self.configured(host) if ordered is None else ordered
+
+    def score(self, priority: int, since: float) -> float:
+        """All hosts age alike, so a score is as of the epoch, and need never be worked out anew."""
+        return priority - max(0.0, since - self.epoch) / self.aging if self.aging else priority
+
+
+@dataclass(frozen=True, slots=True)
 class Footprint:
     """How much of the frontier stays in memory. None is no limit."""
 
@@ -128,8 +142,9 @@ class Policy:
     #: An editor only carries out orders. It lacks the crawl's settings, so hosts keep their pace.
     is_editor: bool = False
 
-    def for_run(self, run: Run) -> "Policy":
-        ranking = self.ranking and replace(self.ranking, epoch=run.began)
+    def for_run(self, began: float) -> "Policy":
+        """Return the policy for a run that began at this time."""
+        ranking = self.ranking and replace(self.ranking, epoch=began)
         return replace(self, ranking=ranking)
 
     def retry_wait(self, rule: FailureRule, earlier_failures: int) -> float:

@@ -2,17 +2,39 @@
 
 import json
 from collections import Counter
+from itertools import pairwise
 from typing import NamedTuple
 
 from .shortfall import COUNTERS, INCOMPLETE, NOTHING_FETCHED
-from .store import Store
-from .tables import ROUND, SUMMARY_TABLE, Table
+from .store import Archive, Store
+from .tables import ROUND, SUMMARY_TABLE, ReadOnlyTable, Table
 
 #: A round that ends incomplete is resumed, but for no longer than this.
 LONGEST_SETBACK = 12 * 3600.0
 #: Nor after so many incomplete runs in a row, and then twice as many, and so on.
 MOST_SETBACKS = 3
+#: How many runs are remembered.
+_REMEMBERED_RUNS = 400
+#: How many of the latest runs the job's period is taken from.
+_RECENT_RUNS = 6
+# Keys in the summary table.
+_RUNS = "runs"
 _SETBACKS = "setbacks"
+
+
+class Run(NamedTuple):
+    """The order of the fields is stored. Times are on the crawl's clock."""
+
+    number: int
+    began: float
+    #: The same moment, as the crawl log has it.
+    date: float = 0.0
+    #: When the run before began, if this one goes on with its round.
+    resumes: float | None = None
+    #: The longest recent time between two runs, which those made by hand do not hide. 0 is unknown.
+    period: float = 0.0
+    #: The time since the first run.
+    age: float = 0.0
 
 
 class Round(NamedTuple):
@@ -34,6 +56,31 @@ class Round(NamedTuple):
 
     def in_run(self, counters: Counter[str]) -> Counter[str]:
         return _counts(counters) - Counter(self.before_run)
+
+
+def runs_of(archive: Archive) -> list[Run]:
+    return [Run(*each) for each in ReadOnlyTable(archive, SUMMARY_TABLE).get(_RUNS, [])]
+
+
+def begin_run(store: Store) -> Run:
+    """Call before the last run's summary is replaced. All workers of a run get the same."""
+    runs, now = runs_of(store), store.clock()
+    if runs and runs[-1].number == store.run:
+        return runs[-1]
+    began = store.run_began or now
+    starts = [*(run.began for run in runs[-_RECENT_RUNS:]), began]
+    summary = store.read_row(SUMMARY_TABLE, "summary")
+    is_resumed = runs and not is_round_over(summary, store.date())
+    run = Run(
+        store.run,
+        began,
+        round(store.date() - (now - began), 3),
+        runs[-1].began if is_resumed else None,
+        max((later - earlier for earlier, later in pairwise(starts)), default=0.0),
+        runs[-1].age + began - runs[-1].began if runs else 0.0,
+    )
+    Table(store, SUMMARY_TABLE).put(_RUNS, [*runs[1 - _REMEMBERED_RUNS :], run])
+    return run
 
 
 def is_round_over(summary: str | None, date: float) -> bool:

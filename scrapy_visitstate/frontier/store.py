@@ -11,7 +11,7 @@ from ..common.containers import PAST, Hook
 from .answers import BestClaim, Census, ClaimedHost, Found, Rejection, SavedHost
 from .crawl_log import LogEntry, LogFilter
 from .outcomes import Ending
-from .ranking import Ranking
+from .policy import Ranking
 from .records import Place, QueueKey, Record
 
 T = TypeVar("T")

@@ -15,7 +15,7 @@ from ..common.containers import PAST, KeyedHeap
 from ..frontier.answers import BestClaim, Census, ClaimedHost, Found, SavedHost
 from ..frontier.crawl_log import LogEntry, LogFilter
 from ..frontier.outcomes import Ending, Outcome
-from ..frontier.ranking import Ranking
+from ..frontier.policy import Ranking
 from ..frontier.records import URGENT, Place, QueueKey, Record
 from ..frontier.store import DOMAIN_PAGES, Store, Then
 

@@ -16,7 +16,7 @@ from ..engine.storage import Storage
 from ..frontier.events import Removed
 from ..frontier.orders.executor import OrderExecutor
 from ..frontier.records import Place, Record
-from ..frontier.status.queries import QUEUED
+from ..frontier.status.snapshots import QUEUED
 from .entry import PageOutcome
 from .progress import TaskState
 from .runner import Runner

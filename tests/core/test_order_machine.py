@@ -12,8 +12,7 @@ from scrapy_visitstate.frontier import events
 from scrapy_visitstate.frontier.orders.catalog import STATE_ORDERS, StateOrder
 from scrapy_visitstate.frontier.orders.executor import DELETED, SET_ASIDE, HostOrder
 from scrapy_visitstate.frontier.outcomes import Outcome
-from scrapy_visitstate.frontier.policy import Budget, Limits
-from scrapy_visitstate.frontier.ranking import Ranking
+from scrapy_visitstate.frontier.policy import Budget, Limits, Ranking
 from scrapy_visitstate.frontier.records import Place
 from scrapy_visitstate.frontier.states import QueueState
 from tests.core.awaiting import Work, wait

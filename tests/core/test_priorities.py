@@ -8,8 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scrapy_visitstate.common.containers import NEVER, PAST
-from scrapy_visitstate.frontier.policy import HOST_BYTES, Footprint, Limits
-from scrapy_visitstate.frontier.ranking import Ranking
+from scrapy_visitstate.frontier.policy import HOST_BYTES, Footprint, Limits, Ranking
 from tests.core.simulation import OK, START, Simulation, pages
 from tests.core.stores import SETUPS, TemporarySQLiteStore
 

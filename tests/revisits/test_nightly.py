@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scrapy_visitstate.features.revisits.intervals import DAY, FixedInterval, RevisitRules
 from scrapy_visitstate.features.revisits.lastmod import Listing
 from scrapy_visitstate.features.revisits.schedule import RevisitSchedule
-from scrapy_visitstate.frontier.runs import begin_run
+from scrapy_visitstate.frontier.rounds import begin_run
 from scrapy_visitstate.frontier.tables import SUMMARY_TABLE, Table
 from scrapy_visitstate.stores.memory import MemoryStore
 

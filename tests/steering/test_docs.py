@@ -7,7 +7,8 @@ from itertools import product
 from scrapy_visitstate.frontier.orders.catalog import STATE_ORDERS
 from scrapy_visitstate.frontier.outcomes import STATUSES
 from scrapy_visitstate.frontier.states import CRAWL_TRANSITIONS, QueueState
-from scrapy_visitstate.frontier.status.queries import Explanation, QueueSnapshot
+from scrapy_visitstate.frontier.status.explanation import Explanation
+from scrapy_visitstate.frontier.status.snapshots import QueueSnapshot
 from scrapy_visitstate.handle import FrontierHandle
 from tests.support.settings import read_settings
 from tests.test_docs import DOCS, read, rows

@@ -7,7 +7,7 @@ import pytest
 from scrapy_visitstate.common.containers import NEVER, PAST
 from scrapy_visitstate.frontier.answers import Rejection, SavedHost
 from scrapy_visitstate.frontier.outcomes import Ending, Outcome
-from scrapy_visitstate.frontier.ranking import Ranking
+from scrapy_visitstate.frontier.policy import Ranking
 from scrapy_visitstate.frontier.records import Place, QueueKey
 from scrapy_visitstate.frontier.store import DOMAIN_PAGES
 from scrapy_visitstate.stores.memory import MemoryStore

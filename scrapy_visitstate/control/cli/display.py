@@ -6,7 +6,7 @@ from typing import Any
 from ...common.text import duration, plural
 from ...frontier.crawl_log import LogEntry
 from ...frontier.outcomes import FETCHED, STATUSES, Outcome
-from ...frontier.status.queries import QueueSnapshot
+from ...frontier.status.snapshots import QueueSnapshot
 from ..job import wording
 from ..job.job import WorkerStatus
 from ..job.limits import HostLimit

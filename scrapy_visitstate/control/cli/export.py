@@ -11,7 +11,7 @@ from typing import Any, TextIO
 from ...common.masking import Unmasked, masked, masked_data
 from ...common.origins import Target
 from ...common.text import defuse_formula, plural, printable
-from ...frontier.status.queries import QueueSnapshot
+from ...frontier.status.snapshots import QueueSnapshot
 from ...stores.folders import private
 from ..errors import CommandError, Misuse
 from ..job.answers import request_facts, to_json

@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from ...frontier.outcomes import FAILED, Outcome
-from ...frontier.status.conditions import CONDITIONS
+from ...frontier.status.live import CONDITIONS
 from ..job.status import Status
 
 CONTENT_TYPE = "text/plain; version=0.0.4"

@@ -11,7 +11,7 @@ from ...common.origins import Target
 from ...feature_list import feature_modules
 from ...frontier.crawl_log import LogEntry, LogFilter
 from ...frontier.outcomes import FAILED
-from ...frontier.status.conditions import CONDITIONS, TROUBLES
+from ...frontier.status.live import CONDITIONS, TROUBLES
 from ...stores.backend import Backend
 from ..errors import Misuse
 from ..job import wording

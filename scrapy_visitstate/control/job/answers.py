@@ -8,7 +8,7 @@ from typing import Any
 from ...common.masking import masked_data
 from ...common.origins import Target
 from ...frontier.records import Record
-from ...frontier.status.queries import Explanation
+from ...frontier.status.explanation import Explanation
 from .job import Job
 from .limits import limits_of
 

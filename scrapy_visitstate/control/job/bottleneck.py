@@ -9,7 +9,7 @@ from typing import Any
 from ...common.origins import Target
 from ...frontier.hosts.pace import Pace
 from ...frontier.states import Wait
-from ...frontier.status.queries import QueueSnapshot
+from ...frontier.status.snapshots import QueueSnapshot
 from ...frontier.status.summary import (
     ADDRESS_OPTIONS,
     CORE,

@@ -13,8 +13,9 @@ from scrapy.utils.python import global_object_name
 from ...common.masking import MASK
 from ...common.origins import target_of_url
 from ...frontier.outcomes import Outcome
+from ...frontier.status.explanation import Explanation
 from ...frontier.status.history import alike, attempts_at, chain_to, is_shown_as
-from ...frontier.status.queries import BATCH, Explanation
+from ...frontier.status.queries import BATCH
 from ...seeds.urls import seed_url
 from ..errors import CommandError, Misuse
 from .editor import at_once, complete

@@ -8,8 +8,8 @@ from itertools import islice
 from ...common.origins import Target
 from ...common.patterns import spell_host_pattern, spell_url_pattern
 from ...frontier.states import QueueState
-from ...frontier.status.conditions import CONDITIONS
-from ...frontier.status.queries import QueueSnapshot
+from ...frontier.status.live import CONDITIONS
+from ...frontier.status.snapshots import QueueSnapshot
 from ...stores.host_index import HostSearch
 from ..errors import Misuse
 from .job import Job

@@ -17,7 +17,8 @@ from ...frontier.orders.executor import Order, OrderResult
 from ...frontier.outcomes import FETCHED
 from ...frontier.records import Record
 from ...frontier.shared_store import table_of
-from ...frontier.status.queries import QUEUED, CrawlQueries, QueueSnapshot
+from ...frontier.status.queries import CrawlQueries
+from ...frontier.status.snapshots import QUEUED, QueueSnapshot
 from ...frontier.tables import SUMMARY_TABLE, UNLOGGED, ReadOnlyTable
 from ...stores.backend import Backend, Inspector, WorkerRow
 from ..errors import CommandError, Misuse

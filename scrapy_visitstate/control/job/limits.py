@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ...frontier.hosts.record import HostRecord
 from ...frontier.states import Wait
-from ...frontier.status.queries import QueueSnapshot
+from ...frontier.status.snapshots import QueueSnapshot
 from ...frontier.status.summary import HOST_OPTIONS, SettingHints
 from ...frontier.store import DOMAIN_PAGES
 from .job import Job

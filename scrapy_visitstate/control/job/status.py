@@ -10,8 +10,8 @@ from ...common.origins import Target
 from ...feature_list import feature_modules
 from ...frontier.outcomes import FETCHED, REPLACED, Outcome
 from ...frontier.states import QueueState
-from ...frontier.status.conditions import CONDITIONS, TROUBLES
-from ...frontier.status.queries import QueueSnapshot
+from ...frontier.status.live import CONDITIONS, TROUBLES
+from ...frontier.status.snapshots import QueueSnapshot
 from ...frontier.status.summary import Point, recent_rate
 from .bottleneck import BottleneckFinder, Bound, candidates
 from .hosts import to_fetch

@@ -2,7 +2,7 @@
 
 from ...common.text import duration, plural
 from ...frontier.states import Wait
-from ...frontier.status.queries import Explanation
+from ...frontier.status.explanation import Explanation
 from ...frontier.status.summary import Constraint
 from .bottleneck import Bound
 from .job import Job

@@ -23,8 +23,8 @@ from ...frontier.policy import (
     Footprint,
     Limits,
     Policy,
+    Ranking,
 )
-from ...frontier.ranking import Ranking
 from ..compat.internals import Internals
 from . import values
 from .patterns import AddressTable, HostTable

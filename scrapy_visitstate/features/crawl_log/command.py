@@ -8,8 +8,7 @@ from ...control.cli.subcommand import Argument, Call, sub_command
 from ...control.job.editor import at_once, each
 from ...control.job.job import Job, open_job
 from ...frontier.crawl_log import LogFilter
-from ...frontier.orders.catalog import Retry
-from ...frontier.orders.retry import failed_requests, retry_filter
+from ...frontier.orders.catalog import Retry, failed_requests, retry_filter
 from ...frontier.outcomes import Outcome
 from .filters import CHANGE, FILTERS, log_filter
 from .listing import list_entries

@@ -14,7 +14,7 @@ from ...control.errors import CommandError
 from ...control.job.hosts import read_url_pattern
 from ...control.job.job import Job
 from ...frontier.crawl_log import LogFilter, parse_change, parse_outcome, parse_status
-from ...frontier.runs import runs_of
+from ...frontier.rounds import runs_of
 
 
 def _moment(text: str) -> Callable[[float], float]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ...common.text import digest_of
 from ...engine.storage import is_empty
-from ...frontier.runs import Run
+from ...frontier.rounds import Run
 from ...frontier.store import Store
 from ...frontier.tables import Table
 from ...stores.folders import make_private_folder, private

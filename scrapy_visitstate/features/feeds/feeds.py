@@ -19,7 +19,7 @@ from ...engine.download.download import Download, Owner
 from ...engine.download.processors import Processor
 from ...engine.runtime import Runtime
 from ...frontier.outcomes import FETCHED
-from ...frontier.runs import Run
+from ...frontier.rounds import Run
 from ...frontier.tables import Table
 from ...stores.folders import BEGUN_FEEDS, SPOOLS, WORKERS
 from ...workers.launched import Launch

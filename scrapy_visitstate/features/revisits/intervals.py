@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ...frontier.runs import Run
+from ...frontier.rounds import Run
 
 FACTOR = 1.5
 DAY = 86400.0

@@ -14,7 +14,7 @@ from ..orders.executor import HostOrder, OrderExecutor
 from ..policy import Policy
 from ..scheduling.eligibility import RulesCheck
 from ..shared_store import News, Notice, SharedStore
-from ..status.queries import QueueSnapshot
+from ..status.snapshots import QueueSnapshot
 from ..store import Store
 from .ownership import WorkerOwnership, surplus
 

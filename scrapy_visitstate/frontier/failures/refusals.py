@@ -15,7 +15,8 @@ from ..hosts.evidence import Evidence
 from ..hosts.learning import LearnedPace
 from ..lease import REFUSALS, Lease
 from ..policy import FailureRule
-from .inquiry import Failure, Fault, Finding, Inquiries
+from .inquiries import Inquiries
+from .inquiry import Failure, Fault, Finding
 from .pacing import PaceLearner, SiteRefusal
 
 #: A page that was refused for the pace waits this long. So does a host that has no pace to lower.

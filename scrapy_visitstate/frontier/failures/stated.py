@@ -1,7 +1,6 @@
 """The waits that a site states: none is cut short, and a run does not sit out the longest."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from ...common.containers import PAST, RecentCache
 from ...common.text import duration
@@ -19,17 +18,15 @@ NOTABLE_WAIT = 180.0
 PATIENCES = 12
 
 
-@dataclass(eq=False, repr=False)
 class StatedWaits:
     """A queue is *parked* while it waits for longer than the run would stay open for it."""
 
-    _policy: Policy
-    _emit: Callable[[Event], None]
-    _run_started: float
-    #: Set when a crawl in memory has nothing else left. Parked requests are then refused.
-    has_run_out: bool = False
-
-    def __post_init__(self) -> None:
+    def __init__(self, policy: Policy, emit: Callable[[Event], None], run_started: float) -> None:
+        self._policy = policy
+        self._emit = emit
+        self._run_started = run_started
+        #: Set when a crawl in memory has nothing else left. Parked requests are then refused.
+        self.has_run_out = False
         #: By host, the end of the last wait that the user has been warned of.
         self._warned = RecentCache[str, float](10_000)
 

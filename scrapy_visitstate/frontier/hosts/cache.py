@@ -2,7 +2,6 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from ...common.containers import NEVER, PAST, Hook
 from ..answers import ClaimedHost, SavedHost
@@ -12,10 +11,10 @@ from ..store import Store
 from .addresses import Addresses
 from .learning import LearnedPace
 from .limiters import LimiterPool
-from .line import BACK_BATCH, CLAIM_BATCH, SOON, ClaimSchedule
 from .pace import Adjustment
 from .record import HostRecord, LiveQueue, Robots
 from .visit_state import Host, HostLimiter, HostQueue, VisitState
+from .waiting import BACK_BATCH, CLAIM_BATCH, SOON, ClaimSchedule
 
 #: When memory is full, a host that has fetched nothing for this long gives way to one in line.
 STALE_AFTER = 30.0
@@ -25,23 +24,28 @@ _FAR_AHEAD = 1e15
 _NEW_HOST = HostRecord()
 
 
-@dataclass(eq=False, repr=False)
 class HostCache:
     """Claims hosts from the store as they are needed, and gives them back to stay in bounds."""
 
-    _policy: Policy
-    _store: Store
-    _addresses: Addresses
-    _clock: Callable[[], float]
-    _earliest_start: Callable[[HostQueue], float]
-
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        store: Store,
+        addresses: Addresses,
+        clock: Callable[[], float],
+        earliest_start: Callable[[HostQueue], float],
+    ) -> None:
+        self._policy = policy
+        self._store = store
+        self._addresses = addresses
+        self._clock = clock
+        self._earliest_start = earliest_start
         #: Least recently used first.
         self.hosts: OrderedDict[str, Host] = OrderedDict()
         #: Those whose queues wait for a login.
         self.login_hosts: frozenset[str] = frozenset()
         self.limiters = LimiterPool(
-            lambda key: HostLimiter(key, self._policy.slot_limits(key)), self._store.quiet_since
+            lambda key: HostLimiter(key, policy.slot_limits(key)), store.quiet_since
         )
         self._no_limiter = HostLimiter("", Limits(concurrency=2**31))
         #: The queues that the selector has to look at again, and those that can wait for its next
@@ -49,7 +53,7 @@ class HostCache:
         self.changed_queues: dict[HostQueue, None] = {}
         self.busy_queues: dict[HostQueue, None] = {}
         self._are_turns_plain = not (
-            self._policy.ranking or self._policy.max_active_hosts or self._policy.keepalive_time
+            policy.ranking or policy.max_active_hosts or policy.keepalive_time
         )
         self._idle: OrderedDict[Host, None] = OrderedDict()
         self._unsaved: set[Host] = set()
@@ -59,7 +63,7 @@ class HostCache:
         self.line = ClaimSchedule()
         self._claiming = False
         self.queue_count = 0
-        self._opened = PAST if self._policy.is_editor else self._clock()
+        self._opened = PAST if policy.is_editor else clock()
         self.claimed: Hook[[Host, ClaimedHost]] = Hook()
         self.released: Hook[[Host]] = Hook()
         #: Called with the due time of a host that has joined the line, or has more work there.

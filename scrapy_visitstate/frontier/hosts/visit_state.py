@@ -8,8 +8,7 @@ from typing import Any
 
 from ...common.containers import PAST, KeyedHeap
 from ..outcomes import Ending, Outcome
-from ..policy import NO_BUDGET, Budget, Limits
-from ..ranking import Ranking
+from ..policy import NO_BUDGET, Budget, Limits, Ranking
 from ..records import URGENT, Place, QueueKey, Record
 from .evidence import Evidence
 from .learning import LearnedPace, Lesson

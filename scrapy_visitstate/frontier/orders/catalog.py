@@ -3,21 +3,27 @@
 import json
 import re
 from collections import defaultdict
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 from ...common.containers import PAST
+from ...common.masking import MASK, masked
 from ...common.origins import Target, parse_target
+from ...common.patterns import matches
 from ..crawl_log import LogEntry, LogFilter
 from ..hosts.record import StandingOrders
 from ..hosts.visit_state import Host, VisitState
-from ..outcomes import PURGED_BY_ORDER, Outcome
+from ..outcomes import KEPT, PURGED_BY_ORDER, RETRYABLE, Outcome
 from ..records import Place, Record
 from ..states import QueueState, Transition, transition
-from ..status.queries import QueueSnapshot
-from .executor import HostControls, HostOrder, Order, OrderExecutor, OrderResult
-from .retry import failed_requests
+from ..status.snapshots import QueueSnapshot
+from ..store import Archive, Await
+from .controls import HostControls
+from .executor import HostOrder, Order, OrderExecutor, OrderResult
 
+_RETRY_BATCH = 256
 _BY_ROBOTS = Outcome.FORBIDDEN, Outcome.ROBOTS_UNREACHABLE
 _IN_USE = "inactive ready busy snoozed empty"
 
@@ -281,3 +287,31 @@ async def carry_out(text: str, executor: OrderExecutor) -> OrderResult:
         return await order.run(executor)
     except (ValueError, re.error) as error:
         return {"error": str(error)}
+
+
+def retry_filter(chosen: LogFilter, now: float) -> LogFilter:
+    """What fails after ``now`` is left out, or a retry of requests that fail would never end."""
+    outcomes = chosen.outcomes or (KEPT if chosen.statuses else RETRYABLE)
+    until = now + 0.001 if chosen.until is None else min(chosen.until, now + 0.001)
+    return chosen._replace(outcomes=outcomes, until=until)
+
+
+async def failed_requests(
+    archive: Archive, wait: Await, chosen: LogFilter
+) -> AsyncIterator[list[tuple[LogEntry, Record]]]:
+    """A purge by order is undone only by another order."""
+    after = 0
+    while batch := await wait(partial(archive.list_failed, chosen, _RETRY_BATCH, after)):
+        after = batch[-1][1].id
+        yield [
+            (entry, record)
+            for entry, record in batch
+            if entry.detail != PURGED_BY_ORDER and _is_meant(chosen.pattern, entry, record)
+        ]
+
+
+def _is_meant(pattern: str | None, entry: LogEntry, record: Record) -> bool:
+    """The log cannot tell apart the URLs that differ only in a secret, but their records can."""
+    if pattern is None or MASK not in masked(pattern):
+        return True
+    return any(matches(pattern, url, has_masks=True) for url in (record.url, entry.url))

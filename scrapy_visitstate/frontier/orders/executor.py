@@ -4,134 +4,30 @@ from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from dataclasses import InitVar, dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
 
 from ...common.origins import Target
-from ..answers import Census
-from ..events import Event, LimitsChanged, Removed
-from ..failures.handler import FailureHandler
+from ..events import Event, Removed
 from ..hosts.cache import HostCache
-from ..hosts.record import StandingOrders
-from ..hosts.visit_state import Host, VisitState
+from ..hosts.visit_state import Host
 from ..outcomes import Ending, Outcome
-from ..policy import Limits
 from ..records import NAMESPACES, RECURRING, Place, Record, seen_key
 from ..recurrence import Recurrence
 from ..scheduling.loader import QueueLoader
-from ..scheduling.selector import QueueSelector
-from ..states import QueueState, Wait
 from ..status.live import LiveState
-from ..status.queries import CrawlQueries, QueueSnapshot
+from ..status.queries import CrawlQueries
+from ..status.snapshots import QueueSnapshot
 from ..store import Await, Store
+from .controls import HostControls
 
-#: The state that a busy queue will have when its fetches end, by what it then waits for.
-_PENDING = {
-    Wait.FREEZE: QueueState.FROZEN,
-    Wait.SNOOZE: QueueState.SNOOZED,
-    Wait.TURN: QueueState.INACTIVE,
-}
 Match = Callable[[Record], bool]
 OrderResult = dict[str, Any]
 DELETED = Ending(Outcome.DELETED)
 SET_ASIDE = Ending(Outcome.SET_ASIDE, "by order", Place.ASIDE)
-
-
-@dataclass(eq=False, repr=False)
-class HostControls:
-    _store: Store
-    _cache: HostCache
-    _selector: QueueSelector
-    failures: InitVar[FailureHandler]
-    _live: LiveState
-    _clock: Callable[[], float]
-    _emit: Callable[[Event], None]
-
-    def __post_init__(self, failures: FailureHandler) -> None:
-        self.activate = self._selector.active_hosts.activate
-        self.deactivate = self._selector.active_hosts.deactivate
-        self.purge = partial(failures.purge, by_order=True)
-        self.revive = self._cache.revive
-        self.reprieve = self._cache.reprieve
-
-    @contextmanager
-    def changing(self, host: Host, origin: str | None) -> Iterator[list[VisitState]]:
-        """Yield the origin's visit state, or with none, all that the host has."""
-        yield [self._cache.visit(host, origin)] if origin else list(host.visits.values())
-        host.working_since = self._clock()
-        self._changed(host)
-
-    def state(self, visit: VisitState) -> QueueState:
-        """The state that decides whether an order applies."""
-        state, wait, _ = self._live.status(visit, self._clock())
-        return QueueState.PURGED if visit.purged else _PENDING.get(wait, state)
-
-    def amend(self, visit: VisitState, change: Callable[[StandingOrders], None]) -> None:
-        was_frozen = bool(visit.orders.frozen)
-        change(visit.orders)
-        self._cache.count(visit.host, frozen_visit_states=bool(visit.orders.frozen) - was_frozen)
-
-    def set_limits(self, host: Host, limits: Mapping[str, float]) -> None:
-        run = self._store.run
-        earlier = host.overrides if host.overrides.get("run") == run else {}
-        host.overrides = {**earlier, **limits, "run": run}
-        self._apply_limits(host, host.limiter.limits)
-
-    def keep_limits(self, host: Host, limits: Mapping[str, float]) -> None:
-        if limits:
-            host.kept_limits = {**host.kept_limits, **limits}
-            host.overrides = {key: old for key, old in host.overrides.items() if key not in limits}
-        else:
-            host.kept_limits, host.overrides, host.priority = {}, {}, 0
-        self._cache.set_priority(host)
-        self._apply_limits(
-            host, host.limiter.limits if limits else self._cache.configured(host.name)
-        )
-
-    def _apply_limits(self, host: Host, configured: Limits) -> None:
-        limiter, now = host.limiter, self._clock()
-        limiter.configure(configured, host.record(now).ordered_limits(self._store.run))
-        self._emit(LimitsChanged(host.name, limiter.delay, limiter.concurrency))
-        if host.entry is not None:
-            host.entry.make_room_for(limiter.concurrency)
-        self._selector.limiters_changed([limiter], [host.entry], now)
-        self._changed(host)
-
-    def hold(self, host: Host) -> None:
-        """Let nothing leave the host's queues, so that they can be edited in the store."""
-        host.held += 1
-        self._cache.pin(host, self._clock())
-        self._changed(host)
-
-    def release(self, host: Host) -> None:
-        host.held -= 1
-        self._cache.unpin(host)
-        self._changed(host)
-
-    def recount(self, host: Host, then: Callable[[None], None]) -> None:
-        """Release a held host, once its queues agree with the store again."""
-        # The count will include these, even if they are finished before it is answered.
-        leased = {queue.key: len(queue.leased) for queue in host.all_queues()}
-
-        def counted(census: Census) -> None:
-            lengths = {queue.key: 0 for queue in host.all_queues()}
-            for (key, place), count in census.counts.items():
-                if place is Place.QUEUE:
-                    lengths[key] = count - leased.get(key, 0)
-            for key, length in () if host.is_foreign else lengths.items():
-                self._cache.queue(host, key).reset(length)
-            self.release(host)
-            then(None)
-
-        self._store.census(host.name, counted)
-
-    def _changed(self, host: Host) -> None:
-        self._cache.changed(host)
-        for visit in host.visits.values():
-            self._selector.visit_changed(visit)
 
 
 @dataclass(frozen=True)
@@ -174,23 +70,29 @@ class HostOrder(Order):
         return await executor.apply_and_look(self)
 
 
-@dataclass(eq=False, repr=False)
 class OrderExecutor:
     """Long work goes in batches, and ``wait`` gives the event loop a turn between them."""
 
-    _store: Store
-    _cache: HostCache
-    _loader: QueueLoader
-    _controls: HostControls
-    live: InitVar[LiveState]
-    _emit: Callable[[Event], None]
-    _wait: Await
-
-    def __post_init__(self, live: LiveState) -> None:
+    def __init__(
+        self,
+        store: Store,
+        cache: HostCache,
+        loader: QueueLoader,
+        controls: HostControls,
+        live: LiveState,
+        emit: Callable[[Event], None],
+        wait: Await,
+    ) -> None:
+        self._store = store
+        self._cache = cache
+        self._loader = loader
+        self._controls = controls
+        self._emit = emit
+        self._wait = wait
         self._leases = live.leases
-        self.queries = CrawlQueries(self._store, self._wait, live)
-        self.reader = self._store, self._wait
-        self.reschedule = self._loader.reschedule
+        self.queries = CrawlQueries(store, wait, live)
+        self.reader = store, wait
+        self.reschedule = loader.reschedule
 
     @property
     def recurrence(self) -> Recurrence:

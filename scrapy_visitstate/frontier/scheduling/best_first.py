@@ -1,15 +1,14 @@
 """Brings a host into memory as soon as it is better than those that are there."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 from ...common.containers import NEVER, PAST
 from ..answers import BestClaim
 from ..hosts.cache import HostCache
-from ..hosts.line import CLAIM_BATCH, SOON
 from ..hosts.visit_state import Host
-from ..ranking import Ranking
+from ..hosts.waiting import CLAIM_BATCH, SOON
+from ..policy import Ranking
 from ..store import Store
 
 #: Scores count as different from this gap on. Those of hosts that age are never quite equal.
@@ -18,22 +17,26 @@ MARGIN = 1
 PAUSE = 0.5
 
 
-@dataclass(eq=False, repr=False)
 class BestFirstClaims:
     """Among equals, and when nothing in memory is due, ``ClaimSchedule`` still sets the pace."""
 
-    _ranking: Ranking
-    _store: Store
-    _cache: HostCache
-    #: Gives the score to beat: that of the best host in memory that could go next.
-    _best_in_memory: Callable[[float], float]
-
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        ranking: Ranking,
+        store: Store,
+        cache: HostCache,
+        best_in_memory: Callable[[float], float],
+    ) -> None:
+        self._ranking = ranking
+        self._store = store
+        self._cache = cache
+        #: Gives the score to beat: that of the best host in memory that could go next.
+        self._best_in_memory = best_in_memory
         #: The best score among the due hosts in line, now and when the last claim was made.
         self._best = self._passed_over = PAST
         self._rank_at = self._paused_until = PAST
         self._is_ranking = self._has_ranked_all = False
-        self._cache.joined_line.add(self.note_in_line)
+        cache.joined_line.add(self.note_in_line)
 
     def note_in_line(self, due: float) -> None:
         self._rank_at = min(self._rank_at, due)

@@ -3,7 +3,6 @@
 import random
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from ...common.containers import NEVER, PAST
 from ..events import Event, GateOpened
@@ -18,7 +17,6 @@ from .eligibility import Eligibility
 from .waits import lease_starts_at
 
 
-@dataclass(eq=False, repr=False)
 class FetchGate:
     """Starts each lease when its limits allow, counting only fetches that have started.
 
@@ -28,14 +26,21 @@ class FetchGate:
     cannot deadlock with it.
     """
 
-    _policy: Policy
-    _addresses: Addresses
-    _eligibility: Eligibility
-    _stated: StatedWaits
-    _emit: Callable[[Event], None]
-    _rng: random.Random
-
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        addresses: Addresses,
+        eligibility: Eligibility,
+        stated: StatedWaits,
+        emit: Callable[[Event], None],
+        rng: random.Random,
+    ) -> None:
+        self._policy = policy
+        self._addresses = addresses
+        self._eligibility = eligibility
+        self._stated = stated
+        self._emit = emit
+        self._rng = rng
         #: Leases that wait for the same things stand in one line, and only its first is checked.
         self._lines: dict[object, deque[Lease]] = {}
         self.next_check = NEVER

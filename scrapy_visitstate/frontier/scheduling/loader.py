@@ -1,7 +1,6 @@
 """Moves records from the store into the queues in memory, and delayed ones when they are due."""
 
 from collections.abc import Callable
-from dataclasses import InitVar, dataclass
 from functools import partial
 
 from ...common.containers import NEVER, PAST
@@ -22,15 +21,18 @@ PROMOTE_BATCH = 256
 _CHECK = 8
 
 
-@dataclass(eq=False, repr=False)
 class QueueLoader:
-    policy: InitVar[Policy]
-    _store: Store
-    _cache: HostCache
-    _emit: Callable[[Event], None]
-    now: InitVar[float]
-
-    def __post_init__(self, policy: Policy, now: float) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        store: Store,
+        cache: HostCache,
+        emit: Callable[[Event], None],
+        now: float,
+    ) -> None:
+        self._store = store
+        self._cache = cache
+        self._emit = emit
         self._footprint = policy.footprint
         self._is_bounded = policy.footprint.records_per_queue is not None
         self.recurrence = Recurrence()

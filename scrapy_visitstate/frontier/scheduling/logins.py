@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..failures.handler import FailureHandler
+from ..failures.backoffs import Backoffs
 from ..hosts.cache import HostCache
 from ..hosts.visit_state import Host
 from ..lease import Lease
@@ -14,7 +14,7 @@ from .selector import QueueSelector
 class LoginHolds:
     _cache: HostCache
     _selector: QueueSelector
-    _failures: FailureHandler
+    _backoffs: Backoffs
     _clock: Callable[[], float]
 
     def require(self, hosts: frozenset[str]) -> None:
@@ -40,7 +40,7 @@ class LoginHolds:
         self._changed(host)
 
     def back_off(self, lease: Lease, cause: str, failures: int) -> None:
-        self._failures.login_failed(lease.visit, cause, failures, self._clock())
+        self._backoffs.login_failed(lease.visit, cause, failures, self._clock())
         self._changed(lease.visit.host)
 
     def _changed(self, host: Host) -> None:

@@ -1,31 +1,34 @@
 """Brings back the hosts that have parked queues, when their waits end and in each new run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from ...common.containers import PAST, KeyedHeap
 from ..failures.stated import StatedWaits
 from ..hosts.cache import HostCache
-from ..hosts.line import CLAIM_BATCH
 from ..hosts.visit_state import Host, HostQueue, VisitState
+from ..hosts.waiting import CLAIM_BATCH
 from ..store import Store
 
 #: Names the parked hosts that have left memory. They do not stand in line, or no run could end.
 TABLE = "parked_hosts"
 
 
-@dataclass(eq=False, repr=False)
 class Parking:
-    _waits: StatedWaits
-    _store: Store
-    _cache: HostCache
-    _visit_changed: Callable[[VisitState], None]
-
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        waits: StatedWaits,
+        store: Store,
+        cache: HostCache,
+        visit_changed: Callable[[VisitState], None],
+    ) -> None:
+        self._waits = waits
+        self._store = store
+        self._cache = cache
+        self._visit_changed = visit_changed
         #: The names of hosts, by when they are to be looked at again.
         self.hosts: KeyedHeap[str] = KeyedHeap()
         self._is_reading = False
-        self._cache.released.add(self._released)
+        cache.released.add(self._released)
 
     def is_parked(self, queue: HostQueue, now: float) -> bool:
         """If it is, see that it comes back."""

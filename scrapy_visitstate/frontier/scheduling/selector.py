@@ -1,7 +1,6 @@
 """Picks the queue to fetch from next, and keeps the workbench up to date as things change."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import InitVar, dataclass
 
 from ...common.containers import NEVER, PAST
 from ..failures.stated import StatedWaits
@@ -15,45 +14,49 @@ from ..states import Wait
 from ..store import Store
 from .active_hosts import ActiveHosts
 from .best_first import BestFirstClaims
+from .bursts import Bursts
 from .eligibility import Eligibility
 from .gate import FetchGate
 from .loader import QueueLoader
 from .parking import Parking
 from .waits import Ownership, Waits
-from .workbench import Bursts, Workbench
+from .workbench import Workbench
 
 #: ``pick`` gives up its turn after this many batches from the store, to bound its time.
 CLAIMS_PER_CALL = 4
 
 
-@dataclass(eq=False, repr=False)
 class QueueSelector:
     """Others only say what has changed. Those queues are placed again before it next matters."""
 
-    _policy: Policy
-    store: InitVar[Store]
-    _cache: HostCache
-    _addresses: Addresses
-    _loader: QueueLoader
-    eligibility: InitVar[Eligibility]
-    _gate: FetchGate
-    _ownership: Ownership
-    _expects_work: Callable[[], bool]
-    stated: InitVar[StatedWaits]
-
-    def __post_init__(self, store: Store, eligibility: Eligibility, stated: StatedWaits) -> None:
-        self._changed, ranking = self._cache.changed_queues, self._policy.ranking
-        self.active_hosts = ActiveHosts(self._policy, self._cache, self.visit_changed)
-        self.parking = Parking(stated, store, self._cache, self.visit_changed)
-        self._busy = self._cache.busy_queues
-        self.waits = Waits(
-            self.active_hosts.has_turn, eligibility, self._addresses, self._ownership
-        )
-        self.bursts = Bursts(self._policy.keepalive_time, eligibility, self.waits)
-        self._workbench = Workbench(
-            eligibility, self.waits, self._prepare, self._cache.line, ranking
-        )
-        self.best_first = ranking and BestFirstClaims(ranking, store, self._cache, self._best_score)
+    def __init__(
+        self,
+        policy: Policy,
+        store: Store,
+        cache: HostCache,
+        addresses: Addresses,
+        loader: QueueLoader,
+        eligibility: Eligibility,
+        gate: FetchGate,
+        ownership: Ownership,
+        expects_work: Callable[[], bool],
+        stated: StatedWaits,
+    ) -> None:
+        self._policy = policy
+        self._cache = cache
+        self._addresses = addresses
+        self._loader = loader
+        self._gate = gate
+        self._ownership = ownership
+        self._expects_work = expects_work
+        self._changed, ranking = cache.changed_queues, policy.ranking
+        self.active_hosts = ActiveHosts(policy, cache, self.visit_changed)
+        self.parking = Parking(stated, store, cache, self.visit_changed)
+        self._busy = cache.busy_queues
+        self.waits = Waits(self.active_hosts.has_turn, eligibility, addresses, ownership)
+        self.bursts = Bursts(policy.keepalive_time, eligibility, self.waits)
+        self._workbench = Workbench(eligibility, self.waits, self._prepare, cache.line, ranking)
+        self.best_first = ranking and BestFirstClaims(ranking, store, cache, self._best_score)
         #: With a ranking, the priority of the request that was picked last.
         self.level: int | None = None
         #: Queues that have records and are expected to fetch them.

@@ -1,18 +1,17 @@
 """Orders the hosts in memory by when each may fetch, in its turn or in a burst."""
 
 from collections.abc import Callable
+from typing import Generic, TypeVar
 
 from ...common.containers import NEVER, PAST, KeyedHeap
-from ..hosts.limiters import Waiver
-from ..hosts.line import SOON, ClaimSchedule
 from ..hosts.visit_state import HostLimiter, HostQueue, WorkbenchEntry
-from ..lease import Lease
-from ..ranking import Ranking
+from ..hosts.waiting import SOON, ClaimSchedule
+from ..policy import Ranking
 from ..records import INTERNAL
 from .eligibility import Eligibility
-from .timeline import RankedTimeline
 from .waits import Waits
 
+T = TypeVar("T")
 _Waiter = HostQueue | HostLimiter | WorkbenchEntry
 
 
@@ -207,58 +206,41 @@ def _entry_of(queue: HostQueue) -> WorkbenchEntry | None:
     return None if queue.key.exempt else queue.visit.host.entry
 
 
-class Bursts:
-    """A fetch always leaves its slots resting. In a burst, the next fetch may waive those rests.
+class RankedTimeline(Generic[T]):
+    """Stands in for a heap of times. Of the items that are due, the best comes first.
 
-    So nobody else gets the slots meanwhile, and a burst that is not continued needs no tidying.
+    An item is scored once, when it is found due. Put it in again if its score may have changed.
     """
 
-    def __init__(self, duration: float, eligibility: Eligibility, waits: Waits) -> None:
-        self._duration = duration
-        self._eligibility = eligibility
-        self._waits = waits
-        self._due: KeyedHeap[HostQueue] = KeyedHeap()
+    def __init__(self, score: Callable[[T, float], float]) -> None:
+        self._score = score
+        self._later: KeyedHeap[T] = KeyedHeap()
+        self._due: KeyedHeap[T] = KeyedHeap()
 
-    def next_due(self) -> float:
-        return self._due.first_time()
+    def __contains__(self, item: T) -> bool:
+        return item in self._later or item in self._due
 
-    def extend(self, lease: Lease, now: float) -> bool:
-        """Call after a success that left the connection open. Return whether the burst goes on."""
-        ends = lease.waiver.burst_ends if lease.waiver else lease.started + self._duration
-        if now >= ends or not lease.rests:
-            return False
-        waivers = lease.visit.waivers
-        waivers[:] = [waiver for waiver in waivers if waiver.burst_ends > now]
-        waivers.append(Waiver(ends, lease.rests))
-        return True
+    def key(self, item: T) -> float:
+        return float(self._due.key(item)[1] if item in self._due else self._later.key(item))
 
-    def place(self, queue: HostQueue, now: float) -> None:
-        if queue.visit.waivers or self._due:
-            opens = self._opens_at(queue, now)
-            if opens < NEVER:
-                self._due.put(queue, opens)
-            else:
-                self._due.discard(queue)
+    def put(self, item: T, time: float) -> None:
+        self._due.discard(item)
+        self._later.put(item, time)
 
-    def step(self, now: float) -> tuple[HostQueue, Waiver] | None:
-        """Deal with the first queue, which must be due. None means: ask again."""
-        queue = self._due.first()
-        if self._opens_at(queue, now) > now:
-            self.place(queue, now)
-            return None
-        self._due.discard(queue)
-        return queue, queue.visit.waivers.pop()
+    def discard(self, item: T) -> None:
+        self._due.discard(item)
+        self._later.discard(item)
 
-    def _opens_at(self, queue: HostQueue, now: float) -> float:
-        visit, head = queue.visit, queue.head()
-        if not visit.waivers or head is None or queue.key.exempt or visit.host.crawl_delay:
-            return NEVER
-        if (
-            visit.queues.get(queue.key) is not queue
-            or self._eligibility.refusal(visit, head, now)
-            or self._eligibility.needs_robots(visit, head, now)
-        ):
-            return NEVER
-        waiver = visit.waivers[-1]
-        opens = max(now, *(until for until, _ in self._waits.of_queue(queue, now, waiver)))
-        return opens if opens < min(waiver.burst_ends, max(waiver.rests.values())) else NEVER
+    def best_score(self, now: float) -> float:
+        """Of what is due. Call it before ``first``."""
+        later, due = self._later, self._due
+        while (time := later.first_time()) <= now:
+            later.discard(item := later.first())
+            due.put(item, (-self._score(item, time), time))
+        return -float(due.key(due.first())[0]) if due else PAST
+
+    def first(self) -> T:
+        return self._due.first()
+
+    def first_time(self) -> float:
+        return self.key(self._due.first()) if self._due else self._later.first_time()

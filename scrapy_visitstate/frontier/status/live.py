@@ -12,6 +12,10 @@ from ..lease import Lease
 from ..scheduling.waits import Waits, sleep_of
 from ..states import QueueState, Wait
 
+#: The worst first. A host is counted under the worst that any of its origins has.
+TROUBLES = ("purged", "frozen", "banned", "broken", "failing")
+CONDITIONS = ("busy", "ready", "snoozed", "inactive", "empty", "finished", "over budget", *TROUBLES)
+
 
 class QueueStatus(NamedTuple):
     state: QueueState
@@ -102,6 +106,17 @@ def stored_status(visit: VisitState, now: float, *, queued: int, set_aside: int)
     if queued:
         return QueueStatus(QueueState.INACTIVE, Wait.TURN, NEVER)
     return QueueStatus(QueueState.EMPTY if set_aside else QueueState.DISCARDED)
+
+
+def condition_of(visit: VisitState, state: QueueState, *, has_requests: bool) -> str:
+    health, host = visit.health, visit.host
+    has_trouble = visit.purged, visit.orders.frozen, health.banned, health.broken, health.failing
+    for trouble, has_it in zip(TROUBLES, has_trouble, strict=True):
+        if has_it:
+            return trouble
+    if has_requests and 0 < host.budget.pages <= host.pages:
+        return "over budget"
+    return "finished" if state is QueueState.DISCARDED else state.value
 
 
 def _ordered_status(visit: VisitState, now: float) -> QueueStatus | None:

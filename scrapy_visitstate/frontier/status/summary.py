@@ -14,8 +14,7 @@ from ..hosts.learning import Lesson
 from ..hosts.pace import Pace
 from ..hosts.visit_state import Host, WorkbenchEntry
 from ..states import QueueState, Wait
-from .conditions import condition_of
-from .live import LiveState
+from .live import LiveState, condition_of
 
 CORE = "the processor core"
 _USUAL = {

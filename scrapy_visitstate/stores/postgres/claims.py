@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...common.containers import NEVER, PAST
 from ...frontier.answers import BestClaim, Claim, ClaimedHost, SavedHost
 from ...frontier.claims.ownership import FIRST_REFUSAL, quota
-from ...frontier.ranking import Ranking
+from ...frontier.policy import Ranking
 from .. import host_index
 from .columns import HOST_ROW, SAVE_HOSTS, host_row
 from .notifications import Notification, Notifications

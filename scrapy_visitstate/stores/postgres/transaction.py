@@ -10,7 +10,7 @@ from ...common.containers import NEVER
 from ...frontier.answers import BestClaim, Census, Claim, ClaimedHost, Found, SavedHost
 from ...frontier.crawl_log import LogEntry, LogFilter
 from ...frontier.outcomes import Ending
-from ...frontier.ranking import Ranking
+from ...frontier.policy import Ranking
 from ...frontier.records import Place, QueueKey, Record
 from ...frontier.shared_store import Delivery, News
 from ...frontier.store import RowKey, Then

@@ -4,7 +4,7 @@ import sqlite3
 from collections import Counter
 
 from ...common.containers import NEVER, PAST
-from ...frontier.ranking import Ranking
+from ...frontier.policy import Ranking
 from ...frontier.records import Place, QueueKey, Record
 from .. import host_index, record_columns
 from .queries import CLAIMED, QUEUE_COLUMNS, SQLiteQueries

@@ -12,7 +12,7 @@ from ...frontier.answers import BestClaim, Census, ClaimedHost, Rejection, Saved
 from ...frontier.crawl_log import LogEntry
 from ...frontier.fresh_start import DROPPED_ROWS, KEPT_TABLES, fresh_counters, fresh_host
 from ...frontier.outcomes import Ending, Outcome
-from ...frontier.ranking import Ranking
+from ...frontier.policy import Ranking
 from ...frontier.records import Place, QueueKey, Record
 from ...frontier.rounds import is_round_over
 from ...frontier.store import DOMAIN_PAGES, Store, Then, unheard
