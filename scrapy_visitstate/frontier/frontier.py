@@ -153,7 +153,7 @@ class Frontier:
             self._slots_changed(lease, now)
         return passed
 
-    def fetched(self, lease: Lease, outcome: FetchResult, attempts: Attempts) -> None:
+    def fetched(self, lease: Lease, result: FetchResult, attempts: Attempts) -> None:
         """End the download. If it failed, the lease gets a ``decision`` on its request.
 
         While ``lease.is_held``, wait for ``Judged``. Call this again if the response turns out to
@@ -162,10 +162,10 @@ class Frontier:
         now, visit = self.clock(), lease.visit
         has_changed, was_purged = visit.health.broken, visit.purged
         self._gate.leave(lease, now)
-        self._failures.fetched(lease, outcome, attempts, now)
-        if outcome.rule is not None or not outcome.responded:
+        self._failures.fetched(lease, result, attempts, now)
+        if result.rule is not None or not result.responded:
             visit.waivers.clear()
-        elif not outcome.connection_closed:
+        elif not result.connection_closed:
             has_changed |= self._selector.bursts.extend(lease, now)
         if has_changed or visit.purged != was_purged:
             self._selector.visit_changed(visit)

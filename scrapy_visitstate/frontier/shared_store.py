@@ -32,7 +32,7 @@ class News(NamedTuple):
 
     notices: Sequence[Notice]
     #: When this worker can next claim a host in line.
-    line_due: float
+    waiting_due: float
     #: When the calendar's first records are due: of those that recur, and of the others.
     delayed_due: tuple[float, float]
     #: The workloads of the other workers that would take more.

@@ -54,9 +54,9 @@ class PretendStore(MemoryStore, SharedStore):
     def commit(self, now):
         while self.backlog:
             self.answer()
-        line_due = self._waiting.first_time()
+        waiting_due = self._waiting.first_time()
         self.committed(
-            News([], line_due, (NEVER, NEVER), self.other_workloads, False, False, False)
+            News([], waiting_due, (NEVER, NEVER), self.other_workloads, False, False, False)
         )
 
     def start_afresh(self):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scrapy_visitstate.frontier import events
-from scrapy_visitstate.frontier.hosts.learning import HALF_LIFE, MAX_AGE, LearnedPace, Lesson
+from scrapy_visitstate.frontier.hosts.learning import HALF_LIFE, MAX_AGE, LearnedPace, LearnedRate
 from scrapy_visitstate.frontier.lease import Purpose
 from scrapy_visitstate.frontier.outcomes import Outcome
 from scrapy_visitstate.frontier.policy import Footprint, Limits
@@ -171,10 +171,10 @@ def test_a_quota_that_is_not_stated_costs_no_page(quota, window, status):
     assert_whole(crawl(FixedWindow(quota, window, status=status), 600), 600)
 
 
-def test_a_lesson_fades():
-    lesson = Lesson(0.8, 2, "HTTP 429", last_used=0, answers_left=50)
-    assert [LearnedPace.recall(lesson, age).delay for age in (0, HALF_LIFE)] == [0.8, 0.4]
-    assert LearnedPace.recall(lesson, MAX_AGE + 1) is None
+def test_a_learned_rate_fades():
+    rate = LearnedRate(0.8, 2, "HTTP 429", last_used=0, answers_left=50)
+    assert [LearnedPace.recall(rate, age).delay for age in (0, HALF_LIFE)] == [0.8, 0.4]
+    assert LearnedPace.recall(rate, MAX_AGE + 1) is None
 
 
 def test_a_ban_holds_the_host_with_doubling_waits_and_slows_it():

@@ -59,8 +59,8 @@ class Reporter:
     def close(self) -> None:
         if self._ticker.running:
             self._ticker.stop()
-        for name, lesson in self._frontier.summary(SAMPLE).lessons():
-            self._crawler.stats.set_value(f"visitstate/learned_pace/{name}", str(lesson))
+        for name, rate in self._frontier.summary(SAMPLE).learned_rates():
+            self._crawler.stats.set_value(f"visitstate/learned_pace/{name}", str(rate))
 
     def _log_progress(self) -> None:
         summary = self._frontier.summary(SAMPLE)

@@ -104,7 +104,9 @@ class SharedFrontier(Frontier):
             self._balance(now)
         self._move_hosts(now)
         self._hand_over(now)
-        is_full = self._cache.line.is_full(now) or self._selector.active_hosts.has_waiting_hosts
+        is_full = (
+            self._cache.waiting.is_full(now) or self._selector.active_hosts.has_hosts_awaiting_turn
+        )
         store.workload = self._claims.workload if self._takes_work and not is_full else None
         super().save()
 
@@ -187,9 +189,9 @@ class SharedFrontier(Frontier):
 
     def _apply_news(self, news: News) -> None:
         self._news = news
-        self._cache.line.line_due = news.line_due
-        if news.line_due < NEVER:  # Other workers may have added better hosts.
-            self._cache.joined_line(max(news.line_due, self.clock() + RANK_INTERVAL))
+        self._cache.waiting.first_due = news.waiting_due
+        if news.waiting_due < NEVER:  # Other workers may have added better hosts.
+            self._cache.began_waiting(max(news.waiting_due, self.clock() + RANK_INTERVAL))
         self._loader.delayed_changed(*news.delayed_due)
         notices, self._postponed = [*self._postponed, *news.notices], []
         for notice in notices:

@@ -30,13 +30,13 @@ class Backoffs:
 
     def site_failed(self, cause: Failure, rule: FailureRule, tried_at: float, now: float) -> None:
         """``tried_at``: when the first of the fetches began that have shown the site to fail."""
-        lease, outcome, policy = cause.lease, cause.outcome, self._policy
-        visit, health, reason = lease.visit, lease.visit.health, f"{rule.kind}: {outcome.detail}"
+        lease, result, policy = cause.lease, cause.result, self._policy
+        visit, health, reason = lease.visit, lease.visit.health, f"{rule.kind}: {result.detail}"
         if rule.kind == "banned" and not health.banned:
             health.banned = True
-            self._emit(Banned(visit.origin, outcome.detail))
+            self._emit(Banned(visit.origin, result.detail))
             if self._learner is not None:
-                self._learner.banned(SiteRefusal(lease, rule, outcome.detail, now))
+                self._learner.banned(SiteRefusal(lease, rule, result.detail, now))
         # A wait that the site states uses up no patience, and nor does one that outlasted it.
         was_tried = tried_at - health.not_before <= policy.patience or health.streak > 2
         is_stated = visit.host.surely_throttled_until > now

@@ -42,11 +42,11 @@ class FailureHandler:
         self.backoffs = Backoffs(policy, guard, inquiries, self._learner, emit, cache, run, now)
         inquiries.ended.add(self._act_on)
 
-    def fetched(self, lease: Lease, outcome: FetchResult, attempts: Attempts, now: float) -> None:
+    def fetched(self, lease: Lease, result: FetchResult, attempts: Attempts, now: float) -> None:
         """Record the outcome. If the fetch failed, decide on the lease, or hold it."""
-        visit, health, rule = lease.visit, lease.visit.health, outcome.rule
+        visit, health, rule = lease.visit, lease.visit.health, result.rule
         lease.unjudged = None
-        if outcome.responded:
+        if result.responded:
             self._guard.answered(lease, now)
         if visit.purged:
             lease.decision = None if rule is None else _without_blame(rule, attempts)
@@ -55,15 +55,15 @@ class FailureHandler:
         is_telling = rule is not None or health.error_share
         is_first = lease.queue is not None and not (rule and lease.record.failures)
         if is_telling and is_first and not self._guard.declared:
-            health.note_page(f"{rule.kind}: {outcome.detail}" if rule else "")
-        if outcome.responded:
-            self._responded(lease, outcome, now)
+            health.note_page(f"{rule.kind}: {result.detail}" if rule else "")
+        if result.responded:
+            self._responded(lease, result, now)
         # A site that has never served a page has not changed its mind about the crawler.
-        may_be_ban = outcome.may_be_ban and lease.is_queued and visit.has_served
+        may_be_ban = result.may_be_ban and lease.is_queued and visit.has_served
         if rule is not None or may_be_ban:
-            lease.decision = self._failed(Failure(lease, outcome, attempts, now))
-        elif outcome.responded and (lease.is_probe or not health.banned):
-            lease.unjudged = outcome
+            lease.decision = self._failed(Failure(lease, result, attempts, now))
+        elif result.responded and (lease.is_probe or not health.banned):
+            lease.unjudged = result
 
     def confirm(self, lease: Lease, now: float) -> None:
         """Count a page's answer. One that would end a ban must first get past its callback."""
@@ -80,12 +80,12 @@ class FailureHandler:
         else:
             self._accept(lease, now)
 
-    def _responded(self, lease: Lease, outcome: FetchResult, now: float) -> None:
-        visit, host, quota = lease.visit, lease.visit.host, outcome.quota
+    def _responded(self, lease: Lease, result: FetchResult, now: float) -> None:
+        visit, host, quota = lease.visit, lease.visit.host, result.quota
         visit.proven = True
         visit.health.answers += 1
         visit.health.silent_since = None
-        if lease.purpose is Purpose.PAGE and outcome.rule is None and now >= host.throttled_until:
+        if lease.purpose is Purpose.PAGE and result.rule is None and now >= host.throttled_until:
             host.waiting_since = None
         if self._learner is not None:
             self._learner.note_quota(lease, quota)
@@ -95,8 +95,8 @@ class FailureHandler:
                 self._stated.obey(host, "its quota is spent", now + quota.reset_in, now)
 
     def _accept(self, lease: Lease, now: float) -> None:
-        visit, outcome, lease.unjudged = lease.visit, lease.unjudged, None
-        if outcome is None or visit.purged:
+        visit, result, lease.unjudged = lease.visit, lease.unjudged, None
+        if result is None or visit.purged:
             return
         if self._learner is not None:
             self._learner.answered(lease, now)
@@ -105,34 +105,34 @@ class FailureHandler:
             if rule is None or rule.purge:  # A robots.txt is often served when no page is.
                 self.backoffs.mend(visit)
             return
-        if outcome.is_good:
+        if result.is_good:
             remember(visit.good_pages, lease.record.url)
-        elif outcome.is_served and lease.is_queued:
+        elif result.is_served and lease.is_queued:
             visit.good_endpoint = lease.record.url
         if visit.health.broken or visit.health.reprieved:
             self.backoffs.mend(visit)
         if visit.evidence is not None:
-            self._inquiries.page_worked(lease, outcome, now)
+            self._inquiries.page_worked(lease, result, now)
             self._refusals.page_worked(lease, visit.evidence)
             if lease.started >= visit.evidence.since:
                 visit.evidence.note_success()
 
     def _failed(self, failure: Failure) -> RetryDecision | None:
-        lease, outcome, attempts, now, _ = failure
+        lease, result, attempts, now, _ = failure
         visit, rule = lease.visit, self._rule_of(failure)
         if lease.purpose is Purpose.NETWORK_PROBE:
             self._obey(failure)
             return None
-        if not outcome.responded:
+        if not result.responded:
             self._guard.fell_silent(lease, now)
         if self._guard.declared:
             return RetryDecision(rule.kind, retry=attempts.bound != 0, wait=rule.wait, free=True)
-        visit.health.failures += outcome.rule is not None
-        is_declared = rule.kind == "banned" and not outcome.may_be_ban
+        visit.health.failures += result.rule is not None
+        is_declared = rule.kind == "banned" and not result.may_be_ban
         is_suspect = rule.blame in (Blame.SUSPECT, Blame.SUSPECT_HOST) and not rule.purge
         if lease.purpose is Purpose.PAGE and is_suspect and not is_declared:
             return self._page_failed(failure, rule)
-        if lease.purpose is Purpose.PAGE and outcome.rule is self._policy.rules["timeout"]:
+        if lease.purpose is Purpose.PAGE and result.rule is self._policy.rules["timeout"]:
             # Before a silent site is taken for dead, its home page is asked for.
             evidence = _note_failure(failure)
             if evidence.are_several and visit.health.streak == rule.retries and rule.purge:
@@ -142,48 +142,44 @@ class FailureHandler:
         if rule.blame is Blame.REQUEST:
             return self._charge(rule, attempts)
         if lease.purpose is Purpose.CHECK and is_suspect:
-            lease.unjudged = outcome
+            lease.unjudged = result
             self._refusals.check_failed(failure)
             return None
         if is_declared and not visit.health.banned and rule.kind in lease.record.failures:
             return self._charge(rule, attempts)  # Others have been accepted in the meantime.
-        if rule.blame is not Blame.SUSPECT or outcome.retry_after:
+        if rule.blame is not Blame.SUSPECT or result.retry_after:
             # Fetches that were under way together and fail together count once.
             if lease.epoch == visit.epoch or (lease.is_probe and not is_declared):
                 self.backoffs.site_failed(failure, rule, lease.started, now)
             self._inquiries.dismiss(visit, now)
-        if rule.purge or visit.purged or outcome.retry_after or rule.kind == "banned":
+        if rule.purge or visit.purged or result.retry_after or rule.kind == "banned":
             return _without_blame(rule, attempts)
         return self._charge(rule, attempts)
 
     def _page_failed(self, failure: Failure, rule: FailureRule) -> RetryDecision | None:
         """For a failure that may be the page's, the site's, or that of the pace."""
-        lease, outcome, attempts, now, _ = failure
+        lease, result, attempts, now, _ = failure
         visit, evidence = lease.visit, _note_failure(failure)
         # Many requests go to an endpoint, so its wait is never that of one alone.
-        binds_all = outcome.ends_quota or lease.record.url == visit.good_endpoint
-        is_own_wait = outcome.retry_after and evidence.own_wait and not binds_all
-        is_own_wait = is_own_wait and abs(outcome.retry_after - evidence.own_wait) <= 1
+        binds_all = result.ends_quota or lease.record.url == visit.good_endpoint
+        is_own_wait = result.retry_after and evidence.own_wait and not binds_all
+        is_own_wait = is_own_wait and abs(result.retry_after - evidence.own_wait) <= 1
         if not is_own_wait:
-            if outcome.retry_after > LONG_WAIT and not binds_all:
-                self._stated.obey_for_now(visit.host, now + outcome.retry_after, now)
+            if result.retry_after > LONG_WAIT and not binds_all:
+                self._stated.obey_for_now(visit.host, now + result.retry_after, now)
                 doubtful = failure._replace(is_wait_in_doubt=True)
                 self._inquiries.hold(doubtful, is_at_stake=True, at_once=True)
                 return lease.decision
             self._obey(failure)
-            if outcome.retry_after > LONG_WAIT and not outcome.ends_quota:
+            if result.retry_after > LONG_WAIT and not result.ends_quota:
                 return _without_blame(rule, attempts)  # No check could be sent for so long.
         if lease.epoch != visit.epoch:  # The site has been found at fault since it began.
             return self._with_stated_wait(_without_blame(rule, attempts), failure, now)
-        if (
-            outcome.is_refusal
-            and not is_own_wait
-            and (paced := self._refusals.judge(failure, rule))
-        ):
+        if result.is_refusal and not is_own_wait and (paced := self._refusals.judge(failure, rule)):
             return _without_blame(rule, attempts)._replace(
                 serious=False, wait=paced.wait, goes_first=paced.goes_first
             )
-        is_last_try = outcome.rule is None or not self._charge(rule, attempts).retry
+        is_last_try = result.rule is None or not self._charge(rule, attempts).retry
         self._inquiries.hold(
             failure,
             is_at_stake=is_last_try and _without_blame(rule, attempts).retry,
@@ -220,7 +216,7 @@ class FailureHandler:
             decision = _without_blame(rule, failure.attempts)._replace(wait=wait)
         elif _is_excused(failure, finding):
             decision = _without_blame(rule, failure.attempts)
-        elif failure.outcome.rule is None:
+        elif failure.result.rule is None:
             assert failure.lease.visit.evidence is not None
             failure.lease.visit.evidence.has_forbidden_pages = True
             return None
@@ -238,32 +234,32 @@ class FailureHandler:
         self, decision: RetryDecision, failure: Failure, now: float
     ) -> RetryDecision:
         """Have the page keep its own Retry-After, unless its whole host does."""
-        lease, outcome = failure.lease, failure.outcome
-        until = failure.time + outcome.retry_after
+        lease, result = failure.lease, failure.result
+        until = failure.time + result.retry_after
         if until <= max(now, lease.visit.host.surely_throttled_until) or not decision.retry:
             return decision
-        if outcome.retry_after <= LONG_WAIT:
+        if result.retry_after <= LONG_WAIT:
             return decision._replace(wait=max(decision.wait, until - now))
         # A task's page would hold back the task's report, and a direct download its caller.
         if not lease.is_queued or lease.record.queue.group not in ("", REVISITS, WAITING):
             return decision._replace(retry=False)
-        self._stated.park_page(lease.visit, lease.record.url, outcome.detail, until, now)
+        self._stated.park_page(lease.visit, lease.record.url, result.detail, until, now)
         return decision._replace(wait=0.0, goes_first=False, is_parked=True)
 
     def _obey(self, failure: Failure, now: float | None = None) -> None:
-        if failure.outcome.retry_after:
-            until, host = failure.time + failure.outcome.retry_after, failure.lease.visit.host
-            self._stated.obey(host, failure.outcome.detail, until, now or failure.time)
+        if failure.result.retry_after:
+            until, host = failure.time + failure.result.retry_after, failure.lease.visit.host
+            self._stated.obey(host, failure.result.detail, until, now or failure.time)
 
     def _rule_of(self, failure: Failure) -> FailureRule:
-        rules, rule = self._policy.rules, failure.outcome.rule
+        rules, rule = self._policy.rules, failure.result.rule
         if rule is rules["timeout"] and not failure.lease.visit.health.answers:
             return rules["connect"]
         return rule or rules["banned"]
 
     def _rule_of_site(self, cause: Failure) -> FailureRule:
         """A site that has served pages, and now drops every connection, has banned the crawler."""
-        is_ban = cause.outcome.may_be_ban and cause.lease.visit.has_served
+        is_ban = cause.result.may_be_ban and cause.lease.visit.has_served
         if is_ban and not self._guard.suspected:
             return self._policy.rules["banned"]
         return self._rule_of(cause)
@@ -283,8 +279,8 @@ def _note_failure(failure: Failure) -> Evidence:
     visit = failure.lease.visit
     visit.evidence = visit.evidence or Evidence()
     record = failure.lease.record
-    visit.evidence.note_failure(record.url, record.key, failure.outcome.detail, failure.time)
-    if failure.outcome.retry_after:
+    visit.evidence.note_failure(record.url, record.key, failure.result.detail, failure.time)
+    if failure.result.retry_after:
         visit.evidence.stated_at = min(visit.evidence.stated_at, failure.time)
     return visit.evidence
 

@@ -75,9 +75,9 @@ class Inquiries:
             return None
         return now - since
 
-    def page_worked(self, lease: Lease, outcome: FetchResult, now: float) -> None:
+    def page_worked(self, lease: Lease, result: FetchResult, now: float) -> None:
         inquiry, evidence, section = self._open.get(lease.visit), lease.visit.evidence, None
-        if evidence is not None and (outcome.is_good or outcome.is_served):
+        if evidence is not None and (result.is_good or result.is_served):
             evidence.down_since.pop(section := section_of(lease.record.url), None)
         if inquiry is None or inquiry.is_of_long_wait:
             return
@@ -93,17 +93,17 @@ class Inquiries:
             del inquiry.held[: len(cleared)]
             self.ended(Finding(Fault.PAGES, cleared, cleared[-1]), now)
 
-    def checked(self, lease: Lease, outcome: FetchResult | None, now: float) -> None:
+    def checked(self, lease: Lease, result: FetchResult | None, now: float) -> None:
         """``outcome`` is None if the check has told nothing of the site."""
         inquiry = self._open.get(lease.visit)
         if inquiry is None or inquiry.check is not lease:
             return
         inquiry.check = fault = None
-        if outcome is None:
+        if result is None:
             pass
-        elif outcome.rule is not None or (outcome.may_be_ban and inquiry.is_of_ban):
-            fault = inquiry.check_failed(Failure(lease, outcome, Attempts(), now))
-        elif outcome.is_cached and (inquiry.is_of_refusals or inquiry.is_of_long_wait):
+        elif result.rule is not None or (result.may_be_ban and inquiry.is_of_ban):
+            fault = inquiry.check_failed(Failure(lease, result, Attempts(), now))
+        elif result.is_cached and (inquiry.is_of_refusals or inquiry.is_of_long_wait):
             inquiry.has_cached_check = True  # The site behind the cache might have refused.
         else:
             fault = inquiry.check_worked(lease.record.url)
@@ -186,7 +186,7 @@ class Inquiries:
             key=lambda url: (section_of(url) == section, likeness(url, last)),
         )[::-1]
         # One page of an unknown site is no reason to ask for another that the spider has not.
-        is_wanted = urls or inquiry.evidence.are_several or inquiry.cause.outcome.retry_after
+        is_wanted = urls or inquiry.evidence.are_several or inquiry.cause.result.retry_after
         if is_wanted and visit.origin.startswith("http"):
             urls.append(f"{visit.origin}/")
         urls = [url for url in dict.fromkeys(urls) if self._may_check(inquiry, url, now)]
@@ -194,7 +194,7 @@ class Inquiries:
         if inquiry.is_of_long_wait:  # The queues must wait, so a queued URL can only be a check.
             queued = (q.best_probe(failing).url for q in visit.queues.values() if q.in_memory)
             others = [url for url in queued if self._may_check(inquiry, url, now)][:1]
-            is_api = (others and inquiry.cause.outcome.is_forbidden) or _has_only(visit, section)
+            is_api = (others and inquiry.cause.result.is_forbidden) or _has_only(visit, section)
             if is_api and not visit.good_pages:
                 first = []  # The home page of an API says nothing of its limits.
         elif visit.health.broken and others:
@@ -229,7 +229,7 @@ class Inquiries:
         lease = self._lease_check(inquiry.check_record(inquiry.to_check.pop(0)), inquiry.visit)
         evidence = inquiry.evidence
         if inquiry.is_of_long_wait:
-            rules = (each.outcome.rule for each in inquiry.held if each.is_wait_in_doubt)
+            rules = (each.result.rule for each in inquiry.held if each.is_wait_in_doubt)
             pauses = evidence.check_gap, inquiry.visit.host.pace.interval
             lease.hasty_start = now + max(*pauses, *(rule.wait for rule in rules if rule))
             lease.settles_wait = True

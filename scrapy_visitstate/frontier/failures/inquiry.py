@@ -39,7 +39,7 @@ BACKOFFS_IF_PARTLY_UP = 4
 
 class Failure(NamedTuple):
     lease: Lease
-    outcome: FetchResult
+    result: FetchResult
     attempts: Attempts
     time: float
     #: Whether its whole host waits for its Retry-After, which may be for this page alone.
@@ -48,16 +48,16 @@ class Failure(NamedTuple):
     @property
     def may_be_outage(self) -> bool:
         """Whether it is an error, and says nothing of the crawler or of a wait."""
-        rule = self.outcome.rule
+        rule = self.result.rule
         is_error = rule is not None and rule.blame is not Blame.SUSPECT_HOST
-        return is_error and not self.outcome.retry_after
+        return is_error and not self.result.retry_after
 
     @property
     def may_pass_with_its_wait(self) -> bool:
         """Whether any page would work after its Retry-After, so that a check proves nothing."""
         evidence = self.lease.visit.evidence
         has_outlasted_one = evidence is not None and self.lease.started > evidence.stated_at
-        return bool(self.outcome.retry_after) and not (has_outlasted_one or self.is_wait_in_doubt)
+        return bool(self.result.retry_after) and not (has_outlasted_one or self.is_wait_in_doubt)
 
 
 class Fault(Enum):
@@ -98,12 +98,12 @@ class Inquiry:
 
     @property
     def is_of_refusals(self) -> bool:
-        return self.is_of_pace or any(each.outcome.is_refusal for each in self.held)
+        return self.is_of_pace or any(each.result.is_refusal for each in self.held)
 
     @property
     def is_of_ban(self) -> bool:
         return self.visit.health.banned or any(
-            each.outcome.may_be_ban and (each.outcome.responded or self.visit.has_served)
+            each.result.may_be_ban and (each.result.responded or self.visit.has_served)
             for each in self.held
         )
 
@@ -123,8 +123,8 @@ class Inquiry:
         return replace(record, url=url, failures=(), spends=False, allowed_by=None)
 
     def check_failed(self, failure: Failure) -> Fault | None:
-        evidence, outcome = self.evidence, failure.outcome
-        is_mild = outcome.responded and not outcome.may_be_ban and outcome.retry_after <= LONG_WAIT
+        evidence, result = self.evidence, failure.result
+        is_mild = result.responded and not result.may_be_ban and result.retry_after <= LONG_WAIT
         if self.is_of_long_wait and is_mild:
             return Fault.PAGES  # Whatever else is wrong, it asks for no such wait.
         self.cause = failure
@@ -132,9 +132,9 @@ class Inquiry:
             evidence.is_pace_checked = False
             return Fault.NEITHER
         self.failed_checks.append(failure.lease.record.url)
-        if self.is_of_pace and outcome.retry_after <= LONG_WAIT:
+        if self.is_of_pace and result.retry_after <= LONG_WAIT:
             return Fault.NEITHER
-        return Fault.SITE if outcome.retry_after or self.is_of_long_wait else None
+        return Fault.SITE if result.retry_after or self.is_of_long_wait else None
 
     def check_worked(self, url: str) -> Fault | None:
         is_second, self.has_good_check = self.has_good_check, True
@@ -154,7 +154,7 @@ class Inquiry:
             return 0
         if self.has_lost_a_good_page and not self.has_good_check:
             return 0 if health.broken else PAGES_IF_DOWN  # A page has begun each later self.
-        rule = self.cause.outcome.rule
+        rule = self.cause.result.rule
         if self.is_of_refusals or (rule is not None and rule.blame is Blame.SUSPECT_HOST):
             return min(PAGES_IF_UNKNOWN << health.streak, MOST_PAGES_IF_REFUSED)
         first = PAGES_IF_PARTLY_UP if self.has_good_check else PAGES_IF_UNKNOWN
@@ -173,13 +173,13 @@ class Inquiry:
         # A page that has been blamed before says nothing of its site by failing again.
         is_news = any(not each.attempts.spent for each in self.held)
         are_several = is_news and self.evidence.are_several
-        is_stated = self.cause.outcome.retry_after and not self.has_cached_check
+        is_stated = self.cause.result.retry_after and not self.has_cached_check
         return Fault.SITE if self.failed_checks or are_several or is_stated else Fault.PAGES
 
     def _may_have_spent_urls(self) -> bool:
         """Whether a page or two are forbidden, on a site whose URLs may each work only once."""
         visit = self.visit
         is_few = len(self.evidence.requests) < FEWEST_FAILURES and not visit.health.banned
-        are_forbidden = all(each.outcome.rule is None for each in self.held)
+        are_forbidden = all(each.result.rule is None for each in self.held)
         is_likely = self.evidence.has_forbidden_pages or all("?" in url for url in visit.good_pages)
         return is_few and are_forbidden and is_likely

@@ -47,7 +47,7 @@ class PaceLearner:
         if entry is not None:
             entry.answers += 1
             if entry.learned is not None:
-                entry.note_outcome(host.name, refused=False)
+                entry.note_answer(host.name, refused=False)
                 entry.learned.answered(lease.address_start, now)
 
     def refused(self, refusal: SiteRefusal) -> bool:
@@ -82,7 +82,7 @@ class PaceLearner:
         if (entry.users < 2 and not pace.is_active) or lease.visit.health.streak > 1:
             return None
         entry.learned = pace
-        entry.note_outcome(name, refused=True)
+        entry.note_answer(name, refused=True)
         hosts = {other for other, _ in entry.recent}
         refused = [other for other, is_refused in entry.recent if is_refused]
         if pace.is_active:

@@ -45,10 +45,10 @@ class Refusals:
 
     def judge(self, failure: Failure, rule: FailureRule) -> Paced | None:
         """None if the pace does not explain the refusal."""
-        lease, outcome, now = failure.lease, failure.outcome, failure.time
+        lease, result, now = failure.lease, failure.result, failure.time
         visit, host, evidence = lease.visit, lease.visit.host, _evidence(lease)
         earlier, wait = _earlier_refusals(lease), min(rule.wait, PACED_WAIT)
-        if outcome.ends_quota:  # The host waits for its next quota.
+        if result.ends_quota:  # The host waits for its next quota.
             return Paced(wait) if earlier < PAGE_REFUSALS else None
         if evidence.pages_refuse:
             return None
@@ -74,7 +74,7 @@ class Refusals:
         if evidence.may_have_limit and evidence.count <= REFUSALS_AT_LIMIT:
             return Paced(wait)
         if is_first:
-            return Paced(0.0, goes_first=True) if outcome.retry_after <= SHORT_WAIT else Paced(wait)
+            return Paced(0.0, goes_first=True) if result.retry_after <= SHORT_WAIT else Paced(wait)
         is_shared = lease.entry and lease.entry.learned and lease.entry.learned.is_active
         if self.is_despite_slowing(failure) and not (evidence.is_pace_checked or is_shared):
             evidence.is_pace_checked = True
@@ -83,33 +83,33 @@ class Refusals:
 
     def is_despite_slowing(self, failure: Failure) -> bool:
         evidence = _evidence(failure.lease)
-        if evidence.slowed_at is None or evidence.pages_refuse or not failure.outcome.is_refusal:
+        if evidence.slowed_at is None or evidence.pages_refuse or not failure.result.is_refusal:
             return False
         return failure.lease.started > evidence.slowed_at and not failure.may_pass_with_its_wait
 
     def is_worth_a_test(self, failure: Failure) -> bool:
         """Whether the page's retry would show that refusals are no longer the pages' own."""
-        lease, outcome = failure.lease, failure.outcome
-        is_new = outcome.is_refusal and not _earlier_refusals(lease)
-        return is_new and _evidence(lease).pages_refuse and outcome.retry_after <= SHORT_WAIT
+        lease, result = failure.lease, failure.result
+        is_new = result.is_refusal and not _earlier_refusals(lease)
+        return is_new and _evidence(lease).pages_refuse and result.retry_after <= SHORT_WAIT
 
     def may_be_unlucky(self, failure: Failure) -> bool:
         """Whether a limit could explain all the page's refusals, though others have worked."""
-        is_limited = failure.outcome.is_refusal and _evidence(failure.lease).may_have_limit
+        is_limited = failure.result.is_refusal and _evidence(failure.lease).may_have_limit
         return is_limited and not has_no_free_try(failure)
 
     def check_failed(self, failure: Failure) -> None:
         lease, evidence = failure.lease, _evidence(failure.lease)
-        if failure.outcome.retry_after or failure.outcome.is_refusal:
+        if failure.result.retry_after or failure.result.is_refusal:
             evidence.pages_refuse, evidence.own_wait = False, 0.0
-        if failure.outcome.is_refusal and failure.outcome.rule:
+        if failure.result.is_refusal and failure.result.rule:
             # With no learning, pages keep no gap, so checks that did would prove nothing of them.
             if self._learner is not None or not self._inquiries.end_if_of_refusals(failure):
-                evidence.note_refused_check(failure.outcome.rule.wait)
+                evidence.note_refused_check(failure.result.rule.wait)
         else:
             evidence.check_gap = 0.0
         is_too_soon = lease.hasty_start is not None and _is_paced(lease)
-        is_telling = failure.outcome.is_refusal and not (is_too_soon or lease.visit.health.broken)
+        is_telling = failure.result.is_refusal and not (is_too_soon or lease.visit.health.broken)
         if is_telling and not lease.settles_wait and self._learn(failure):
             self._inquiries.dismiss(lease.visit, failure.time)
 
@@ -121,25 +121,25 @@ class Refusals:
     def pages_are_bad(self, finding: Finding) -> None:
         host, evidence = finding.cause.lease.visit.host, _evidence(finding.cause.lease)
         if finding.is_up and not finding.cause.may_pass_with_its_wait:
-            evidence.own_wait = finding.cause.outcome.retry_after or evidence.own_wait
+            evidence.own_wait = finding.cause.result.retry_after or evidence.own_wait
         if finding.fault is Fault.PAGES_AT_ANY_PACE:
             evidence.pages_refuse = True
             if evidence.earlier_pace is not None and self._learner is not None:
                 host.learned = evidence.earlier_pace
                 host.learned.keep_at_least(
-                    evidence.check_gap, finding.cause.outcome.detail, finding.cause.time
+                    evidence.check_gap, finding.cause.result.detail, finding.cause.time
                 )
             evidence.earlier_pace = None
 
     def _learn(self, failure: Failure) -> bool:
-        lease, outcome, _, now, _ = failure
-        assert outcome.rule is not None
-        refusal = SiteRefusal(lease, outcome.rule, outcome.detail, now)
+        lease, result, _, now, _ = failure
+        assert result.rule is not None
+        refusal = SiteRefusal(lease, result.rule, result.detail, now)
         return self._learner is not None and self._learner.refused(refusal)
 
 
 def has_no_free_try(failure: Failure) -> bool:
-    return failure.outcome.is_refusal and _earlier_refusals(failure.lease) >= MOST_REFUSALS
+    return failure.result.is_refusal and _earlier_refusals(failure.lease) >= MOST_REFUSALS
 
 
 def _evidence(lease: Lease) -> Evidence:

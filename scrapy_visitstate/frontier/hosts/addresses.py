@@ -57,10 +57,10 @@ class Addresses:
         # Fetches under way keep the old entry, since that is where they are connected.
         self.leave(host, now)
         entry = host.entry = self.entries.acquire(host.address or host.name)
-        if host.address_lesson is not None and entry.learned is None:
-            entry.learned = LearnedPace.recall(host.address_lesson, now)
+        if host.address_learned_rate is not None and entry.learned is None:
+            entry.learned = LearnedPace.recall(host.address_learned_rate, now)
             entry.answers += 1
-        host.address_lesson = None
+        host.address_learned_rate = None
         return True
 
     def resolved(self, host: Host, addresses: Sequence[str], now: float) -> None:

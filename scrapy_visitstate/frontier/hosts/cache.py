@@ -14,7 +14,7 @@ from .limiters import LimiterPool
 from .pace import Adjustment
 from .record import HostRecord, LiveQueue, Robots
 from .visit_state import Host, HostLimiter, HostQueue, VisitState
-from .waiting import BACK_BATCH, CLAIM_BATCH, SOON, ClaimSchedule
+from .waiting import BACK_BATCH, CLAIM_BATCH, SOON, WaitingHosts
 
 #: When memory is full, a host that has fetched nothing for this long gives way to one in line.
 STALE_AFTER = 30.0
@@ -60,21 +60,21 @@ class HostCache:
         self._wanted: dict[str, list[Callable[[Host], None]]] = {}
         self._weights: dict[Host, int] = {}
         self._bytes = 0
-        self.line = ClaimSchedule()
+        self.waiting = WaitingHosts()
         self._claiming = False
         self.queue_count = 0
         self._opened = PAST if policy.is_editor else clock()
         self.claimed: Hook[[Host, ClaimedHost]] = Hook()
         self.released: Hook[[Host]] = Hook()
         #: Called with the due time of a host that has joined the line, or has more work there.
-        self.joined_line: Hook[[float]] = Hook()
+        self.began_waiting: Hook[[float]] = Hook()
 
     @property
-    def has_hosts_in_line(self) -> bool:
-        return self.line.line_due < NEVER or self.is_awaiting_hosts
+    def has_waiting_hosts(self) -> bool:
+        return self.waiting.first_due < NEVER or self.has_claims_under_way
 
     @property
-    def is_awaiting_hosts(self) -> bool:
+    def has_claims_under_way(self) -> bool:
         return self._claiming or bool(self._wanted)
 
     @property
@@ -83,7 +83,7 @@ class HostCache:
 
     def is_claiming(self, now: float) -> bool:
         """Whether hosts are on their way into memory, or are due to be."""
-        return self._claiming or self.line.line_due <= now
+        return self._claiming or self.waiting.first_due <= now
 
     @property
     def has_changes(self) -> bool:
@@ -111,29 +111,29 @@ class HostCache:
         if not host.is_foreign:
             self._store.counters.update(changes)
 
-    def note_in_line(self, due: float) -> None:
-        self.line.line_due = min(self.line.line_due, due)
-        self.joined_line(due)
+    def note_waiting(self, due: float) -> None:
+        self.waiting.first_due = min(self.waiting.first_due, due)
+        self.began_waiting(due)
 
     def next_claim(self, now: float) -> float:
         """When the hosts in line are due, to be compared with the hosts in memory."""
-        if self._claiming or self._wanted or self.line.line_due == NEVER:
+        if self._claiming or self._wanted or self.waiting.first_due == NEVER:
             return NEVER
         is_bounded = self._policy.footprint.host_bytes is not None
         backed_up, ahead = self.is_backed_up, self._claims_ahead()
-        return self.line.next_claim(now, bounded=is_bounded, backed_up=backed_up, ahead=ahead)
+        return self.waiting.next_claim(now, bounded=is_bounded, backed_up=backed_up, ahead=ahead)
 
     def claim_due(self, now: float, claim_best: Callable[[float, int], None] | None = None) -> None:
         """With ``claim_best``, that takes the place of a claim from the line's front."""
-        line, backed_up = self.line, self.is_backed_up
-        back = line.takes_the_back(now, backed_up=backed_up)
+        waiting, backed_up = self.waiting, self.is_backed_up
+        back = waiting.takes_the_back(now, backed_up=backed_up)
         until = _FAR_AHEAD if self._claims_ahead() else now
         if back:  # Hosts that have fallen due since the last arrival are no newcomers.
-            until = min(now, line.last_arrival or now)
+            until = min(now, waiting.last_arrival or now)
         room, unused = self.make_room(BACK_BATCH if back else CLAIM_BATCH, now)
-        line.note_claim(now, back=back, backed_up=backed_up, room=room, unused=unused)
+        waiting.note_claim(now, back=back, backed_up=backed_up, room=room, unused=unused)
         if self._store.is_shared:  # Other workers do not tell of their arrivals.
-            line.last_arrival = NEVER
+            waiting.last_arrival = NEVER
         if room and claim_best is not None and until == now and not back:
             claim_best(now, room)
         elif room:
@@ -141,7 +141,7 @@ class HostCache:
 
     def begin_claim(self) -> Callable[[tuple[list[ClaimedHost], float]], None]:
         """Return what takes the hosts, and the time at which the next in line is due."""
-        self._claiming, self.line.line_due = True, NEVER
+        self._claiming, self.waiting.first_due = True, NEVER
         return self._claimed_due
 
     def with_host(self, name: str, then: Callable[[Host], None]) -> None:
@@ -191,7 +191,7 @@ class HostCache:
 
     def pin(self, host: Host, now: float) -> None:
         """Keep the host in memory for a lease."""
-        self.line.leases_since_claim += 1
+        self.waiting.leases_since_claim += 1
         host.leases += 1
         host.used_at = now
         self.hosts.move_to_end(host.name)
@@ -240,7 +240,7 @@ class HostCache:
             self.drop_queue(queue, now)
             self.queue_changed(queue)
         if queues:
-            self.note_in_line(due)
+            self.note_waiting(due)
         self._unsaved.discard(host)
         host.is_foreign = True
         self.released(host)
@@ -280,9 +280,9 @@ class HostCache:
     def _return_time(self, host: Host, now: float) -> float | None:
         """When the host should be claimed again at the earliest, or None if it should stay."""
         if (entry := host.limiter.parked_at) is not None and entry.backlog > SOON:
-            self.line.crowded_at = now
+            self.waiting.crowded_at = now
             self._store.counters["crowded_out"] += 1
-            return entry.book_return(now + SOON)
+            return entry.schedule_return(now + SOON)
         if host.name in self._addresses.lookups and now - host.used_at > SOON:
             return now + SOON
         is_stale = host in self._idle or now - host.used_at >= STALE_AFTER
@@ -294,7 +294,7 @@ class HostCache:
     def _claimed_due(self, answer: tuple[list[ClaimedHost], float]) -> None:
         claimed, next_due = answer
         self._claiming = False
-        self.line.line_due = min(self.line.line_due, next_due)
+        self.waiting.first_due = min(self.waiting.first_due, next_due)
         for host in claimed:
             self._admit(host)
         for name in list(self._wanted):
@@ -346,8 +346,10 @@ class HostCache:
         if record.delay is not None and (policy.adaptive_delay or policy.is_editor):
             host.limiter.adapt(Adjustment(record.delay))
         if policy.learns_pace or policy.is_editor:
-            host.learned = LearnedPace.recall(record.lesson, now) if record.lesson else None
-            host.address_lesson = record.address_lesson
+            host.learned = (
+                LearnedPace.recall(record.learned_rate, now) if record.learned_rate else None
+            )
+            host.address_learned_rate = record.address_learned_rate
         if name and not policy.is_editor:
             host.block, host.budget = policy.host_block(name), policy.budget(name)
             host.needs_login = name in self.login_hosts

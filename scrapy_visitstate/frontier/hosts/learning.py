@@ -40,7 +40,7 @@ class Start(NamedTuple):
     overlap: int
 
 
-class Lesson(NamedTuple):
+class LearnedRate(NamedTuple):
     """What is stored of a learned pace. A concurrency of 0 is no limit."""
 
     delay: float
@@ -50,7 +50,7 @@ class Lesson(NamedTuple):
     #: The answers that its round still has planned, or 0 in a quick round.
     answers_left: int
 
-    def faded(self, now: float) -> Lesson | None:
+    def faded(self, now: float) -> LearnedRate | None:
         age = max(0.0, now - self.last_used)
         return None if age > MAX_AGE else self._replace(delay=self.delay * 0.5 ** (age / HALF_LIFE))
 
@@ -68,7 +68,7 @@ class LearnedPace:
         self.last_start = PAST
         #: The refusals since the last answer. Those that were under way together count once.
         self.misses = 0
-        self._unused: Lesson | None = None
+        self._unused: LearnedRate | None = None
         #: The delay from the last start to the next, which is not shortened once it is planned for.
         self._in_force = 0.0
         self._fetches = 0
@@ -87,13 +87,13 @@ class LearnedPace:
         self._begin_round(0.0, 0, PAST)
 
     @classmethod
-    def recall(cls, lesson: Lesson, now: float) -> LearnedPace | None:
-        if (faded := lesson.faded(now)) is None:
+    def recall(cls, rate: LearnedRate, now: float) -> LearnedPace | None:
+        if (faded := rate.faded(now)) is None:
             return None
         pace = cls()
-        pace._begin_round(faded.delay, lesson.answers_left, now)
-        pace.concurrency, pace.cause, pace._unused = lesson.concurrency, lesson.cause, lesson
-        pace.last_start = lesson.last_used
+        pace._begin_round(faded.delay, rate.answers_left, now)
+        pace.concurrency, pace.cause, pace._unused = rate.concurrency, rate.cause, rate
+        pace.last_start = rate.last_used
         return pace
 
     @property
@@ -101,12 +101,12 @@ class LearnedPace:
         return bool(self.cause)
 
     @property
-    def lesson(self) -> Lesson | None:
+    def rate(self) -> LearnedRate | None:
         if self._unused is not None or not (self.delay or self.concurrency):
             return self._unused
         delay = min(self._first_delay, self.delay * MARGIN)
         left = max(self._planned - self._answers, _least_round(delay)) if self._planned else 0
-        return Lesson(round(delay, 4), self.concurrency, self.cause, self.last_start, left)
+        return LearnedRate(round(delay, 4), self.concurrency, self.cause, self.last_start, left)
 
     def opens_at(self, fetching: int, reserved: int) -> float:
         if (self._in_force and reserved) or 0 < self.concurrency <= fetching + reserved:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ...common.containers import NEVER, PAST
 from ..policy import NO_BUDGET, Budget
 from ..states import QueueState, Wait
-from .learning import Lesson
+from .learning import LearnedRate
 from .pace import Adjustment, Pace
 
 #: The weight of the newest page in a visit state's share of errors.
@@ -143,8 +143,8 @@ class HostRecord:
     overrides: dict[str, Any] = field(default_factory=dict)
     #: Those that were ordered for all runs, and a "priority".
     kept_limits: dict[str, Any] = field(default_factory=dict)
-    lesson: Lesson | None = None
-    address_lesson: Lesson | None = None
+    learned_rate: LearnedRate | None = None
+    address_learned_rate: LearnedRate | None = None
     orders: StandingOrders = field(default_factory=StandingOrders)
     visits: dict[str, VisitRecord] = field(default_factory=dict)
     display: HostDisplay = field(default_factory=HostDisplay)
@@ -172,6 +172,8 @@ class HostRecord:
     def to_json(self) -> dict[str, Any]:
         """Values that are the default are left out, to keep a million hosts small."""
         state = {name: getattr(self, name) for name in _PLAIN}
+        state["lesson"] = self.learned_rate
+        state["address_lesson"] = self.address_learned_rate
         state["orders"] = _changed(self.orders)
         state["visits"] = {origin: _visit_json(visit) for origin, visit in self.visits.items()}
         if (pace := self.display.pace) is not None:
@@ -184,9 +186,10 @@ class HostRecord:
     @classmethod
     def from_json(cls, state: dict[str, Any]) -> HostRecord:
         record = cls(**{name: state[name] for name in _PLAIN if name in state})
-        record.lesson, record.address_lesson = (
-            Lesson(*state[name]) if name in state else None for name in ("lesson", "address_lesson")
-        )
+        if "lesson" in state:
+            record.learned_rate = LearnedRate(*state["lesson"])
+        if "address_lesson" in state:
+            record.address_learned_rate = LearnedRate(*state["address_lesson"])
         record.orders = StandingOrders(**state.get("orders", {}))
         for origin, facts in state.get("visits", {}).items():
             record.visits[origin] = _visit_of(facts)
@@ -194,7 +197,7 @@ class HostRecord:
             # The saved rest is the longer of the host's own and the Crawl-delay that it obeys.
             delay, concurrency, rest = state["pace"]
             asked = max((visit.robots.crawl_delay for visit in record.visits.values()), default=0)
-            learned = record.lesson.delay if record.lesson else 0.0
+            learned = record.learned_rate.delay if record.learned_rate else 0.0
             record.display.pace = Pace(delay, concurrency, rest, min(asked, rest), learned)
         record.display.priority = state.get("priority", 0)
         if "budget" in state:
@@ -204,9 +207,9 @@ class HostRecord:
         return record
 
 
-_PLAIN = [
-    each.name for each in fields(HostRecord) if each.name not in ("orders", "visits", "display")
-]
+_CONVERTED = ("learned_rate", "address_learned_rate", "orders", "visits", "display")
+#: The fields of a ``HostRecord`` that are stored as they are, under their own names.
+_PLAIN = [each.name for each in fields(HostRecord) if each.name not in _CONVERTED]
 _DEFAULTS = {
     cls: [(f.name, f.default) for f in fields(cls)] for cls in (Health, StandingOrders, Robots)
 }

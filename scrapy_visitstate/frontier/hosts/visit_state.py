@@ -11,7 +11,7 @@ from ..outcomes import Ending, Outcome
 from ..policy import NO_BUDGET, Budget, Limits, Ranking
 from ..records import URGENT, Place, QueueKey, Record
 from .evidence import Evidence
-from .learning import LearnedPace, Lesson
+from .learning import LearnedPace, LearnedRate
 from .limiters import Limiter, Waiver
 from .pace import Adjustment, Pace, effective_limits
 from .record import Health, HostDisplay, HostRecord, Robots, StandingOrders, VisitRecord
@@ -76,7 +76,7 @@ class WorkbenchEntry(Limiter):
             return opens
         return max(opens, self.learned.opens_at(self.fetching, self.reserved * planning))
 
-    def note_outcome(self, name: str, *, refused: bool) -> None:
+    def note_answer(self, name: str, *, refused: bool) -> None:
         self.recent = [*self.recent[-15:], (name, refused)]
 
     @property
@@ -84,7 +84,7 @@ class WorkbenchEntry(Limiter):
         """About how long it takes to give each parked host a turn."""
         return len(self.parked) * self._interval()
 
-    def book_return(self, not_before: float) -> float:
+    def schedule_return(self, not_before: float) -> float:
         """A time for a host that leaves memory. They come back faster than they are served."""
         self.last_return = max(self.last_return, not_before) + self._interval() / 4
         return self.last_return
@@ -225,7 +225,7 @@ class Host:
     crawl_delay: float = 0.0
     learned: LearnedPace | None = None
     #: What its address had learned when the host was saved, until it has its entry again.
-    address_lesson: Lesson | None = None
+    address_learned_rate: LearnedRate | None = None
     #: How many requests it has accepted since it came into memory.
     answers: int = 0
     #: How many more requests its headers allow, and when the request that said so began.
@@ -309,8 +309,8 @@ class Host:
             rests=[time for time in limiter.rests if time > now],
             stretch=limiter.stretch if limiter.delay else None,
             delay=limiter.adapted.delay,
-            lesson=self.learned.lesson if self.learned else None,
-            address_lesson=shared.lesson if shared else self.address_lesson,
+            learned_rate=self.learned.rate if self.learned else None,
+            address_learned_rate=shared.rate if shared else self.address_learned_rate,
             visits={origin: visit.record() for origin, visit in self.visits.items()},
             display=HostDisplay(
                 self.pace if limiter.limits.concurrency else None, self.budget, self.priority

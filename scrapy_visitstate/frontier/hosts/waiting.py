@@ -12,7 +12,7 @@ BACK_BATCH, BACK_INTERVAL = 16, 0.25
 SLOW_INTERVAL = 1.0
 
 
-class ClaimSchedule:
+class WaitingHosts:
     """The line is first come, first served, but its front may be stuck.
 
     Nothing tells a host's address before it is claimed. So a long run of hosts that share one
@@ -21,7 +21,7 @@ class ClaimSchedule:
 
     def __init__(self) -> None:
         #: When the first of the hosts in line is due.
-        self.line_due = PAST
+        self.first_due = PAST
         #: When a host last joined the line, unless its back has been claimed since.
         self.last_arrival: float | None = NEVER
         #: When a host last began to wait long for its address.
@@ -35,7 +35,7 @@ class ClaimSchedule:
 
     def next_claim(self, now: float, *, bounded: bool, backed_up: bool, ahead: bool) -> float:
         """With ``ahead``, hosts are claimed before they are due."""
-        due = self.line_due
+        due = self.first_due
         if ahead and due < NEVER:
             due = min(due, self._last_claim + BACK_INTERVAL)
         if backed_up:
@@ -43,11 +43,11 @@ class ClaimSchedule:
         # With memory to save, the line gets one turn for each round of the hosts in memory.
         front = max(due, self._last_claim, self._next_front) if bounded else due
         if self.last_arrival is not None and now < self.crowded_at + SOON:
-            return min(front, max(self.line_due, self._next_back))
+            return min(front, max(self.first_due, self._next_back))
         return front
 
     def takes_the_back(self, now: float, *, backed_up: bool) -> bool:
-        if self.last_arrival is None or now < max(self._next_back, self.line_due):
+        if self.last_arrival is None or now < max(self._next_back, self.first_due):
             return False
         return backed_up or now < self.crowded_at + SOON
 

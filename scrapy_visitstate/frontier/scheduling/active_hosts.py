@@ -30,7 +30,7 @@ class ActiveHosts:
         self._shares: dict[Host, int] = {}
         self._ranking = policy.ranking if self._limit else None
         #: By their scores, negated, and then in the order of their coming.
-        self._waiting: KeyedHeap[Host] = KeyedHeap()
+        self._awaiting_turn: KeyedHeap[Host] = KeyedHeap()
         #: An active host keeps the score that it has waited for until its first fetch.
         self._first_scores: dict[Host, float] = {}
         self._deferred: dict[VisitState, None] = {}
@@ -41,19 +41,19 @@ class ActiveHosts:
         return not self._limit or len(self._shares) < self._limit
 
     @property
-    def has_waiting_hosts(self) -> bool:
-        return bool(self._waiting)
+    def has_hosts_awaiting_turn(self) -> bool:
+        return bool(self._awaiting_turn)
 
     @property
     def has_inactive(self) -> bool:
-        return bool(self._waiting or self._deferred)
+        return bool(self._awaiting_turn or self._deferred)
 
     @property
     def has_deferred(self) -> bool:
         return bool(self._deferred)
 
-    def best_waiting(self) -> float:
-        return -float(self._waiting.key(self._waiting.first()))
+    def best_awaiting_turn(self) -> float:
+        return -float(self._awaiting_turn.key(self._awaiting_turn.first()))
 
     def has_turn(self, visit: VisitState) -> bool:
         if self._limit and not visit.orders.deferred:
@@ -66,17 +66,17 @@ class ActiveHosts:
         if visit.orders.deferred:
             self._deferred[visit] = None
         elif visit.host not in self._shares:
-            self._waiting.put(visit.host, -self._score(visit.host))
+            self._awaiting_turn.put(visit.host, -self._score(visit.host))
             if self._ranking and not self.has_room:
                 self._end_worst_turn(self._score(visit.host))
 
-    def activate_waiting(self) -> None:
-        while self._waiting and self.has_room:
-            host = self._waiting.first()
+    def give_turns(self) -> None:
+        while self._awaiting_turn and self.has_room:
+            host = self._awaiting_turn.first()
             if self._ranking:
                 self._first_scores[host] = self._score(host)
             self.activate(*(visit for visit in host.visits.values() if not visit.orders.deferred))
-            self._waiting.discard(host)
+            self._awaiting_turn.discard(host)
 
     def activate_deferred(self) -> None:
         for visit in self._deferred:
@@ -89,7 +89,7 @@ class ActiveHosts:
         for visit in visits:
             visit.active, visit.orders.deferred = True, False
             self._deferred.pop(visit, None)
-            self._waiting.discard(visit.host)
+            self._awaiting_turn.discard(visit.host)
             if self._limit:
                 self._shares[visit.host] = self._share
             self._visit_changed(visit)
@@ -109,7 +109,7 @@ class ActiveHosts:
         self._first_scores.pop(host, None)
         self._shares[host] -= 1
         if self._shares[host] <= 0:
-            if self._waiting or self._cache.line.line_due <= now:
+            if self._awaiting_turn or self._cache.waiting.first_due <= now:
                 for visit in host.visits.values():
                     self._visit_changed(visit)
             else:
@@ -119,8 +119,8 @@ class ActiveHosts:
         """End the host's turn if it has had its share, or has nothing that it may fetch."""
         if host not in self._shares:
             return
-        if self._ranking and self._waiting and not self.has_room and self._shares[host] > 0:
-            self._end_turn_if_lesser(host, self.best_waiting())
+        if self._ranking and self._awaiting_turn and not self.has_room and self._shares[host] > 0:
+            self._end_turn_if_lesser(host, self.best_awaiting_turn())
         if host.leases:
             return
         if self._shares[host] > 0 and any(_may_fetch(visit, now) for visit in host.visits.values()):
@@ -128,7 +128,9 @@ class ActiveHosts:
         del self._shares[host]
         self._first_scores.pop(host, None)
         # Left in memory, it would pass the hosts that are in line in the store.
-        has_rivals = self._saves_memory and not self._ranking and self._cache.line.line_due <= now
+        has_rivals = (
+            self._saves_memory and not self._ranking and self._cache.waiting.first_due <= now
+        )
         if has_rivals and host.queue_count and can_unload(host):
             self._cache.unload(host, now)
         else:
@@ -143,7 +145,7 @@ class ActiveHosts:
 
     def _end_worst_turn(self, rival: float) -> None:
         turns = [host for host, share in self._shares.items() if share > 0]
-        if turns and len(self._shares) - len(turns) < len(self._waiting):
+        if turns and len(self._shares) - len(turns) < len(self._awaiting_turn):
             self._end_turn_if_lesser(min(turns, key=self._score), rival)
 
     def _end_turn_if_lesser(self, host: Host, rival: float) -> None:
@@ -155,7 +157,7 @@ class ActiveHosts:
     def _forget(self, host: Host) -> None:
         self._shares.pop(host, None)
         self._first_scores.pop(host, None)
-        self._waiting.discard(host)
+        self._awaiting_turn.discard(host)
         for visit in host.visits.values():
             self._deferred.pop(visit, None)
 

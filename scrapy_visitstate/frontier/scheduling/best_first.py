@@ -36,9 +36,9 @@ class BestFirstClaims:
         self._best = self._passed_over = PAST
         self._rank_at = self._paused_until = PAST
         self._is_ranking = self._has_ranked_all = False
-        cache.joined_line.add(self.note_in_line)
+        cache.began_waiting.add(self.note_waiting)
 
-    def note_in_line(self, due: float) -> None:
+    def note_waiting(self, due: float) -> None:
         self._rank_at = min(self._rank_at, due)
 
     def next_event(self) -> float:
@@ -53,10 +53,10 @@ class BestFirstClaims:
         if self.next_event() <= now:
             self._is_ranking, self._rank_at = True, NEVER
             self._store.claim_best(now, 0, NEVER, self._ranking, partial(self._ranked, now))
-        if self._best == PAST or not self._has_ranked_all or self._cache.is_awaiting_hosts:
+        if self._best == PAST or not self._has_ranked_all or self._cache.has_claims_under_way:
             return
         bar = self._best_in_memory(now)
-        is_stuck = self._cache.is_backed_up or now < self._cache.line.crowded_at + SOON
+        is_stuck = self._cache.is_backed_up or now < self._cache.waiting.crowded_at + SOON
         if is_stuck or bar == PAST or now < self._paused_until:
             bar = max(bar, self._passed_over)  # More of the same would only wait, too.
         if bar > PAST and self._best - bar >= MARGIN:
@@ -82,7 +82,7 @@ class BestFirstClaims:
     def _note(self, now: float, answer: BestClaim) -> None:
         self._best = answer.best
         self._has_ranked_all |= answer.next_unranked > now
-        self.note_in_line(answer.next_unranked)
+        self.note_waiting(answer.next_unranked)
 
     def _is_lesser(self, host: Host) -> bool:
         return self._best - host.score(self._ranking) >= MARGIN

@@ -138,8 +138,8 @@ class QueueLoader:
 
     def _arrive(self, record: Record, now: float) -> None:
         if (host := self._cache.owned(record.queue.host)) is None:
-            self._cache.note_in_line(now)
-            self._cache.line.last_arrival = now
+            self._cache.note_waiting(now)
+            self._cache.waiting.last_arrival = now
             return
         queue = self._cache.queue(host, record.queue)
         queue.visit.last_queued = record.url
@@ -152,7 +152,7 @@ class QueueLoader:
 
     def _move_up(self, record: Record) -> None:
         if (host := self._cache.owned(record.queue.host)) is None:
-            self._cache.joined_line(PAST)
+            self._cache.began_waiting(PAST)
         elif (visit := host.visits.get(record.queue.origin)) and record.queue in visit.queues:
             visit.queues[record.queue].move_up(record)
             self._cache.queue_changed(visit.queues[record.queue])

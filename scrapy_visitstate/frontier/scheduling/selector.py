@@ -55,7 +55,7 @@ class QueueSelector:
         self._busy = cache.busy_queues
         self.waits = Waits(self.active_hosts.has_turn, eligibility, addresses, ownership)
         self.bursts = Bursts(policy.keepalive_time, eligibility, self.waits)
-        self._workbench = Workbench(eligibility, self.waits, self._prepare, cache.line, ranking)
+        self._workbench = Workbench(eligibility, self.waits, self._prepare, cache.waiting, ranking)
         self.best_first = ranking and BestFirstClaims(ranking, store, cache, self._best_score)
         #: With a ranking, the priority of the request that was picked last.
         self.level: int | None = None
@@ -65,7 +65,7 @@ class QueueSelector:
         self._deferred: set[HostQueue] = set()
 
     def __bool__(self) -> bool:
-        return bool(self._working or self._deferred or self._cache.has_hosts_in_line)
+        return bool(self._working or self._deferred or self._cache.has_waiting_hosts)
 
     @property
     def working_queues(self) -> int:
@@ -118,7 +118,7 @@ class QueueSelector:
         if self.best_first:
             self.best_first.advance(now)
             self.settle(now)
-            while self.active_hosts.has_waiting_hosts and self.active_hosts.has_room:
+            while self.active_hosts.has_hosts_awaiting_turn and self.active_hosts.has_room:
                 self._activate(now)
 
     def next_event(self) -> float:
@@ -194,11 +194,15 @@ class QueueSelector:
         self.active_hosts.review(visit.host, now)
 
     def _next_claim(self, now: float) -> float:
-        if self._cache.line.line_due == NEVER:
+        if self._cache.waiting.first_due == NEVER:
             return NEVER
         # Hosts that would only wait for their turn are better left in the store.
         saves_memory = self._policy.footprint.host_bytes is not None
-        if saves_memory and self.active_hosts.has_waiting_hosts and not self.active_hosts.has_room:
+        if (
+            saves_memory
+            and self.active_hosts.has_hosts_awaiting_turn
+            and not self.active_hosts.has_room
+        ):
             return NEVER
         claim = self._cache.next_claim(now)
         if claim <= now and self.best_first and not self.best_first.allows_claim(now):
@@ -206,8 +210,8 @@ class QueueSelector:
         return claim
 
     def _best_score(self, now: float) -> float:
-        if self.active_hosts.has_waiting_hosts and not self.active_hosts.has_room:
-            return self.active_hosts.best_waiting()
+        if self.active_hosts.has_hosts_awaiting_turn and not self.active_hosts.has_room:
+            return self.active_hosts.best_awaiting_turn()
         return self._workbench.best_score(now)
 
     def _claim(self, now: float) -> None:
@@ -219,7 +223,7 @@ class QueueSelector:
         self.settle(now)
 
     def _can_activate(self, now: float, *, leases_open: bool) -> bool:
-        if self.active_hosts.has_waiting_hosts:
+        if self.active_hosts.has_hosts_awaiting_turn:
             return self.active_hosts.has_room
         return self.active_hosts.has_deferred and not (
             self._working
@@ -227,12 +231,12 @@ class QueueSelector:
             or self._expects_work()
             or self._loader.unanswered
             # If they fill the memory, the line may be more of them, and would never be empty.
-            or (self._cache.is_claiming(now) and not self._cache.line.is_full(now))
+            or (self._cache.is_claiming(now) and not self._cache.waiting.is_full(now))
         )
 
     def _activate(self, now: float) -> None:
-        if self.active_hosts.has_waiting_hosts:
-            self.active_hosts.activate_waiting()
+        if self.active_hosts.has_hosts_awaiting_turn:
+            self.active_hosts.give_turns()
         else:
             self.active_hosts.activate_deferred()
         self.settle(now)

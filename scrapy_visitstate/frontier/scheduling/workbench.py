@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 from ...common.containers import NEVER, PAST, KeyedHeap
 from ..hosts.visit_state import HostLimiter, HostQueue, WorkbenchEntry
-from ..hosts.waiting import SOON, ClaimSchedule
+from ..hosts.waiting import SOON, WaitingHosts
 from ..policy import Ranking
 from ..records import INTERNAL
 from .eligibility import Eligibility
@@ -34,14 +34,14 @@ class Workbench:
         eligibility: Eligibility,
         waits: Waits,
         prepare: Callable[[HostQueue, float], float],
-        line: ClaimSchedule,
+        waiting: WaitingHosts,
         ranking: Ranking | None,
     ) -> None:
         """``prepare`` starts what a queue needs, and returns when its own waits end."""
         self._eligibility = eligibility
         self._waits = waits
         self._prepare = prepare
-        self._line = line
+        self._waiting = waiting
         self._ranking = ranking
         self._ranked = RankedTimeline(self._score) if ranking else None
         self._timeline = self._ranked or KeyedHeap[_Waiter]()
@@ -168,7 +168,7 @@ class Workbench:
             if entry.parked or entry.opens_at(planning=True) > now:
                 self._park(limiter, entry, self._timeline.key(limiter))
                 if entry.backlog > SOON:
-                    self._line.crowded_at = now
+                    self._waiting.crowded_at = now
                 self._timeline.discard(limiter)
                 return None
         # Having had its turn, it goes to the back.

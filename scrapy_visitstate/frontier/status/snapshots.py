@@ -84,8 +84,10 @@ def queue_snapshots(
     for (key, place), count in census.items():
         counts[key.origin, _DORMANT if is_dormant(key, place) else place] += count
     live, pace = record.display.live, record.display.pace
-    own, shared = (each and each.faded(now) for each in (record.lesson, record.address_lesson))
-    lesson = max(filter(None, (own, shared)), default=None)
+    own, shared = (
+        each and each.faded(now) for each in (record.learned_rate, record.address_learned_rate)
+    )
+    learned_rate = max(filter(None, (own, shared)), default=None)
     found = []
     for origin in sorted(filter(target.covers, {*host.visits, *(origin for origin, _ in counts)})):
         visit = host.visits.get(origin) or host.new_visit(origin, run=1)
@@ -116,9 +118,11 @@ def queue_snapshots(
                 concurrency=pace.concurrency if pace else None,
                 pages=host.pages,
                 rate=record.rate,
-                learned=f"{lesson}{' for its address' * (lesson is not own)}" if lesson else "",
-                learned_delay=(lesson.delay or None) if lesson else None,
-                learned_concurrency=(lesson.concurrency or None) if lesson else None,
+                learned=f"{learned_rate}{' for its address' * (learned_rate is not own)}"
+                if learned_rate
+                else "",
+                learned_delay=(learned_rate.delay or None) if learned_rate else None,
+                learned_concurrency=(learned_rate.concurrency or None) if learned_rate else None,
                 banned=visit.health.banned,
                 pages_left=max(0, host.budget.pages - host.pages) if host.budget.pages else None,
                 priority=host.priority,

@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from ...common.patterns import matches
-from ..hosts.learning import Lesson
+from ..hosts.learning import LearnedRate
 from ..hosts.pace import Pace
 from ..hosts.visit_state import Host, WorkbenchEntry
 from ..states import QueueState, Wait
@@ -142,11 +142,11 @@ class CrawlSummary:
 
         return [host.name for host in heapq.nlargest(SLOWEST, self._queued, key=time_left)]
 
-    def lessons(self) -> list[tuple[str, Lesson]]:
+    def learned_rates(self) -> list[tuple[str, LearnedRate]]:
         """The slowest of the paces that hosts and addresses have learned."""
         paces = {host.name: host.learned for host in self._hosts if host.learned}
         paces |= {e.key: e.learned for host in self._hosts if (e := host.entry) and e.learned}
-        found = [(name, lesson) for name, pace in paces.items() if (lesson := pace.lesson)]
+        found = [(name, rate) for name, pace in paces.items() if (rate := pace.rate)]
         return heapq.nlargest(SLOWEST, found, key=itemgetter(1))
 
     def crowded_addresses(self) -> list[CrowdedAddress]:
