@@ -82,7 +82,8 @@ class RecentCache(Generic[K, T]):
 
     def put(self, key: K, value: T) -> None:
         if len(self._young) >= self._size:
-            self._old, self._young = self._young, {}
+            self._old = self._young
+            self._young = {}
         self._young[key] = value
 
     def discard(self, key: K) -> None:
@@ -90,7 +91,8 @@ class RecentCache(Generic[K, T]):
         self._old.pop(key, None)
 
     def clear(self) -> None:
-        self._young, self._old = {}, {}
+        self._young = {}
+        self._old = {}
 
 
 class Hook(Generic[P]):

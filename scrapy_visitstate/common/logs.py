@@ -18,7 +18,8 @@ def _mask(record: logging.LogRecord) -> bool:
     except Exception:  # The handler reports that, where a filter would raise it in the caller.
         return True
     if (shown := masked(message)) != message:
-        record.msg, record.args = shown, ()
+        record.msg = shown
+        record.args = ()
     if record.exc_info:  # A formatter takes this text in place of the exception's.
         record.exc_text = masked(logging.Formatter().formatException(record.exc_info))
     return True

@@ -110,7 +110,8 @@ def masked_data(data: Any) -> Any:
 
 
 def _mask_parameters(text: str) -> str:
-    pieces, done = [], 0
+    pieces = []
+    done = 0
     for parameter in _PARAMETER.finditer(text):
         if parameter.start() < done or not _is_secret(parameter["name"]):
             continue

@@ -83,7 +83,8 @@ def _split(prefix: str) -> tuple[str, str]:
         raise ValueError("its scheme is too long")
     if scheme in _LOCAL_SCHEMES or (not parts.netloc and scheme not in _DEFAULT_PORTS):
         return "", f"{scheme}:"
-    host, port = normalize_host(parts.hostname or ""), parts.port
+    host = normalize_host(parts.hostname or "")
+    port = parts.port
     authority = f"[{host}]" if ":" in host else host
     if port is not None and port != _DEFAULT_PORTS.get(scheme):
         authority += f":{port}"

@@ -14,7 +14,8 @@ from ..common.text import printable
 from .outcomes import FAILED, LOGGED, Ending, Outcome
 from .records import Record
 
-LONGEST_URL, LONGEST_TEXT = 8000, 200
+LONGEST_URL = 8000
+LONGEST_TEXT = 200
 
 
 class PageChange(str, Enum):
@@ -66,7 +67,8 @@ class LogEntry:
     @classmethod
     def of_removal(cls, record: Record, ending: Ending, now: float) -> LogEntry:
         """For a request that ends in its queue, unopened."""
-        outcome, detail = ending.outcome, for_log(ending.detail, LONGEST_TEXT)
+        outcome = ending.outcome
+        detail = for_log(ending.detail, LONGEST_TEXT)
         return cls(for_log(record.url), record.queue.host, outcome, now, detail=detail or None)
 
     @property
@@ -136,8 +138,10 @@ class LogFilter(NamedTuple):
     @property
     def patterns(self) -> list[str]:
         """The log's URLs are masked, so a pattern must be too."""
-        pattern = self.pattern and masked(self.pattern)
-        return list(filter(None, [pattern, self.origin and f"{self.origin}/*"]))
+        patterns = [masked(self.pattern)] if self.pattern else []
+        if self.origin:
+            patterns.append(f"{self.origin}/*")
+        return patterns
 
     def matches(self, entry: LogEntry) -> bool:
         status = entry.status or 0

@@ -21,7 +21,8 @@ def fresh_counters(old: Counter[str]) -> Counter[str]:
 def fresh_host(state: str, counters: Counter[str]) -> dict[str, Any]:
     """A saved host with its budget unspent and its failures forgotten. It is counted anew."""
     record = HostRecord.from_json(json.loads(state))
-    record.pages, record.display.live = 0, {}
+    record.pages = 0
+    record.display.live = {}
     for visit in record.visits.values():
         old = visit.health
         visit.last_queued = visit.last_dequeued = ""
@@ -29,6 +30,8 @@ def fresh_host(state: str, counters: Counter[str]) -> dict[str, Any]:
         # A site that has refused the crawler is still left alone for as long as it was to be.
         visit.health = old if old.purged_by_order else Health(not_before=old.not_before)
         counters["visit_states"] += 1
-        counters["purged_visit_states"] += old.purged_by_order
-        counters["frozen_visit_states"] += bool(visit.orders.frozen)
+        if old.purged_by_order:
+            counters["purged_visit_states"] += 1
+        if visit.orders.frozen:
+            counters["frozen_visit_states"] += 1
     return record.to_json()

@@ -73,13 +73,14 @@ class Frontier:
         self._ready: deque[Lease] = deque()
         self.is_ranked = policy.ranking is not None
         self._ownership = ownership = ownership or Ownership()
-        emit, now = self.events.append, clock()
+        emit = self.events.append
+        now = clock()
         self._budgets = Budgets(store)
         self._stated = stated = StatedWaits(policy, emit, now)
         eligibility = Eligibility(policy, allows, self._budgets, filters, stated)
         self._eligibility = eligibility
         self._addresses = addresses = Addresses(
-            policy, lambda *name: emit(LookUp(*name)), store.quiet_since
+            policy, lambda name, again: emit(LookUp(name, again)), store.quiet_since
         )
         self._cache = cache = HostCache(policy, store, addresses, clock, self._returns_at)
         self._loader = QueueLoader(policy, store, cache, emit, now)
@@ -133,7 +134,8 @@ class Frontier:
             if picked is None:
                 break
             queue, waiver = picked
-            if not (queue.visit.purged and self._reprieves.consider(queue, now)):
+            is_put_back = queue.visit.purged and self._reprieves.consider(queue, now)
+            if not is_put_back:
                 self._outage.probe_allowed = False
                 self._hand_out(queue, waiver, now)
             if not self._ready:
@@ -159,14 +161,15 @@ class Frontier:
         While ``lease.is_held``, wait for ``Judged``. Call this again if the response turns out to
         be a refusal.
         """
-        now, visit = self.clock(), lease.visit
+        now = self.clock()
+        visit = lease.visit
         has_changed, was_purged = visit.health.broken, visit.purged
         self._gate.leave(lease, now)
         self._failures.fetched(lease, result, attempts, now)
         if result.rule is not None or not result.responded:
             visit.waivers.clear()
-        elif not result.connection_closed:
-            has_changed |= self._selector.bursts.extend(lease, now)
+        elif not result.connection_closed and self._selector.bursts.extend(lease, now):
+            has_changed = True
         if has_changed or visit.purged != was_purged:
             self._selector.visit_changed(visit)
         self._slots_changed(lease, now)
@@ -184,9 +187,12 @@ class Frontier:
         """Close the lease. One from a queue needs the fate of its record."""
         if lease.stage is not Stage.RELEASED:
             self.refund(lease)
-        now, visit = self.clock(), lease.visit
-        is_open = lease.unjudged is not None or lease.is_held or lease.purpose is not Purpose.PAGE
-        if is_open:
+        now = self.clock()
+        visit = lease.visit
+        has_loose_ends = (
+            lease.unjudged is not None or lease.is_held or lease.purpose is not Purpose.PAGE
+        )
+        if has_loose_ends:
             self._failures.finished(lease, now)
         if lease.queue is not None and ending is not None:
             del lease.queue.leased[lease.record.id]
@@ -197,8 +203,9 @@ class Frontier:
                 self.store.counters[_STATUSES[ending.outcome]] += 1
             if not len(lease.queue):  # It may be dropped now.
                 self._cache.queue_changed(lease.queue)
-        if is_open:
-            visit.fetching_robots &= lease.purpose is not Purpose.ROBOTS
+        if has_loose_ends:
+            if lease.purpose is Purpose.ROBOTS:
+                visit.fetching_robots = False
             self._selector.visit_changed(visit)
         for limiter in lease.limiters:
             self._cache.limiters.release(limiter, now)
@@ -215,14 +222,16 @@ class Frontier:
         """Free the slots of a lease that will not be downloaded, such as a cache hit."""
         if lease.stage is not Stage.RELEASED:
             now = self.clock()
-            lease.visit.proven |= answered and not lease.exempt
+            if answered and not lease.exempt:
+                lease.visit.proven = True
             self._gate.leave(lease, now)
             self._slots_changed(lease, now)
 
     def uncount(self, lease: Lease) -> None:
         """Give a page that will not be fetched back to its host's budget."""
-        lease.visit.host.pages -= lease.is_counted
-        lease.is_counted = False
+        if lease.is_counted:
+            lease.visit.host.pages -= 1
+            lease.is_counted = False
 
     def adapt(self, lease: Lease, delay: float | None, concurrency: int | None) -> None:
         """Take over what AutoThrottle or the project has set for the lease's slot, unless None."""
@@ -256,7 +265,8 @@ class Frontier:
 
     def check_direct(self, lease: Lease) -> bool:
         """Set a direct lease's refusal, if any. False means that robots.txt must come first."""
-        visit, now = lease.visit, self.clock()
+        visit = lease.visit
+        now = self.clock()
         too_long = self._stated.refusal(visit.host, lease.record.queue, now)
         lease.refusal = self._eligibility.refusal(visit, lease.record, now) or too_long
         if lease.refusal is None and self._eligibility.needs_robots(visit, lease.record, now):
@@ -271,15 +281,17 @@ class Frontier:
 
     def robots_routes(self, lease: Lease) -> tuple[int, list[Record]]:
         """How often robots.txt has failed, and the records whose proxies may be tried for it."""
-        failures, queue = lease.visit.robots.failures, lease.visit.queues.get(lease.record.queue)
-        others = (
-            queue.window()[:PROBE_CANDIDATES] if failures and lease.record.proxied and queue else []
-        )
-        return failures, [lease.record, *others]
+        failures = lease.visit.robots.failures
+        queue = lease.visit.queues.get(lease.record.queue)
+        records = [lease.record]
+        if failures and lease.record.proxied and queue:
+            records += queue.window()[:PROBE_CANDIDATES]
+        return failures, records
 
     def robots_fetched(self, lease: Lease, rules: bytes, crawl_delay: float) -> bool:
         """Return whether they ask for a new Crawl-delay that the host's own limits do not cover."""
-        limiter, is_new = lease.limiters[0], crawl_delay != lease.visit.robots.crawl_delay
+        limiter = lease.limiters[0]
+        is_new = crawl_delay != lease.visit.robots.crawl_delay
         self._eligibility.set_rules(lease.visit, rules, crawl_delay, self.clock())
         self._cache.weigh(lease.visit.host)
         return is_new and crawl_delay > max(limiter.delay, limiter.limits.rest)
@@ -319,13 +331,20 @@ class Frontier:
     def next_event(self) -> float:
         if self._cache.changed_queues:
             return PAST
-        waits = self._outage.next_round, self._gate.next_check, self._loader.delayed_due
-        return min(*waits, self._selector.next_event(), self._inquiries.waiting.first_time())
+        return min(
+            self._outage.next_round,
+            self._gate.next_check,
+            self._loader.delayed_due,
+            self._selector.next_event(),
+            self._inquiries.waiting.first_time(),
+        )
 
     def next_due(self) -> float:
         """When ``next_lease`` may next have something. Valid after ``advance``."""
-        if self._ready or self._is_held():
-            return PAST if self._ready else NEVER
+        if self._ready:
+            return PAST
+        if self._is_held():
+            return NEVER
         return self._selector.next_due(self.clock(), leases_open=bool(self._leases))
 
     def save(self) -> None:
@@ -357,7 +376,8 @@ class Frontier:
 
     def let_recur(self, recurrence: Recurrence, until: float) -> None:
         """Recurring records that are due after ``until`` are left to another run."""
-        self._loader.recurrence, self._loader.horizon = recurrence, until
+        self._loader.recurrence = recurrence
+        self._loader.horizon = until
 
     def reschedule(self, key: bytes, due: float | None) -> None:
         """Change when a recurring record is due. None deletes it."""
@@ -416,24 +436,33 @@ class Frontier:
 
     def executor(self, wait: Await) -> OrderExecutor:
         """What takes orders and answers questions."""
-        parts = self._cache, self._loader, self._controls, self._live
-        return self._executor_class(self.store, *parts, self.events.append, wait)
+        return self._executor_class(
+            self.store,
+            self._cache,
+            self._loader,
+            self._controls,
+            self._live,
+            self.events.append,
+            wait,
+        )
 
     # Helpers, in the order of a request's way.
 
     def _is_held(self) -> bool:
-        return (
-            self._outage.declared and not self._outage.probe_allowed
-        ) or self._ownership.is_paused
+        is_cut_off = self._outage.declared and not self._outage.probe_allowed
+        return is_cut_off or self._ownership.is_paused
 
     def _hand_out(self, queue: HostQueue, waiver: Waiver | None, now: float) -> None:
-        visit, record, eligibility = queue.visit, queue.head(), self._eligibility
+        visit = queue.visit
+        record = queue.head()
+        eligibility = self._eligibility
         assert record is not None
         refusal = eligibility.refusal(visit, record, now)
         if (visit.health.broken or visit.is_probed) and refusal is None:
             probe = queue.best_probe(visit.evidence.failing if visit.evidence else ())
             if not eligibility.needs_robots(visit, probe, now):
-                record, refusal = probe, eligibility.refusal(visit, probe, now)
+                record = probe
+                refusal = eligibility.refusal(visit, probe, now)
         if refusal is None and record.obeys_robots and eligibility.needs_robots(visit, record, now):
             self._cache.queue_changed(queue)
             lease = self._lease_robots(visit, record)
@@ -448,7 +477,9 @@ class Frontier:
             return
         queue.take(record)
         lease = self._leases[record.id] = self._lease(record, visit, Purpose.PAGE)
-        lease.queue, lease.refusal, lease.waiver = queue, refusal, waiver
+        lease.queue = queue
+        lease.refusal = refusal
+        lease.waiver = waiver
         visit.last_dequeued = record.url
         eligibility.note_use(lease)
         if refusal is None:
@@ -491,7 +522,8 @@ class Frontier:
         self._selector.limiters_changed(lease.limiters, (lease.reserved_entry, lease.entry), now)
         if lease.is_probe and lease.stage is Stage.RELEASED:
             self._selector.visit_changed(lease.visit)
-        self._selector.host_changed(host := lease.visit.host)
+        host = lease.visit.host
+        self._selector.host_changed(host)
         if self._stated.host_parked_until(host) > now:
             for visit in host.visits.values():
                 self._selector.visit_changed(visit)
@@ -505,12 +537,14 @@ class Frontier:
             and store.durable
         ):
             # It was revived while this record's errback ran, and the kept ones have been queued.
-            entry = entry and replace(entry, final=False)
+            if entry is not None:
+                entry = replace(entry, final=False)
             store.finish(record, ending._replace(kept_in=None), entry)
             spends = record.spends and not lease.is_counted
             self.add(replace(record, id=store.new_id(), unique=False, spends=spends))
         else:
-            record.spends &= store.durable or not lease.is_counted  # It may be kept.
+            if lease.is_counted and not store.durable:
+                record.spends = False  # If it is kept and queued again, it must not count twice.
             store.finish(record, ending, entry)
 
     def _unpin(self, host: Host, now: float) -> None:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from .records import Place
 
-FETCHED, REPLACED = "fetched", "replaced"
+FETCHED = "fetched"
+REPLACED = "replaced"
 PURGED_BY_ORDER = "purged by order"
 
 

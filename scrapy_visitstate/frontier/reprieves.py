@@ -26,7 +26,8 @@ class Reprieves:
 
         Return False if that record is to be refused. Otherwise the queue will be picked again.
         """
-        visit, head = queue.visit, queue.head()
+        visit = queue.visit
+        head = queue.head()
         if visit.health.purged_by_order or head is None:
             return False
         if head.is_asked_again and now >= visit.health.not_before:

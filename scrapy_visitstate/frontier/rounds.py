@@ -64,7 +64,8 @@ def runs_of(archive: Archive) -> list[Run]:
 
 def begin_run(store: Store) -> Run:
     """Call before the last run's summary is replaced. All workers of a run get the same."""
-    runs, now = runs_of(store), store.clock()
+    runs = runs_of(store)
+    now = store.clock()
     if runs and runs[-1].number == store.run:
         return runs[-1]
     began = store.run_began or now
@@ -94,7 +95,8 @@ def is_round_over(summary: str | None, date: float) -> bool:
 def join_round(store: Store, launch: str = "") -> Round:
     """Call before the last run's summary is replaced. All workers of a run get the same."""
     is_over = is_round_over(store.read_row(SUMMARY_TABLE, "summary"), store.date())
-    table, counts = Table(store, SUMMARY_TABLE), _counts(store.counters)
+    table = Table(store, SUMMARY_TABLE)
+    counts = _counts(store.counters)
     last = Round(*table.get(ROUND, [0, store.date(), 0, "", {}, {}]))
     # A launcher's last worker may start when its first has already done all there was.
     if last.run == store.run or (launch and launch == last.launch):
@@ -114,16 +116,19 @@ def end_of_round(store: Store, current: Round, reason: str) -> dict[str, object]
     """
     if reason not in INCOMPLETE:
         return {"reason": reason}
-    table, now = Table(store, SUMMARY_TABLE), store.date()
+    table = Table(store, SUMMARY_TABLE)
+    now = store.date()
     run, count, most, ends = table.get(_SETBACKS, [0, 0, MOST_SETBACKS, 0.0])
     if run != current.run:  # Each worker of a shared crawl comes here.
         if ends + LONGEST_SETBACK < current.began:  # Those were of another day.
-            count, most = 0, MOST_SETBACKS
+            count = 0
+            most = MOST_SETBACKS
         count += 1
         if ends <= current.began:  # It is the first of this round.
             ends = now + LONGEST_SETBACK
         if count >= most:
-            most, ends = 2 * most, now
+            most = 2 * most
+            ends = now
         table.put(_SETBACKS, [current.run, count, most, ends])
     return {"reason": reason, "round_ends": ends}
 

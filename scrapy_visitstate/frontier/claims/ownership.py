@@ -94,4 +94,7 @@ class WorkerOwnership(Ownership):
         if not self.entries[entry]:
             del self.entries[entry]
             self._quiet_since.pop(entry, None)
-            self.workload = max(0, self.workload - (self.leaving.pop(entry, None) is None))
+            if entry in self.leaving:  # It has been taken off the workload already.
+                del self.leaving[entry]
+            else:
+                self.workload = max(0, self.workload - 1)

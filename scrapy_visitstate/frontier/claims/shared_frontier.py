@@ -44,7 +44,9 @@ class SharedOrderExecutor(OrderExecutor):
         self._kept = kept
 
     async def steer(self, order: HostOrder) -> list[QueueSnapshot]:
-        cache, store, name = self._cache, self._store, order.target.host
+        cache = self._cache
+        store = self._store
+        name = order.target.host
         if (known := cache.hosts.get(name)) and known.is_foreign and can_unload(known):
             cache.unload(known, store.clock())  # Its entry may be free by now.
         self._kept[name] += 1
@@ -93,10 +95,12 @@ class SharedFrontier(Frontier):
 
     def retire(self) -> None:
         """Give up each entry as its downloads end, so that none waits for the slowest of all."""
-        self._takes_work, self._is_retiring = False, True
+        self._takes_work = False
+        self._is_retiring = True
 
     def save(self) -> None:
-        store, now = self.store, self.clock()
+        store = self.store
+        now = self.clock()
         if store.is_stale and not self.leases:
             store.start_afresh()
         if now >= self._next_balance:
@@ -181,7 +185,10 @@ class SharedFrontier(Frontier):
         )
 
     def _let_go(self, host: Host, now: float) -> None:
-        (self._cache.unload if can_unload(host) else self._cache.release)(host, now)
+        if can_unload(host):
+            self._cache.unload(host, now)
+        else:
+            self._cache.release(host, now)
 
     def _wake(self, host: Host) -> None:
         for visit in host.visits.values():
@@ -193,7 +200,8 @@ class SharedFrontier(Frontier):
         if news.waiting_due < NEVER:  # Other workers may have added better hosts.
             self._cache.began_waiting(max(news.waiting_due, self.clock() + RANK_INTERVAL))
         self._loader.delayed_changed(*news.delayed_due)
-        notices, self._postponed = [*self._postponed, *news.notices], []
+        notices = [*self._postponed, *news.notices]
+        self._postponed = []
         for notice in notices:
             self._apply_notice(notice)
 

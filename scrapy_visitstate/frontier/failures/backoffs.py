@@ -30,8 +30,12 @@ class Backoffs:
 
     def site_failed(self, cause: Failure, rule: FailureRule, tried_at: float, now: float) -> None:
         """``tried_at``: when the first of the fetches began that have shown the site to fail."""
-        lease, result, policy = cause.lease, cause.result, self._policy
-        visit, health, reason = lease.visit, lease.visit.health, f"{rule.kind}: {result.detail}"
+        lease = cause.lease
+        result = cause.result
+        policy = self._policy
+        visit = lease.visit
+        health = lease.visit.health
+        reason = f"{rule.kind}: {result.detail}"
         if rule.kind == "banned" and not health.banned:
             health.banned = True
             self._emit(Banned(visit.origin, result.detail))
@@ -54,8 +58,10 @@ class Backoffs:
 
     def robots_failed(self, lease: Lease, detail: str, now: float) -> None:
         """Record that robots.txt could not be had from a server that may well be up."""
-        visit, rule = lease.visit, self._policy.rules["robots"]
-        robots, reason = visit.robots, f"robots: {detail}"
+        visit = lease.visit
+        rule = self._policy.rules["robots"]
+        robots = visit.robots
+        reason = f"robots: {detail}"
         if visit.rules is not None or robots.unreachable:
             # What held before holds on.
             robots.expires = now + self._policy.max_retry_wait
@@ -63,7 +69,8 @@ class Backoffs:
             return
         if robots.failures < rule.retries or self._guard.suspected:
             self._back_off(visit, reason, now + self._policy.retry_wait(rule, robots.failures), now)
-            robots.failures += not self._guard.declared
+            if not self._guard.declared:
+                robots.failures += 1
         elif rule.purge:
             self.purge(visit, reason, now)
         else:
@@ -97,10 +104,13 @@ class Backoffs:
         self, visit: VisitState, reason: str, now: float = PAST, *, by_order: bool = False
     ) -> None:
         visit.health.purged_by_order = by_order
-        was_frozen, is_new = bool(visit.orders.frozen), int(not visit.purged)
-        self._cache.count(visit.host, frozen_visit_states=-was_frozen, purged_visit_states=is_new)
+        if visit.orders.frozen:
+            self._cache.count(visit.host, frozen_visit_states=-1)
+        if not visit.purged:
+            self._cache.count(visit.host, purged_visit_states=1)
         visit.orders = StandingOrders()
-        visit.health.purged_in, visit.health.purged_at = self._run, now
+        visit.health.purged_in = self._run
+        visit.health.purged_at = now
         visit.health.reason = reason
         queued = sum(len(queue) for queue in visit.queues.values() if not queue.key.exempt)
         self._emit(Purged(visit.origin, reason, queued))

@@ -44,7 +44,9 @@ class FailureHandler:
 
     def fetched(self, lease: Lease, result: FetchResult, attempts: Attempts, now: float) -> None:
         """Record the outcome. If the fetch failed, decide on the lease, or hold it."""
-        visit, health, rule = lease.visit, lease.visit.health, result.rule
+        visit = lease.visit
+        health = lease.visit.health
+        rule = result.rule
         lease.unjudged = None
         if result.responded:
             self._guard.answered(lease, now)
@@ -81,7 +83,9 @@ class FailureHandler:
             self._accept(lease, now)
 
     def _responded(self, lease: Lease, result: FetchResult, now: float) -> None:
-        visit, host, quota = lease.visit, lease.visit.host, result.quota
+        visit = lease.visit
+        host = lease.visit.host
+        quota = result.quota
         visit.proven = True
         visit.health.answers += 1
         visit.health.silent_since = None
@@ -95,7 +99,9 @@ class FailureHandler:
                 self._stated.obey(host, "its quota is spent", now + quota.reset_in, now)
 
     def _accept(self, lease: Lease, now: float) -> None:
-        visit, result, lease.unjudged = lease.visit, lease.unjudged, None
+        visit = lease.visit
+        result = lease.unjudged
+        lease.unjudged = None
         if result is None or visit.purged:
             return
         if self._learner is not None:
@@ -119,7 +125,8 @@ class FailureHandler:
 
     def _failed(self, failure: Failure) -> RetryDecision | None:
         lease, result, attempts, now, _ = failure
-        visit, rule = lease.visit, self._rule_of(failure)
+        visit = lease.visit
+        rule = self._rule_of(failure)
         if lease.purpose is Purpose.NETWORK_PROBE:
             self._obey(failure)
             return None
@@ -127,7 +134,8 @@ class FailureHandler:
             self._guard.fell_silent(lease, now)
         if self._guard.declared:
             return RetryDecision(rule.kind, retry=attempts.bound != 0, wait=rule.wait, free=True)
-        visit.health.failures += result.rule is not None
+        if result.rule is not None:
+            visit.health.failures += 1
         is_declared = rule.kind == "banned" and not result.may_be_ban
         is_suspect = rule.blame in (Blame.SUSPECT, Blame.SUSPECT_HOST) and not rule.purge
         if lease.purpose is Purpose.PAGE and is_suspect and not is_declared:
@@ -159,11 +167,16 @@ class FailureHandler:
     def _page_failed(self, failure: Failure, rule: FailureRule) -> RetryDecision | None:
         """For a failure that may be the page's, the site's, or that of the pace."""
         lease, result, attempts, now, _ = failure
-        visit, evidence = lease.visit, _note_failure(failure)
+        visit = lease.visit
+        evidence = _note_failure(failure)
         # Many requests go to an endpoint, so its wait is never that of one alone.
         binds_all = result.ends_quota or lease.record.url == visit.good_endpoint
-        is_own_wait = result.retry_after and evidence.own_wait and not binds_all
-        is_own_wait = is_own_wait and abs(result.retry_after - evidence.own_wait) <= 1
+        is_own_wait = (
+            result.retry_after
+            and evidence.own_wait
+            and not binds_all
+            and abs(result.retry_after - evidence.own_wait) <= 1
+        )
         if not is_own_wait:
             if result.retry_after > LONG_WAIT and not binds_all:
                 self._stated.obey_for_now(visit.host, now + result.retry_after, now)
@@ -210,7 +223,8 @@ class FailureHandler:
             self._emit(Judged(failure.lease))
 
     def _decide(self, failure: Failure, finding: Finding, now: float) -> RetryDecision | None:
-        rule, down_for = self._rule_of(failure), self._inquiries.section_down_for(failure, now)
+        rule = self._rule_of(failure)
+        down_for = self._inquiries.section_down_for(failure, now)
         if down_for is not None and finding.fault is not Fault.SITE:
             wait = min(max(rule.wait, down_for), self._policy.max_retry_wait)
             decision = _without_blame(rule, failure.attempts)._replace(wait=wait)
@@ -248,7 +262,8 @@ class FailureHandler:
 
     def _obey(self, failure: Failure, now: float | None = None) -> None:
         if failure.result.retry_after:
-            until, host = failure.time + failure.result.retry_after, failure.lease.visit.host
+            until = failure.time + failure.result.retry_after
+            host = failure.lease.visit.host
             self._stated.obey(host, failure.result.detail, until, now or failure.time)
 
     def _rule_of(self, failure: Failure) -> FailureRule:

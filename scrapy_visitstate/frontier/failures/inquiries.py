@@ -43,16 +43,21 @@ class Inquiries:
 
     def hold(self, failure: Failure, *, is_at_stake: bool, at_once: bool) -> None:
         """``at_once``: the site is to be checked without waiting for more failures."""
-        inquiry, now = self._inquiry(failure), failure.time
+        inquiry = self._inquiry(failure)
+        now = failure.time
         evidence, visit = inquiry.evidence, inquiry.visit
         if failure.is_wait_in_doubt and not inquiry.is_of_long_wait:
-            inquiry.has_begun, inquiry.check, at_once = False, None, True
+            inquiry.has_begun = False
+            inquiry.check = None
+            at_once = True
         failure.lease.is_held = True
         inquiry.held.append(failure)
-        inquiry.is_at_stake |= is_at_stake
+        if is_at_stake:
+            inquiry.is_at_stake = True
         inquiry.is_of_pace = False
         if inquiry.has_begun:
-            inquiry.pages_tried += failure.lease.is_probe
+            if failure.lease.is_probe:
+                inquiry.pages_tried += 1
             self._go_on(inquiry, now)
         elif at_once or (evidence.count >= evidence.enough and evidence.are_several):
             self._begin(inquiry, now)
@@ -63,7 +68,8 @@ class Inquiries:
 
     def check_pace(self, refusal: Failure) -> None:
         """Call when a host is refused again although it has slowed down."""
-        if not (inquiry := self._inquiry(refusal)).has_begun:
+        inquiry = self._inquiry(refusal)
+        if not inquiry.has_begun:
             inquiry.is_of_pace = True
             self._begin(inquiry, refusal.time)
 
@@ -76,9 +82,12 @@ class Inquiries:
         return now - since
 
     def page_worked(self, lease: Lease, result: FetchResult, now: float) -> None:
-        inquiry, evidence, section = self._open.get(lease.visit), lease.visit.evidence, None
+        inquiry = self._open.get(lease.visit)
+        evidence = lease.visit.evidence
+        section = None
         if evidence is not None and (result.is_good or result.is_served):
-            evidence.down_since.pop(section := section_of(lease.record.url), None)
+            section = section_of(lease.record.url)
+            evidence.down_since.pop(section, None)
         if inquiry is None or inquiry.is_of_long_wait:
             return
         if self._needs_a_check(inquiry, section, now):
@@ -98,7 +107,8 @@ class Inquiries:
         inquiry = self._open.get(lease.visit)
         if inquiry is None or inquiry.check is not lease:
             return
-        inquiry.check = fault = None
+        inquiry.check = None
+        fault = None
         if result is None:
             pass
         elif result.rule is not None or (result.may_be_ban and inquiry.is_of_ban):
@@ -128,12 +138,14 @@ class Inquiries:
 
     def withdraw(self, lease: Lease) -> None:
         """For a held request whose caller cannot wait."""
-        inquiry, lease.is_held = self._open[lease.visit], False
+        inquiry = self._open[lease.visit]
+        lease.is_held = False
         inquiry.held = [each for each in inquiry.held if each.lease is not lease]
 
     def advance(self, now: float) -> None:
         while self.waiting.first_time() <= now:
-            self.waiting.discard(inquiry := self.waiting.first())
+            inquiry = self.waiting.first()
+            self.waiting.discard(inquiry)
             if inquiry.has_begun and inquiry.visit.probes:
                 self._wait_for_a_page(inquiry, now)
             else:
@@ -190,7 +202,8 @@ class Inquiries:
         if is_wanted and visit.origin.startswith("http"):
             urls.append(f"{visit.origin}/")
         urls = [url for url in dict.fromkeys(urls) if self._may_check(inquiry, url, now)]
-        first, others = urls[:1], urls[1:][-2:]
+        first = urls[:1]
+        others = urls[1:][-2:]
         if inquiry.is_of_long_wait:  # The queues must wait, so a queued URL can only be a check.
             queued = (q.best_probe(failing).url for q in visit.queues.values() if q.in_memory)
             others = [url for url in queued if self._may_check(inquiry, url, now)][:1]
@@ -199,7 +212,9 @@ class Inquiries:
                 first = []  # The home page of an API says nothing of its limits.
         elif visit.health.broken and others:
             others = [others[visit.health.streak % len(others)]]
-        inquiry.to_check, inquiry.failed_checks, inquiry.has_good_check = first + others, [], False
+        inquiry.to_check = first + others
+        inquiry.failed_checks = []
+        inquiry.has_good_check = False
         inquiry.has_begun = visit.is_probed = True
         self._go_on(inquiry, now)
 
@@ -230,8 +245,9 @@ class Inquiries:
         evidence = inquiry.evidence
         if inquiry.is_of_long_wait:
             rules = (each.result.rule for each in inquiry.held if each.is_wait_in_doubt)
-            pauses = evidence.check_gap, inquiry.visit.host.pace.interval
-            lease.hasty_start = now + max(*pauses, *(rule.wait for rule in rules if rule))
+            pauses = [evidence.check_gap, inquiry.visit.host.pace.interval]
+            pauses += [rule.wait for rule in rules if rule]
+            lease.hasty_start = now + max(pauses)
             lease.settles_wait = True
         elif inquiry.is_of_refusals and evidence.earlier_pace and not inquiry.visit.health.broken:
             lease.hasty_start = now + evidence.earlier_pace.delay

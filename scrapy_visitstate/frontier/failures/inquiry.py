@@ -28,11 +28,14 @@ from ..policy import Blame
 from ..records import Record
 from .stated import LONG_WAIT
 
-#: How many queued pages are tried: if every check has failed, if the site has never served a
-#: page, and if it works in part. The last two double with each backoff, up to the most.
-PAGES_IF_DOWN, PAGES_IF_UNKNOWN, PAGES_IF_PARTLY_UP = 2, 4, 32
-#: The most, and the most for a site that says that it refuses the crawler.
-MOST_PAGES, MOST_PAGES_IF_REFUSED = 128, 16
+#: How many queued pages are tried if every check has failed.
+PAGES_IF_DOWN = 2
+#: The same, if the site has never served a page, and if it works in part.
+PAGES_IF_UNKNOWN = 4
+PAGES_IF_PARTLY_UP = 32
+#: Those two double with each backoff, up to this, or less if the site refuses the crawler.
+MOST_PAGES = 128
+MOST_PAGES_IF_REFUSED = 16
 #: A site that works in part gets so many backoffs. Then its errors are those of its pages.
 BACKOFFS_IF_PARTLY_UP = 4
 
@@ -137,12 +140,16 @@ class Inquiry:
         return Fault.SITE if result.retry_after or self.is_of_long_wait else None
 
     def check_worked(self, url: str) -> Fault | None:
-        is_second, self.has_good_check = self.has_good_check, True
+        is_second = self.has_good_check
+        self.has_good_check = True
         if self.has_lost_a_good_page and (self.is_of_refusals or not self.is_of_ban):
             self.to_check = []  # A home page often outlasts the rest of its site.
             return None
-        is_enough = self.evidence.pages_refuse or self.visit.health.broken
-        is_enough |= self.cause.may_pass_with_its_wait
+        is_enough = (
+            self.evidence.pages_refuse
+            or self.visit.health.broken
+            or self.cause.may_pass_with_its_wait
+        )
         if not self.is_of_refusals or (is_enough and not self.is_of_long_wait):
             return Fault.PAGES
         self.to_check = [url]
@@ -154,11 +161,12 @@ class Inquiry:
             return 0
         if self.has_lost_a_good_page and not self.has_good_check:
             return 0 if health.broken else PAGES_IF_DOWN  # A page has begun each later self.
+        growth: int = 2**health.streak
         rule = self.cause.result.rule
         if self.is_of_refusals or (rule is not None and rule.blame is Blame.SUSPECT_HOST):
-            return min(PAGES_IF_UNKNOWN << health.streak, MOST_PAGES_IF_REFUSED)
+            return min(PAGES_IF_UNKNOWN * growth, MOST_PAGES_IF_REFUSED)
         first = PAGES_IF_PARTLY_UP if self.has_good_check else PAGES_IF_UNKNOWN
-        return min(first << health.streak, MOST_PAGES)
+        return min(first * growth, MOST_PAGES)
 
     def fault_without_a_good_page(self) -> Fault:
         if self.is_of_pace:

@@ -68,7 +68,8 @@ class OutageGuard:
         health = lease.visit.health
         if health.silent_since is None:
             health.silent_since = now
-            self._silent_new_hosts += not health.answers
+            if not health.answers:
+                self._silent_new_hosts += 1
         # A host that stayed silent while others answered says nothing about our network.
         if health.answers and self._last_good_start < health.silent_since + SETTLE_TIME:
             self._silent_addresses.add(_address(lease))
@@ -92,8 +93,9 @@ class OutageGuard:
             return
         # Those that have not been seen to fail come first, the most recent before the others.
         recent_first = list(self._recent_origins)[::-1]
-        order = sorted(recent_first, key=self._silent_addresses.__contains__)
-        self._emit(SendProbe(*self._recent_origins[order[self._rounds % len(order)]]))
+        order = sorted(recent_first, key=lambda address: address in self._silent_addresses)
+        queue, route = self._recent_origins[order[self._rounds % len(order)]]
+        self._emit(SendProbe(queue, route))
         self.probe_allowed = True
         wait = min(SETTLE_TIME * 2 ** min(self._rounds, 16), self._max_wait)
         # The last round comes in time for its answer to count.

@@ -35,9 +35,11 @@ class PaceLearner:
     def note_quota(self, lease: Lease, quota: Quota | None) -> None:
         host = lease.visit.host
         if quota is None:
-            host.quota_left = host.quota_left if (host.quota_left or 0) > 0 else None
+            if host.quota_left is not None and host.quota_left <= 0:
+                host.quota_left = None
         elif lease.started >= host.quota_asked:  # A slow answer tells of an earlier state.
-            host.quota_left, host.quota_asked = quota.remaining - host.fetching, lease.started
+            host.quota_left = quota.remaining - host.fetching
+            host.quota_asked = lease.started
 
     def answered(self, lease: Lease, now: float) -> None:
         host, entry = lease.visit.host, lease.entry

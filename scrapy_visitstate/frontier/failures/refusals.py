@@ -45,9 +45,14 @@ class Refusals:
 
     def judge(self, failure: Failure, rule: FailureRule) -> Paced | None:
         """None if the pace does not explain the refusal."""
-        lease, result, now = failure.lease, failure.result, failure.time
-        visit, host, evidence = lease.visit, lease.visit.host, _evidence(lease)
-        earlier, wait = _earlier_refusals(lease), min(rule.wait, PACED_WAIT)
+        lease = failure.lease
+        result = failure.result
+        now = failure.time
+        visit = lease.visit
+        host = lease.visit.host
+        evidence = _evidence(lease)
+        earlier = _earlier_refusals(lease)
+        wait = min(rule.wait, PACED_WAIT)
         if result.ends_quota:  # The host waits for its next quota.
             return Paced(wait) if earlier < PAGE_REFUSALS else None
         if evidence.pages_refuse:
@@ -66,7 +71,8 @@ class Refusals:
         if is_settled or not self._learn(failure) or has_no_free_try(failure):
             if rule.kind == "throttled":
                 host.throttled_until = max(host.throttled_until, now + wait)
-                evidence.slowed_at = now if is_first else evidence.slowed_at
+                if is_first:
+                    evidence.slowed_at = now
             return None
         self._inquiries.dismiss(visit, now)
         if is_first:
@@ -99,9 +105,11 @@ class Refusals:
         return is_limited and not has_no_free_try(failure)
 
     def check_failed(self, failure: Failure) -> None:
-        lease, evidence = failure.lease, _evidence(failure.lease)
+        lease = failure.lease
+        evidence = _evidence(failure.lease)
         if failure.result.retry_after or failure.result.is_refusal:
-            evidence.pages_refuse, evidence.own_wait = False, 0.0
+            evidence.pages_refuse = False
+            evidence.own_wait = 0.0
         if failure.result.is_refusal and failure.result.rule:
             # With no learning, pages keep no gap, so checks that did would prove nothing of them.
             if self._learner is not None or not self._inquiries.end_if_of_refusals(failure):
@@ -115,11 +123,14 @@ class Refusals:
 
     def page_worked(self, lease: Lease, evidence: Evidence) -> None:
         if lease.record.failures and _earlier_refusals(lease):
-            evidence.pages_refuse, evidence.earlier_pace = False, None
-            evidence.own_wait, evidence.may_have_limit = 0.0, True
+            evidence.pages_refuse = False
+            evidence.earlier_pace = None
+            evidence.own_wait = 0.0
+            evidence.may_have_limit = True
 
     def pages_are_bad(self, finding: Finding) -> None:
-        host, evidence = finding.cause.lease.visit.host, _evidence(finding.cause.lease)
+        host = finding.cause.lease.visit.host
+        evidence = _evidence(finding.cause.lease)
         if finding.is_up and not finding.cause.may_pass_with_its_wait:
             evidence.own_wait = finding.cause.result.retry_after or evidence.own_wait
         if finding.fault is Fault.PAGES_AT_ANY_PACE:

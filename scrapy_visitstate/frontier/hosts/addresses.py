@@ -34,7 +34,8 @@ class Addresses:
     def admit(self, host: Host) -> None:
         """Call when the host comes into memory."""
         if (literal := _ip_literal(host.name)) is not None:
-            host.address, host.address_expires = literal, NEVER
+            host.address = literal
+            host.address_expires = NEVER
         if host.address is not None:
             self._check_block(host, [host.address])
 

@@ -104,7 +104,10 @@ class HostCache:
     def records_changed(self, queue: HostQueue) -> None:
         """For a queue that was ready to fetch."""
         can_wait = self._are_turns_plain and queue.visit.proven and queue.head() is not None
-        (self.busy_queues if can_wait else self.changed_queues)[queue] = None
+        if can_wait:
+            self.busy_queues[queue] = None
+        else:
+            self.changed_queues[queue] = None
 
     def count(self, host: Host, **changes: int) -> None:
         """Change the store's counters, unless the host's owner does that."""
@@ -120,7 +123,8 @@ class HostCache:
         if self._claiming or self._wanted or self.waiting.first_due == NEVER:
             return NEVER
         is_bounded = self._policy.footprint.host_bytes is not None
-        backed_up, ahead = self.is_backed_up, self._claims_ahead()
+        backed_up = self.is_backed_up
+        ahead = self._claims_ahead()
         return self.waiting.next_claim(now, bounded=is_bounded, backed_up=backed_up, ahead=ahead)
 
     def claim_due(self, now: float, claim_best: Callable[[float, int], None] | None = None) -> None:
@@ -141,7 +145,8 @@ class HostCache:
 
     def begin_claim(self) -> Callable[[tuple[list[ClaimedHost], float]], None]:
         """Return what takes the hosts, and the time at which the next in line is due."""
-        self._claiming, self.waiting.first_due = True, NEVER
+        self._claiming = True
+        self.waiting.first_due = NEVER
         return self._claimed_due
 
     def with_host(self, name: str, then: Callable[[Host], None]) -> None:
@@ -160,7 +165,8 @@ class HostCache:
         visit = host.visits.get(origin)
         if visit is None:
             visit = host.new_visit(origin, self._store.run)
-            frozen, purged = int(bool(visit.orders.frozen)), int(visit.purged)
+            frozen = 1 if visit.orders.frozen else 0
+            purged = 1 if visit.purged else 0
             self.count(host, visit_states=1, frozen_visit_states=frozen, purged_visit_states=purged)
             self.changed(host)
         return visit
@@ -258,7 +264,8 @@ class HostCache:
         self, wanted: int, now: float, is_lesser: Callable[[Host], bool] = lambda host: False
     ) -> tuple[int, int]:
         """Return how many hosts may be claimed, and how many have left without a fetch."""
-        budget, unused = self._policy.footprint.host_bytes, 0
+        budget = self._policy.footprint.host_bytes
+        unused = 0
         if budget is None:
             return wanted, 0
         wanted = max(1, min(wanted, budget // HOST_BYTES // 4))
@@ -270,7 +277,8 @@ class HostCache:
             if returns is None and can_unload(host) and is_lesser(host):
                 returns = PAST
             if returns is not None:
-                unused += bool(host.queue_count) and not any(v.proven for v in host.visits.values())
+                if host.queue_count and not any(visit.proven for visit in host.visits.values()):
+                    unused += 1
                 self.unload(host, now, returns)
             else:
                 self.hosts.move_to_end(host.name)
@@ -301,7 +309,9 @@ class HostCache:
             self._store.claim(name, self._clock(), self._admit)
 
     def _admit(self, claimed: ClaimedHost) -> None:
-        name, store, now = claimed.saved.name, self._store, self._clock()
+        name = claimed.saved.name
+        store = self._store
+        now = self._clock()
         if (foreign := self.hosts.get(name)) is not None:
             if not can_unload(foreign):
                 store.release(name, now + FOREIGN_WAIT)
@@ -332,7 +342,8 @@ class HostCache:
             then(host)
 
     def _restore(self, claimed: ClaimedHost, now: float) -> Host:
-        policy, (name, state, rules) = self._policy, claimed.saved
+        policy = self._policy
+        name, state, rules = claimed.saved
         record = HostRecord.from_json(state) if state else _NEW_HOST
         host = Host(name, self.limiters.acquire(name, resumed=False), now)
         if state:
@@ -351,17 +362,21 @@ class HostCache:
             )
             host.address_learned_rate = record.address_learned_rate
         if name and not policy.is_editor:
-            host.block, host.budget = policy.host_block(name), policy.budget(name)
+            host.block = policy.host_block(name)
+            host.budget = policy.budget(name)
             host.needs_login = name in self.login_hosts
         self.set_priority(host)
         return host
 
     def set_priority(self, host: Host) -> None:
-        ranking, ordered = self._policy.ranking, host.kept_limits.get("priority")
+        ranking = self._policy.ranking
+        ordered = host.kept_limits.get("priority")
         if ranking is not None:
             host.priority = ranking.priority_of(host.name, ordered)
-        else:  # An editor keeps it for those who look.
-            host.priority = (host.priority if ordered is None else ordered) * self._policy.is_editor
+        elif not self._policy.is_editor:
+            host.priority = 0
+        elif ordered is not None:  # An editor has no ranking, but saves the priority for display.
+            host.priority = ordered
 
     def reprieve(self, visit: VisitState) -> None:
         """Try a purged visit state once more: if it fails again, it is soon purged again."""
@@ -370,7 +385,8 @@ class HostCache:
         self.revive(visit)
         health.reprieved = True
         if not health.answers:  # One probe is enough, and the backoff goes on doubling.
-            health.kind, health.streak = kind, streak
+            health.kind = kind
+            health.streak = streak
 
     def revive(self, visit: VisitState) -> None:
         visit.health.mend()
@@ -389,7 +405,8 @@ def _saved(host: Host, now: float, live: dict[str, LiveQueue]) -> SavedHost:
     rules = {}
     for origin, visit in host.visits.items():
         if visit.rules_changed and visit.rules is not None:
-            rules[origin], visit.rules_changed = visit.rules, False
+            rules[origin] = visit.rules
+            visit.rules_changed = False
     record = host.record(now)
     record.display.live = live
     return SavedHost(host.name, record.to_json(), rules)

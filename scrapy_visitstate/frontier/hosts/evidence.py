@@ -8,9 +8,13 @@ from ...common.containers import NEVER, PAST
 from .learning import FIRST_DELAY, LearnedPace
 
 #: How many URLs are remembered of the pages that have worked, and of those that fail.
-GOOD_PAGES, FAILING_PAGES = 5, 8
-#: So many failures in a row lead to a check. More are needed while checks find nothing wrong.
-FEWEST_FAILURES, MOST_FAILURES = 3, 24
+GOOD_PAGES = 5
+FAILING_PAGES = 8
+#: So many failures in a row lead to a check.
+FEWEST_FAILURES = 3
+#: While checks find nothing wrong, that number doubles, up to this.
+MOST_FAILURES = 24
+#: The most seconds that an inquiry leaves between its requests.
 LONGEST_GAP = 10.0
 
 
@@ -54,7 +58,8 @@ class Evidence:
 
     def note_failure(self, url: str, key: bytes, cause: str, now: float) -> None:
         if cause != self.cause:
-            self.cause, self.enough = cause, FEWEST_FAILURES
+            self.cause = cause
+            self.enough = FEWEST_FAILURES
         if not self.failing:
             self.since = now
         self.failing = [*(each for each in self.failing if each != url), url][-FAILING_PAGES:]
@@ -63,8 +68,12 @@ class Evidence:
         self.count += 1
 
     def note_success(self) -> None:
-        self.failing, self.requests, self.count, self.stated_at = [], [], 0, NEVER
-        self.slowed_at, self.is_pace_checked = None, False
+        self.failing = []
+        self.requests = []
+        self.count = 0
+        self.stated_at = NEVER
+        self.slowed_at = None
+        self.is_pace_checked = False
         self.enough = max(FEWEST_FAILURES, self.enough - 1)
         self.check_gap = self.check_gap / 2 if self.check_gap > FIRST_DELAY else 0.0
 
@@ -74,7 +83,8 @@ class Evidence:
         self.may_have_limit = True
 
     def note_good_check(self) -> None:
-        self.count, self.enough = 0, min(2 * self.enough, MOST_FAILURES)
+        self.count = 0
+        self.enough = min(2 * self.enough, MOST_FAILURES)
 
 
 def remember(good: list[str], url: str) -> None:

@@ -12,21 +12,28 @@ from typing import NamedTuple
 
 from ...common.containers import NEVER, PAST
 
-#: A quick round begins at this delay, and each answer shortens it by this factor.
-FIRST_DELAY, QUICK_STEP = 0.6, 0.84
+#: A quick round begins at this delay.
+FIRST_DELAY = 0.6
+#: In a quick round, each answer shortens the delay by this factor.
+QUICK_STEP = 0.84
 #: A round begins this far above the delay that was refused, or above the last round's mean.
-MARGIN, MEAN_MARGIN = 1.06, 1.03
+MARGIN = 1.06
+MEAN_MARGIN = 1.03
 #: A burst hides the limit for a while, so there the delay may have to rise this much.
 BURST_MARGIN = 1.6
 #: The answers that a round is planned for: twice as many as the last one had, within these bounds.
-SHORT_ROUND, LONG_ROUND = 15, 400
-LEAST_DELAY, MOST_DELAY = 0.001, 60.0
+SHORT_ROUND = 15
+LONG_ROUND = 400
+LEAST_DELAY = 0.001
+MOST_DELAY = 60.0
 #: A ban costs far more than a refusal, so the round after it begins slower and lasts longer.
-BAN_DELAY, BAN_ROUND = 0.25, 4000
-#: Of so many of the latest fetches, so many different URLs may be refused by chance.
+BAN_DELAY = 0.25
+BAN_ROUND = 4000
+#: By a number of latest fetches, how many different URLs among them may be refused by chance.
 CHANCE = {5: 2, 50: 7, 400: 20}
 #: What has been learned fades by half in a day, and is gone after a week.
-HALF_LIFE, MAX_AGE = 86400.0, 7 * 86400.0
+HALF_LIFE = 86400.0
+MAX_AGE = 7 * 86400.0
 
 
 class Start(NamedTuple):
@@ -55,8 +62,11 @@ class LearnedRate(NamedTuple):
         return None if age > MAX_AGE else self._replace(delay=self.delay * 0.5 ** (age / HALF_LIFE))
 
     def __str__(self) -> str:
-        limits = [f"one request in {self.delay:.3g} s"] * bool(self.delay)
-        limits += [f"{self.concurrency} at a time"] * bool(self.concurrency)
+        limits = []
+        if self.delay:
+            limits.append(f"one request in {self.delay:.3g} s")
+        if self.concurrency:
+            limits.append(f"{self.concurrency} at a time")
         return f"{' and '.join(limits)} ({self.cause})"
 
 
@@ -64,7 +74,9 @@ class LearnedPace:
     """Only a host or an address that has refused something has one."""
 
     def __init__(self) -> None:
-        self.delay, self.concurrency, self.cause = 0.0, 0, ""
+        self.delay = 0.0
+        self.concurrency = 0
+        self.cause = ""
         self.last_start = PAST
         #: The refusals since the last answer. Those that were under way together count once.
         self.misses = 0
@@ -73,7 +85,8 @@ class LearnedPace:
         self._in_force = 0.0
         self._fetches = 0
         #: The limit lies between the last delay that was surely refused and one that is proved.
-        self._too_short, self._proved = 0.0, NEVER
+        self._too_short = 0.0
+        self._proved = NEVER
         #: How many lone refusals have come that pace does not explain.
         self._unexplained = 0
         #: The latest refusals: the number of the fetch, and its URL.
@@ -92,7 +105,9 @@ class LearnedPace:
             return None
         pace = cls()
         pace._begin_round(faded.delay, rate.answers_left, now)
-        pace.concurrency, pace.cause, pace._unused = rate.concurrency, rate.cause, rate
+        pace.concurrency = rate.concurrency
+        pace.cause = rate.cause
+        pace._unused = rate
         pace.last_start = rate.last_used
         return pace
 
@@ -115,7 +130,9 @@ class LearnedPace:
 
     def start(self, now: float, overlap: int) -> Start:
         start = Start(now, self._in_force, now - self.last_start, overlap)
-        self.last_start, self._in_force, self._unused = now, self.delay, None
+        self.last_start = now
+        self._in_force = self.delay
+        self._unused = None
         return start
 
     def answered(self, start: Start, now: float) -> None:
@@ -147,7 +164,8 @@ class LearnedPace:
         """Say whether there have been too many for chance."""
         self._fetches += 1
         last = self._refusals[-1][0] if self._refusals else 0
-        self._unexplained += not self.is_active and self._fetches > last + SHORT_ROUND
+        if not self.is_active and self._fetches > last + SHORT_ROUND:
+            self._unexplained += 1
         self._refusals.append((self._fetches, url))
         return any(
             len({url for number, url in self._refusals if number > self._fetches - count}) > most
@@ -156,8 +174,10 @@ class LearnedPace:
 
     def begin(self, start: Start, delay: float, cause: str, now: float, *, burst: bool) -> None:
         """``burst``: the site has accepted several requests at the pace that it now refuses."""
-        self.cause, self.last_start = cause, max(self.last_start, start.time)
-        self._last_round, self._shortest_accepted = (0, PAST), 0.0 if burst else NEVER
+        self.cause = cause
+        self.last_start = max(self.last_start, start.time)
+        self._last_round = (0, PAST)
+        self._shortest_accepted = 0.0 if burst else NEVER
         self._refusals.clear()
         self._begin_round(delay, 0, now)
 
@@ -165,7 +185,8 @@ class LearnedPace:
         """``is_sure``: it cannot be put down to chance."""
         if start.time < self._began:
             return  # It went out at a pace that has been given up since.
-        answers, self.cause = self._answers, cause
+        answers = self._answers
+        self.cause = cause
         is_sure = is_sure or self.misses > 0
         # On a site that also fails by chance, a lone refusal counts only near the known limit.
         doubtful = self._too_short * MEAN_MARGIN if self._unexplained > 1 else self._proved
@@ -177,8 +198,9 @@ class LearnedPace:
             self.concurrency = start.overlap - 1
             self._begin_round(self.delay, 0, now)
             return
-        self.concurrency, self.misses = 0, self.misses + 1
-        self._too_short = start.delay * is_sure
+        self.concurrency = 0
+        self.misses += 1
+        self._too_short = start.delay if is_sure else 0.0
         if is_sure:
             self._proved = NEVER
             self._refusals.clear()
@@ -199,7 +221,8 @@ class LearnedPace:
 
     def banned(self, interval: float, first_wait: float, cause: str, now: float) -> None:
         """``interval`` is the mean time between the fetches that led to it."""
-        self.cause, self.misses = f"a ban: {cause}", 0
+        self.cause = f"a ban: {cause}"
+        self.misses = 0
         delay = max(min(BAN_DELAY, first_wait), 2 * self.delay, 2 * min(interval, first_wait))
         self._begin_round(delay, BAN_ROUND, now)
 
@@ -207,12 +230,15 @@ class LearnedPace:
         """A round that is planned for no answers is a quick one."""
         self.delay = self._first_delay = min(delay, MOST_DELAY)
         self._in_force = max(self._in_force, self.delay)
-        self._planned, self._began = planned, now
-        self._answers, self._total_delay = 0, 0.0
+        self._planned = planned
+        self._began = now
+        self._answers = 0
+        self._total_delay = 0.0
 
     def _enough(self, refused: Start, now: float) -> float:
         """The delay for the next round."""
-        mean = (self._total_delay + refused.delay * bool(self._planned)) / self._answers
+        total = self._total_delay + refused.delay if self._planned else self._total_delay
+        mean = total / self._answers
         too_short = min(refused.gap, (now - self._began) / self._answers)
         margin = MARGIN if self._planned else MEAN_MARGIN / QUICK_STEP
         if self._shortest_accepted < too_short * QUICK_STEP:
@@ -221,7 +247,8 @@ class LearnedPace:
 
     def _recover(self, start: Start) -> None:
         """After a run of refusals, as at the end of a quota, the time that they took counts too."""
-        answers, mean = self._last_round[0], self._mean_since_last_round(start.time)
+        answers = self._last_round[0]
+        mean = self._mean_since_last_round(start.time)
         if not answers:
             self._begin_round(min(self.delay, FIRST_DELAY), 0, start.time)
         elif answers < SHORT_ROUND:
@@ -240,7 +267,8 @@ class LearnedPace:
 
     def _widen(self, now: float) -> None:
         """Try more fetches at once, but at first no faster."""
-        self.concurrency, self._widen_after = 0, min(4 * self._widen_after, LONG_ROUND)
+        self.concurrency = 0
+        self._widen_after = min(4 * self._widen_after, LONG_ROUND)
         self._begin_round((now - self._began) / self._answers, SHORT_ROUND, now)
 
 

@@ -15,8 +15,16 @@ class Limiter:
     """A number of slots that each rest after a fetch, and a delay between starts."""
 
     __slots__ = (
-        *("concurrency", "delay", "fetching", "key", "last_start"),
-        *("limits", "reserved", "rests", "stretch", "users"),
+        "concurrency",
+        "delay",
+        "fetching",
+        "key",
+        "last_start",
+        "limits",
+        "reserved",
+        "rests",
+        "stretch",
+        "users",
     )
 
     def __init__(self, key: str, limits: Limits) -> None:
@@ -65,7 +73,8 @@ class Limiter:
         """Wait as if every slot had been in use until then."""
         self.last_start = max(self.last_start, time)
         if self.limits.rest:
-            self.rests = sorted([*self.rests, *[time + self.limits.rest] * self.concurrency])
+            assumed = [time + self.limits.rest] * self.concurrency
+            self.rests = sorted(self.rests + assumed)
 
     def is_at_rest(self, now: float) -> bool:
         """Whether a new limiter would behave the same."""

@@ -54,7 +54,8 @@ class Health:
         """``error`` is empty for a page that has not failed."""
         if error or self.error_share:
             weight = max(ERROR_WEIGHT, 1 / (1 + self.answers))
-            share = self.error_share + (bool(error) - self.error_share) * weight
+            sample = 1 if error else 0
+            share = self.error_share + (sample - self.error_share) * weight
             self.error_share = round(share, 3) if share > ERROR_WEIGHT / 2 else 0.0
             self.last_error = (error or self.last_error) if share > 0.5 else ""
 
@@ -162,8 +163,13 @@ class HostRecord:
             return "purged"
         if self.orders.frozen or any(visit.orders.frozen for visit in visits):
             return "frozen"
-        troubles = "banned", "broken", "failing"
-        return next((t for t in troubles if any(getattr(v.health, t) for v in visits)), "")
+        if any(visit.health.banned for visit in visits):
+            return "banned"
+        if any(visit.health.broken for visit in visits):
+            return "broken"
+        if any(visit.health.failing for visit in visits):
+            return "failing"
+        return ""
 
     def ordered_limits(self, run: int) -> Adjustment:
         limits = self.kept_limits | (self.overrides if self.overrides.get("run") == run else {})
@@ -224,7 +230,7 @@ def _visit_json(visit: VisitRecord) -> dict[str, Any]:
             "last_queued": visit.last_queued,
             "last_dequeued": visit.last_dequeued,
             "earlier_good": visit.good_pages[:-1],
-            "last_good": "".join(visit.good_pages[-1:]),
+            "last_good": visit.good_pages[-1] if visit.good_pages else "",
             "pages_wait_until": visit.pages_wait_until,
         }
     )

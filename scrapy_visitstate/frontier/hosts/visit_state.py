@@ -22,8 +22,17 @@ SMOOTHING = 0.2
 _UNCHANGED = Adjustment()
 #: The attributes that a host and its record have in common.
 _SAVED = (
-    *("address", "address_expires", "throttled_until", "last_end", "proxied"),
-    *("pages", "interval", "overrides", "kept_limits", "orders", "waiting_since"),
+    "address",
+    "address_expires",
+    "throttled_until",
+    "last_end",
+    "proxied",
+    "pages",
+    "interval",
+    "overrides",
+    "kept_limits",
+    "orders",
+    "waiting_since",
 )
 
 
@@ -45,7 +54,8 @@ class HostLimiter(Limiter):
     def configure(self, limits: Limits, ordered: Adjustment) -> None:
         """New limits end what has been adapted to the old ones."""
         if (limits, ordered) != (self.limits, self.ordered):
-            self.limits, self.ordered = limits, ordered
+            self.limits = limits
+            self.ordered = ordered
             self.adapt(_UNCHANGED)
 
     def adapt(self, adapted: Adjustment) -> None:
@@ -74,7 +84,8 @@ class WorkbenchEntry(Limiter):
         opens = super().opens_at(planning=planning, waiver=waiver)
         if self.learned is None:
             return opens
-        return max(opens, self.learned.opens_at(self.fetching, self.reserved * planning))
+        reserved = self.reserved if planning else 0
+        return max(opens, self.learned.opens_at(self.fetching, reserved))
 
     def note_answer(self, name: str, *, refused: bool) -> None:
         self.recent = [*self.recent[-15:], (name, refused)]
@@ -136,7 +147,8 @@ class HostQueue(QueueWindow):
     def take(self, record: Record) -> None:
         super().take(record)
         if self.limiter.turns:
-            self.turn = self.limiter.turns = self.limiter.turns + 1
+            self.limiter.turns += 1
+            self.turn = self.limiter.turns
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -302,7 +314,8 @@ class Host:
         self.last_end = now
 
     def record(self, now: float) -> HostRecord:
-        limiter, shared = self.limiter, self.entry and self.entry.learned
+        limiter = self.limiter
+        shared = self.entry and self.entry.learned
         return HostRecord(
             **{name: getattr(self, name) for name in _SAVED},
             last_start=limiter.last_start,
@@ -320,14 +333,20 @@ class Host:
     def restore(self, record: HostRecord, rules: Mapping[str, bytes]) -> None:
         for name in _SAVED:
             setattr(self, name, getattr(record, name))
-        self.budget, self.priority = record.display.budget, record.display.priority
+        self.budget = record.display.budget
+        self.priority = record.display.priority
         limiter = self.limiter
         if record.last_start >= limiter.last_start:
-            limiter.last_start, limiter.stretch = record.last_start, record.stretch or 1.0
+            limiter.last_start = record.last_start
+            limiter.stretch = record.stretch or 1.0
         limiter.rests = max(limiter.rests, record.rests, key=lambda rests: rests[-1:])[:]
         for origin, saved in record.visits.items():
             visit = self.visits[origin] = VisitState(origin, self)
-            visit.health, visit.robots, visit.orders = saved.health, saved.robots, saved.orders
-            visit.last_queued, visit.last_dequeued = saved.last_queued, saved.last_dequeued
-            visit.good_pages, visit.pages_wait_until = saved.good_pages, saved.pages_wait_until
+            visit.health = saved.health
+            visit.robots = saved.robots
+            visit.orders = saved.orders
+            visit.last_queued = saved.last_queued
+            visit.last_dequeued = saved.last_dequeued
+            visit.good_pages = saved.good_pages
+            visit.pages_wait_until = saved.pages_wait_until
             visit.rules = rules.get(origin)

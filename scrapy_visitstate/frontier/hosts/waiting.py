@@ -7,7 +7,8 @@ CLAIM_BATCH = 64
 #: A host that cannot fetch within this many seconds gives up its memory to one in line.
 SOON = 5.0
 #: While the front of the line is stuck, so many of its newest hosts are claimed, this often.
-BACK_BATCH, BACK_INTERVAL = 16, 0.25
+BACK_BATCH = 16
+BACK_INTERVAL = 0.25
 #: The seconds between two claims while look-ups are backed up, or while memory has no room.
 SLOW_INTERVAL = 1.0
 
@@ -57,12 +58,14 @@ class WaitingHosts:
         """``unused`` hosts have made room for it without having fetched anything."""
         if back:  # If look-ups are backed up, the next slow claim goes to the front.
             self._next_back = now + (1.5 * SLOW_INTERVAL if backed_up else BACK_INTERVAL)
-            self.last_arrival = None if room else self.last_arrival
+            if room:
+                self.last_arrival = None
         elif room:
             # Such an exchange may be in vain, so the busier the crawl, the less time it gets.
             busy = self.leases_since_claim / CLAIM_BATCH
             self._next_front = now + min(2.0, unused * (0.002 + 0.01 * busy))
             self.leases_since_claim = 0
         else:
-            self._next_front, self._full_at = now + SLOW_INTERVAL, now
+            self._next_front = now + SLOW_INTERVAL
+            self._full_at = now
         self._last_claim = now

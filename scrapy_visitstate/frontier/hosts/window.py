@@ -94,8 +94,12 @@ class QueueWindow:
             return
         own = window[index][2]
         own.priority = max(own.priority, record.priority)
-        while index and own.rank < window[parent := (index - 1) // 2][:2]:
-            window[index], index = window[parent], parent
+        while index:  # heapq has no public way to move one entry up.
+            parent = (index - 1) // 2
+            if own.rank >= window[parent][:2]:
+                break
+            window[index] = window[parent]
+            index = parent
         window[index] = (*own.rank, own)
 
     def expect(self, count: int, priority: int) -> None:

@@ -51,7 +51,11 @@ class StateOrder(HostOrder):
     def apply(self, host: Host, controls: HostControls) -> None:
         # A purge or a freeze of a bare name shields later origins as it does the present ones.
         orders = host.orders
-        shield = QueueState.PURGED if orders.purge else QueueState.FROZEN if orders.frozen else None
+        shield = None
+        if orders.purge:
+            shield = QueueState.PURGED
+        elif orders.frozen:
+            shield = QueueState.FROZEN
         if self.target.origin is None and shield in (None, *self.transition.sources):
             self.amend(orders)
         with controls.changing(host, self.target.origin) as visits:
@@ -69,7 +73,9 @@ class Freeze(StateOrder):
     reason: str = "frozen by order"
 
     def amend(self, orders: StandingOrders) -> None:
-        orders.frozen, orders.snoozed_until, orders.deferred = self.reason, PAST, False
+        orders.frozen = self.reason
+        orders.snoozed_until = PAST
+        orders.deferred = False
 
 
 class Unfreeze(StateOrder):
@@ -120,7 +126,9 @@ class Purge(StateOrder):
     reason: str = PURGED_BY_ORDER
 
     def amend(self, orders: StandingOrders) -> None:
-        orders.frozen, orders.snoozed_until, orders.deferred = "", PAST, False
+        orders.frozen = ""
+        orders.snoozed_until = PAST
+        orders.deferred = False
         orders.purge = self.reason
 
     def applies_to(self, visit: VisitState, state: QueueState) -> bool:
@@ -171,7 +179,8 @@ class Deactivate(StateOrder):
     transition = transition(_IN_USE, to="inactive")
 
     def amend(self, orders: StandingOrders) -> None:
-        orders.snoozed_until, orders.deferred = PAST, True
+        orders.snoozed_until = PAST
+        orders.deferred = True
 
     def change(self, visit: VisitState, controls: HostControls) -> None:
         super().change(visit, controls)
@@ -249,7 +258,8 @@ class Reprieve(HostOrder):
             if visit.purged and not visit.health.purged_by_order:
                 controls.reprieve(visit)
             if self.refetches_robots:
-                visit.robots.expires, visit.robots.unused = PAST, False
+                visit.robots.expires = PAST
+                visit.robots.unused = False
 
 
 @dataclass(frozen=True)
@@ -261,7 +271,8 @@ class Retry(Order):
 
     async def run(self, executor: OrderExecutor) -> OrderResult:
         count = 0
-        async for batch in failed_requests(*executor.reader, LogFilter.from_json(self.chosen)):
+        store, wait = executor.reader
+        async for batch in failed_requests(store, wait, LogFilter.from_json(self.chosen)):
             by_origin: defaultdict[Target, list[tuple[LogEntry, Record]]] = defaultdict(list)
             for entry, record in batch:
                 by_origin[Target(record.queue.host, record.queue.origin)].append((entry, record))

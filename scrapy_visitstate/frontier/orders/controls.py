@@ -63,7 +63,10 @@ class HostControls:
     def amend(self, visit: VisitState, change: Callable[[StandingOrders], None]) -> None:
         was_frozen = bool(visit.orders.frozen)
         change(visit.orders)
-        self._cache.count(visit.host, frozen_visit_states=bool(visit.orders.frozen) - was_frozen)
+        if visit.orders.frozen and not was_frozen:
+            self._cache.count(visit.host, frozen_visit_states=1)
+        elif was_frozen and not visit.orders.frozen:
+            self._cache.count(visit.host, frozen_visit_states=-1)
 
     def set_limits(self, host: Host, limits: Mapping[str, float]) -> None:
         run = self._store.run
@@ -76,14 +79,17 @@ class HostControls:
             host.kept_limits = {**host.kept_limits, **limits}
             host.overrides = {key: old for key, old in host.overrides.items() if key not in limits}
         else:
-            host.kept_limits, host.overrides, host.priority = {}, {}, 0
+            host.kept_limits = {}
+            host.overrides = {}
+            host.priority = 0
         self._cache.set_priority(host)
         self._apply_limits(
             host, host.limiter.limits if limits else self._cache.configured(host.name)
         )
 
     def _apply_limits(self, host: Host, configured: Limits) -> None:
-        limiter, now = host.limiter, self._clock()
+        limiter = host.limiter
+        now = self._clock()
         limiter.configure(configured, host.record(now).ordered_limits(self._store.run))
         self._emit(LimitsChanged(host.name, limiter.delay, limiter.concurrency))
         if host.entry is not None:
@@ -112,8 +118,9 @@ class HostControls:
             for (key, place), count in census.counts.items():
                 if place is Place.QUEUE:
                     lengths[key] = count - leased.get(key, 0)
-            for key, length in () if host.is_foreign else lengths.items():
-                self._cache.queue(host, key).reset(length)
+            if not host.is_foreign:
+                for key, length in lengths.items():
+                    self._cache.queue(host, key).reset(length)
             self.release(host)
             then(None)
 

@@ -49,7 +49,8 @@ class Order(ABC):
     async def run(self, executor: OrderExecutor) -> OrderResult: ...
 
     def to_json(self) -> str:
-        _, argument, *_ = *vars(self).values(), None
+        further = [value for name, value in vars(self).items() if name != "target"]
+        argument = further[0] if further else None
         return json.dumps([self.name, str(self.target or ""), argument])
 
 
@@ -130,9 +131,12 @@ class OrderExecutor:
 
     async def raise_priority(self, fingerprint: bytes, priority: int) -> bool:
         """Return whether a request that is queued or under way had a lower one."""
-        keys = [seen_key(fingerprint, namespace) for namespace in NAMESPACES]
-        raising = (partial(self._loader.raise_priority, key, priority) for key in keys)
-        return any([await self._wait(ask) for ask in raising])
+        is_raised = False
+        for namespace in NAMESPACES:
+            key = seen_key(fingerprint, namespace)
+            if await self._wait(partial(self._loader.raise_priority, key, priority)):
+                is_raised = True
+        return is_raised
 
     async def forget(self, fingerprint: bytes) -> bool:
         """Make it as if the request had never been seen. Return whether it had been."""
@@ -140,7 +144,8 @@ class OrderExecutor:
         for namespace in NAMESPACES:
             key = seen_key(fingerprint, namespace)
             found = await self._wait(partial(self._store.find, key))
-            known |= found is not None
+            if found is not None:
+                known = True
             if found is not None and found.record is not None:
                 async with self.holding(found.record.queue.host):
                     await self._remove([found.record], DELETED)

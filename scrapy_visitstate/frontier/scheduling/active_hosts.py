@@ -87,7 +87,8 @@ class ActiveHosts:
     def activate(self, *visits: VisitState) -> None:
         """Make these visit states of one host active, even beyond the limit."""
         for visit in visits:
-            visit.active, visit.orders.deferred = True, False
+            visit.active = True
+            visit.orders.deferred = False
             self._deferred.pop(visit, None)
             self._awaiting_turn.discard(visit.host)
             if self._limit:

@@ -51,7 +51,8 @@ class BestFirstClaims:
 
     def advance(self, now: float) -> None:
         if self.next_event() <= now:
-            self._is_ranking, self._rank_at = True, NEVER
+            self._is_ranking = True
+            self._rank_at = NEVER
             self._store.claim_best(now, 0, NEVER, self._ranking, partial(self._ranked, now))
         if self._best == PAST or not self._has_ranked_all or self._cache.has_claims_under_way:
             return
@@ -68,7 +69,7 @@ class BestFirstClaims:
 
         def claimed(answer: BestClaim) -> None:
             self._passed_over = self._best if answer.best == PAST else answer.best
-            self._note(now, answer)
+            self._update_best(now, answer)
             if not answer.hosts:
                 self._paused_until = now + PAUSE
             then((answer.hosts, answer.next_due))
@@ -77,11 +78,12 @@ class BestFirstClaims:
 
     def _ranked(self, now: float, answer: BestClaim) -> None:
         self._is_ranking = False
-        self._note(now, answer)
+        self._update_best(now, answer)
 
-    def _note(self, now: float, answer: BestClaim) -> None:
+    def _update_best(self, now: float, answer: BestClaim) -> None:
         self._best = answer.best
-        self._has_ranked_all |= answer.next_unranked > now
+        if answer.next_unranked > now:
+            self._has_ranked_all = True
         self.note_waiting(answer.next_unranked)
 
     def _is_lesser(self, host: Host) -> bool:

@@ -51,7 +51,8 @@ class Bursts:
         return queue, queue.visit.waivers.pop()
 
     def _opens_at(self, queue: HostQueue, now: float) -> float:
-        visit, head = queue.visit, queue.head()
+        visit = queue.visit
+        head = queue.head()
         if not visit.waivers or head is None or queue.key.exempt or visit.host.crawl_delay:
             return NEVER
         if (

@@ -54,10 +54,11 @@ class Budgets:
     def _counted(self, lease: Lease, then: Callable[[Lease], None], earlier_pages: int) -> None:
         host, budget = lease.visit.host, lease.visit.host.budget
         is_granted = earlier_pages < budget.domain_pages
-        self._domain_pages.put(budget.domain, earlier_pages + is_granted)
+        self._domain_pages.put(budget.domain, earlier_pages + 1 if is_granted else earlier_pages)
         if not is_granted:
             host.pages -= 1
-            lease.is_counted, lease.refusal = False, _domain_exhausted(budget)
+            lease.is_counted = False
+            lease.refusal = _domain_exhausted(budget)
         then(lease)
 
     def _known_pages(self, domain: str) -> int:
@@ -128,7 +129,8 @@ class Eligibility:
             lease.visit.host.address_unused = False
 
     def set_rules(self, visit: VisitState, rules: bytes, crawl_delay: float, now: float) -> None:
-        visit.rules_changed |= rules != visit.rules
+        if rules != visit.rules:
+            visit.rules_changed = True
         visit.rules = rules
         visit.robots = Robots(now + self._policy.robots_ttl, crawl_delay, unused=True)
         visit.host.obey_crawl_delays()

@@ -45,7 +45,8 @@ class QueueLoader:
 
     @property
     def delayed_due(self) -> float:
-        revisit, other = self._due[True], self._due[False]
+        revisit = self._due[True]
+        other = self._due[False]
         return revisit if revisit < other and revisit <= self.horizon else other
 
     def add(self, record: Record, now: float) -> None:
@@ -63,7 +64,8 @@ class QueueLoader:
             with self._store.provided_new(mark):
                 self._store.mark_seen(mark, Ending(Outcome.REPLACED))
                 if found is None or found.place in (None, Place.FAILED):
-                    record.spends &= found is None  # A page counts once toward its budget.
+                    if found is not None:
+                        record.spends = False  # A page counts once toward its budget.
                     self.add(record, clock())
                 else:
                     self._emit(Duplicate(record))
@@ -168,7 +170,9 @@ class QueueLoader:
 
     def _capacity(self, queue: HostQueue) -> int | None:
         """About what the queue can fetch soon, within its share of memory, and at least one."""
-        footprint, limiter, host = self._footprint, queue.limiter, queue.visit.host
+        footprint = self._footprint
+        limiter = queue.limiter
+        host = queue.visit.host
         if footprint.records_per_queue is None:
             return None
         capacity: float = footprint.records_per_queue

@@ -24,19 +24,22 @@ class LoginHolds:
     def logged_out(self, lease: Lease) -> bool:
         """Return False if the host's queues are held already."""
         host = lease.visit.host
-        is_news, host.needs_login = not host.needs_login, True
+        is_news = not host.needs_login
+        host.needs_login = True
         self._changed(host)
         return is_news
 
     def begin(self, host: Host) -> bool:
         """Return False if a login is under way already."""
-        is_first, host.is_logging_in = not host.is_logging_in, True
+        is_first = not host.is_logging_in
+        host.is_logging_in = True
         self._changed(host)
         return is_first
 
     def ended(self, lease: Lease, *, is_open: bool) -> None:
         host = lease.visit.host
-        host.is_logging_in, host.needs_login = False, not is_open
+        host.is_logging_in = False
+        host.needs_login = not is_open
         self._changed(host)
 
     def back_off(self, lease: Lease, cause: str, failures: int) -> None:

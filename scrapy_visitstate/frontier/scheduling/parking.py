@@ -32,7 +32,8 @@ class Parking:
 
     def is_parked(self, queue: HostQueue, now: float) -> bool:
         """If it is, see that it comes back."""
-        until, name = self._waits.parked_until(queue), queue.visit.host.name
+        until = self._waits.parked_until(queue)
+        name = queue.visit.host.name
         if until <= now or self._waits.has_run_out:
             return False
         self.hosts.put(name, min(until, self.hosts.key(name)) if name in self.hosts else until)
@@ -62,7 +63,8 @@ class Parking:
         for _ in range(CLAIM_BATCH):
             if self.hosts.first_time() > now:
                 return
-            self.hosts.discard(name := self.hosts.first())
+            name = self.hosts.first()
+            self.hosts.discard(name)
             self._cache.with_host(name, self._look_at)
 
     def _look_at(self, host: Host) -> None:

@@ -49,14 +49,17 @@ class QueueSelector:
         self._gate = gate
         self._ownership = ownership
         self._expects_work = expects_work
-        self._changed, ranking = cache.changed_queues, policy.ranking
+        self._changed = cache.changed_queues
+        ranking = policy.ranking
         self.active_hosts = ActiveHosts(policy, cache, self.visit_changed)
         self.parking = Parking(stated, store, cache, self.visit_changed)
         self._busy = cache.busy_queues
         self.waits = Waits(self.active_hosts.has_turn, eligibility, addresses, ownership)
         self.bursts = Bursts(policy.keepalive_time, eligibility, self.waits)
         self._workbench = Workbench(eligibility, self.waits, self._prepare, cache.waiting, ranking)
-        self.best_first = ranking and BestFirstClaims(ranking, store, cache, self._best_score)
+        self.best_first: BestFirstClaims | None = None
+        if ranking is not None:
+            self.best_first = BestFirstClaims(ranking, store, cache, self._best_score)
         #: With a ranking, the priority of the request that was picked last.
         self.level: int | None = None
         #: Queues that have records and are expected to fetch them.
@@ -79,7 +82,8 @@ class QueueSelector:
         while True:
             if self.best_first:
                 self._workbench.best_score(now)
-            due, claim = self._workbench.next_due(), self._next_claim(now)
+            due = self._workbench.next_due()
+            claim = self._next_claim(now)
             if self.active_hosts.has_inactive and self._can_activate(now, leases_open=leases_open):
                 self._activate(now)
             elif self._policy.keepalive_time and self.bursts.next_due() <= now:
@@ -149,7 +153,8 @@ class QueueSelector:
 
     def _prepare(self, queue: HostQueue, now: float) -> float:
         """Ask for the turn, look-up or claim that the queue lacks. Return when its waits end."""
-        host, head = queue.visit.host, queue.head()
+        host = queue.visit.host
+        head = queue.head()
         assert head is not None
         while True:
             until, wait = self.waits.own_wait(queue, now)
@@ -182,7 +187,10 @@ class QueueSelector:
         self._deferred.discard(queue)
         if in_use and len(queue) and not visit.orders.frozen:
             if not self.parking.is_parked(queue, now):
-                (self._deferred if visit.orders.deferred else self._working).add(queue)
+                if visit.orders.deferred:
+                    self._deferred.add(queue)
+                else:
+                    self._working.add(queue)
             self._loader.refill(queue)
             self._changed.pop(queue, None)  # A store that answered at once has marked it.
             self._workbench.place(queue, now)

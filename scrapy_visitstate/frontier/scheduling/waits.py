@@ -54,14 +54,17 @@ class Waits:
         self, queue: HostQueue, now: float, waiver: Waiver | None = None
     ) -> Iterator[Until]:
         """Each wait that stands before the queue's next fetch. The longest decides."""
-        yield (own := self.own_wait(queue, now))
+        own = self.own_wait(queue, now)
+        yield own
         if not queue.key.exempt and own[1] is not Wait.TURN:
             for limiter in filter(None, (queue.limiter, queue.visit.host.entry)):
                 yield _limiter_wait(limiter, waiver)
 
     def own_wait(self, queue: HostQueue, now: float) -> Until:
         """The longest of the queue's waits, apart from the limiters that it shares with others."""
-        visit, host, exempt = queue.visit, queue.visit.host, queue.key.exempt
+        visit = queue.visit
+        host = queue.visit.host
+        exempt = queue.key.exempt
         if exempt and visit.orders.snoozed_until > now:
             return visit.orders.snoozed_until, Wait.SNOOZE
         if not exempt and (sleep := sleep_of(visit))[0] > now:
@@ -92,10 +95,8 @@ def sleep_of(visit: VisitState) -> Until:
     """The longest of the waits during which a visit state needs no turn and no look-up."""
     host = visit.host
     delayed = host.last_end + host.crawl_delay if host.crawl_delay > LONG_WAIT else PAST
-    if (
-        max(visit.orders.snoozed_until, visit.health.not_before, host.throttled_until, delayed)
-        == PAST
-    ):
+    latest = max(visit.orders.snoozed_until, visit.health.not_before, host.throttled_until, delayed)
+    if latest == PAST:
         return _NO_WAIT
     return max(
         (visit.orders.snoozed_until, Wait.SNOOZE),
@@ -131,8 +132,12 @@ def earliest_start(queue: HostQueue) -> float:
         return NEVER
     if queue.key.exempt or visit.purged:
         return visit.orders.snoozed_until
-    limits = _host_wait(visit.host, planning=False)[0], queue.limiter.opens_at(planning=False)
-    return max(time for time in (sleep_of(visit)[0], *limits) if time < NEVER)
+    ends = (
+        sleep_of(visit)[0],
+        _host_wait(visit.host, planning=False)[0],
+        queue.limiter.opens_at(planning=False),
+    )
+    return max(time for time in ends if time < NEVER)
 
 
 def _site_wait(visit: VisitState) -> Until:
@@ -190,9 +195,8 @@ def _limiter_wait(limiter: Limiter, waiver: Waiver | None) -> Until:
     opens = limiter.opens_at(planning=True, waiver=waiver)
     is_full = opens == NEVER and limiter.fetching + limiter.reserved >= limiter.concurrency
     if isinstance(limiter, WorkbenchEntry):
-        if limiter.learned and opens == limiter.learned.opens_at(
-            limiter.fetching, limiter.reserved
-        ):
+        learned = limiter.learned
+        if learned and opens == learned.opens_at(limiter.fetching, limiter.reserved):
             return opens, Wait.LEARNED
         return opens, Wait.ADDRESS_CONCURRENCY if is_full else Wait.ADDRESS_REST
     if is_full:

@@ -235,7 +235,8 @@ class RankedTimeline(Generic[T]):
         """Of what is due. Call it before ``first``."""
         later, due = self._later, self._due
         while (time := later.first_time()) <= now:
-            later.discard(item := later.first())
+            item = later.first()
+            later.discard(item)
             due.put(item, (-self._score(item, time), time))
         return -float(due.key(due.first())[0]) if due else PAST
 

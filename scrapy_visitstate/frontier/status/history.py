@@ -7,7 +7,8 @@ from ..crawl_log import LogEntry, LogFilter, for_log
 from ..outcomes import Outcome
 from ..store import Archive, Await
 
-MOST_ATTEMPTS, LONGEST_CHAIN = 50, 30
+MOST_ATTEMPTS = 50
+LONGEST_CHAIN = 30
 #: A check of a page has not been found on any other.
 _NO_CHECKS = tuple(each for each in Outcome if each is not Outcome.CHECK)
 

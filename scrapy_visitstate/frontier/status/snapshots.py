@@ -88,6 +88,9 @@ def queue_snapshots(
         each and each.faded(now) for each in (record.learned_rate, record.address_learned_rate)
     )
     learned_rate = max(filter(None, (own, shared)), default=None)
+    learned = str(learned_rate) if learned_rate else ""
+    if learned_rate and learned_rate is not own:
+        learned += " for its address"
     found = []
     for origin in sorted(filter(target.covers, {*host.visits, *(origin for origin, _ in counts)})):
         visit = host.visits.get(origin) or host.new_visit(origin, run=1)
@@ -118,9 +121,7 @@ def queue_snapshots(
                 concurrency=pace.concurrency if pace else None,
                 pages=host.pages,
                 rate=record.rate,
-                learned=f"{learned_rate}{' for its address' * (learned_rate is not own)}"
-                if learned_rate
-                else "",
+                learned=learned,
                 learned_delay=(learned_rate.delay or None) if learned_rate else None,
                 learned_concurrency=(learned_rate.concurrency or None) if learned_rate else None,
                 banned=visit.health.banned,

@@ -108,15 +108,14 @@ class CrawlSummary:
         self.conditions: Counter[str] = Counter()
         self._waiting: defaultdict[Wait, list[Host]] = defaultdict(list)
         self._queued: Counter[Host] = Counter()
-        self._hosts, self.level = live.hosts, live.level()
+        self._hosts = live.hosts
+        self.level = live.level()
         for host in islice(live.hosts, 0, None, self._stride):
             for visit in host.visits.values():
                 state, wait, _ = live.status(visit, now)
                 self.states[state] += self._stride
-                has_requests = bool(visit.queues)
-                self.conditions[condition_of(visit, state, has_requests=has_requests)] += (
-                    self._stride
-                )
+                condition = condition_of(visit, state, has_requests=bool(visit.queues))
+                self.conditions[condition] += self._stride
                 if wait is not Wait.NOTHING and visit.queues:
                     self._waiting[wait].append(host)
                 if visit.queues and not (visit.purged or visit.orders.frozen):
@@ -128,7 +127,8 @@ class CrawlSummary:
     def commonest_wait(self, hints: SettingHints) -> Constraint | None:
         # Frozen queues hold nothing else back, and nor do those that wait for their turn.
         waits: list[Wait] = [each for each in self._waiting if each not in (Wait.FREEZE, Wait.TURN)]
-        waits = waits or [Wait.FREEZE] * self.has_wait(Wait.FREEZE)
+        if not waits and self.has_wait(Wait.FREEZE):
+            waits = [Wait.FREEZE]
         if not waits:
             return None
         wait = max(waits, key=lambda wait: len(self._waiting[wait]))
@@ -167,10 +167,10 @@ class CrawlSummary:
         scale = min(self._stride, entry.users / len(hosts))
         measured = scale * sum(1 / host.interval for host in hosts if host.interval)
         learned = entry.learned.delay if entry.learned else 0.0
-        least_interval = Pace(
-            entry.delay, entry.concurrency, entry.limits.rest, 0, learned
-        ).interval
-        rates = [rate for rate in (measured, least_interval and 1 / least_interval) if rate]
+        pace = Pace(entry.delay, entry.concurrency, entry.limits.rest, learned_delay=learned)
+        least_interval = pace.interval
+        allowed = 1 / least_interval if least_interval else 0.0
+        rates = [rate for rate in (measured, allowed) if rate]
         if not rates:
             return None
         queued = round(scale * sum(self._queued[host] for host in hosts))
@@ -206,7 +206,8 @@ class ProgressHistory:
         if point.time - self._whole[-1].time >= self._step:
             self._whole.append(point)
             if len(self._whole) > POINTS:
-                self._whole, self._step = self._whole[::2], 2 * self._step
+                self._whole = self._whole[::2]
+                self._step = 2 * self._step
 
     def points(self) -> list[Point]:
         """The whole run, with its last minutes in more detail."""
