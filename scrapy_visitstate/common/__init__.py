@@ -1,1 +1,1 @@
-"""Small tools that every part uses: containers, text, URLs, masking and loggers."""
+"""Small tools that every part uses: containers, text, URLs, patterns, masking and loggers."""

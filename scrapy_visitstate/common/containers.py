@@ -67,7 +67,7 @@ class KeyedHeap(dict[T, tuple[Any, int, T]]):
 
 
 class RecentCache(Generic[K, T]):
-    """Keeps two generations of entries, and drops those that a whole one has not asked for."""
+    """A cache of two generations, which drops the entries that go unused for a whole one."""
 
     def __init__(self, generation_size: float) -> None:
         self._size = generation_size
@@ -96,7 +96,7 @@ class RecentCache(Generic[K, T]):
 
 
 class Hook(Generic[P]):
-    """Calling it calls the functions that have been added, in order."""
+    """A list of functions. Calling it calls them in order."""
 
     def __init__(self) -> None:
         self._functions: list[Callable[P, object]] = []

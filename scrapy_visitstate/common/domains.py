@@ -7,7 +7,10 @@ from tldextract import TLDExtract
 
 @lru_cache(maxsize=4096)
 def registered_domain(host: str) -> str:
-    """An address is its own domain. A suffix that is not on the list is taken to be one label."""
+    """Return the domain under the host's public suffix, or an IP address as it is.
+
+    A suffix that is not on the list is taken to be one label.
+    """
     if ":" in host or host.rpartition(".")[2].isdigit():
         return host
     suffix = _extractor()(host).suffix

@@ -6,7 +6,7 @@ from .masking import masked
 
 
 def get_logger(name: str) -> logging.Logger:
-    """A filter does not apply to a logger's children, so each module's logger needs its own."""
+    """Return a logger that masks secrets. Each needs the filter: children do not inherit it."""
     logger = logging.getLogger(name)
     logger.addFilter(_mask)
     return logger

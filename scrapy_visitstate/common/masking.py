@@ -79,7 +79,7 @@ class Unmasked(str):
 
 
 def masked(text: str) -> str:
-    """It may be given a text that is masked already."""
+    """Return the text with its credentials hidden. It may be masked already."""
     if isinstance(text, Unmasked):
         return text
     # Most URLs have none of these marks, and looking for them is far quicker than a search.
@@ -95,7 +95,7 @@ def masked(text: str) -> str:
 
 
 def masked_data(data: Any) -> Any:
-    """A copy with all its texts masked, in which dataclasses have become dicts."""
+    """Return a copy with all its texts masked, in which dataclasses have become dicts."""
     if isinstance(data, str):
         return masked(data)
     if data is None or isinstance(data, int | float):

@@ -92,7 +92,7 @@ def _split(prefix: str) -> tuple[str, str]:
 
 
 def normalize_host(name: str) -> str:
-    """As ``Request`` spells it, in lower case, with no final dot. It may raise ValueError."""
+    """Spell a name as ``Request`` does, in lower case with no final dot, or raise ValueError."""
     if ":" in name:
         if not re.fullmatch(r"[^%]*(%[\w.~-]{1,32})?", name, re.ASCII):
             raise ValueError("its address has a zone that cannot be an interface's name")

@@ -9,7 +9,7 @@ from .records import Place, QueueKey, Record
 
 
 class SavedHost(NamedTuple):
-    """What a host remembers while it is out of memory."""
+    """A host as the store keeps it."""
 
     name: str
     #: A ``HostRecord`` as JSON data. The SQL stores index a few of its facts.
@@ -27,6 +27,8 @@ class Claim(NamedTuple):
 
 
 class ClaimedHost(NamedTuple):
+    """A host as the store hands it to the frontier."""
+
     saved: SavedHost
     #: The length of each of its queues that is not empty.
     queues: Mapping[QueueKey, int]
@@ -45,11 +47,13 @@ class ClaimedHost(NamedTuple):
 
 
 class BestClaim(NamedTuple):
+    """The answer to ``Store.claim_best``."""
+
     hosts: list[ClaimedHost]
-    #: When the next host in line is due, and the next that has not been ranked.
+    #: When the next waiting host is due, and the next that has not been ranked.
     next_due: float = NEVER
     next_unranked: float = NEVER
-    #: The best score among the due hosts that are still in line.
+    #: The best score among the due hosts that still wait.
     best: float = PAST
 
 
@@ -63,7 +67,7 @@ class Census(NamedTuple):
 
 
 class Found(NamedTuple):
-    """What a store knows of one key: a record and its place, or a fate, or both if it is kept."""
+    """What a store knows of one key: a record and its place, or an ending, or both if kept."""
 
     ending: Ending | None = None
     record: Record | None = None

@@ -66,7 +66,7 @@ class LogEntry:
 
     @classmethod
     def of_removal(cls, record: Record, ending: Ending, now: float) -> LogEntry:
-        """For a request that ends in its queue, unopened."""
+        """Return the entry for a request that is removed from its queue, never handed out."""
         outcome = ending.outcome
         detail = for_log(ending.detail, LONGEST_TEXT)
         return cls(for_log(record.url), record.queue.host, outcome, now, detail=detail or None)
@@ -77,19 +77,19 @@ class LogEntry:
 
 
 def cause_of(outcome: Outcome, status: int | None, failure: str | None) -> str:
-    """A few words by which to count the requests that failed."""
+    """Return a few words by which to count the requests that failed."""
     particular = failure if status is None else f"HTTP {status}"
     has_more = particular and outcome in (Outcome.HTTP_ERROR, Outcome.GIVEN_UP)
     return f"{outcome} ({particular})" if has_more else outcome.value
 
 
 def for_log(text: str, limit: int = LONGEST_URL) -> str:
-    """A URL or another text as the log keeps it."""
+    """Return a URL or another text as the log keeps it: masked, printable and cut short."""
     return printable(masked(text[: 2 * LONGEST_URL]), 40 if text.startswith("data:") else limit)
 
 
 def parse_status(text: str) -> tuple[int, int]:
-    """The least and the greatest status that a code or a class stands for."""
+    """Return the least and the greatest status that a code or a class stands for."""
     if not re.fullmatch(r"[1-9](?:[0-9]{2}|xx)", text := text.strip().lower()):
         raise ValueError(f"{text!r} is not a status such as 404, or a class such as 4xx")
     return int(text.replace("x", "0")), int(text.replace("x", "9"))
@@ -108,7 +108,7 @@ def parse_change(text: str) -> PageChange:
 
 
 class LogFilter(NamedTuple):
-    """An entry must pass each part that is given. As a list, it is stored in orders."""
+    """Chooses the entries that pass each part that is given. Orders store it as a list."""
 
     host: str | None = None
     origin: str | None = None
@@ -137,7 +137,7 @@ class LogFilter(NamedTuple):
 
     @property
     def patterns(self) -> list[str]:
-        """The log's URLs are masked, so a pattern must be too."""
+        """The patterns that a URL must all match, masked as the log's URLs are."""
         patterns = [masked(self.pattern)] if self.pattern else []
         if self.origin:
             patterns.append(f"{self.origin}/*")

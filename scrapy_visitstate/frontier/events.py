@@ -33,11 +33,15 @@ class Rejected(NamedTuple):
 
 
 class Broken(NamedTuple):
+    """A visit state has begun to back off."""
+
     origin: str
     reason: str
 
 
 class Mended(NamedTuple):
+    """A visit state that was broken works again."""
+
     origin: str
     reason: str
 
@@ -61,6 +65,8 @@ class QuotaSpent(NamedTuple):
 
 
 class Banned(NamedTuple):
+    """A site that used to serve the crawler now refuses it."""
+
     origin: str
     cause: str
 
@@ -82,7 +88,7 @@ class SendCheck(NamedTuple):
 
 
 class Judged(NamedTuple):
-    """A failure that was held has its ``decision``, which is None if it is no failure after all."""
+    """An inquiry has ended, and the held lease has its ``decision``. None means no failure."""
 
     lease: Lease
 

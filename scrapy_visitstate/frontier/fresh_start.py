@@ -7,10 +7,11 @@ from typing import Any
 from .hosts.record import Health, HostRecord
 from .tables import ROUND, SUMMARY_TABLE, UNLOGGED
 
-#: The tables whose rows stay, and the rows of those that go all the same. A store starts afresh
-#: before any feature is installed, so the features' stored names are listed here.
+#: The tables whose rows stay. A store starts afresh before any feature is installed, so the
+#: features' stored names are listed here.
 KEPT_TABLES = SUMMARY_TABLE, "feeds", "inbox", "cookies", "terms", "traps", "trap verdicts"
 KEPT_COUNTERS = ("sites_with_traps",)
+#: The keys of the rows that are deleted even from those tables.
 DROPPED_ROWS = "summary", UNLOGGED, ROUND
 
 
@@ -19,7 +20,7 @@ def fresh_counters(old: Counter[str]) -> Counter[str]:
 
 
 def fresh_host(state: str, counters: Counter[str]) -> dict[str, Any]:
-    """A saved host with its budget unspent and its failures forgotten. It is counted anew."""
+    """Return a saved host with its budget unspent and its failures forgotten, and count it."""
     record = HostRecord.from_json(json.loads(state))
     record.pages = 0
     record.display.live = {}

@@ -40,10 +40,11 @@ _STATUSES = {outcome: outcome.status for outcome in Outcome}
 
 
 class Frontier:
-    """``add`` → ``next_lease`` → ``try_start`` → ``fetched`` → ``confirm`` → ``finish``.
+    """Takes requests in, and hands each out as a lease when its host's limits allow.
 
-    After any call, and after a late answer from the store, act on ``events``. Call ``advance`` at
-    ``next_event()``, and ``next_lease`` at ``next_due()``.
+    A request goes through ``add``, ``next_lease``, ``try_start``, ``fetched``, ``confirm`` and
+    ``finish``. After any call, and after a late answer from the store, act on ``events``. Call
+    ``advance`` at ``next_event()``, and ``next_lease`` at ``next_due()``.
     """
 
     _executor_class: Callable[..., OrderExecutor] = OrderExecutor
@@ -68,8 +69,9 @@ class Frontier:
         self.leases: Mapping[int, Lease] = self._leases
         #: How many have been finished.
         self.ended = 0
-        #: How many of them wait for the store to count their page, and those that are ready.
+        #: How many wait for the store to count their page.
         self._uncounted = 0
+        #: Those that ``next_lease`` has yet to return.
         self._ready: deque[Lease] = deque()
         self.is_ranked = policy.ranking is not None
         self._ownership = ownership = ownership or Ownership()
@@ -175,7 +177,7 @@ class Frontier:
         self._slots_changed(lease, now)
 
     def confirm(self, lease: Lease) -> None:
-        """Call once the response has been read, and has not turned out to be a refusal."""
+        """Count the response as a success, once it has been read and is not a refusal."""
         if lease.unjudged is not None:
             self._failures.confirm(lease, self.clock())
             if lease.is_probe or lease.visit.evidence or lease.visit.host.learned:
@@ -184,7 +186,7 @@ class Frontier:
     def finish(
         self, lease: Lease, ending: Ending | None = None, entry: LogEntry | None = None
     ) -> None:
-        """Close the lease. One from a queue needs the fate of its record."""
+        """Close the lease. One from a queue needs the ending of its record."""
         if lease.stage is not Stage.RELEASED:
             self.refund(lease)
         now = self.clock()
@@ -275,12 +277,12 @@ class Frontier:
         return True
 
     def lease_robots(self, direct: Lease) -> Lease | None:
-        """A lease for the robots.txt that a direct one needs, unless that is being fetched."""
+        """Return a lease for the robots.txt that a direct one needs, unless one is out."""
         visit = direct.visit
         return None if visit.fetching_robots else self._lease_robots(visit, direct.record)
 
     def robots_routes(self, lease: Lease) -> tuple[int, list[Record]]:
-        """How often robots.txt has failed, and the records whose proxies may be tried for it."""
+        """Return how often robots.txt has failed, and the records whose proxies to try."""
         failures = lease.visit.robots.failures
         queue = lease.visit.queues.get(lease.record.queue)
         records = [lease.record]
@@ -289,7 +291,7 @@ class Frontier:
         return failures, records
 
     def robots_fetched(self, lease: Lease, rules: bytes, crawl_delay: float) -> bool:
-        """Return whether they ask for a new Crawl-delay that the host's own limits do not cover."""
+        """Keep the rules. Return whether a new Crawl-delay exceeds the host's own limits."""
         limiter = lease.limiters[0]
         is_new = crawl_delay != lease.visit.robots.crawl_delay
         self._eligibility.set_rules(lease.visit, rules, crawl_delay, self.clock())
@@ -301,7 +303,7 @@ class Frontier:
             self._backoffs.robots_failed(lease, detail, self.clock())
 
     def wants_lookup(self, name: str) -> bool:
-        """A host that has left memory no longer needs the look-up that it asked for."""
+        """Whether a look-up is still needed. It is not once its host has left memory."""
         return name in self._addresses.lookups
 
     def resolved(self, name: str, addresses: Sequence[str]) -> None:
@@ -329,6 +331,7 @@ class Frontier:
         return now
 
     def next_event(self) -> float:
+        """When ``advance`` next has something to do."""
         if self._cache.changed_queues:
             return PAST
         return min(
@@ -358,7 +361,10 @@ class Frontier:
         return bool(self._selector or self._gate or self._ready or is_asking)
 
     def refuse_parked(self) -> bool:
-        """Call when nothing else is left, if no later run can fetch them. Say if there were any."""
+        """Have the parked requests refused, and return whether there were any.
+
+        Call it when nothing else is left, and no later run can fetch them.
+        """
         parking = self._selector.parking
         if self._stated.has_run_out or not parking.hosts:
             return False
@@ -369,13 +375,14 @@ class Frontier:
     # Changes to the queues and to what is in memory.
 
     def add_once_more(self, record: Record, mark: bytes) -> None:
+        """Queue a record again, unless ``mark`` has been seen or its key is still queued."""
         self._loader.add_once_more(record, mark, self.clock)
 
     def raise_priority(self, key: bytes, priority: int) -> None:
         self._loader.raise_priority(key, priority)
 
     def let_recur(self, recurrence: Recurrence, until: float) -> None:
-        """Recurring records that are due after ``until`` are left to another run."""
+        """Turn on recurring records. Those due after ``until`` are left to another run."""
         self._loader.recurrence = recurrence
         self._loader.horizon = until
 
@@ -435,7 +442,7 @@ class Frontier:
         return CrawlSummary(self._live, sample, self.clock())
 
     def executor(self, wait: Await) -> OrderExecutor:
-        """What takes orders and answers questions."""
+        """Return an executor, which takes orders and answers questions."""
         return self._executor_class(
             self.store,
             self._cache,
@@ -453,6 +460,7 @@ class Frontier:
         return is_cut_off or self._ownership.is_paused
 
     def _hand_out(self, queue: HostQueue, waiver: Waiver | None, now: float) -> None:
+        """Make a lease for the queue's next record, or for the robots.txt or login it needs."""
         visit = queue.visit
         record = queue.head()
         eligibility = self._eligibility
@@ -519,6 +527,7 @@ class Frontier:
         return lease
 
     def _slots_changed(self, lease: Lease, now: float) -> None:
+        """Tell the selector that the lease has taken or freed its slots."""
         self._selector.limiters_changed(lease.limiters, (lease.reserved_entry, lease.entry), now)
         if lease.is_probe and lease.stage is Stage.RELEASED:
             self._selector.visit_changed(lease.visit)
@@ -529,6 +538,7 @@ class Frontier:
                 self._selector.visit_changed(visit)
 
     def _retire(self, lease: Lease, ending: Ending, entry: LogEntry | None) -> None:
+        """Tell the store how the lease's record has ended."""
         record, store = lease.record, self.store
         if (
             ending.kept_in
@@ -552,6 +562,6 @@ class Frontier:
         self._selector.active_hosts.review(host, now)
 
     def _returns_at(self, queue: HostQueue) -> float:
-        """For a queue that leaves memory."""
+        """When a queue that leaves memory is due again."""
         is_parked = self._selector.parking.is_parked(queue, self.clock())
         return NEVER if is_parked else earliest_start(queue)

@@ -46,6 +46,8 @@ class Quota(NamedTuple):
 
 
 class FetchResult(NamedTuple):
+    """What the frontier needs to know of how a download went."""
+
     #: Whether the server sent a response, of any status.
     responded: bool
     #: None for a success, and for an error that says nothing about the server.
@@ -98,7 +100,10 @@ class RetryDecision(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Lease:
-    """Holds politeness slots until the download ends, and its record until it is finished."""
+    """A request that has been handed out.
+
+    It holds politeness slots until the download ends, and its record until it is finished.
+    """
 
     #: For robots.txt, the record that needs the rules.
     record: Record
@@ -121,7 +126,7 @@ class Lease:
     is_probe: bool = False
     #: The visit state's count of failures at the start, which tells fetches that fail together.
     epoch: int = 0
-    #: The caller's note of the proxy in use, or None.
+    #: Identifies the proxy in use to the caller, or None.
     route: Any = None
     waiver: Waiver | None = None
     host_start: Start = _NOT_STARTED
@@ -130,7 +135,7 @@ class Lease:
     hasty_start: float | None = None
     #: Whether it is the one check that asks if a long Retry-After was for the whole site.
     settles_wait: bool = False
-    #: An outcome that has yet to count, since it may still be declared a refusal.
+    #: A result that has yet to count, since it may still be declared a refusal.
     unjudged: FetchResult | None = None
     #: Whether its fetch has failed, and an inquiry has yet to say what follows.
     is_held: bool = False

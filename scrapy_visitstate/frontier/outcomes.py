@@ -87,7 +87,7 @@ STATUSES = tuple(dict.fromkeys(each.status for each in Outcome))
 
 
 class Ending(NamedTuple):
-    """An outcome, with its particulars."""
+    """An outcome with its detail."""
 
     outcome: Outcome
     #: The status of a response, the URL of a request's successor, or the reason for a failure.

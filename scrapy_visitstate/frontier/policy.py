@@ -85,6 +85,8 @@ DEFAULT_RULES: Mapping[str, FailureRule] = {
 
 @dataclass(frozen=True, slots=True)
 class Ranking:
+    """How hosts are compared when priorities count across them."""
+
     #: The priority that the settings give a host.
     configured: Callable[[str], int] = lambda name: 0
     #: A host gains one point for so many seconds of being due. 0 is never.
@@ -96,7 +98,10 @@ class Ranking:
         return self.configured(host) if ordered is None else ordered
 
     def score(self, priority: int, since: float) -> float:
-        """All hosts age alike, so a score is as of the epoch, and need never be worked out anew."""
+        """Return the score of a host that has been due since then. The highest goes first.
+
+        All hosts age alike, so a score is as of the epoch, and need never be worked out anew.
+        """
         return priority - max(0.0, since - self.epoch) / self.aging if self.aging else priority
 
 
@@ -112,6 +117,8 @@ class Footprint:
 
 @dataclass(frozen=True, slots=True)
 class Policy:
+    """All that the frontier takes from the settings."""
+
     host_limits: Callable[[str], Limits] = lambda name: Limits(concurrency=8)
     slot_limits: Callable[[str], Limits] = lambda slot: Limits(concurrency=8)
     address_limits: Callable[[str], Limits] = lambda address: Limits()

@@ -36,12 +36,14 @@ def within_bounds(priority: int) -> int:
 
 @dataclass(slots=True, eq=False)
 class Record:
+    """A request as it is queued."""
+
     id: int
     queue: QueueKey
     url: str
-    #: Identifies the request in the seen set, where its fate is kept too.
+    #: Identifies the request in the seen set, where its ending is kept too.
     key: bytes
-    #: The request itself. The core never opens it.
+    #: The request itself. The frontier never opens it.
     payload: Any = None
     priority: int = 0
     #: Orders the records of one priority, lowest first. No two records share one.
@@ -53,7 +55,7 @@ class Record:
     unique: bool = True
     obeys_robots: bool = False
     proxied: bool = False
-    #: Whether it is to be counted toward the budgets. A retry is not, for one.
+    #: Whether it is to be counted toward the budgets. A retry, for example, is not.
     spends: bool = True
     #: The key of the recurring record that this is, or is a retry or redirect of.
     revisit_key: bytes | None = None
@@ -98,7 +100,7 @@ ASKED_AGAIN = "refused"
 
 #: Requests that take the seen test.
 FILTERED = b""
-#: Requests that skip it, whose fate is kept all the same.
+#: Requests that skip it, whose ending is kept all the same.
 UNFILTERED = b"unfiltered"
 #: Start requests with ``dont_filter``, so that a later run can tell that it has had them.
 SEEDS = b"seeds"
@@ -111,5 +113,8 @@ NAMESPACES = (RECURRING, FILTERED, UNFILTERED, SEEDS)
 
 
 def seen_key(fingerprint: bytes, namespace: bytes = FILTERED) -> bytes:
-    """96 bits: among ten billion keys, two are equal with odds of one in a billion."""
+    """Return a fingerprint's key in the seen set.
+
+    It has 96 bits: among ten billion keys, two are equal with odds of one in a billion.
+    """
     return blake2b(fingerprint, digest_size=12, person=namespace).digest()

@@ -1,4 +1,8 @@
-"""A round is one crawl of a job's sites, in however many runs. This says when the next begins."""
+"""Keeps track of a job's runs and rounds.
+
+A run lasts from one start of the crawl to its stop. A round is one crawl of the job's sites, in
+however many runs.
+"""
 
 import json
 from collections import Counter
@@ -23,7 +27,7 @@ _SETBACKS = "setbacks"
 
 
 class Run(NamedTuple):
-    """The order of the fields is stored. Times are on the crawl's clock."""
+    """One run of a job. The order of the fields is stored. Times are on the crawl's clock."""
 
     number: int
     began: float
@@ -38,7 +42,7 @@ class Run(NamedTuple):
 
 
 class Round(NamedTuple):
-    """The order of the fields is stored."""
+    """One round of a job. The order of the fields is stored."""
 
     #: From 0, in a new job and after a fresh start.
     number: int
@@ -63,7 +67,10 @@ def runs_of(archive: Archive) -> list[Run]:
 
 
 def begin_run(store: Store) -> Run:
-    """Call before the last run's summary is replaced. All workers of a run get the same."""
+    """Record this run and return it. All its workers get the same.
+
+    Call it before the last run's summary is replaced.
+    """
     runs = runs_of(store)
     now = store.clock()
     if runs and runs[-1].number == store.run:
@@ -85,7 +92,7 @@ def begin_run(store: Store) -> Run:
 
 
 def is_round_over(summary: str | None, date: float) -> bool:
-    """``summary`` is the last run's note."""
+    """Whether the next run begins a new round, by the last run's summary row."""
     facts = json.loads(summary or "{}")
     if facts.get("reason") in ("finished", NOTHING_FETCHED):
         return True
@@ -93,7 +100,10 @@ def is_round_over(summary: str | None, date: float) -> bool:
 
 
 def join_round(store: Store, launch: str = "") -> Round:
-    """Call before the last run's summary is replaced. All workers of a run get the same."""
+    """Return this run's round, which is a new one if the last is over. All workers get the same.
+
+    Call it before the last run's summary is replaced.
+    """
     is_over = is_round_over(store.read_row(SUMMARY_TABLE, "summary"), store.date())
     table = Table(store, SUMMARY_TABLE)
     counts = _counts(store.counters)
@@ -109,7 +119,7 @@ def join_round(store: Store, launch: str = "") -> Round:
 
 
 def end_of_round(store: Store, current: Round, reason: str) -> dict[str, object]:
-    """Note how a run has ended, and return what its summary is to say of that.
+    """Record how a run has ended, and return what its summary is to say of that.
 
     An incomplete round is resumed, as by a supervisor's restart. But it must end some time, or one
     broken site would keep the others from being crawled again.

@@ -13,7 +13,7 @@ from .store import Store, Then
 
 
 def table_of(worker_name: str) -> str:
-    """The name of the table whose rows go when that worker does."""
+    """Return the name of the table whose rows are deleted when that worker leaves."""
     return f"worker {worker_name}"
 
 
@@ -31,16 +31,16 @@ class News(NamedTuple):
     """How the whole crawl stood at the end of one commit."""
 
     notices: Sequence[Notice]
-    #: When this worker can next claim a host in line.
+    #: When this worker can next claim a waiting host.
     waiting_due: float
-    #: When the calendar's first records are due: of those that recur, and of the others.
+    #: When the first delayed records are due: of those that recur, and of the others.
     delayed_due: tuple[float, float]
     #: The workloads of the other workers that would take more.
     workloads: Sequence[int]
     #: Whether an entry that nobody has claimed is due.
     has_free_work: bool
     has_inbox: bool
-    #: Whether all workers are idle, and nothing waits for one but the calendar.
+    #: Whether all workers are idle, and nothing waits for one but delayed records.
     is_drained: bool
 
 

@@ -1,4 +1,4 @@
-"""Says whether a run that has nothing left to do has got what could be had."""
+"""Judges whether a run that has nothing left to do is complete, and if not, why."""
 
 from collections import Counter
 
@@ -18,7 +18,7 @@ RUN_OUT = ("finished", NOTHING_FETCHED, *INCOMPLETE)
 #: The reasons for which a command exits with 1.
 FAILURES = (*INCOMPLETE, NOTHING_FETCHED, "disk_full", "network_outage", "store_error")
 
-# The store's counters that tell. A request that has ended is in at most one of them.
+# The store's counters that this goes by. A request that has ended is in at most one of them.
 SUCCEEDED = "outcomes/succeeded"
 #: Failed, but of use: a status that the spider handles, or a recurring page's removal.
 HANDLED = "pages/handled"

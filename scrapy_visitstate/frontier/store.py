@@ -24,7 +24,7 @@ DOMAIN_PAGES = "domain_pages"
 
 
 def unheard(answer: object) -> None:
-    """A ``then`` for a caller that has no use for the answer."""
+    """Ignore a store's answer."""
 
 
 class Await(Protocol):
@@ -103,7 +103,7 @@ class Archive(ABC):
         """Return at once what was last written. In a shared crawl, load the row first."""
 
     def load_rows(self, keys: Collection[RowKey], then: Callable[[None], object]) -> None:
-        """Call ``then`` when these can be read with no wait, as they can until ``unload_notes``."""
+        """Call ``then`` when these can be read with no wait, as they can until ``unload_rows``."""
         then(None)
 
     def unload_rows(self, keys: Collection[RowKey]) -> None:

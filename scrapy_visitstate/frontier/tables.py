@@ -20,9 +20,10 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class ReadOnlyTable:
-    """A row may have to come over a network, so a reader says beforehand which it will need.
+    """Reads the rows of one table.
 
-    A ``Processor`` does that in its ``rows`` method, and other code with ``loaded``.
+    A row may have to come over a network, so a reader says beforehand which it will need. A
+    ``Processor`` does that in its ``rows`` method, and other code with ``loaded``.
     """
 
     def __init__(self, archive: Archive, name: str) -> None:
@@ -67,7 +68,10 @@ class Table(ReadOnlyTable):
 
 
 class CachedTable(Table):
-    """For rows that every request reads. Write through this object alone, and change no value."""
+    """A table that keeps recent values in memory, for rows that every request reads.
+
+    Write through this object alone, and do not modify the values that it returns.
+    """
 
     def __init__(self, store: Store, name: str, size: int = 10_000) -> None:
         super().__init__(store, name)

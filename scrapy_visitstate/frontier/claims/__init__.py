@@ -1,1 +1,1 @@
-"""What a frontier needs to be one of many workers on one crawl."""
+"""Makes a frontier one of a shared crawl's workers, with claims on addresses, and locks."""

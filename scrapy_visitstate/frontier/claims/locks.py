@@ -1,4 +1,4 @@
-"""Named locks across the workers of a crawl, which nobody waits for with the event loop stopped."""
+"""Named locks across the workers of a crawl. Waiting for one does not stop the event loop."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -11,9 +11,9 @@ LINGER = 2.0
 
 
 class Locks:
-    """A lock is the worker's, for any number of its users at once. Call ``tend`` before a commit.
+    """The locks of one worker, each for any number of users at once. Call ``tend`` before a commit.
 
-    It is given up after the writes that were made under it, and so in the same commit or a later.
+    A lock is given up after the writes that were made under it, so in the same commit or a later.
     """
 
     def __init__(self, store: SharedStore) -> None:

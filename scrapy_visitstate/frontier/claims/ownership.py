@@ -32,7 +32,7 @@ def surplus(own: int, others: Sequence[int]) -> int:
 
 
 class WorkerOwnership(Ownership):
-    """Hosts are claimed by workbench entry: an address, or the name of a host that has none."""
+    """A worker's claims, by workbench entry: an address, or the name of a host that has none."""
 
     def __init__(self, store: SharedStore) -> None:
         self._store = store

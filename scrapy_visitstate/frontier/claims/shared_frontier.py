@@ -20,7 +20,7 @@ from .ownership import WorkerOwnership, surplus
 
 #: The seconds between two counts of the workload.
 BALANCE_INTERVAL = 0.5
-#: With priorities, the seconds between two looks at the best host in line.
+#: With priorities, the seconds between two looks at the best waiting host.
 RANK_INTERVAL = 0.25
 #: An entry whose downloads have not ended after this long is kept after all.
 MAX_HANDOVER_TIME = 30.0
@@ -207,7 +207,7 @@ class SharedFrontier(Frontier):
 
     def _apply_notice(self, notice: Notice) -> None:
         if (host := self._cache.owned(notice.queue.host)) is None:
-            return  # It is being released, and the store will put it in line.
+            return  # It is being released, and will wait in the store.
         queue = self._cache.queue(host, notice.queue)
         if notice.has_removals and queue.loading:  # The load skips what would be dropped.
             self._postponed.append(notice)

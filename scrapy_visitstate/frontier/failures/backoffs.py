@@ -29,7 +29,10 @@ class Backoffs:
     _run_started: float
 
     def site_failed(self, cause: Failure, rule: FailureRule, tried_at: float, now: float) -> None:
-        """``tried_at``: when the first of the fetches began that have shown the site to fail."""
+        """Back the visit state off, or purge it if it has failed for long enough.
+
+        ``tried_at`` is when the first of the fetches began that have shown the site to fail.
+        """
         lease = cause.lease
         result = cause.result
         policy = self._policy
@@ -63,7 +66,7 @@ class Backoffs:
         robots = visit.robots
         reason = f"robots: {detail}"
         if visit.rules is not None or robots.unreachable:
-            # What held before holds on.
+            # The earlier rules, or their absence, stay in force.
             robots.expires = now + self._policy.max_retry_wait
             robots.unused = True
             return
@@ -86,7 +89,7 @@ class Backoffs:
         visit.host.throttled_until = max(visit.host.throttled_until, until)
 
     def wait_after_refusal(self, lease: Lease, now: float) -> float:
-        """Until the site is due to be tried again. Other refusals get a wait that doubles."""
+        """Return the time until the site is next tried, or else a wait that doubles."""
         visit = lease.visit
         if visit.purged and visit.health.not_before > now:
             return visit.health.not_before - now

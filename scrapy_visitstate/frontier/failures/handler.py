@@ -1,4 +1,4 @@
-"""Decides what a fetch's outcome means for its request, its visit state and its host."""
+"""Decides what a fetch's result means for its request, its visit state and its host."""
 
 from collections.abc import Callable
 
@@ -43,7 +43,7 @@ class FailureHandler:
         inquiries.ended.add(self._act_on)
 
     def fetched(self, lease: Lease, result: FetchResult, attempts: Attempts, now: float) -> None:
-        """Record the outcome. If the fetch failed, decide on the lease, or hold it."""
+        """Record the result. If the fetch failed, decide on the lease, or hold it."""
         visit = lease.visit
         health = lease.visit.health
         rule = result.rule
@@ -99,6 +99,7 @@ class FailureHandler:
                 self._stated.obey(host, "its quota is spent", now + quota.reset_in, now)
 
     def _accept(self, lease: Lease, now: float) -> None:
+        """Count the lease's response as a success."""
         visit = lease.visit
         result = lease.unjudged
         lease.unjudged = None
@@ -124,6 +125,7 @@ class FailureHandler:
                 visit.evidence.note_success()
 
     def _failed(self, failure: Failure) -> RetryDecision | None:
+        """Return the decision on a failed fetch, or None if there is none yet."""
         lease, result, attempts, now, _ = failure
         visit = lease.visit
         rule = self._rule_of(failure)
@@ -165,7 +167,7 @@ class FailureHandler:
         return self._charge(rule, attempts)
 
     def _page_failed(self, failure: Failure, rule: FailureRule) -> RetryDecision | None:
-        """For a failure that may be the page's, the site's, or that of the pace."""
+        """Handle a failure that may be the page's, the site's, or that of the pace."""
         lease, result, attempts, now, _ = failure
         visit = lease.visit
         evidence = _note_failure(failure)
@@ -201,6 +203,7 @@ class FailureHandler:
         return lease.decision
 
     def _act_on(self, finding: Finding, now: float) -> None:
+        """Apply an inquiry's finding to the site, and decide on the leases that it held."""
         visit, host = finding.cause.lease.visit, finding.cause.lease.visit.host
         are_pages_bad = finding.fault in (Fault.PAGES, Fault.PAGES_AT_ANY_PACE)
         doubtful = [failure for failure in finding.held if failure.is_wait_in_doubt]
@@ -261,6 +264,7 @@ class FailureHandler:
         return decision._replace(wait=0.0, goes_first=False, is_parked=True)
 
     def _obey(self, failure: Failure, now: float | None = None) -> None:
+        """Have the whole host wait for the failure's Retry-After, if it has one."""
         if failure.result.retry_after:
             until = failure.time + failure.result.retry_after
             host = failure.lease.visit.host
@@ -273,13 +277,17 @@ class FailureHandler:
         return rule or rules["banned"]
 
     def _rule_of_site(self, cause: Failure) -> FailureRule:
-        """A site that has served pages, and now drops every connection, has banned the crawler."""
+        """Return the rule for a failure of the whole site.
+
+        A site that has served pages, and now drops every connection, has banned the crawler.
+        """
         is_ban = cause.result.may_be_ban and cause.lease.visit.has_served
         if is_ban and not self._guard.suspected:
             return self._policy.rules["banned"]
         return self._rule_of(cause)
 
     def _charge(self, rule: FailureRule, attempts: Attempts) -> RetryDecision:
+        """Decide on a failure that spends one of the request's retries."""
         if attempts.bound is None:
             retries = rule.retries
         else:
@@ -311,6 +319,7 @@ def _is_excused(failure: Failure, finding: Finding) -> bool:
 
 
 def _without_blame(rule: FailureRule, attempts: Attempts) -> RetryDecision:
+    """Decide on a failure that is not the request's. Only the user's bound ends its retries."""
     if attempts.bound is None:
         return RetryDecision(rule.kind, retry=True, free=True, serious=True)
     return RetryDecision(rule.kind, retry=attempts.spent < attempts.bound, serious=True)

@@ -15,7 +15,7 @@ MOST_SECTIONS_DOWN = 100
 
 
 class Inquiries:
-    """A visit state has at most one inquiry at a time, which keeps its host in memory."""
+    """The open inquiries: at most one for a visit state, which keeps its host in memory."""
 
     def __init__(
         self,
@@ -42,7 +42,10 @@ class Inquiries:
         return visit in self._open and self._open[visit].has_begun
 
     def hold(self, failure: Failure, *, is_at_stake: bool, at_once: bool) -> None:
-        """``at_once``: the site is to be checked without waiting for more failures."""
+        """Hold a failure until it is known whose it is.
+
+        With ``at_once``, the site is checked without waiting for more failures.
+        """
         inquiry = self._inquiry(failure)
         now = failure.time
         evidence, visit = inquiry.evidence, inquiry.visit
@@ -67,7 +70,7 @@ class Inquiries:
             self._stop_waiting(inquiry, now)
 
     def check_pace(self, refusal: Failure) -> None:
-        """Call when a host is refused again although it has slowed down."""
+        """Check a site that has refused again although its host has slowed down."""
         inquiry = self._inquiry(refusal)
         if not inquiry.has_begun:
             inquiry.is_of_pace = True
@@ -103,7 +106,7 @@ class Inquiries:
             self.ended(Finding(Fault.PAGES, cleared, cleared[-1]), now)
 
     def checked(self, lease: Lease, result: FetchResult | None, now: float) -> None:
-        """``outcome`` is None if the check has told nothing of the site."""
+        """Take the result of a check. None means that it has told nothing of the site."""
         inquiry = self._open.get(lease.visit)
         if inquiry is None or inquiry.check is not lease:
             return
@@ -137,7 +140,7 @@ class Inquiries:
         return True
 
     def withdraw(self, lease: Lease) -> None:
-        """For a held request whose caller cannot wait."""
+        """Stop holding a request whose caller cannot wait."""
         inquiry = self._open[lease.visit]
         lease.is_held = False
         inquiry.held = [each for each in inquiry.held if each.lease is not lease]
@@ -152,7 +155,10 @@ class Inquiries:
                 self._stop_waiting(inquiry, now)
 
     def _needs_a_check(self, inquiry: Inquiry, working: str | None, now: float) -> bool:
-        """A file that a proxy serves, or a redirect, is no reason to give up other pages."""
+        """Whether a page that works says too little of the sections of the held ones.
+
+        A file that a proxy serves, or a redirect, is no reason to give up other pages.
+        """
         if not inquiry.is_at_stake or (inquiry.has_begun and inquiry.check is None):
             return False
         known = set(map(section_of, inquiry.visit.good_pages)) - {working}
@@ -188,6 +194,7 @@ class Inquiries:
             self._end(inquiry, Fault.PAGES, now)
 
     def _begin(self, inquiry: Inquiry, now: float) -> None:
+        """Choose the URLs to check, and send the first."""
         visit, failing = inquiry.visit, inquiry.evidence.failing
         last = [inquiry.cause.lease.record.url]
         section = section_of(last[0])
@@ -224,6 +231,7 @@ class Inquiries:
         return self._refusal(inquiry.visit, inquiry.check_record(url), now) is None
 
     def _go_on(self, inquiry: Inquiry, now: float) -> None:
+        """Take the next step: send a check, wait for a queued page, or end."""
         visit = inquiry.visit
         if inquiry.check is not None:
             return
@@ -270,7 +278,10 @@ class Inquiries:
         self._unpin(visit.host, now)
 
     def _note_sections_down(self, inquiry: Inquiry, now: float) -> None:
-        """Once they are given up, or if they only refuse, their pages are no use as checks."""
+        """Mark the sections of the held pages as down.
+
+        Once those are given up, or if they only refuse, their pages are no use as checks.
+        """
         visit, down_since = inquiry.visit, inquiry.evidence.down_since
         for each in inquiry.held:
             if each.may_be_outage and len(down_since) < MOST_SECTIONS_DOWN:

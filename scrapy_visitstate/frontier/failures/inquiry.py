@@ -83,6 +83,8 @@ class Finding(NamedTuple):
 
 @dataclass(eq=False)
 class Inquiry:
+    """The state of one visit state's inquiry, and what follows from it. ``Inquiries`` runs it."""
+
     visit: VisitState
     evidence: Evidence
     cause: Failure
@@ -121,11 +123,12 @@ class Inquiry:
         return any(url in self.visit.good_pages for url in self.failed_checks)
 
     def check_record(self, url: str) -> Record:
-        """It comes from the same queue as the failing page, so the same limits and rules hold."""
+        """Return a record for a check, from the failing page's queue: the same limits hold."""
         record = self.cause.lease.record
         return replace(record, url=url, failures=(), spends=False, allowed_by=None)
 
     def check_failed(self, failure: Failure) -> Fault | None:
+        """Count a failed check. Return the fault if that settles it."""
         evidence, result = self.evidence, failure.result
         is_mild = result.responded and not result.may_be_ban and result.retry_after <= LONG_WAIT
         if self.is_of_long_wait and is_mild:
@@ -140,6 +143,7 @@ class Inquiry:
         return Fault.SITE if result.retry_after or self.is_of_long_wait else None
 
     def check_worked(self, url: str) -> Fault | None:
+        """Count a check that has worked. Return the fault if that settles it."""
         is_second = self.has_good_check
         self.has_good_check = True
         if self.has_lost_a_good_page and (self.is_of_refusals or not self.is_of_ban):
@@ -169,6 +173,7 @@ class Inquiry:
         return min(first * growth, MOST_PAGES)
 
     def fault_without_a_good_page(self) -> Fault:
+        """Return the fault when there is nothing more to try."""
         if self.is_of_pace:
             return Fault.NEITHER
         if self.is_of_long_wait:

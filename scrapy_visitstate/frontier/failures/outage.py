@@ -19,8 +19,9 @@ RECENT_ORIGINS = 16
 
 
 class OutageGuard:
-    """While an outage is suspected nothing is purged or given up; while it lasts nothing counts.
+    """Suspects an outage when several addresses fall silent, and probes until it ends.
 
+    While one is suspected nothing is purged or given up, and once it is declared no failure counts.
     Each round sends one queued request, and one probe to an origin that answered recently, because
     all that is left in the queues may really be dead.
     """
@@ -83,7 +84,7 @@ class OutageGuard:
             self.next_round = now + SETTLE_TIME
 
     def advance(self, now: float) -> None:
-        """Call at ``next_round``."""
+        """Send a round of probes, or give up. Call it at ``next_round``."""
         deadline = self._suspected_at + self._patience
         if not self.declared:
             self._emit(OutageBegan(len(self._silent_addresses) + self._silent_new_hosts))

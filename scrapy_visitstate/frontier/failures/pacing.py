@@ -53,7 +53,10 @@ class PaceLearner:
                 entry.learned.answered(lease.address_start, now)
 
     def refused(self, refusal: SiteRefusal) -> bool:
-        """Return whether the pace explains it. If not, the site may be down, or the page bad."""
+        """Slow the host or its address down, and return whether the pace explains the refusal.
+
+        If not, the site may be down, or the page bad.
+        """
         lease = refusal.lease
         host, entry = lease.visit.host, lease.entry
         if entry is not None and (pace := self._of_address(entry, refusal)):

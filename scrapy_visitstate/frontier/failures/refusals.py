@@ -44,7 +44,7 @@ class Refusals:
     _inquiries: Inquiries
 
     def judge(self, failure: Failure, rule: FailureRule) -> Paced | None:
-        """None if the pace does not explain the refusal."""
+        """Return how to retry a refused page, or None if the pace does not explain the refusal."""
         lease = failure.lease
         result = failure.result
         now = failure.time

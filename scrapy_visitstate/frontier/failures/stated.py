@@ -1,4 +1,4 @@
-"""The waits that a site states: none is cut short, and a run does not sit out the longest."""
+"""Obeys the waits that a site states. None is cut short, but a run may end before a long one."""
 
 from collections.abc import Callable
 
@@ -19,7 +19,10 @@ PATIENCES = 12
 
 
 class StatedWaits:
-    """A queue is *parked* while it waits for longer than the run would stay open for it."""
+    """Records stated waits, warns of long ones, and says which queues are parked.
+
+    A queue is *parked* while it waits for longer than the run would stay open for it.
+    """
 
     def __init__(self, policy: Policy, emit: Callable[[Event], None], run_started: float) -> None:
         self._policy = policy
@@ -36,7 +39,7 @@ class StatedWaits:
         self._warn(host, cause, until, now)
 
     def obey_for_now(self, host: Host, until: float, now: float) -> None:
-        """For a wait that may be one page's. If the run ends before that is known, it stands."""
+        """Hold the host for a wait that may be one page's. It stands if the run ends first."""
         if host.waiting_since is None or now - host.throttled_until > self._policy.patience:
             host.waiting_since = now
         host.throttled_until = max(host.throttled_until, until)
@@ -47,7 +50,7 @@ class StatedWaits:
         visit.pages_wait_until = max(visit.pages_wait_until, until)
 
     def warn_again(self, host: Host, now: float) -> None:
-        """Call when a host comes into memory."""
+        """Warn of a wait from an earlier run, when its host comes into memory."""
         if host.last_end < self._run_started:
             self._warn(host, "in an earlier run", stated_until(host), now)
 
@@ -63,7 +66,7 @@ class StatedWaits:
         return self._parked_until(queue.visit.host, queue.key)
 
     def refusal(self, host: Host, key: QueueKey, now: float) -> Ending | None:
-        """For a request that cannot stay in a job."""
+        """Return the ending for a parked request that cannot be left to a later run."""
         if (until := self._parked_until(host, key)) <= now:
             return None
         return Ending(

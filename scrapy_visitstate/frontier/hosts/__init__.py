@@ -1,1 +1,1 @@
-"""The hosts in memory, their queues and limits, and what is saved of them."""
+"""The hosts in memory: their queues, addresses and limits, what is saved of them, and the cache."""

@@ -32,7 +32,7 @@ class Addresses:
         return self._policy.address_block is not None
 
     def admit(self, host: Host) -> None:
-        """Call when the host comes into memory."""
+        """Check the address of a host that comes into memory, if it is known without a look-up."""
         if (literal := _ip_literal(host.name)) is not None:
             host.address = literal
             host.address_expires = NEVER
@@ -79,7 +79,7 @@ class Addresses:
             host.entry = None
 
     def _check_block(self, host: Host, addresses: Sequence[str]) -> None:
-        """The downloader may connect to any of the addresses, so one that is blocked is enough."""
+        """Block the host if any of its addresses is blocked: the downloader may use any."""
         if (block := self._policy.address_block) is not None:
             host.address = next(filter(block, addresses), host.address)
             host.address_block = block(host.address or "")

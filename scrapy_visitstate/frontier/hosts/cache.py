@@ -16,9 +16,9 @@ from .record import HostRecord, LiveQueue, Robots
 from .visit_state import Host, HostLimiter, HostQueue, VisitState
 from .waiting import BACK_BATCH, CLAIM_BATCH, SOON, WaitingHosts
 
-#: When memory is full, a host that has fetched nothing for this long gives way to one in line.
+#: When memory is full, a host that has fetched nothing for this long gives way to a waiting one.
 STALE_AFTER = 30.0
-#: A host whose foreign copy is still in use goes back in line for this long.
+#: A host whose foreign copy is still in use waits in the store for this long again.
 FOREIGN_WAIT = 0.5
 _FAR_AHEAD = 1e15
 _NEW_HOST = HostRecord()
@@ -66,7 +66,7 @@ class HostCache:
         self._opened = PAST if policy.is_editor else clock()
         self.claimed: Hook[[Host, ClaimedHost]] = Hook()
         self.released: Hook[[Host]] = Hook()
-        #: Called with the due time of a host that has joined the line, or has more work there.
+        #: Called with the due time of a host that has begun to wait, or has more work in the store.
         self.began_waiting: Hook[[float]] = Hook()
 
     @property
@@ -102,7 +102,7 @@ class HostCache:
         self.changed_queues[queue] = None
 
     def records_changed(self, queue: HostQueue) -> None:
-        """For a queue that was ready to fetch."""
+        """Mark a queue that was ready to fetch, and of which only the records have changed."""
         can_wait = self._are_turns_plain and queue.visit.proven and queue.head() is not None
         if can_wait:
             self.busy_queues[queue] = None
@@ -115,11 +115,12 @@ class HostCache:
             self._store.counters.update(changes)
 
     def note_waiting(self, due: float) -> None:
+        """Record that a host in the store has work from this time on."""
         self.waiting.first_due = min(self.waiting.first_due, due)
         self.began_waiting(due)
 
     def next_claim(self, now: float) -> float:
-        """When the hosts in line are due, to be compared with the hosts in memory."""
+        """When the waiting hosts are due, to be compared with the hosts in memory."""
         if self._claiming or self._wanted or self.waiting.first_due == NEVER:
             return NEVER
         is_bounded = self._policy.footprint.host_bytes is not None
@@ -128,7 +129,10 @@ class HostCache:
         return self.waiting.next_claim(now, bounded=is_bounded, backed_up=backed_up, ahead=ahead)
 
     def claim_due(self, now: float, claim_best: Callable[[float, int], None] | None = None) -> None:
-        """With ``claim_best``, that takes the place of a claim from the line's front."""
+        """Make room for a batch of waiting hosts, and claim it.
+
+        ``claim_best`` takes the place of a claim of those that have waited longest.
+        """
         waiting, backed_up = self.waiting, self.is_backed_up
         back = waiting.takes_the_back(now, backed_up=backed_up)
         until = _FAR_AHEAD if self._claims_ahead() else now
@@ -144,7 +148,7 @@ class HostCache:
             self._store.claim_due(until, room, back, self.begin_claim())
 
     def begin_claim(self) -> Callable[[tuple[list[ClaimedHost], float]], None]:
-        """Return what takes the hosts, and the time at which the next in line is due."""
+        """Mark a claim as under way, and return the callback for the store's answer."""
         self._claiming = True
         self.waiting.first_due = NEVER
         return self._claimed_due
@@ -217,7 +221,7 @@ class HostCache:
         self._weights[host] = weight
 
     def save(self, now: float, describe: Callable[[Host, float], dict[str, LiveQueue]]) -> None:
-        """``describe`` tells those who look from outside what only the crawl's memory knows."""
+        """Save the changed hosts. ``describe`` adds their live state, for those outside."""
         self._store.save([_saved(h, now, describe(h, now)) for h in self._unsaved])
         self._unsaved.clear()
 
@@ -256,14 +260,17 @@ class HostCache:
             self._idle[host] = None
 
     def _claims_ahead(self) -> bool:
-        """A crowded address may speed up, so spare memory takes hosts back before their time."""
+        """Whether to claim hosts before they are due: a crowded address may speed up."""
         budget = self._policy.footprint.host_bytes or 0
         return 2 * self._bytes < budget and self._store.counters["crowded_out"] > 0
 
     def make_room(
         self, wanted: int, now: float, is_lesser: Callable[[Host], bool] = lambda host: False
     ) -> tuple[int, int]:
-        """Return how many hosts may be claimed, and how many have left without a fetch."""
+        """Unload hosts to make room for others.
+
+        Return how many may be claimed, and how many have left without a fetch.
+        """
         budget = self._policy.footprint.host_bytes
         unused = 0
         if budget is None:

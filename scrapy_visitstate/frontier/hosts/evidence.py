@@ -20,7 +20,7 @@ LONGEST_GAP = 10.0
 
 @dataclass(slots=True, eq=False)
 class Evidence:
-    """A visit state has one from its first failure on. It is not saved."""
+    """A visit state's recent failures. It is made at the first, and is not saved."""
 
     #: The latest different URLs that have failed since a page last worked.
     failing: list[str] = field(default_factory=list)
@@ -78,7 +78,7 @@ class Evidence:
         self.check_gap = self.check_gap / 2 if self.check_gap > FIRST_DELAY else 0.0
 
     def note_refused_check(self, first_wait: float) -> None:
-        """``first_wait`` is that of the refusal's rule, which the user may have shortened."""
+        """Widen the gap between checks. ``first_wait`` is that of the refusal's rule."""
         self.check_gap = min(max(4 * self.check_gap, FIRST_DELAY), LONGEST_GAP, 5 * first_wait)
         self.may_have_limit = True
 
@@ -103,12 +103,12 @@ def remember(good: list[str], url: str) -> None:
 
 
 def likeness(url: str, others: Iterable[str]) -> int:
-    """How many characters it has in common, from its start, with the nearest of the others."""
+    """Return the length of the longest prefix that the URL shares with any of the others."""
     return max((len(commonprefix([url, other])) for other in others), default=0)  # noqa: RUF071
 
 
 def section_of(url: str) -> str:
-    """Its first folder, if any, and whether it has a query."""
+    """Return the URL's section: its first folder, if any, and a "?" if it has a query."""
     page, query_mark, _ = url.partition("?")
     folder, slash, _ = page.split("/", 3)[-1].partition("/")
     return (folder if slash else "") + query_mark

@@ -48,7 +48,7 @@ class Start(NamedTuple):
 
 
 class LearnedRate(NamedTuple):
-    """What is stored of a learned pace. A concurrency of 0 is no limit."""
+    """What is stored of a ``LearnedPace``, as a list. A concurrency of 0 is no limit."""
 
     delay: float
     concurrency: int
@@ -71,7 +71,7 @@ class LearnedRate(NamedTuple):
 
 
 class LearnedPace:
-    """Only a host or an address that has refused something has one."""
+    """The delay and concurrency that a host or an address has learned since its first refusal."""
 
     def __init__(self) -> None:
         self.delay = 0.0
@@ -161,7 +161,7 @@ class LearnedPace:
             self.cause = ""
 
     def note_refusal(self, url: str) -> bool:
-        """Say whether there have been too many for chance."""
+        """Count a refusal, and return whether there have been too many for chance."""
         self._fetches += 1
         last = self._refusals[-1][0] if self._refusals else 0
         if not self.is_active and self._fetches > last + SHORT_ROUND:
@@ -173,7 +173,10 @@ class LearnedPace:
         )
 
     def begin(self, start: Start, delay: float, cause: str, now: float, *, burst: bool) -> None:
-        """``burst``: the site has accepted several requests at the pace that it now refuses."""
+        """Start slowing down, with a quick round.
+
+        ``burst`` says that the site has accepted several requests at the pace that it now refuses.
+        """
         self.cause = cause
         self.last_start = max(self.last_start, start.time)
         self._last_round = (0, PAST)
@@ -182,7 +185,10 @@ class LearnedPace:
         self._begin_round(delay, 0, now)
 
     def refused(self, start: Start, cause: str, now: float, *, is_sure: bool) -> None:
-        """``is_sure``: it cannot be put down to chance."""
+        """End the round for a refusal, and begin a slower one.
+
+        Unless ``is_sure``, the refusal may be put down to chance, and change nothing.
+        """
         if start.time < self._began:
             return  # It went out at a pace that has been given up since.
         answers = self._answers
@@ -220,14 +226,14 @@ class LearnedPace:
             self._begin_round(delay, 0, now)
 
     def banned(self, interval: float, first_wait: float, cause: str, now: float) -> None:
-        """``interval`` is the mean time between the fetches that led to it."""
+        """Slow down for a ban. ``interval`` is the mean time between the fetches before it."""
         self.cause = f"a ban: {cause}"
         self.misses = 0
         delay = max(min(BAN_DELAY, first_wait), 2 * self.delay, 2 * min(interval, first_wait))
         self._begin_round(delay, BAN_ROUND, now)
 
     def _begin_round(self, delay: float, planned: int, now: float) -> None:
-        """A round that is planned for no answers is a quick one."""
+        """Begin a round that is planned for so many answers, or with 0, a quick one."""
         self.delay = self._first_delay = min(delay, MOST_DELAY)
         self._in_force = max(self._in_force, self.delay)
         self._planned = planned
@@ -236,7 +242,7 @@ class LearnedPace:
         self._total_delay = 0.0
 
     def _enough(self, refused: Start, now: float) -> float:
-        """The delay for the next round."""
+        """Return the delay for the next round."""
         total = self._total_delay + refused.delay if self._planned else self._total_delay
         mean = total / self._answers
         too_short = min(refused.gap, (now - self._began) / self._answers)
@@ -246,7 +252,7 @@ class LearnedPace:
         return max(min(mean * MEAN_MARGIN, refused.delay * margin), too_short * MEAN_MARGIN)
 
     def _recover(self, start: Start) -> None:
-        """After a run of refusals, as at the end of a quota, the time that they took counts too."""
+        """Begin a round after a run of refusals, as at a quota's end. Their time counts too."""
         answers = self._last_round[0]
         mean = self._mean_since_last_round(start.time)
         if not answers:
@@ -273,5 +279,5 @@ class LearnedPace:
 
 
 def _least_round(delay: float) -> int:
-    """A slow site has few answers to set against a refusal, so it is tried with more care."""
+    """Return the fewest answers to plan for. A slow site gets more, since a refusal costs more."""
     return min(max(round(150 * delay), SHORT_ROUND), LONG_ROUND // 4)

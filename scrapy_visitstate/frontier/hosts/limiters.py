@@ -115,7 +115,10 @@ class LimiterPool(Generic[L]):
         return self._limiters.get(key)
 
     def acquire(self, key: str, *, resumed: bool = True) -> L:
-        """``resumed``: the previous run may have used this limiter up to its last moment."""
+        """Return the key's limiter, and count one more user.
+
+        With ``resumed``, a new one assumes that the previous run used it up to its last moment.
+        """
         limiter = self._limiters.get(key)
         if limiter is None:
             limiter = self._limiters[key] = self._create(key)
@@ -125,7 +128,7 @@ class LimiterPool(Generic[L]):
         return limiter
 
     def release(self, limiter: L, now: float, *, saved: bool = False) -> None:
-        """``saved``: the caller keeps the limiter's clocks."""
+        """Count one user less. With ``saved``, the caller keeps the limiter's clocks."""
         limiter.users -= 1
         if limiter.users:
             return

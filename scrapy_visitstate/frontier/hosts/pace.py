@@ -1,4 +1,4 @@
-"""How fast a host may be fetched from, and whose word on that counts."""
+"""Works out a host's delay and concurrency from the settings, orders and AutoThrottle."""
 
 from operator import itemgetter
 from typing import NamedTuple

@@ -51,7 +51,7 @@ class Health:
         return bool(self.last_error)
 
     def note_page(self, error: str) -> None:
-        """``error`` is empty for a page that has not failed."""
+        """Update the share of pages that fail. ``error`` is empty for one that has not."""
         if error or self.error_share:
             weight = max(ERROR_WEIGHT, 1 / (1 + self.answers))
             sample = 1 if error else 0
@@ -152,7 +152,7 @@ class HostRecord:
 
     @property
     def rate(self) -> float | None:
-        """Fetches per second, as measured. The first ones need not wait, so its pace caps that."""
+        """Fetches per second, as measured, but capped by its pace: the first need not wait."""
         interval = max(self.interval, self.display.pace.interval if self.display.pace else 0.0)
         return 1 / interval if interval else None
 
@@ -176,7 +176,7 @@ class HostRecord:
         return Adjustment(limits.get("delay"), limits.get("concurrency"))
 
     def to_json(self) -> dict[str, Any]:
-        """Values that are the default are left out, to keep a million hosts small."""
+        """Return the stored form. Defaults are left out, to keep a million hosts small."""
         state = {name: getattr(self, name) for name in _PLAIN}
         state["lesson"] = self.learned_rate
         state["address_lesson"] = self.address_learned_rate

@@ -52,7 +52,7 @@ class HostLimiter(Limiter):
         self.turns = 0
 
     def configure(self, limits: Limits, ordered: Adjustment) -> None:
-        """New limits end what has been adapted to the old ones."""
+        """Set the limits. If they are new, drop what has been adapted to the old ones."""
         if (limits, ordered) != (self.limits, self.ordered):
             self.limits = limits
             self.ordered = ordered
@@ -64,7 +64,7 @@ class HostLimiter(Limiter):
 
 
 class WorkbenchEntry(Limiter):
-    """An IP address, and the hosts that wait for nothing else."""
+    """The limiter of an IP address, with the hosts that wait for nothing but it."""
 
     __slots__ = ("answers", "fetch_time", "last_return", "learned", "parked", "recent")
 
@@ -96,7 +96,10 @@ class WorkbenchEntry(Limiter):
         return len(self.parked) * self._interval()
 
     def schedule_return(self, not_before: float) -> float:
-        """A time for a host that leaves memory. They come back faster than they are served."""
+        """Return when a host that leaves memory is due again.
+
+        The times are spread out, so that hosts come back somewhat faster than they are served.
+        """
         self.last_return = max(self.last_return, not_before) + self._interval() / 4
         return self.last_return
 
@@ -140,7 +143,7 @@ class HostQueue(QueueWindow):
         return window[0][2] if is_known else None
 
     def precedence(self, head: Record) -> tuple[bool, int, int, int]:
-        """Orders the queues of one limiter."""
+        """Return the key that orders the queues of one limiter."""
         priority = head.priority + self.visit.host.priority
         return head.priority < URGENT, self.turn, -priority, head.sequence
 
@@ -153,7 +156,7 @@ class HostQueue(QueueWindow):
 
 @dataclass(slots=True, eq=False, repr=False)
 class VisitState:
-    """One scheme and authority."""
+    """The queues, health and robots.txt of one origin: a scheme, a host and a port."""
 
     origin: str
     host: Host
@@ -213,7 +216,7 @@ class VisitState:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Host:
-    """One host name."""
+    """One host name, with its visit states and what they share: address, limits and budget."""
 
     name: str
     limiter: HostLimiter
@@ -292,7 +295,7 @@ class Host:
         return [queue for visit in self.visits.values() for queue in visit.queues.values()]
 
     def score(self, ranking: Ranking) -> float:
-        """That of its best request."""
+        """Return the score of its best request."""
         best = max((queue.best_priority() for queue in self.all_queues()), default=PAST)
         since = self.used_at if self.seniority is None else self.seniority
         return best + ranking.score(self.priority, since)

@@ -1,12 +1,12 @@
-"""Decides when hosts are claimed from the line in the store, and from which of its ends."""
+"""Decides when the hosts that wait in the store are claimed, and whether the oldest or newest."""
 
 from ...common.containers import NEVER, PAST
 
 #: Hosts are claimed this many at a time, and more slowly while as many await a look-up.
 CLAIM_BATCH = 64
-#: A host that cannot fetch within this many seconds gives up its memory to one in line.
+#: A host that cannot fetch within this many seconds gives up its memory to a waiting one.
 SOON = 5.0
-#: While the front of the line is stuck, so many of its newest hosts are claimed, this often.
+#: While the oldest waiting hosts are stuck, so many of the newest are claimed, this often.
 BACK_BATCH = 16
 BACK_INTERVAL = 0.25
 #: The seconds between two claims while look-ups are backed up, or while memory has no room.
@@ -14,16 +14,17 @@ SLOW_INTERVAL = 1.0
 
 
 class WaitingHosts:
-    """The line is first come, first served, but its front may be stuck.
+    """Schedules the claims of waiting hosts. They go first come, first served, from the *front*.
 
     Nothing tells a host's address before it is claimed. So a long run of hosts that share one
-    address, or whose look-ups hang, is slow to get through. A newcomer must not wait for that.
+    address, or whose look-ups hang, is slow to get through. A newcomer must not wait for that, so
+    while the front is stuck, hosts are also claimed from the *back*.
     """
 
     def __init__(self) -> None:
-        #: When the first of the hosts in line is due.
+        #: When the first of the waiting hosts is due.
         self.first_due = PAST
-        #: When a host last joined the line, unless its back has been claimed since.
+        #: When a host last began to wait, unless the back has been claimed since.
         self.last_arrival: float | None = NEVER
         #: When a host last began to wait long for its address.
         self.crowded_at = PAST
@@ -31,17 +32,17 @@ class WaitingHosts:
         self._last_claim = self._next_front = self._next_back = self._full_at = PAST
 
     def is_full(self, now: float) -> bool:
-        """Whether a host in line has lately found no room."""
+        """Whether a waiting host has lately found no room in memory."""
         return now < self._full_at + 2 * SLOW_INTERVAL
 
     def next_claim(self, now: float, *, bounded: bool, backed_up: bool, ahead: bool) -> float:
-        """With ``ahead``, hosts are claimed before they are due."""
+        """Return when to claim next. With ``ahead``, hosts are claimed before they are due."""
         due = self.first_due
         if ahead and due < NEVER:
             due = min(due, self._last_claim + BACK_INTERVAL)
         if backed_up:
             return max(due, self._last_claim + SLOW_INTERVAL)
-        # With memory to save, the line gets one turn for each round of the hosts in memory.
+        # With memory to save, the waiting hosts get a turn for each round of the hosts in memory.
         front = max(due, self._last_claim, self._next_front) if bounded else due
         if self.last_arrival is not None and now < self.crowded_at + SOON:
             return min(front, max(self.first_due, self._next_back))
@@ -55,13 +56,17 @@ class WaitingHosts:
     def note_claim(
         self, now: float, *, back: bool, backed_up: bool, room: int, unused: int
     ) -> None:
-        """``unused`` hosts have made room for it without having fetched anything."""
+        """Record a claim, and set how long the next must wait.
+
+        ``unused`` is the number of hosts that were unloaded for it before they had fetched
+        anything.
+        """
         if back:  # If look-ups are backed up, the next slow claim goes to the front.
             self._next_back = now + (1.5 * SLOW_INTERVAL if backed_up else BACK_INTERVAL)
             if room:
                 self.last_arrival = None
         elif room:
-            # Such an exchange may be in vain, so the busier the crawl, the less time it gets.
+            # Swapping unused hosts may be in vain, so a busy crawl does it less often.
             busy = self.leases_since_claim / CLAIM_BATCH
             self._next_front = now + min(2.0, unused * (0.002 + 0.01 * busy))
             self.leases_since_claim = 0

@@ -45,7 +45,7 @@ class QueueWindow:
         return None
 
     def best_priority(self) -> float:
-        """A bound, while the first record is on its way from the store."""
+        """Return the first record's priority, or an upper bound while it is being loaded."""
         head = self.first()
         return -float(self._floor[0]) if head is None else head.priority
 

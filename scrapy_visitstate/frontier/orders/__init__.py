@@ -1,1 +1,1 @@
-"""Orders such as freeze and delete, from inside a crawl or from the command."""
+"""Defines orders such as freeze and delete, and carries them out, for a crawl or the command."""

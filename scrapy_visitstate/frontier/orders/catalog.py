@@ -29,7 +29,7 @@ _IN_USE = "inactive ready busy snoozed empty"
 
 
 class StateOrder(HostOrder):
-    """It does nothing to a queue in a state that its transition does not start from.
+    """An order that changes the state of queues, but only from its transition's sources.
 
     A busy queue stays busy until its fetches end. A wait that is still running shows as snoozed.
     """
@@ -132,7 +132,7 @@ class Purge(StateOrder):
         orders.purge = self.reason
 
     def applies_to(self, visit: VisitState, state: QueueState) -> bool:
-        """A purge for failures lasts only for its run, so an order makes that last too."""
+        """Also take over a purge for failures, which would last only for its run."""
         is_for_failures = visit.purged and not visit.health.purged_by_order
         return is_for_failures or super().applies_to(visit, state)
 
@@ -199,7 +199,7 @@ class SetLimits(HostOrder):
 
 @dataclass(frozen=True)
 class KeepLimits(SetLimits):
-    """It holds for all runs. With no limits, it clears those that were ordered."""
+    """Sets limits that hold for all runs. With none, it clears those that were ordered."""
 
     name = "limit"
 
@@ -288,7 +288,7 @@ STATE_ORDERS = {each.name: each for each in StateOrder.__subclasses__()}
 
 
 async def carry_out(text: str, executor: OrderExecutor) -> OrderResult:
-    """For an order from an inbox. What is wrong with it is told in the result."""
+    """Run an order from an inbox. What is wrong with it is told in the result."""
     name, host, argument = json.loads(text)
     if name not in Order.by_name:
         return {"error": f"The crawl's scrapy-visitstate does not know the order {name!r}."}
@@ -301,7 +301,10 @@ async def carry_out(text: str, executor: OrderExecutor) -> OrderResult:
 
 
 def retry_filter(chosen: LogFilter, now: float) -> LogFilter:
-    """What fails after ``now`` is left out, or a retry of requests that fail would never end."""
+    """Narrow a filter to the outcomes that can be retried, and to what has failed by ``now``.
+
+    Without that bound, a retry of requests that fail again would never end.
+    """
     outcomes = chosen.outcomes or (KEPT if chosen.statuses else RETRYABLE)
     until = now + 0.001 if chosen.until is None else min(chosen.until, now + 0.001)
     return chosen._replace(outcomes=outcomes, until=until)
@@ -310,7 +313,7 @@ def retry_filter(chosen: LogFilter, now: float) -> LogFilter:
 async def failed_requests(
     archive: Archive, wait: Await, chosen: LogFilter
 ) -> AsyncIterator[list[tuple[LogEntry, Record]]]:
-    """A purge by order is undone only by another order."""
+    """Yield batches of the kept requests that pass, but for those that were purged by order."""
     after = 0
     while batch := await wait(partial(archive.list_failed, chosen, _RETRY_BATCH, after)):
         after = batch[-1][1].id
@@ -322,7 +325,7 @@ async def failed_requests(
 
 
 def _is_meant(pattern: str | None, entry: LogEntry, record: Record) -> bool:
-    """The log cannot tell apart the URLs that differ only in a secret, but their records can."""
+    """Match a pattern that has a secret against the record's URL, since the log's is masked."""
     if pattern is None or MASK not in masked(pattern):
         return True
     return any(matches(pattern, url, has_masks=True) for url in (record.url, entry.url))

@@ -56,7 +56,7 @@ class HostControls:
         self._changed(host)
 
     def state(self, visit: VisitState) -> QueueState:
-        """The state that decides whether an order applies."""
+        """Return the state that decides whether an order applies."""
         state, wait, _ = self._live.status(visit, self._clock())
         return QueueState.PURGED if visit.purged else _PENDING.get(wait, state)
 

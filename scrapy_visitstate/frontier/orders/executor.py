@@ -1,4 +1,4 @@
-"""Sees orders through, whether they come from inside a crawl or from the command."""
+"""The base classes of orders, and their executor. They refer to each other, so share a module."""
 
 from __future__ import annotations
 
@@ -32,9 +32,9 @@ SET_ASIDE = Ending(Outcome.SET_ASIDE, "by order", Place.ASIDE)
 
 @dataclass(frozen=True)
 class Order(ABC):
-    """One that a crash cuts short is begun again, so doing it twice must be like doing it once.
+    """Something that a crawl is told to do. Its name is stored, and its one further field if any.
 
-    Its name is stored, and so is its one further field if it has one.
+    An order that a crash cuts short is begun again, so doing it twice must be like doing it once.
     """
 
     by_name: ClassVar[dict[str, type[Order]]] = {}
@@ -72,7 +72,7 @@ class HostOrder(Order):
 
 
 class OrderExecutor:
-    """Long work goes in batches, and ``wait`` gives the event loop a turn between them."""
+    """Carries out orders. Long work goes in batches, between which the event loop has a turn."""
 
     def __init__(
         self,
@@ -100,11 +100,11 @@ class OrderExecutor:
         return self._loader.recurrence
 
     async def steer(self, order: HostOrder) -> list[QueueSnapshot]:
-        """Return the target's queues as the order leaves them."""
+        """Carry out the order, and return the target's queues as it leaves them."""
         return await order.run_at_owner(self)
 
     def apply(self, order: HostOrder, then: Callable[[], None] = lambda: None) -> None:
-        """It takes effect at once if the host is in memory."""
+        """Apply the order to its host: at once if that is in memory, or else once it is."""
 
         def apply_to(host: Host) -> None:
             order.apply(host, self._controls)
@@ -130,7 +130,7 @@ class OrderExecutor:
             return await self._restore(records, afresh=True)
 
     async def raise_priority(self, fingerprint: bytes, priority: int) -> bool:
-        """Return whether a request that is queued or under way had a lower one."""
+        """Raise an unfinished request's priority, and return whether it was lower."""
         is_raised = False
         for namespace in NAMESPACES:
             key = seen_key(fingerprint, namespace)
@@ -158,7 +158,7 @@ class OrderExecutor:
 
     @asynccontextmanager
     async def holding(self, name: str) -> AsyncIterator[None]:
-        """Within the block, the host's queues may be edited in the store."""
+        """Hold the host, so that its queues may be edited in the store within the block."""
 
         def ask(then: Callable[[Host], None]) -> None:
             def hold(host: Host) -> None:

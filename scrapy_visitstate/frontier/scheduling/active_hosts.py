@@ -53,6 +53,7 @@ class ActiveHosts:
         return bool(self._deferred)
 
     def best_awaiting_turn(self) -> float:
+        """Return the best score among the hosts that await a turn."""
         return -float(self._awaiting_turn.key(self._awaiting_turn.first()))
 
     def has_turn(self, visit: VisitState) -> bool:
@@ -104,6 +105,7 @@ class ActiveHosts:
                 self._visit_changed(sibling)
 
     def spend(self, visit: VisitState, now: float) -> None:
+        """Count a fetch against the host's share. With no rival, a spent share is renewed."""
         if (host := visit.host) not in self._shares:
             return
         visit.active = True
@@ -128,7 +130,7 @@ class ActiveHosts:
             return
         del self._shares[host]
         self._first_scores.pop(host, None)
-        # Left in memory, it would pass the hosts that are in line in the store.
+        # Left in memory, it would pass the hosts that wait in the store.
         has_rivals = (
             self._saves_memory and not self._ranking and self._cache.waiting.first_due <= now
         )

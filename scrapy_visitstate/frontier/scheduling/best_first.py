@@ -18,7 +18,10 @@ PAUSE = 0.5
 
 
 class BestFirstClaims:
-    """Among equals, and when nothing in memory is due, ``ClaimSchedule`` still sets the pace."""
+    """Claims waiting hosts by their scores.
+
+    Among equals, and when nothing in memory is due, ``WaitingHosts`` still sets the pace.
+    """
 
     def __init__(
         self,
@@ -32,7 +35,7 @@ class BestFirstClaims:
         self._cache = cache
         #: Gives the score to beat: that of the best host in memory that could go next.
         self._best_in_memory = best_in_memory
-        #: The best score among the due hosts in line, now and when the last claim was made.
+        #: The best score among the due hosts in the store, now and when the last claim was made.
         self._best = self._passed_over = PAST
         self._rank_at = self._paused_until = PAST
         self._is_ranking = self._has_ranked_all = False
@@ -45,7 +48,7 @@ class BestFirstClaims:
         return NEVER if self._is_ranking else self._rank_at
 
     def allows_claim(self, now: float) -> bool:
-        """Whether the line may have a host that is as good as any that is due in memory."""
+        """Whether a waiting host may be as good as any that is due in memory."""
         bar = self._best_in_memory(now)
         return self._has_ranked_all and (bar == PAST or bar - self._best < MARGIN)
 

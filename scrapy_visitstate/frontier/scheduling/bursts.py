@@ -9,9 +9,10 @@ from .waits import Waits
 
 
 class Bursts:
-    """A fetch always leaves its slots resting. In a burst, the next fetch may waive those rests.
+    """Orders the queues that can continue a burst, by when they can.
 
-    So nobody else gets the slots meanwhile, and a burst that is not continued needs no tidying.
+    A fetch always leaves its slots resting. In a burst, the next fetch may waive those rests. So
+    nobody else gets the slots meanwhile, and a burst that is not continued needs no tidying.
     """
 
     def __init__(self, duration: float, eligibility: Eligibility, waits: Waits) -> None:
@@ -24,7 +25,7 @@ class Bursts:
         return self._due.first_time()
 
     def extend(self, lease: Lease, now: float) -> bool:
-        """Call after a success that left the connection open. Return whether the burst goes on."""
+        """Allow one more fetch after a success that left the connection open, if there is time."""
         ends = lease.waiver.burst_ends if lease.waiver else lease.started + self._duration
         if now >= ends or not lease.rests:
             return False

@@ -1,4 +1,4 @@
-"""Decides whether a request may be fetched at all: bans, robots.txt, filters and budgets."""
+"""Decides whether a request may be fetched at all: blocks, robots.txt, filters and budgets."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,9 +20,10 @@ HandOutFilter = Callable[[Record], Ending | None]
 
 
 class Budgets:
-    """A page is counted when it is handed out, so pages under way cannot overshoot.
+    """Counts pages toward the budgets of hosts and domains.
 
-    The store notes that on the page's record, so a page that a crash repeats is not counted again.
+    A page is counted when it is handed out, so pages under way cannot overshoot. The store marks
+    its record, so a page that a crash repeats is not counted again.
     """
 
     def __init__(self, store: Store) -> None:
@@ -122,7 +123,7 @@ class Eligibility:
         return None
 
     def note_use(self, lease: Lease) -> None:
-        """The robots.txt and the look-up that decided the lease have now served one request."""
+        """Mark the robots.txt and the look-up behind the lease as used, so that they may expire."""
         if lease.record.obeys_robots:
             lease.visit.robots.unused = False
         if lease.refusal is not None and lease.refusal.outcome is Outcome.BLOCKED:

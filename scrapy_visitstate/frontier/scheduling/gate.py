@@ -63,7 +63,7 @@ class FetchGate:
         return False
 
     def recheck(self) -> None:
-        """Something has happened that may let a waiting lease start."""
+        """Have the waiting leases checked again, since one may now be able to start."""
         if self._lines:
             self.next_check = PAST
 
@@ -102,6 +102,7 @@ class FetchGate:
             lease.stage = Stage.UNRESERVED
 
     def _try(self, lease: Lease, now: float) -> bool:
+        """Start or refuse the lease, or return False if it has to wait."""
         lease.refusal = self._refusal(lease, now)
         if lease.refusal is not None:
             return True
@@ -135,7 +136,10 @@ class FetchGate:
         return self._eligibility.block(visit, now) or self._refusal_to_wait(lease, now)
 
     def _refusal_to_wait(self, lease: Lease, now: float) -> Ending | None:
-        """A crawl cannot close, or give up a host, while one of its requests is at the gate."""
+        """Turn a lease away if its site has asked for a long wait.
+
+        A crawl cannot close, or give up a host, while one of its requests is at the gate.
+        """
         host = lease.visit.host
         if lease.exempt or (wait := stated_until(host) - now) <= 0:
             return None

@@ -115,6 +115,7 @@ class QueueLoader:
             )
 
     def _is_doomed(self, record: Record) -> bool:
+        """Whether the record will be refused for a purge, so that delaying it is pointless."""
         host = self._cache.hosts.get(record.queue.host)
         visit = host.visits.get(record.queue.origin) if host else None
         is_purged = visit is not None and visit.purged and not record.queue.exempt
@@ -169,7 +170,7 @@ class QueueLoader:
         self._cache.queue_changed(queue)
 
     def _capacity(self, queue: HostQueue) -> int | None:
-        """About what the queue can fetch soon, within its share of memory, and at least one."""
+        """Size a window: about what its queue can fetch soon, within its share of memory."""
         footprint = self._footprint
         limiter = queue.limiter
         host = queue.visit.host

@@ -22,7 +22,7 @@ class LoginHolds:
         self._cache.login_hosts = hosts
 
     def logged_out(self, lease: Lease) -> bool:
-        """Return False if the host's queues are held already."""
+        """Hold the host's queues for a login. Return False if they are held already."""
         host = lease.visit.host
         is_news = not host.needs_login
         host.needs_login = True
@@ -30,7 +30,7 @@ class LoginHolds:
         return is_news
 
     def begin(self, host: Host) -> bool:
-        """Return False if a login is under way already."""
+        """Mark a login as under way. Return False if one is already."""
         is_first = not host.is_logging_in
         host.is_logging_in = True
         self._changed(host)

@@ -9,7 +9,7 @@ from ..hosts.visit_state import Host, HostQueue, VisitState
 from ..hosts.waiting import CLAIM_BATCH
 from ..store import Store
 
-#: Names the parked hosts that have left memory. They do not stand in line, or no run could end.
+#: Names the parked hosts that are in the store. They are never due there, or no run could end.
 TABLE = "parked_hosts"
 
 
@@ -31,7 +31,7 @@ class Parking:
         cache.released.add(self._released)
 
     def is_parked(self, queue: HostQueue, now: float) -> bool:
-        """If it is, see that it comes back."""
+        """Return whether the queue is parked, and if so, schedule its host's return."""
         until = self._waits.parked_until(queue)
         name = queue.visit.host.name
         if until <= now or self._waits.has_run_out:

@@ -27,7 +27,10 @@ CLAIMS_PER_CALL = 4
 
 
 class QueueSelector:
-    """Others only say what has changed. Those queues are placed again before it next matters."""
+    """Picks queues from the workbench.
+
+    The other parts only say what has changed. Those queues are placed again before it next matters.
+    """
 
     def __init__(
         self,
@@ -75,7 +78,7 @@ class QueueSelector:
         return len(self._working)
 
     def pick(self, now: float, *, leases_open: bool) -> tuple[HostQueue, Waiver | None] | None:
-        """A queue whose first record is to be fetched or refused now."""
+        """Return a queue whose first record is to be fetched or refused now."""
         claims = 0
         if self._busy:
             self._place_busy(now)
@@ -115,7 +118,10 @@ class QueueSelector:
         self._cache.shed_idle(now)
 
     def advance(self, now: float) -> None:
-        """A better host is claimed and looked up even while nobody asks for a request."""
+        """Place the changed queues, and bring in parked and better hosts that are due.
+
+        A better host is claimed and looked up even while nobody asks for a request.
+        """
         if self.parking.hosts:
             self.parking.advance(now)
         self.settle(now)
@@ -137,7 +143,7 @@ class QueueSelector:
         self._gate.recheck()
 
     def host_changed(self, host: Host) -> None:
-        """Call after any event that a queue of the host may have been waiting for."""
+        """Have the host's blocked queues placed again, after an event that may free them."""
         if host.blocked:
             self._changed |= host.blocked
         self._cache.changed(host)
@@ -169,7 +175,7 @@ class QueueSelector:
                 return until
 
     def _place_busy(self, now: float) -> None:
-        """The quick way. Any new wait of such a queue is noticed when its turn comes."""
+        """Keep the busy queues ready, with few checks. A new wait is noticed at their turn."""
         for queue in self._busy:
             if not self._workbench.keep_ready(queue, now):
                 self._changed[queue] = None
@@ -238,7 +244,7 @@ class QueueSelector:
             or leases_open
             or self._expects_work()
             or self._loader.unanswered
-            # If they fill the memory, the line may be more of them, and would never be empty.
+            # If they fill the memory, the waiting hosts may be more of them, and never run out.
             or (self._cache.is_claiming(now) and not self._cache.waiting.is_full(now))
         )
 

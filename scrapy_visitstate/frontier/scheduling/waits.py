@@ -26,7 +26,7 @@ _NO_WAIT = PAST, Wait.NOTHING
 
 
 class Ownership:
-    """Which hosts this process may fetch from. In a crawl that is not shared, that is all."""
+    """Says which hosts this process may fetch from: all of them, unless the crawl is shared."""
 
     @property
     def is_paused(self) -> bool:
@@ -53,7 +53,7 @@ class Waits:
     def of_queue(
         self, queue: HostQueue, now: float, waiver: Waiver | None = None
     ) -> Iterator[Until]:
-        """Each wait that stands before the queue's next fetch. The longest decides."""
+        """Yield each wait that stands before the queue's next fetch. The longest decides."""
         own = self.own_wait(queue, now)
         yield own
         if not queue.key.exempt and own[1] is not Wait.TURN:
@@ -171,7 +171,7 @@ def _health_wait(visit: VisitState, *, planning: bool) -> Until:
 
 
 def _host_wait(host: Host, *, planning: bool) -> Until:
-    """The site's own demands, which hold whatever the download slot."""
+    """The longest wait that the site itself demands, whatever the download slot."""
     reserved = host.reserved if planning else 0
     is_busy = host.fetching or reserved
     waits = [(host.throttled_until, Wait.THROTTLED)]

@@ -47,7 +47,7 @@ class Workbench:
         self._timeline = self._ranked or KeyedHeap[_Waiter]()
 
     def best_score(self, now: float) -> float:
-        """Of the queues that are due. With a ranking, call it before each step."""
+        """Return the best score of the due queues. With a ranking, call it before each step."""
         return self._ranked.best_score(now) if self._ranked else PAST
 
     def next_due(self) -> float:
@@ -95,7 +95,10 @@ class Workbench:
         return True
 
     def review_limiter(self, limiter: HostLimiter, now: float) -> None:
-        """One that is due already cannot gain, and what it has lost is noticed at its turn."""
+        """Place a limiter again if it may have become due sooner.
+
+        One that is due already cannot gain, and what it has lost is noticed at its turn.
+        """
         timeline = self._timeline
         if limiter.ready and (
             self._ranked or limiter not in timeline or timeline.key(limiter) > now
@@ -154,6 +157,7 @@ class Workbench:
         return self._offer(first.parked.first(), now)
 
     def _offer(self, limiter: HostLimiter, now: float) -> HostQueue | None:
+        """Return the limiter's first queue if it may fetch now, or else move it to its wait."""
         queue = limiter.ready.first()
         if queue.head() is None or self._waits.own_wait(queue, now)[0] > now:
             self.place(queue, now)
@@ -207,7 +211,7 @@ def _entry_of(queue: HostQueue) -> WorkbenchEntry | None:
 
 
 class RankedTimeline(Generic[T]):
-    """Stands in for a heap of times. Of the items that are due, the best comes first.
+    """The timeline when priorities count across hosts: of the due items, the best is first.
 
     An item is scored once, when it is found due. Put it in again if its score may have changed.
     """
@@ -232,7 +236,7 @@ class RankedTimeline(Generic[T]):
         self._later.discard(item)
 
     def best_score(self, now: float) -> float:
-        """Of what is due. Call it before ``first``."""
+        """Score the items that have fallen due, and return the best. Call it before ``first``."""
         later, due = self._later, self._due
         while (time := later.first_time()) <= now:
             item = later.first()

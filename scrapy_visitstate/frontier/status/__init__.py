@@ -1,1 +1,1 @@
-"""Answers questions about a crawl. Nothing here changes it."""
+"""Answers questions about a crawl, its hosts and its URLs. Nothing here changes the crawl."""

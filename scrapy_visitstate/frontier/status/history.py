@@ -14,14 +14,14 @@ _NO_CHECKS = tuple(each for each in Outcome if each is not Outcome.CHECK)
 
 
 async def attempts_at(archive: Archive, wait: Await, url: str) -> tuple[LogEntry, ...]:
-    """The latest, oldest first."""
+    """Return the URL's latest entries, oldest first."""
     logged = for_log(url).partition("#")[0]
     newest = await wait(partial(archive.read_log, _only(logged), MOST_ATTEMPTS, None, True))
     return tuple(reversed(newest))
 
 
 async def chain_to(archive: Archive, wait: Await, entry: LogEntry) -> tuple[str, ...]:
-    """The page that the entry was found on, the page that that was found on, and so on."""
+    """Return the pages that led to the entry, nearest first."""
     chain: list[str] = []
     while entry.found_on and entry.found_on not in chain and len(chain) < LONGEST_CHAIN:
         chain.append(entry.found_on)

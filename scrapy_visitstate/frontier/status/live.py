@@ -109,6 +109,7 @@ def stored_status(visit: VisitState, now: float, *, queued: int, set_aside: int)
 
 
 def condition_of(visit: VisitState, state: QueueState, *, has_requests: bool) -> str:
+    """Return the one word for how a visit state is doing: its worst trouble, or else its state."""
     health, host = visit.health, visit.host
     has_trouble = visit.purged, visit.orders.frozen, health.banned, health.broken, health.failing
     for trouble, has_it in zip(TROUBLES, has_trouble, strict=True):

@@ -36,7 +36,7 @@ class CrawlQueries:
         return await self._wait(lambda then: self.look(target, then))
 
     async def standing(self, name: str) -> list[QueueSnapshot]:
-        """For a host that the crawl has yet to meet, what its orders will make of its origins."""
+        """Describe a host that the crawl has yet to meet, if orders stand for it."""
         census = await self._wait(partial(self._archive.census, name))
         record = HostRecord.from_json(census.host.saved.state)
         if not (record.trouble or record.orders.snoozed_until > self._archive.clock()):
@@ -55,7 +55,7 @@ class CrawlQueries:
         return await self.look_up_revisit(self._archive, key, self._wait)
 
     async def targets(self, scope: Target | None) -> AsyncIterator[Target]:
-        """The scope itself, or with none, every host that may have records."""
+        """Yield the scope itself, or with none, every host that may have records."""
         if scope is not None:
             yield scope
             return
@@ -78,7 +78,7 @@ class CrawlQueries:
     async def batches(
         self, target: Target, places: Iterable[Place], *, dormant: bool = True
     ) -> AsyncIterator[list[Record]]:
-        """The records in these places. A queue's include those that are handed out."""
+        """Yield the records in these places. A queue's include those that are handed out."""
         keys = await self._keys(target)
         for place in places:
             for key in keys:
@@ -122,7 +122,7 @@ class CrawlQueries:
         return sorted({key for key, _ in census.counts if target.covers(key.origin)})
 
     def _snapshots(self, census: Census, target: Target) -> list[QueueSnapshot]:
-        """What the crawl has in memory takes the place of what it last saved."""
+        """Describe the target from the crawl's memory if it is there, or else as last saved."""
         now = self._archive.clock()
         if self._live is not None and (record := self._live.record(target.host, now)):
             return queue_snapshots(record, census.counts, {}, target, now)
@@ -133,6 +133,6 @@ class CrawlQueries:
 
 
 def _relevance(found: Found) -> tuple[bool, bool, bool]:
-    """One URL may have been asked for in several ways. What is still to come matters most."""
+    """Rank the finds for a URL that was asked for in several ways. What is to come is first."""
     is_replaced = found.ending is not None and found.ending.outcome.status == REPLACED
     return found.place is not Place.QUEUE, found.place is not Place.DELAYED, is_replaced

@@ -43,7 +43,7 @@ _SAMPLED = 15
 
 @dataclass(frozen=True)
 class SettingHints:
-    """What a crawl's settings have in the place of the usual ones. It is plain JSON data."""
+    """Names the setting behind a wait, where it is not the usual one. It is plain JSON data."""
 
     #: The options that each name, pattern or range overrides.
     hosts: Overridden = field(default_factory=dict)
@@ -143,7 +143,7 @@ class CrawlSummary:
         return [host.name for host in heapq.nlargest(SLOWEST, self._queued, key=time_left)]
 
     def learned_rates(self) -> list[tuple[str, LearnedRate]]:
-        """The slowest of the paces that hosts and addresses have learned."""
+        """Return the slowest of the rates that hosts and addresses have learned."""
         paces = {host.name: host.learned for host in self._hosts if host.learned}
         paces |= {e.key: e.learned for host in self._hosts if (e := host.entry) and e.learned}
         found = [(name, rate) for name, pace in paces.items() if (rate := pace.rate)]
@@ -185,7 +185,7 @@ RECENT_STEP = 2.0
 
 
 class Point(NamedTuple):
-    """``fetched`` is a running total, so points can be dropped without falsifying a rate."""
+    """The progress at one time. ``fetched`` is a total, so dropping points falsifies no rate."""
 
     time: float
     fetched: int
