@@ -67,7 +67,7 @@ class KeyedHeap(dict[T, tuple[Any, int, T]]):
 
 
 class RecentCache(Generic[K, T]):
-    """Keeps two generations of entries, and drops those that a whole one has not asked for."""
+    """A cache of two generations, which drops the entries that go unused for a whole one."""
 
     def __init__(self, generation_size: float) -> None:
         self._size = generation_size
@@ -82,7 +82,8 @@ class RecentCache(Generic[K, T]):
 
     def put(self, key: K, value: T) -> None:
         if len(self._young) >= self._size:
-            self._old, self._young = self._young, {}
+            self._old = self._young
+            self._young = {}
         self._young[key] = value
 
     def discard(self, key: K) -> None:
@@ -90,11 +91,12 @@ class RecentCache(Generic[K, T]):
         self._old.pop(key, None)
 
     def clear(self) -> None:
-        self._young, self._old = {}, {}
+        self._young = {}
+        self._old = {}
 
 
 class Hook(Generic[P]):
-    """Calling it calls the functions that have been added, in order."""
+    """A list of functions. Calling it calls them in order."""
 
     def __init__(self) -> None:
         self._functions: list[Callable[P, object]] = []

@@ -32,7 +32,7 @@ def surplus(own: int, others: Sequence[int]) -> int:
 
 
 class WorkerOwnership(Ownership):
-    """Hosts are claimed by workbench entry: an address, or the name of a host that has none."""
+    """A worker's claims, by workbench entry: an address, or the name of a host that has none."""
 
     def __init__(self, store: SharedStore) -> None:
         self._store = store
@@ -94,4 +94,7 @@ class WorkerOwnership(Ownership):
         if not self.entries[entry]:
             del self.entries[entry]
             self._quiet_since.pop(entry, None)
-            self.workload = max(0, self.workload - (self.leaving.pop(entry, None) is None))
+            if entry in self.leaving:  # It has been taken off the workload already.
+                del self.leaving[entry]
+            else:
+                self.workload = max(0, self.workload - 1)

@@ -14,13 +14,13 @@ from ..orders.executor import HostOrder, OrderExecutor
 from ..policy import Policy
 from ..scheduling.eligibility import RulesCheck
 from ..shared_store import News, Notice, SharedStore
-from ..status.queries import QueueSnapshot
+from ..status.snapshots import QueueSnapshot
 from ..store import Store
 from .ownership import WorkerOwnership, surplus
 
 #: The seconds between two counts of the workload.
 BALANCE_INTERVAL = 0.5
-#: With priorities, the seconds between two looks at the best host in line.
+#: With priorities, the seconds between two looks at the best waiting host.
 RANK_INTERVAL = 0.25
 #: An entry whose downloads have not ended after this long is kept after all.
 MAX_HANDOVER_TIME = 30.0
@@ -44,7 +44,9 @@ class SharedOrderExecutor(OrderExecutor):
         self._kept = kept
 
     async def steer(self, order: HostOrder) -> list[QueueSnapshot]:
-        cache, store, name = self._cache, self._store, order.target.host
+        cache = self._cache
+        store = self._store
+        name = order.target.host
         if (known := cache.hosts.get(name)) and known.is_foreign and can_unload(known):
             cache.unload(known, store.clock())  # Its entry may be free by now.
         self._kept[name] += 1
@@ -93,10 +95,12 @@ class SharedFrontier(Frontier):
 
     def retire(self) -> None:
         """Give up each entry as its downloads end, so that none waits for the slowest of all."""
-        self._takes_work, self._is_retiring = False, True
+        self._takes_work = False
+        self._is_retiring = True
 
     def save(self) -> None:
-        store, now = self.store, self.clock()
+        store = self.store
+        now = self.clock()
         if store.is_stale and not self.leases:
             store.start_afresh()
         if now >= self._next_balance:
@@ -104,7 +108,9 @@ class SharedFrontier(Frontier):
             self._balance(now)
         self._move_hosts(now)
         self._hand_over(now)
-        is_full = self._cache.line.is_full(now) or self._selector.active_hosts.has_waiting_hosts
+        is_full = (
+            self._cache.waiting.is_full(now) or self._selector.active_hosts.has_hosts_awaiting_turn
+        )
         store.workload = self._claims.workload if self._takes_work and not is_full else None
         super().save()
 
@@ -179,7 +185,10 @@ class SharedFrontier(Frontier):
         )
 
     def _let_go(self, host: Host, now: float) -> None:
-        (self._cache.unload if can_unload(host) else self._cache.release)(host, now)
+        if can_unload(host):
+            self._cache.unload(host, now)
+        else:
+            self._cache.release(host, now)
 
     def _wake(self, host: Host) -> None:
         for visit in host.visits.values():
@@ -187,17 +196,18 @@ class SharedFrontier(Frontier):
 
     def _apply_news(self, news: News) -> None:
         self._news = news
-        self._cache.line.line_due = news.line_due
-        if news.line_due < NEVER:  # Other workers may have added better hosts.
-            self._cache.joined_line(max(news.line_due, self.clock() + RANK_INTERVAL))
+        self._cache.waiting.first_due = news.waiting_due
+        if news.waiting_due < NEVER:  # Other workers may have added better hosts.
+            self._cache.began_waiting(max(news.waiting_due, self.clock() + RANK_INTERVAL))
         self._loader.delayed_changed(*news.delayed_due)
-        notices, self._postponed = [*self._postponed, *news.notices], []
+        notices = [*self._postponed, *news.notices]
+        self._postponed = []
         for notice in notices:
             self._apply_notice(notice)
 
     def _apply_notice(self, notice: Notice) -> None:
         if (host := self._cache.owned(notice.queue.host)) is None:
-            return  # It is being released, and the store will put it in line.
+            return  # It is being released, and will wait in the store.
         queue = self._cache.queue(host, notice.queue)
         if notice.has_removals and queue.loading:  # The load skips what would be dropped.
             self._postponed.append(notice)

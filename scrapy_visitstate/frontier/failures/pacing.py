@@ -35,9 +35,11 @@ class PaceLearner:
     def note_quota(self, lease: Lease, quota: Quota | None) -> None:
         host = lease.visit.host
         if quota is None:
-            host.quota_left = host.quota_left if (host.quota_left or 0) > 0 else None
+            if host.quota_left is not None and host.quota_left <= 0:
+                host.quota_left = None
         elif lease.started >= host.quota_asked:  # A slow answer tells of an earlier state.
-            host.quota_left, host.quota_asked = quota.remaining - host.fetching, lease.started
+            host.quota_left = quota.remaining - host.fetching
+            host.quota_asked = lease.started
 
     def answered(self, lease: Lease, now: float) -> None:
         host, entry = lease.visit.host, lease.entry
@@ -47,11 +49,14 @@ class PaceLearner:
         if entry is not None:
             entry.answers += 1
             if entry.learned is not None:
-                entry.note_outcome(host.name, refused=False)
+                entry.note_answer(host.name, refused=False)
                 entry.learned.answered(lease.address_start, now)
 
     def refused(self, refusal: SiteRefusal) -> bool:
-        """Return whether the pace explains it. If not, the site may be down, or the page bad."""
+        """Slow the host or its address down, and return whether the pace explains the refusal.
+
+        If not, the site may be down, or the page bad.
+        """
         lease = refusal.lease
         host, entry = lease.visit.host, lease.entry
         if entry is not None and (pace := self._of_address(entry, refusal)):
@@ -82,7 +87,7 @@ class PaceLearner:
         if (entry.users < 2 and not pace.is_active) or lease.visit.health.streak > 1:
             return None
         entry.learned = pace
-        entry.note_outcome(name, refused=True)
+        entry.note_answer(name, refused=True)
         hosts = {other for other, _ in entry.recent}
         refused = [other for other, is_refused in entry.recent if is_refused]
         if pace.is_active:

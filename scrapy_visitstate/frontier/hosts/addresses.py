@@ -32,9 +32,10 @@ class Addresses:
         return self._policy.address_block is not None
 
     def admit(self, host: Host) -> None:
-        """Call when the host comes into memory."""
+        """Check the address of a host that comes into memory, if it is known without a look-up."""
         if (literal := _ip_literal(host.name)) is not None:
-            host.address, host.address_expires = literal, NEVER
+            host.address = literal
+            host.address_expires = NEVER
         if host.address is not None:
             self._check_block(host, [host.address])
 
@@ -57,10 +58,10 @@ class Addresses:
         # Fetches under way keep the old entry, since that is where they are connected.
         self.leave(host, now)
         entry = host.entry = self.entries.acquire(host.address or host.name)
-        if host.address_lesson is not None and entry.learned is None:
-            entry.learned = LearnedPace.recall(host.address_lesson, now)
+        if host.address_learned_rate is not None and entry.learned is None:
+            entry.learned = LearnedPace.recall(host.address_learned_rate, now)
             entry.answers += 1
-        host.address_lesson = None
+        host.address_learned_rate = None
         return True
 
     def resolved(self, host: Host, addresses: Sequence[str], now: float) -> None:
@@ -78,7 +79,7 @@ class Addresses:
             host.entry = None
 
     def _check_block(self, host: Host, addresses: Sequence[str]) -> None:
-        """The downloader may connect to any of the addresses, so one that is blocked is enough."""
+        """Block the host if any of its addresses is blocked: the downloader may use any."""
         if (block := self._policy.address_block) is not None:
             host.address = next(filter(block, addresses), host.address)
             host.address_block = block(host.address or "")

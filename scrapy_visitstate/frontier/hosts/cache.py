@@ -2,7 +2,6 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from ...common.containers import NEVER, PAST, Hook
 from ..answers import ClaimedHost, SavedHost
@@ -12,36 +11,41 @@ from ..store import Store
 from .addresses import Addresses
 from .learning import LearnedPace
 from .limiters import LimiterPool
-from .line import BACK_BATCH, CLAIM_BATCH, SOON, ClaimSchedule
 from .pace import Adjustment
 from .record import HostRecord, LiveQueue, Robots
 from .visit_state import Host, HostLimiter, HostQueue, VisitState
+from .waiting import BACK_BATCH, CLAIM_BATCH, SOON, WaitingHosts
 
-#: When memory is full, a host that has fetched nothing for this long gives way to one in line.
+#: When memory is full, a host that has fetched nothing for this long gives way to a waiting one.
 STALE_AFTER = 30.0
-#: A host whose foreign copy is still in use goes back in line for this long.
+#: A host whose foreign copy is still in use waits in the store for this long again.
 FOREIGN_WAIT = 0.5
 _FAR_AHEAD = 1e15
 _NEW_HOST = HostRecord()
 
 
-@dataclass(eq=False, repr=False)
 class HostCache:
     """Claims hosts from the store as they are needed, and gives them back to stay in bounds."""
 
-    _policy: Policy
-    _store: Store
-    _addresses: Addresses
-    _clock: Callable[[], float]
-    _earliest_start: Callable[[HostQueue], float]
-
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        store: Store,
+        addresses: Addresses,
+        clock: Callable[[], float],
+        earliest_start: Callable[[HostQueue], float],
+    ) -> None:
+        self._policy = policy
+        self._store = store
+        self._addresses = addresses
+        self._clock = clock
+        self._earliest_start = earliest_start
         #: Least recently used first.
         self.hosts: OrderedDict[str, Host] = OrderedDict()
         #: Those whose queues wait for a login.
         self.login_hosts: frozenset[str] = frozenset()
         self.limiters = LimiterPool(
-            lambda key: HostLimiter(key, self._policy.slot_limits(key)), self._store.quiet_since
+            lambda key: HostLimiter(key, policy.slot_limits(key)), store.quiet_since
         )
         self._no_limiter = HostLimiter("", Limits(concurrency=2**31))
         #: The queues that the selector has to look at again, and those that can wait for its next
@@ -49,28 +53,28 @@ class HostCache:
         self.changed_queues: dict[HostQueue, None] = {}
         self.busy_queues: dict[HostQueue, None] = {}
         self._are_turns_plain = not (
-            self._policy.ranking or self._policy.max_active_hosts or self._policy.keepalive_time
+            policy.ranking or policy.max_active_hosts or policy.keepalive_time
         )
         self._idle: OrderedDict[Host, None] = OrderedDict()
         self._unsaved: set[Host] = set()
         self._wanted: dict[str, list[Callable[[Host], None]]] = {}
         self._weights: dict[Host, int] = {}
         self._bytes = 0
-        self.line = ClaimSchedule()
+        self.waiting = WaitingHosts()
         self._claiming = False
         self.queue_count = 0
-        self._opened = PAST if self._policy.is_editor else self._clock()
+        self._opened = PAST if policy.is_editor else clock()
         self.claimed: Hook[[Host, ClaimedHost]] = Hook()
         self.released: Hook[[Host]] = Hook()
-        #: Called with the due time of a host that has joined the line, or has more work there.
-        self.joined_line: Hook[[float]] = Hook()
+        #: Called with the due time of a host that has begun to wait, or has more work in the store.
+        self.began_waiting: Hook[[float]] = Hook()
 
     @property
-    def has_hosts_in_line(self) -> bool:
-        return self.line.line_due < NEVER or self.is_awaiting_hosts
+    def has_waiting_hosts(self) -> bool:
+        return self.waiting.first_due < NEVER or self.has_claims_under_way
 
     @property
-    def is_awaiting_hosts(self) -> bool:
+    def has_claims_under_way(self) -> bool:
         return self._claiming or bool(self._wanted)
 
     @property
@@ -79,7 +83,7 @@ class HostCache:
 
     def is_claiming(self, now: float) -> bool:
         """Whether hosts are on their way into memory, or are due to be."""
-        return self._claiming or self.line.line_due <= now
+        return self._claiming or self.waiting.first_due <= now
 
     @property
     def has_changes(self) -> bool:
@@ -98,46 +102,55 @@ class HostCache:
         self.changed_queues[queue] = None
 
     def records_changed(self, queue: HostQueue) -> None:
-        """For a queue that was ready to fetch."""
+        """Mark a queue that was ready to fetch, and of which only the records have changed."""
         can_wait = self._are_turns_plain and queue.visit.proven and queue.head() is not None
-        (self.busy_queues if can_wait else self.changed_queues)[queue] = None
+        if can_wait:
+            self.busy_queues[queue] = None
+        else:
+            self.changed_queues[queue] = None
 
     def count(self, host: Host, **changes: int) -> None:
         """Change the store's counters, unless the host's owner does that."""
         if not host.is_foreign:
             self._store.counters.update(changes)
 
-    def note_in_line(self, due: float) -> None:
-        self.line.line_due = min(self.line.line_due, due)
-        self.joined_line(due)
+    def note_waiting(self, due: float) -> None:
+        """Record that a host in the store has work from this time on."""
+        self.waiting.first_due = min(self.waiting.first_due, due)
+        self.began_waiting(due)
 
     def next_claim(self, now: float) -> float:
-        """When the hosts in line are due, to be compared with the hosts in memory."""
-        if self._claiming or self._wanted or self.line.line_due == NEVER:
+        """When the waiting hosts are due, to be compared with the hosts in memory."""
+        if self._claiming or self._wanted or self.waiting.first_due == NEVER:
             return NEVER
         is_bounded = self._policy.footprint.host_bytes is not None
-        backed_up, ahead = self.is_backed_up, self._claims_ahead()
-        return self.line.next_claim(now, bounded=is_bounded, backed_up=backed_up, ahead=ahead)
+        backed_up = self.is_backed_up
+        ahead = self._claims_ahead()
+        return self.waiting.next_claim(now, bounded=is_bounded, backed_up=backed_up, ahead=ahead)
 
     def claim_due(self, now: float, claim_best: Callable[[float, int], None] | None = None) -> None:
-        """With ``claim_best``, that takes the place of a claim from the line's front."""
-        line, backed_up = self.line, self.is_backed_up
-        back = line.takes_the_back(now, backed_up=backed_up)
+        """Make room for a batch of waiting hosts, and claim it.
+
+        ``claim_best`` takes the place of a claim of those that have waited longest.
+        """
+        waiting, backed_up = self.waiting, self.is_backed_up
+        back = waiting.takes_the_back(now, backed_up=backed_up)
         until = _FAR_AHEAD if self._claims_ahead() else now
         if back:  # Hosts that have fallen due since the last arrival are no newcomers.
-            until = min(now, line.last_arrival or now)
+            until = min(now, waiting.last_arrival or now)
         room, unused = self.make_room(BACK_BATCH if back else CLAIM_BATCH, now)
-        line.note_claim(now, back=back, backed_up=backed_up, room=room, unused=unused)
+        waiting.note_claim(now, back=back, backed_up=backed_up, room=room, unused=unused)
         if self._store.is_shared:  # Other workers do not tell of their arrivals.
-            line.last_arrival = NEVER
+            waiting.last_arrival = NEVER
         if room and claim_best is not None and until == now and not back:
             claim_best(now, room)
         elif room:
             self._store.claim_due(until, room, back, self.begin_claim())
 
     def begin_claim(self) -> Callable[[tuple[list[ClaimedHost], float]], None]:
-        """Return what takes the hosts, and the time at which the next in line is due."""
-        self._claiming, self.line.line_due = True, NEVER
+        """Mark a claim as under way, and return the callback for the store's answer."""
+        self._claiming = True
+        self.waiting.first_due = NEVER
         return self._claimed_due
 
     def with_host(self, name: str, then: Callable[[Host], None]) -> None:
@@ -156,7 +169,8 @@ class HostCache:
         visit = host.visits.get(origin)
         if visit is None:
             visit = host.new_visit(origin, self._store.run)
-            frozen, purged = int(bool(visit.orders.frozen)), int(visit.purged)
+            frozen = 1 if visit.orders.frozen else 0
+            purged = 1 if visit.purged else 0
             self.count(host, visit_states=1, frozen_visit_states=frozen, purged_visit_states=purged)
             self.changed(host)
         return visit
@@ -187,7 +201,7 @@ class HostCache:
 
     def pin(self, host: Host, now: float) -> None:
         """Keep the host in memory for a lease."""
-        self.line.leases_since_claim += 1
+        self.waiting.leases_since_claim += 1
         host.leases += 1
         host.used_at = now
         self.hosts.move_to_end(host.name)
@@ -207,7 +221,7 @@ class HostCache:
         self._weights[host] = weight
 
     def save(self, now: float, describe: Callable[[Host, float], dict[str, LiveQueue]]) -> None:
-        """``describe`` tells those who look from outside what only the crawl's memory knows."""
+        """Save the changed hosts. ``describe`` adds their live state, for those outside."""
         self._store.save([_saved(h, now, describe(h, now)) for h in self._unsaved])
         self._unsaved.clear()
 
@@ -236,7 +250,7 @@ class HostCache:
             self.drop_queue(queue, now)
             self.queue_changed(queue)
         if queues:
-            self.note_in_line(due)
+            self.note_waiting(due)
         self._unsaved.discard(host)
         host.is_foreign = True
         self.released(host)
@@ -246,15 +260,19 @@ class HostCache:
             self._idle[host] = None
 
     def _claims_ahead(self) -> bool:
-        """A crowded address may speed up, so spare memory takes hosts back before their time."""
+        """Whether to claim hosts before they are due: a crowded address may speed up."""
         budget = self._policy.footprint.host_bytes or 0
         return 2 * self._bytes < budget and self._store.counters["crowded_out"] > 0
 
     def make_room(
         self, wanted: int, now: float, is_lesser: Callable[[Host], bool] = lambda host: False
     ) -> tuple[int, int]:
-        """Return how many hosts may be claimed, and how many have left without a fetch."""
-        budget, unused = self._policy.footprint.host_bytes, 0
+        """Unload hosts to make room for others.
+
+        Return how many may be claimed, and how many have left without a fetch.
+        """
+        budget = self._policy.footprint.host_bytes
+        unused = 0
         if budget is None:
             return wanted, 0
         wanted = max(1, min(wanted, budget // HOST_BYTES // 4))
@@ -266,7 +284,8 @@ class HostCache:
             if returns is None and can_unload(host) and is_lesser(host):
                 returns = PAST
             if returns is not None:
-                unused += bool(host.queue_count) and not any(v.proven for v in host.visits.values())
+                if host.queue_count and not any(visit.proven for visit in host.visits.values()):
+                    unused += 1
                 self.unload(host, now, returns)
             else:
                 self.hosts.move_to_end(host.name)
@@ -276,9 +295,9 @@ class HostCache:
     def _return_time(self, host: Host, now: float) -> float | None:
         """When the host should be claimed again at the earliest, or None if it should stay."""
         if (entry := host.limiter.parked_at) is not None and entry.backlog > SOON:
-            self.line.crowded_at = now
+            self.waiting.crowded_at = now
             self._store.counters["crowded_out"] += 1
-            return entry.book_return(now + SOON)
+            return entry.schedule_return(now + SOON)
         if host.name in self._addresses.lookups and now - host.used_at > SOON:
             return now + SOON
         is_stale = host in self._idle or now - host.used_at >= STALE_AFTER
@@ -290,14 +309,16 @@ class HostCache:
     def _claimed_due(self, answer: tuple[list[ClaimedHost], float]) -> None:
         claimed, next_due = answer
         self._claiming = False
-        self.line.line_due = min(self.line.line_due, next_due)
+        self.waiting.first_due = min(self.waiting.first_due, next_due)
         for host in claimed:
             self._admit(host)
         for name in list(self._wanted):
             self._store.claim(name, self._clock(), self._admit)
 
     def _admit(self, claimed: ClaimedHost) -> None:
-        name, store, now = claimed.saved.name, self._store, self._clock()
+        name = claimed.saved.name
+        store = self._store
+        now = self._clock()
         if (foreign := self.hosts.get(name)) is not None:
             if not can_unload(foreign):
                 store.release(name, now + FOREIGN_WAIT)
@@ -328,7 +349,8 @@ class HostCache:
             then(host)
 
     def _restore(self, claimed: ClaimedHost, now: float) -> Host:
-        policy, (name, state, rules) = self._policy, claimed.saved
+        policy = self._policy
+        name, state, rules = claimed.saved
         record = HostRecord.from_json(state) if state else _NEW_HOST
         host = Host(name, self.limiters.acquire(name, resumed=False), now)
         if state:
@@ -342,20 +364,26 @@ class HostCache:
         if record.delay is not None and (policy.adaptive_delay or policy.is_editor):
             host.limiter.adapt(Adjustment(record.delay))
         if policy.learns_pace or policy.is_editor:
-            host.learned = LearnedPace.recall(record.lesson, now) if record.lesson else None
-            host.address_lesson = record.address_lesson
+            host.learned = (
+                LearnedPace.recall(record.learned_rate, now) if record.learned_rate else None
+            )
+            host.address_learned_rate = record.address_learned_rate
         if name and not policy.is_editor:
-            host.block, host.budget = policy.host_block(name), policy.budget(name)
+            host.block = policy.host_block(name)
+            host.budget = policy.budget(name)
             host.needs_login = name in self.login_hosts
         self.set_priority(host)
         return host
 
     def set_priority(self, host: Host) -> None:
-        ranking, ordered = self._policy.ranking, host.kept_limits.get("priority")
+        ranking = self._policy.ranking
+        ordered = host.kept_limits.get("priority")
         if ranking is not None:
             host.priority = ranking.priority_of(host.name, ordered)
-        else:  # An editor keeps it for those who look.
-            host.priority = (host.priority if ordered is None else ordered) * self._policy.is_editor
+        elif not self._policy.is_editor:
+            host.priority = 0
+        elif ordered is not None:  # An editor has no ranking, but saves the priority for display.
+            host.priority = ordered
 
     def reprieve(self, visit: VisitState) -> None:
         """Try a purged visit state once more: if it fails again, it is soon purged again."""
@@ -364,7 +392,8 @@ class HostCache:
         self.revive(visit)
         health.reprieved = True
         if not health.answers:  # One probe is enough, and the backoff goes on doubling.
-            health.kind, health.streak = kind, streak
+            health.kind = kind
+            health.streak = streak
 
     def revive(self, visit: VisitState) -> None:
         visit.health.mend()
@@ -383,7 +412,8 @@ def _saved(host: Host, now: float, live: dict[str, LiveQueue]) -> SavedHost:
     rules = {}
     for origin, visit in host.visits.items():
         if visit.rules_changed and visit.rules is not None:
-            rules[origin], visit.rules_changed = visit.rules, False
+            rules[origin] = visit.rules
+            visit.rules_changed = False
     record = host.record(now)
     record.display.live = live
     return SavedHost(host.name, record.to_json(), rules)

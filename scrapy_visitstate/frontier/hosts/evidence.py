@@ -8,15 +8,19 @@ from ...common.containers import NEVER, PAST
 from .learning import FIRST_DELAY, LearnedPace
 
 #: How many URLs are remembered of the pages that have worked, and of those that fail.
-GOOD_PAGES, FAILING_PAGES = 5, 8
-#: So many failures in a row lead to a check. More are needed while checks find nothing wrong.
-FEWEST_FAILURES, MOST_FAILURES = 3, 24
+GOOD_PAGES = 5
+FAILING_PAGES = 8
+#: So many failures in a row lead to a check.
+FEWEST_FAILURES = 3
+#: While checks find nothing wrong, that number doubles, up to this.
+MOST_FAILURES = 24
+#: The most seconds that an inquiry leaves between its requests.
 LONGEST_GAP = 10.0
 
 
 @dataclass(slots=True, eq=False)
 class Evidence:
-    """A visit state has one from its first failure on. It is not saved."""
+    """A visit state's recent failures. It is made at the first, and is not saved."""
 
     #: The latest different URLs that have failed since a page last worked.
     failing: list[str] = field(default_factory=list)
@@ -54,7 +58,8 @@ class Evidence:
 
     def note_failure(self, url: str, key: bytes, cause: str, now: float) -> None:
         if cause != self.cause:
-            self.cause, self.enough = cause, FEWEST_FAILURES
+            self.cause = cause
+            self.enough = FEWEST_FAILURES
         if not self.failing:
             self.since = now
         self.failing = [*(each for each in self.failing if each != url), url][-FAILING_PAGES:]
@@ -63,18 +68,23 @@ class Evidence:
         self.count += 1
 
     def note_success(self) -> None:
-        self.failing, self.requests, self.count, self.stated_at = [], [], 0, NEVER
-        self.slowed_at, self.is_pace_checked = None, False
+        self.failing = []
+        self.requests = []
+        self.count = 0
+        self.stated_at = NEVER
+        self.slowed_at = None
+        self.is_pace_checked = False
         self.enough = max(FEWEST_FAILURES, self.enough - 1)
         self.check_gap = self.check_gap / 2 if self.check_gap > FIRST_DELAY else 0.0
 
     def note_refused_check(self, first_wait: float) -> None:
-        """``first_wait`` is that of the refusal's rule, which the user may have shortened."""
+        """Widen the gap between checks. ``first_wait`` is that of the refusal's rule."""
         self.check_gap = min(max(4 * self.check_gap, FIRST_DELAY), LONGEST_GAP, 5 * first_wait)
         self.may_have_limit = True
 
     def note_good_check(self) -> None:
-        self.count, self.enough = 0, min(2 * self.enough, MOST_FAILURES)
+        self.count = 0
+        self.enough = min(2 * self.enough, MOST_FAILURES)
 
 
 def remember(good: list[str], url: str) -> None:
@@ -93,12 +103,12 @@ def remember(good: list[str], url: str) -> None:
 
 
 def likeness(url: str, others: Iterable[str]) -> int:
-    """How many characters it has in common, from its start, with the nearest of the others."""
+    """Return the length of the longest prefix that the URL shares with any of the others."""
     return max((len(commonprefix([url, other])) for other in others), default=0)  # noqa: RUF071
 
 
 def section_of(url: str) -> str:
-    """Its first folder, if any, and whether it has a query."""
+    """Return the URL's section: its first folder, if any, and a "?" if it has a query."""
     page, query_mark, _ = url.partition("?")
     folder, slash, _ = page.split("/", 3)[-1].partition("/")
     return (folder if slash else "") + query_mark

@@ -15,8 +15,16 @@ class Limiter:
     """A number of slots that each rest after a fetch, and a delay between starts."""
 
     __slots__ = (
-        *("concurrency", "delay", "fetching", "key", "last_start"),
-        *("limits", "reserved", "rests", "stretch", "users"),
+        "concurrency",
+        "delay",
+        "fetching",
+        "key",
+        "last_start",
+        "limits",
+        "reserved",
+        "rests",
+        "stretch",
+        "users",
     )
 
     def __init__(self, key: str, limits: Limits) -> None:
@@ -65,7 +73,8 @@ class Limiter:
         """Wait as if every slot had been in use until then."""
         self.last_start = max(self.last_start, time)
         if self.limits.rest:
-            self.rests = sorted([*self.rests, *[time + self.limits.rest] * self.concurrency])
+            assumed = [time + self.limits.rest] * self.concurrency
+            self.rests = sorted(self.rests + assumed)
 
     def is_at_rest(self, now: float) -> bool:
         """Whether a new limiter would behave the same."""
@@ -106,7 +115,10 @@ class LimiterPool(Generic[L]):
         return self._limiters.get(key)
 
     def acquire(self, key: str, *, resumed: bool = True) -> L:
-        """``resumed``: the previous run may have used this limiter up to its last moment."""
+        """Return the key's limiter, and count one more user.
+
+        With ``resumed``, a new one assumes that the previous run used it up to its last moment.
+        """
         limiter = self._limiters.get(key)
         if limiter is None:
             limiter = self._limiters[key] = self._create(key)
@@ -116,7 +128,7 @@ class LimiterPool(Generic[L]):
         return limiter
 
     def release(self, limiter: L, now: float, *, saved: bool = False) -> None:
-        """``saved``: the caller keeps the limiter's clocks."""
+        """Count one user less. With ``saved``, the caller keeps the limiter's clocks."""
         limiter.users -= 1
         if limiter.users:
             return

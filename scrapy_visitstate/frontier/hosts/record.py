@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ...common.containers import NEVER, PAST
 from ..policy import NO_BUDGET, Budget
 from ..states import QueueState, Wait
-from .learning import Lesson
+from .learning import LearnedRate
 from .pace import Adjustment, Pace
 
 #: The weight of the newest page in a visit state's share of errors.
@@ -51,10 +51,11 @@ class Health:
         return bool(self.last_error)
 
     def note_page(self, error: str) -> None:
-        """``error`` is empty for a page that has not failed."""
+        """Update the share of pages that fail. ``error`` is empty for one that has not."""
         if error or self.error_share:
             weight = max(ERROR_WEIGHT, 1 / (1 + self.answers))
-            share = self.error_share + (bool(error) - self.error_share) * weight
+            sample = 1 if error else 0
+            share = self.error_share + (sample - self.error_share) * weight
             self.error_share = round(share, 3) if share > ERROR_WEIGHT / 2 else 0.0
             self.last_error = (error or self.last_error) if share > 0.5 else ""
 
@@ -143,15 +144,15 @@ class HostRecord:
     overrides: dict[str, Any] = field(default_factory=dict)
     #: Those that were ordered for all runs, and a "priority".
     kept_limits: dict[str, Any] = field(default_factory=dict)
-    lesson: Lesson | None = None
-    address_lesson: Lesson | None = None
+    learned_rate: LearnedRate | None = None
+    address_learned_rate: LearnedRate | None = None
     orders: StandingOrders = field(default_factory=StandingOrders)
     visits: dict[str, VisitRecord] = field(default_factory=dict)
     display: HostDisplay = field(default_factory=HostDisplay)
 
     @property
     def rate(self) -> float | None:
-        """Fetches per second, as measured. The first ones need not wait, so its pace caps that."""
+        """Fetches per second, as measured, but capped by its pace: the first need not wait."""
         interval = max(self.interval, self.display.pace.interval if self.display.pace else 0.0)
         return 1 / interval if interval else None
 
@@ -162,16 +163,23 @@ class HostRecord:
             return "purged"
         if self.orders.frozen or any(visit.orders.frozen for visit in visits):
             return "frozen"
-        troubles = "banned", "broken", "failing"
-        return next((t for t in troubles if any(getattr(v.health, t) for v in visits)), "")
+        if any(visit.health.banned for visit in visits):
+            return "banned"
+        if any(visit.health.broken for visit in visits):
+            return "broken"
+        if any(visit.health.failing for visit in visits):
+            return "failing"
+        return ""
 
     def ordered_limits(self, run: int) -> Adjustment:
         limits = self.kept_limits | (self.overrides if self.overrides.get("run") == run else {})
         return Adjustment(limits.get("delay"), limits.get("concurrency"))
 
     def to_json(self) -> dict[str, Any]:
-        """Values that are the default are left out, to keep a million hosts small."""
+        """Return the stored form. Defaults are left out, to keep a million hosts small."""
         state = {name: getattr(self, name) for name in _PLAIN}
+        state["lesson"] = self.learned_rate
+        state["address_lesson"] = self.address_learned_rate
         state["orders"] = _changed(self.orders)
         state["visits"] = {origin: _visit_json(visit) for origin, visit in self.visits.items()}
         if (pace := self.display.pace) is not None:
@@ -184,9 +192,10 @@ class HostRecord:
     @classmethod
     def from_json(cls, state: dict[str, Any]) -> HostRecord:
         record = cls(**{name: state[name] for name in _PLAIN if name in state})
-        record.lesson, record.address_lesson = (
-            Lesson(*state[name]) if name in state else None for name in ("lesson", "address_lesson")
-        )
+        if "lesson" in state:
+            record.learned_rate = LearnedRate(*state["lesson"])
+        if "address_lesson" in state:
+            record.address_learned_rate = LearnedRate(*state["address_lesson"])
         record.orders = StandingOrders(**state.get("orders", {}))
         for origin, facts in state.get("visits", {}).items():
             record.visits[origin] = _visit_of(facts)
@@ -194,7 +203,7 @@ class HostRecord:
             # The saved rest is the longer of the host's own and the Crawl-delay that it obeys.
             delay, concurrency, rest = state["pace"]
             asked = max((visit.robots.crawl_delay for visit in record.visits.values()), default=0)
-            learned = record.lesson.delay if record.lesson else 0.0
+            learned = record.learned_rate.delay if record.learned_rate else 0.0
             record.display.pace = Pace(delay, concurrency, rest, min(asked, rest), learned)
         record.display.priority = state.get("priority", 0)
         if "budget" in state:
@@ -204,9 +213,9 @@ class HostRecord:
         return record
 
 
-_PLAIN = [
-    each.name for each in fields(HostRecord) if each.name not in ("orders", "visits", "display")
-]
+_CONVERTED = ("learned_rate", "address_learned_rate", "orders", "visits", "display")
+#: The fields of a ``HostRecord`` that are stored as they are, under their own names.
+_PLAIN = [each.name for each in fields(HostRecord) if each.name not in _CONVERTED]
 _DEFAULTS = {
     cls: [(f.name, f.default) for f in fields(cls)] for cls in (Health, StandingOrders, Robots)
 }
@@ -221,7 +230,7 @@ def _visit_json(visit: VisitRecord) -> dict[str, Any]:
             "last_queued": visit.last_queued,
             "last_dequeued": visit.last_dequeued,
             "earlier_good": visit.good_pages[:-1],
-            "last_good": "".join(visit.good_pages[-1:]),
+            "last_good": visit.good_pages[-1] if visit.good_pages else "",
             "pages_wait_until": visit.pages_wait_until,
         }
     )

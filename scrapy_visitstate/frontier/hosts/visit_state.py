@@ -8,11 +8,10 @@ from typing import Any
 
 from ...common.containers import PAST, KeyedHeap
 from ..outcomes import Ending, Outcome
-from ..policy import NO_BUDGET, Budget, Limits
-from ..ranking import Ranking
+from ..policy import NO_BUDGET, Budget, Limits, Ranking
 from ..records import URGENT, Place, QueueKey, Record
 from .evidence import Evidence
-from .learning import LearnedPace, Lesson
+from .learning import LearnedPace, LearnedRate
 from .limiters import Limiter, Waiver
 from .pace import Adjustment, Pace, effective_limits
 from .record import Health, HostDisplay, HostRecord, Robots, StandingOrders, VisitRecord
@@ -23,8 +22,17 @@ SMOOTHING = 0.2
 _UNCHANGED = Adjustment()
 #: The attributes that a host and its record have in common.
 _SAVED = (
-    *("address", "address_expires", "throttled_until", "last_end", "proxied"),
-    *("pages", "interval", "overrides", "kept_limits", "orders", "waiting_since"),
+    "address",
+    "address_expires",
+    "throttled_until",
+    "last_end",
+    "proxied",
+    "pages",
+    "interval",
+    "overrides",
+    "kept_limits",
+    "orders",
+    "waiting_since",
 )
 
 
@@ -44,9 +52,10 @@ class HostLimiter(Limiter):
         self.turns = 0
 
     def configure(self, limits: Limits, ordered: Adjustment) -> None:
-        """New limits end what has been adapted to the old ones."""
+        """Set the limits. If they are new, drop what has been adapted to the old ones."""
         if (limits, ordered) != (self.limits, self.ordered):
-            self.limits, self.ordered = limits, ordered
+            self.limits = limits
+            self.ordered = ordered
             self.adapt(_UNCHANGED)
 
     def adapt(self, adapted: Adjustment) -> None:
@@ -55,7 +64,7 @@ class HostLimiter(Limiter):
 
 
 class WorkbenchEntry(Limiter):
-    """An IP address, and the hosts that wait for nothing else."""
+    """The limiter of an IP address, with the hosts that wait for nothing but it."""
 
     __slots__ = ("answers", "fetch_time", "last_return", "learned", "parked", "recent")
 
@@ -75,9 +84,10 @@ class WorkbenchEntry(Limiter):
         opens = super().opens_at(planning=planning, waiver=waiver)
         if self.learned is None:
             return opens
-        return max(opens, self.learned.opens_at(self.fetching, self.reserved * planning))
+        reserved = self.reserved if planning else 0
+        return max(opens, self.learned.opens_at(self.fetching, reserved))
 
-    def note_outcome(self, name: str, *, refused: bool) -> None:
+    def note_answer(self, name: str, *, refused: bool) -> None:
         self.recent = [*self.recent[-15:], (name, refused)]
 
     @property
@@ -85,8 +95,11 @@ class WorkbenchEntry(Limiter):
         """About how long it takes to give each parked host a turn."""
         return len(self.parked) * self._interval()
 
-    def book_return(self, not_before: float) -> float:
-        """A time for a host that leaves memory. They come back faster than they are served."""
+    def schedule_return(self, not_before: float) -> float:
+        """Return when a host that leaves memory is due again.
+
+        The times are spread out, so that hosts come back somewhat faster than they are served.
+        """
         self.last_return = max(self.last_return, not_before) + self._interval() / 4
         return self.last_return
 
@@ -130,19 +143,20 @@ class HostQueue(QueueWindow):
         return window[0][2] if is_known else None
 
     def precedence(self, head: Record) -> tuple[bool, int, int, int]:
-        """Orders the queues of one limiter."""
+        """Return the key that orders the queues of one limiter."""
         priority = head.priority + self.visit.host.priority
         return head.priority < URGENT, self.turn, -priority, head.sequence
 
     def take(self, record: Record) -> None:
         super().take(record)
         if self.limiter.turns:
-            self.turn = self.limiter.turns = self.limiter.turns + 1
+            self.limiter.turns += 1
+            self.turn = self.limiter.turns
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class VisitState:
-    """One scheme and authority."""
+    """The queues, health and robots.txt of one origin: a scheme, a host and a port."""
 
     origin: str
     host: Host
@@ -202,7 +216,7 @@ class VisitState:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Host:
-    """One host name."""
+    """One host name, with its visit states and what they share: address, limits and budget."""
 
     name: str
     limiter: HostLimiter
@@ -226,7 +240,7 @@ class Host:
     crawl_delay: float = 0.0
     learned: LearnedPace | None = None
     #: What its address had learned when the host was saved, until it has its entry again.
-    address_lesson: Lesson | None = None
+    address_learned_rate: LearnedRate | None = None
     #: How many requests it has accepted since it came into memory.
     answers: int = 0
     #: How many more requests its headers allow, and when the request that said so began.
@@ -281,7 +295,7 @@ class Host:
         return [queue for visit in self.visits.values() for queue in visit.queues.values()]
 
     def score(self, ranking: Ranking) -> float:
-        """That of its best request."""
+        """Return the score of its best request."""
         best = max((queue.best_priority() for queue in self.all_queues()), default=PAST)
         since = self.used_at if self.seniority is None else self.seniority
         return best + ranking.score(self.priority, since)
@@ -303,15 +317,16 @@ class Host:
         self.last_end = now
 
     def record(self, now: float) -> HostRecord:
-        limiter, shared = self.limiter, self.entry and self.entry.learned
+        limiter = self.limiter
+        shared = self.entry and self.entry.learned
         return HostRecord(
             **{name: getattr(self, name) for name in _SAVED},
             last_start=limiter.last_start,
             rests=[time for time in limiter.rests if time > now],
             stretch=limiter.stretch if limiter.delay else None,
             delay=limiter.adapted.delay,
-            lesson=self.learned.lesson if self.learned else None,
-            address_lesson=shared.lesson if shared else self.address_lesson,
+            learned_rate=self.learned.rate if self.learned else None,
+            address_learned_rate=shared.rate if shared else self.address_learned_rate,
             visits={origin: visit.record() for origin, visit in self.visits.items()},
             display=HostDisplay(
                 self.pace if limiter.limits.concurrency else None, self.budget, self.priority
@@ -321,14 +336,20 @@ class Host:
     def restore(self, record: HostRecord, rules: Mapping[str, bytes]) -> None:
         for name in _SAVED:
             setattr(self, name, getattr(record, name))
-        self.budget, self.priority = record.display.budget, record.display.priority
+        self.budget = record.display.budget
+        self.priority = record.display.priority
         limiter = self.limiter
         if record.last_start >= limiter.last_start:
-            limiter.last_start, limiter.stretch = record.last_start, record.stretch or 1.0
+            limiter.last_start = record.last_start
+            limiter.stretch = record.stretch or 1.0
         limiter.rests = max(limiter.rests, record.rests, key=lambda rests: rests[-1:])[:]
         for origin, saved in record.visits.items():
             visit = self.visits[origin] = VisitState(origin, self)
-            visit.health, visit.robots, visit.orders = saved.health, saved.robots, saved.orders
-            visit.last_queued, visit.last_dequeued = saved.last_queued, saved.last_dequeued
-            visit.good_pages, visit.pages_wait_until = saved.good_pages, saved.pages_wait_until
+            visit.health = saved.health
+            visit.robots = saved.robots
+            visit.orders = saved.orders
+            visit.last_queued = saved.last_queued
+            visit.last_dequeued = saved.last_dequeued
+            visit.good_pages = saved.good_pages
+            visit.pages_wait_until = saved.pages_wait_until
             visit.rules = rules.get(origin)

@@ -3,27 +3,33 @@
 import json
 import re
 from collections import defaultdict
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 from ...common.containers import PAST
+from ...common.masking import MASK, masked
 from ...common.origins import Target, parse_target
+from ...common.patterns import matches
 from ..crawl_log import LogEntry, LogFilter
 from ..hosts.record import StandingOrders
 from ..hosts.visit_state import Host, VisitState
-from ..outcomes import PURGED_BY_ORDER, Outcome
+from ..outcomes import KEPT, PURGED_BY_ORDER, RETRYABLE, Outcome
 from ..records import Place, Record
 from ..states import QueueState, Transition, transition
-from ..status.queries import QueueSnapshot
-from .executor import HostControls, HostOrder, Order, OrderExecutor, OrderResult
-from .retry import failed_requests
+from ..status.snapshots import QueueSnapshot
+from ..store import Archive, Await
+from .controls import HostControls
+from .executor import HostOrder, Order, OrderExecutor, OrderResult
 
+_RETRY_BATCH = 256
 _BY_ROBOTS = Outcome.FORBIDDEN, Outcome.ROBOTS_UNREACHABLE
 _IN_USE = "inactive ready busy snoozed empty"
 
 
 class StateOrder(HostOrder):
-    """It does nothing to a queue in a state that its transition does not start from.
+    """An order that changes the state of queues, but only from its transition's sources.
 
     A busy queue stays busy until its fetches end. A wait that is still running shows as snoozed.
     """
@@ -45,7 +51,11 @@ class StateOrder(HostOrder):
     def apply(self, host: Host, controls: HostControls) -> None:
         # A purge or a freeze of a bare name shields later origins as it does the present ones.
         orders = host.orders
-        shield = QueueState.PURGED if orders.purge else QueueState.FROZEN if orders.frozen else None
+        shield = None
+        if orders.purge:
+            shield = QueueState.PURGED
+        elif orders.frozen:
+            shield = QueueState.FROZEN
         if self.target.origin is None and shield in (None, *self.transition.sources):
             self.amend(orders)
         with controls.changing(host, self.target.origin) as visits:
@@ -63,7 +73,9 @@ class Freeze(StateOrder):
     reason: str = "frozen by order"
 
     def amend(self, orders: StandingOrders) -> None:
-        orders.frozen, orders.snoozed_until, orders.deferred = self.reason, PAST, False
+        orders.frozen = self.reason
+        orders.snoozed_until = PAST
+        orders.deferred = False
 
 
 class Unfreeze(StateOrder):
@@ -114,11 +126,13 @@ class Purge(StateOrder):
     reason: str = PURGED_BY_ORDER
 
     def amend(self, orders: StandingOrders) -> None:
-        orders.frozen, orders.snoozed_until, orders.deferred = "", PAST, False
+        orders.frozen = ""
+        orders.snoozed_until = PAST
+        orders.deferred = False
         orders.purge = self.reason
 
     def applies_to(self, visit: VisitState, state: QueueState) -> bool:
-        """A purge for failures lasts only for its run, so an order makes that last too."""
+        """Also take over a purge for failures, which would last only for its run."""
         is_for_failures = visit.purged and not visit.health.purged_by_order
         return is_for_failures or super().applies_to(visit, state)
 
@@ -165,7 +179,8 @@ class Deactivate(StateOrder):
     transition = transition(_IN_USE, to="inactive")
 
     def amend(self, orders: StandingOrders) -> None:
-        orders.snoozed_until, orders.deferred = PAST, True
+        orders.snoozed_until = PAST
+        orders.deferred = True
 
     def change(self, visit: VisitState, controls: HostControls) -> None:
         super().change(visit, controls)
@@ -184,7 +199,7 @@ class SetLimits(HostOrder):
 
 @dataclass(frozen=True)
 class KeepLimits(SetLimits):
-    """It holds for all runs. With no limits, it clears those that were ordered."""
+    """Sets limits that hold for all runs. With none, it clears those that were ordered."""
 
     name = "limit"
 
@@ -243,7 +258,8 @@ class Reprieve(HostOrder):
             if visit.purged and not visit.health.purged_by_order:
                 controls.reprieve(visit)
             if self.refetches_robots:
-                visit.robots.expires, visit.robots.unused = PAST, False
+                visit.robots.expires = PAST
+                visit.robots.unused = False
 
 
 @dataclass(frozen=True)
@@ -255,7 +271,8 @@ class Retry(Order):
 
     async def run(self, executor: OrderExecutor) -> OrderResult:
         count = 0
-        async for batch in failed_requests(*executor.reader, LogFilter.from_json(self.chosen)):
+        store, wait = executor.reader
+        async for batch in failed_requests(store, wait, LogFilter.from_json(self.chosen)):
             by_origin: defaultdict[Target, list[tuple[LogEntry, Record]]] = defaultdict(list)
             for entry, record in batch:
                 by_origin[Target(record.queue.host, record.queue.origin)].append((entry, record))
@@ -271,7 +288,7 @@ STATE_ORDERS = {each.name: each for each in StateOrder.__subclasses__()}
 
 
 async def carry_out(text: str, executor: OrderExecutor) -> OrderResult:
-    """For an order from an inbox. What is wrong with it is told in the result."""
+    """Run an order from an inbox. What is wrong with it is told in the result."""
     name, host, argument = json.loads(text)
     if name not in Order.by_name:
         return {"error": f"The crawl's scrapy-visitstate does not know the order {name!r}."}
@@ -281,3 +298,34 @@ async def carry_out(text: str, executor: OrderExecutor) -> OrderResult:
         return await order.run(executor)
     except (ValueError, re.error) as error:
         return {"error": str(error)}
+
+
+def retry_filter(chosen: LogFilter, now: float) -> LogFilter:
+    """Narrow a filter to the outcomes that can be retried, and to what has failed by ``now``.
+
+    Without that bound, a retry of requests that fail again would never end.
+    """
+    outcomes = chosen.outcomes or (KEPT if chosen.statuses else RETRYABLE)
+    until = now + 0.001 if chosen.until is None else min(chosen.until, now + 0.001)
+    return chosen._replace(outcomes=outcomes, until=until)
+
+
+async def failed_requests(
+    archive: Archive, wait: Await, chosen: LogFilter
+) -> AsyncIterator[list[tuple[LogEntry, Record]]]:
+    """Yield batches of the kept requests that pass, but for those that were purged by order."""
+    after = 0
+    while batch := await wait(partial(archive.list_failed, chosen, _RETRY_BATCH, after)):
+        after = batch[-1][1].id
+        yield [
+            (entry, record)
+            for entry, record in batch
+            if entry.detail != PURGED_BY_ORDER and _is_meant(chosen.pattern, entry, record)
+        ]
+
+
+def _is_meant(pattern: str | None, entry: LogEntry, record: Record) -> bool:
+    """Match a pattern that has a secret against the record's URL, since the log's is masked."""
+    if pattern is None or MASK not in masked(pattern):
+        return True
+    return any(matches(pattern, url, has_masks=True) for url in (record.url, entry.url))

@@ -1,4 +1,4 @@
-"""Decides whether a request may be fetched at all: bans, robots.txt, filters and budgets."""
+"""Decides whether a request may be fetched at all: blocks, robots.txt, filters and budgets."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,9 +20,10 @@ HandOutFilter = Callable[[Record], Ending | None]
 
 
 class Budgets:
-    """A page is counted when it is handed out, so pages under way cannot overshoot.
+    """Counts pages toward the budgets of hosts and domains.
 
-    The store notes that on the page's record, so a page that a crash repeats is not counted again.
+    A page is counted when it is handed out, so pages under way cannot overshoot. The store marks
+    its record, so a page that a crash repeats is not counted again.
     """
 
     def __init__(self, store: Store) -> None:
@@ -54,10 +55,11 @@ class Budgets:
     def _counted(self, lease: Lease, then: Callable[[Lease], None], earlier_pages: int) -> None:
         host, budget = lease.visit.host, lease.visit.host.budget
         is_granted = earlier_pages < budget.domain_pages
-        self._domain_pages.put(budget.domain, earlier_pages + is_granted)
+        self._domain_pages.put(budget.domain, earlier_pages + 1 if is_granted else earlier_pages)
         if not is_granted:
             host.pages -= 1
-            lease.is_counted, lease.refusal = False, _domain_exhausted(budget)
+            lease.is_counted = False
+            lease.refusal = _domain_exhausted(budget)
         then(lease)
 
     def _known_pages(self, domain: str) -> int:
@@ -121,14 +123,15 @@ class Eligibility:
         return None
 
     def note_use(self, lease: Lease) -> None:
-        """The robots.txt and the look-up that decided the lease have now served one request."""
+        """Mark the robots.txt and the look-up behind the lease as used, so that they may expire."""
         if lease.record.obeys_robots:
             lease.visit.robots.unused = False
         if lease.refusal is not None and lease.refusal.outcome is Outcome.BLOCKED:
             lease.visit.host.address_unused = False
 
     def set_rules(self, visit: VisitState, rules: bytes, crawl_delay: float, now: float) -> None:
-        visit.rules_changed |= rules != visit.rules
+        if rules != visit.rules:
+            visit.rules_changed = True
         visit.rules = rules
         visit.robots = Robots(now + self._policy.robots_ttl, crawl_delay, unused=True)
         visit.host.obey_crawl_delays()

@@ -3,7 +3,6 @@
 import random
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from ...common.containers import NEVER, PAST
 from ..events import Event, GateOpened
@@ -18,7 +17,6 @@ from .eligibility import Eligibility
 from .waits import lease_starts_at
 
 
-@dataclass(eq=False, repr=False)
 class FetchGate:
     """Starts each lease when its limits allow, counting only fetches that have started.
 
@@ -28,14 +26,21 @@ class FetchGate:
     cannot deadlock with it.
     """
 
-    _policy: Policy
-    _addresses: Addresses
-    _eligibility: Eligibility
-    _stated: StatedWaits
-    _emit: Callable[[Event], None]
-    _rng: random.Random
-
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        addresses: Addresses,
+        eligibility: Eligibility,
+        stated: StatedWaits,
+        emit: Callable[[Event], None],
+        rng: random.Random,
+    ) -> None:
+        self._policy = policy
+        self._addresses = addresses
+        self._eligibility = eligibility
+        self._stated = stated
+        self._emit = emit
+        self._rng = rng
         #: Leases that wait for the same things stand in one line, and only its first is checked.
         self._lines: dict[object, deque[Lease]] = {}
         self.next_check = NEVER
@@ -58,7 +63,7 @@ class FetchGate:
         return False
 
     def recheck(self) -> None:
-        """Something has happened that may let a waiting lease start."""
+        """Have the waiting leases checked again, since one may now be able to start."""
         if self._lines:
             self.next_check = PAST
 
@@ -97,6 +102,7 @@ class FetchGate:
             lease.stage = Stage.UNRESERVED
 
     def _try(self, lease: Lease, now: float) -> bool:
+        """Start or refuse the lease, or return False if it has to wait."""
         lease.refusal = self._refusal(lease, now)
         if lease.refusal is not None:
             return True
@@ -130,7 +136,10 @@ class FetchGate:
         return self._eligibility.block(visit, now) or self._refusal_to_wait(lease, now)
 
     def _refusal_to_wait(self, lease: Lease, now: float) -> Ending | None:
-        """A crawl cannot close, or give up a host, while one of its requests is at the gate."""
+        """Turn a lease away if its site has asked for a long wait.
+
+        A crawl cannot close, or give up a host, while one of its requests is at the gate.
+        """
         host = lease.visit.host
         if lease.exempt or (wait := stated_until(host) - now) <= 0:
             return None

@@ -1,7 +1,6 @@
 """Moves records from the store into the queues in memory, and delayed ones when they are due."""
 
 from collections.abc import Callable
-from dataclasses import InitVar, dataclass
 from functools import partial
 
 from ...common.containers import NEVER, PAST
@@ -22,15 +21,18 @@ PROMOTE_BATCH = 256
 _CHECK = 8
 
 
-@dataclass(eq=False, repr=False)
 class QueueLoader:
-    policy: InitVar[Policy]
-    _store: Store
-    _cache: HostCache
-    _emit: Callable[[Event], None]
-    now: InitVar[float]
-
-    def __post_init__(self, policy: Policy, now: float) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        store: Store,
+        cache: HostCache,
+        emit: Callable[[Event], None],
+        now: float,
+    ) -> None:
+        self._store = store
+        self._cache = cache
+        self._emit = emit
         self._footprint = policy.footprint
         self._is_bounded = policy.footprint.records_per_queue is not None
         self.recurrence = Recurrence()
@@ -43,7 +45,8 @@ class QueueLoader:
 
     @property
     def delayed_due(self) -> float:
-        revisit, other = self._due[True], self._due[False]
+        revisit = self._due[True]
+        other = self._due[False]
         return revisit if revisit < other and revisit <= self.horizon else other
 
     def add(self, record: Record, now: float) -> None:
@@ -61,7 +64,8 @@ class QueueLoader:
             with self._store.provided_new(mark):
                 self._store.mark_seen(mark, Ending(Outcome.REPLACED))
                 if found is None or found.place in (None, Place.FAILED):
-                    record.spends &= found is None  # A page counts once toward its budget.
+                    if found is not None:
+                        record.spends = False  # A page counts once toward its budget.
                     self.add(record, clock())
                 else:
                     self._emit(Duplicate(record))
@@ -111,6 +115,7 @@ class QueueLoader:
             )
 
     def _is_doomed(self, record: Record) -> bool:
+        """Whether the record will be refused for a purge, so that delaying it is pointless."""
         host = self._cache.hosts.get(record.queue.host)
         visit = host.visits.get(record.queue.origin) if host else None
         is_purged = visit is not None and visit.purged and not record.queue.exempt
@@ -136,8 +141,8 @@ class QueueLoader:
 
     def _arrive(self, record: Record, now: float) -> None:
         if (host := self._cache.owned(record.queue.host)) is None:
-            self._cache.note_in_line(now)
-            self._cache.line.last_arrival = now
+            self._cache.note_waiting(now)
+            self._cache.waiting.last_arrival = now
             return
         queue = self._cache.queue(host, record.queue)
         queue.visit.last_queued = record.url
@@ -150,7 +155,7 @@ class QueueLoader:
 
     def _move_up(self, record: Record) -> None:
         if (host := self._cache.owned(record.queue.host)) is None:
-            self._cache.joined_line(PAST)
+            self._cache.began_waiting(PAST)
         elif (visit := host.visits.get(record.queue.origin)) and record.queue in visit.queues:
             visit.queues[record.queue].move_up(record)
             self._cache.queue_changed(visit.queues[record.queue])
@@ -165,8 +170,10 @@ class QueueLoader:
         self._cache.queue_changed(queue)
 
     def _capacity(self, queue: HostQueue) -> int | None:
-        """About what the queue can fetch soon, within its share of memory, and at least one."""
-        footprint, limiter, host = self._footprint, queue.limiter, queue.visit.host
+        """Size a window: about what its queue can fetch soon, within its share of memory."""
+        footprint = self._footprint
+        limiter = queue.limiter
+        host = queue.visit.host
         if footprint.records_per_queue is None:
             return None
         capacity: float = footprint.records_per_queue

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..failures.handler import FailureHandler
+from ..failures.backoffs import Backoffs
 from ..hosts.cache import HostCache
 from ..hosts.visit_state import Host
 from ..lease import Lease
@@ -14,7 +14,7 @@ from .selector import QueueSelector
 class LoginHolds:
     _cache: HostCache
     _selector: QueueSelector
-    _failures: FailureHandler
+    _backoffs: Backoffs
     _clock: Callable[[], float]
 
     def require(self, hosts: frozenset[str]) -> None:
@@ -22,25 +22,28 @@ class LoginHolds:
         self._cache.login_hosts = hosts
 
     def logged_out(self, lease: Lease) -> bool:
-        """Return False if the host's queues are held already."""
+        """Hold the host's queues for a login. Return False if they are held already."""
         host = lease.visit.host
-        is_news, host.needs_login = not host.needs_login, True
+        is_news = not host.needs_login
+        host.needs_login = True
         self._changed(host)
         return is_news
 
     def begin(self, host: Host) -> bool:
-        """Return False if a login is under way already."""
-        is_first, host.is_logging_in = not host.is_logging_in, True
+        """Mark a login as under way. Return False if one is already."""
+        is_first = not host.is_logging_in
+        host.is_logging_in = True
         self._changed(host)
         return is_first
 
     def ended(self, lease: Lease, *, is_open: bool) -> None:
         host = lease.visit.host
-        host.is_logging_in, host.needs_login = False, not is_open
+        host.is_logging_in = False
+        host.needs_login = not is_open
         self._changed(host)
 
     def back_off(self, lease: Lease, cause: str, failures: int) -> None:
-        self._failures.login_failed(lease.visit, cause, failures, self._clock())
+        self._backoffs.login_failed(lease.visit, cause, failures, self._clock())
         self._changed(lease.visit.host)
 
     def _changed(self, host: Host) -> None:

@@ -1,35 +1,39 @@
 """Brings back the hosts that have parked queues, when their waits end and in each new run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from ...common.containers import PAST, KeyedHeap
 from ..failures.stated import StatedWaits
 from ..hosts.cache import HostCache
-from ..hosts.line import CLAIM_BATCH
 from ..hosts.visit_state import Host, HostQueue, VisitState
+from ..hosts.waiting import CLAIM_BATCH
 from ..store import Store
 
-#: Names the parked hosts that have left memory. They do not stand in line, or no run could end.
+#: Names the parked hosts that are in the store. They are never due there, or no run could end.
 TABLE = "parked_hosts"
 
 
-@dataclass(eq=False, repr=False)
 class Parking:
-    _waits: StatedWaits
-    _store: Store
-    _cache: HostCache
-    _visit_changed: Callable[[VisitState], None]
-
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        waits: StatedWaits,
+        store: Store,
+        cache: HostCache,
+        visit_changed: Callable[[VisitState], None],
+    ) -> None:
+        self._waits = waits
+        self._store = store
+        self._cache = cache
+        self._visit_changed = visit_changed
         #: The names of hosts, by when they are to be looked at again.
         self.hosts: KeyedHeap[str] = KeyedHeap()
         self._is_reading = False
-        self._cache.released.add(self._released)
+        cache.released.add(self._released)
 
     def is_parked(self, queue: HostQueue, now: float) -> bool:
-        """If it is, see that it comes back."""
-        until, name = self._waits.parked_until(queue), queue.visit.host.name
+        """Return whether the queue is parked, and if so, schedule its host's return."""
+        until = self._waits.parked_until(queue)
+        name = queue.visit.host.name
         if until <= now or self._waits.has_run_out:
             return False
         self.hosts.put(name, min(until, self.hosts.key(name)) if name in self.hosts else until)
@@ -59,7 +63,8 @@ class Parking:
         for _ in range(CLAIM_BATCH):
             if self.hosts.first_time() > now:
                 return
-            self.hosts.discard(name := self.hosts.first())
+            name = self.hosts.first()
+            self.hosts.discard(name)
             self._cache.with_host(name, self._look_at)
 
     def _look_at(self, host: Host) -> None:

@@ -1,7 +1,6 @@
 """Picks the queue to fetch from next, and keeps the workbench up to date as things change."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import InitVar, dataclass
 
 from ...common.containers import NEVER, PAST
 from ..failures.stated import StatedWaits
@@ -15,45 +14,55 @@ from ..states import Wait
 from ..store import Store
 from .active_hosts import ActiveHosts
 from .best_first import BestFirstClaims
+from .bursts import Bursts
 from .eligibility import Eligibility
 from .gate import FetchGate
 from .loader import QueueLoader
 from .parking import Parking
 from .waits import Ownership, Waits
-from .workbench import Bursts, Workbench
+from .workbench import Workbench
 
 #: ``pick`` gives up its turn after this many batches from the store, to bound its time.
 CLAIMS_PER_CALL = 4
 
 
-@dataclass(eq=False, repr=False)
 class QueueSelector:
-    """Others only say what has changed. Those queues are placed again before it next matters."""
+    """Picks queues from the workbench.
 
-    _policy: Policy
-    store: InitVar[Store]
-    _cache: HostCache
-    _addresses: Addresses
-    _loader: QueueLoader
-    eligibility: InitVar[Eligibility]
-    _gate: FetchGate
-    _ownership: Ownership
-    _expects_work: Callable[[], bool]
-    stated: InitVar[StatedWaits]
+    The other parts only say what has changed. Those queues are placed again before it next matters.
+    """
 
-    def __post_init__(self, store: Store, eligibility: Eligibility, stated: StatedWaits) -> None:
-        self._changed, ranking = self._cache.changed_queues, self._policy.ranking
-        self.active_hosts = ActiveHosts(self._policy, self._cache, self.visit_changed)
-        self.parking = Parking(stated, store, self._cache, self.visit_changed)
-        self._busy = self._cache.busy_queues
-        self.waits = Waits(
-            self.active_hosts.has_turn, eligibility, self._addresses, self._ownership
-        )
-        self.bursts = Bursts(self._policy.keepalive_time, eligibility, self.waits)
-        self._workbench = Workbench(
-            eligibility, self.waits, self._prepare, self._cache.line, ranking
-        )
-        self.best_first = ranking and BestFirstClaims(ranking, store, self._cache, self._best_score)
+    def __init__(
+        self,
+        policy: Policy,
+        store: Store,
+        cache: HostCache,
+        addresses: Addresses,
+        loader: QueueLoader,
+        eligibility: Eligibility,
+        gate: FetchGate,
+        ownership: Ownership,
+        expects_work: Callable[[], bool],
+        stated: StatedWaits,
+    ) -> None:
+        self._policy = policy
+        self._cache = cache
+        self._addresses = addresses
+        self._loader = loader
+        self._gate = gate
+        self._ownership = ownership
+        self._expects_work = expects_work
+        self._changed = cache.changed_queues
+        ranking = policy.ranking
+        self.active_hosts = ActiveHosts(policy, cache, self.visit_changed)
+        self.parking = Parking(stated, store, cache, self.visit_changed)
+        self._busy = cache.busy_queues
+        self.waits = Waits(self.active_hosts.has_turn, eligibility, addresses, ownership)
+        self.bursts = Bursts(policy.keepalive_time, eligibility, self.waits)
+        self._workbench = Workbench(eligibility, self.waits, self._prepare, cache.waiting, ranking)
+        self.best_first: BestFirstClaims | None = None
+        if ranking is not None:
+            self.best_first = BestFirstClaims(ranking, store, cache, self._best_score)
         #: With a ranking, the priority of the request that was picked last.
         self.level: int | None = None
         #: Queues that have records and are expected to fetch them.
@@ -62,21 +71,22 @@ class QueueSelector:
         self._deferred: set[HostQueue] = set()
 
     def __bool__(self) -> bool:
-        return bool(self._working or self._deferred or self._cache.has_hosts_in_line)
+        return bool(self._working or self._deferred or self._cache.has_waiting_hosts)
 
     @property
     def working_queues(self) -> int:
         return len(self._working)
 
     def pick(self, now: float, *, leases_open: bool) -> tuple[HostQueue, Waiver | None] | None:
-        """A queue whose first record is to be fetched or refused now."""
+        """Return a queue whose first record is to be fetched or refused now."""
         claims = 0
         if self._busy:
             self._place_busy(now)
         while True:
             if self.best_first:
                 self._workbench.best_score(now)
-            due, claim = self._workbench.next_due(), self._next_claim(now)
+            due = self._workbench.next_due()
+            claim = self._next_claim(now)
             if self.active_hosts.has_inactive and self._can_activate(now, leases_open=leases_open):
                 self._activate(now)
             elif self._policy.keepalive_time and self.bursts.next_due() <= now:
@@ -108,14 +118,17 @@ class QueueSelector:
         self._cache.shed_idle(now)
 
     def advance(self, now: float) -> None:
-        """A better host is claimed and looked up even while nobody asks for a request."""
+        """Place the changed queues, and bring in parked and better hosts that are due.
+
+        A better host is claimed and looked up even while nobody asks for a request.
+        """
         if self.parking.hosts:
             self.parking.advance(now)
         self.settle(now)
         if self.best_first:
             self.best_first.advance(now)
             self.settle(now)
-            while self.active_hosts.has_waiting_hosts and self.active_hosts.has_room:
+            while self.active_hosts.has_hosts_awaiting_turn and self.active_hosts.has_room:
                 self._activate(now)
 
     def next_event(self) -> float:
@@ -130,7 +143,7 @@ class QueueSelector:
         self._gate.recheck()
 
     def host_changed(self, host: Host) -> None:
-        """Call after any event that a queue of the host may have been waiting for."""
+        """Have the host's blocked queues placed again, after an event that may free them."""
         if host.blocked:
             self._changed |= host.blocked
         self._cache.changed(host)
@@ -146,7 +159,8 @@ class QueueSelector:
 
     def _prepare(self, queue: HostQueue, now: float) -> float:
         """Ask for the turn, look-up or claim that the queue lacks. Return when its waits end."""
-        host, head = queue.visit.host, queue.head()
+        host = queue.visit.host
+        head = queue.head()
         assert head is not None
         while True:
             until, wait = self.waits.own_wait(queue, now)
@@ -161,7 +175,7 @@ class QueueSelector:
                 return until
 
     def _place_busy(self, now: float) -> None:
-        """The quick way. Any new wait of such a queue is noticed when its turn comes."""
+        """Keep the busy queues ready, with few checks. A new wait is noticed at their turn."""
         for queue in self._busy:
             if not self._workbench.keep_ready(queue, now):
                 self._changed[queue] = None
@@ -179,7 +193,10 @@ class QueueSelector:
         self._deferred.discard(queue)
         if in_use and len(queue) and not visit.orders.frozen:
             if not self.parking.is_parked(queue, now):
-                (self._deferred if visit.orders.deferred else self._working).add(queue)
+                if visit.orders.deferred:
+                    self._deferred.add(queue)
+                else:
+                    self._working.add(queue)
             self._loader.refill(queue)
             self._changed.pop(queue, None)  # A store that answered at once has marked it.
             self._workbench.place(queue, now)
@@ -191,11 +208,15 @@ class QueueSelector:
         self.active_hosts.review(visit.host, now)
 
     def _next_claim(self, now: float) -> float:
-        if self._cache.line.line_due == NEVER:
+        if self._cache.waiting.first_due == NEVER:
             return NEVER
         # Hosts that would only wait for their turn are better left in the store.
         saves_memory = self._policy.footprint.host_bytes is not None
-        if saves_memory and self.active_hosts.has_waiting_hosts and not self.active_hosts.has_room:
+        if (
+            saves_memory
+            and self.active_hosts.has_hosts_awaiting_turn
+            and not self.active_hosts.has_room
+        ):
             return NEVER
         claim = self._cache.next_claim(now)
         if claim <= now and self.best_first and not self.best_first.allows_claim(now):
@@ -203,8 +224,8 @@ class QueueSelector:
         return claim
 
     def _best_score(self, now: float) -> float:
-        if self.active_hosts.has_waiting_hosts and not self.active_hosts.has_room:
-            return self.active_hosts.best_waiting()
+        if self.active_hosts.has_hosts_awaiting_turn and not self.active_hosts.has_room:
+            return self.active_hosts.best_awaiting_turn()
         return self._workbench.best_score(now)
 
     def _claim(self, now: float) -> None:
@@ -216,20 +237,20 @@ class QueueSelector:
         self.settle(now)
 
     def _can_activate(self, now: float, *, leases_open: bool) -> bool:
-        if self.active_hosts.has_waiting_hosts:
+        if self.active_hosts.has_hosts_awaiting_turn:
             return self.active_hosts.has_room
         return self.active_hosts.has_deferred and not (
             self._working
             or leases_open
             or self._expects_work()
             or self._loader.unanswered
-            # If they fill the memory, the line may be more of them, and would never be empty.
-            or (self._cache.is_claiming(now) and not self._cache.line.is_full(now))
+            # If they fill the memory, the waiting hosts may be more of them, and never run out.
+            or (self._cache.is_claiming(now) and not self._cache.waiting.is_full(now))
         )
 
     def _activate(self, now: float) -> None:
-        if self.active_hosts.has_waiting_hosts:
-            self.active_hosts.activate_waiting()
+        if self.active_hosts.has_hosts_awaiting_turn:
+            self.active_hosts.give_turns()
         else:
             self.active_hosts.activate_deferred()
         self.settle(now)

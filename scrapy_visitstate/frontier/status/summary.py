@@ -10,12 +10,11 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from ...common.patterns import matches
-from ..hosts.learning import Lesson
+from ..hosts.learning import LearnedRate
 from ..hosts.pace import Pace
 from ..hosts.visit_state import Host, WorkbenchEntry
 from ..states import QueueState, Wait
-from .conditions import condition_of
-from .live import LiveState
+from .live import LiveState, condition_of
 
 CORE = "the processor core"
 _USUAL = {
@@ -44,7 +43,7 @@ _SAMPLED = 15
 
 @dataclass(frozen=True)
 class SettingHints:
-    """What a crawl's settings have in the place of the usual ones. It is plain JSON data."""
+    """Names the setting behind a wait, where it is not the usual one. It is plain JSON data."""
 
     #: The options that each name, pattern or range overrides.
     hosts: Overridden = field(default_factory=dict)
@@ -109,15 +108,14 @@ class CrawlSummary:
         self.conditions: Counter[str] = Counter()
         self._waiting: defaultdict[Wait, list[Host]] = defaultdict(list)
         self._queued: Counter[Host] = Counter()
-        self._hosts, self.level = live.hosts, live.level()
+        self._hosts = live.hosts
+        self.level = live.level()
         for host in islice(live.hosts, 0, None, self._stride):
             for visit in host.visits.values():
                 state, wait, _ = live.status(visit, now)
                 self.states[state] += self._stride
-                has_requests = bool(visit.queues)
-                self.conditions[condition_of(visit, state, has_requests=has_requests)] += (
-                    self._stride
-                )
+                condition = condition_of(visit, state, has_requests=bool(visit.queues))
+                self.conditions[condition] += self._stride
                 if wait is not Wait.NOTHING and visit.queues:
                     self._waiting[wait].append(host)
                 if visit.queues and not (visit.purged or visit.orders.frozen):
@@ -129,7 +127,8 @@ class CrawlSummary:
     def commonest_wait(self, hints: SettingHints) -> Constraint | None:
         # Frozen queues hold nothing else back, and nor do those that wait for their turn.
         waits: list[Wait] = [each for each in self._waiting if each not in (Wait.FREEZE, Wait.TURN)]
-        waits = waits or [Wait.FREEZE] * self.has_wait(Wait.FREEZE)
+        if not waits and self.has_wait(Wait.FREEZE):
+            waits = [Wait.FREEZE]
         if not waits:
             return None
         wait = max(waits, key=lambda wait: len(self._waiting[wait]))
@@ -143,11 +142,11 @@ class CrawlSummary:
 
         return [host.name for host in heapq.nlargest(SLOWEST, self._queued, key=time_left)]
 
-    def lessons(self) -> list[tuple[str, Lesson]]:
-        """The slowest of the paces that hosts and addresses have learned."""
+    def learned_rates(self) -> list[tuple[str, LearnedRate]]:
+        """Return the slowest of the rates that hosts and addresses have learned."""
         paces = {host.name: host.learned for host in self._hosts if host.learned}
         paces |= {e.key: e.learned for host in self._hosts if (e := host.entry) and e.learned}
-        found = [(name, lesson) for name, pace in paces.items() if (lesson := pace.lesson)]
+        found = [(name, rate) for name, pace in paces.items() if (rate := pace.rate)]
         return heapq.nlargest(SLOWEST, found, key=itemgetter(1))
 
     def crowded_addresses(self) -> list[CrowdedAddress]:
@@ -168,10 +167,10 @@ class CrawlSummary:
         scale = min(self._stride, entry.users / len(hosts))
         measured = scale * sum(1 / host.interval for host in hosts if host.interval)
         learned = entry.learned.delay if entry.learned else 0.0
-        least_interval = Pace(
-            entry.delay, entry.concurrency, entry.limits.rest, 0, learned
-        ).interval
-        rates = [rate for rate in (measured, least_interval and 1 / least_interval) if rate]
+        pace = Pace(entry.delay, entry.concurrency, entry.limits.rest, learned_delay=learned)
+        least_interval = pace.interval
+        allowed = 1 / least_interval if least_interval else 0.0
+        rates = [rate for rate in (measured, allowed) if rate]
         if not rates:
             return None
         queued = round(scale * sum(self._queued[host] for host in hosts))
@@ -186,7 +185,7 @@ RECENT_STEP = 2.0
 
 
 class Point(NamedTuple):
-    """``fetched`` is a running total, so points can be dropped without falsifying a rate."""
+    """The progress at one time. ``fetched`` is a total, so dropping points falsifies no rate."""
 
     time: float
     fetched: int
@@ -207,7 +206,8 @@ class ProgressHistory:
         if point.time - self._whole[-1].time >= self._step:
             self._whole.append(point)
             if len(self._whole) > POINTS:
-                self._whole, self._step = self._whole[::2], 2 * self._step
+                self._whole = self._whole[::2]
+                self._step = 2 * self._step
 
     def points(self) -> list[Point]:
         """The whole run, with its last minutes in more detail."""
