@@ -135,7 +135,8 @@ class FrontierHandle:
 
     async def iterate(self, host: str, *, in_memory: bool = False) -> AsyncIterator[Request]:
         """Copies of the queued requests, each queue's in order."""
-        queries, target = self._executor.queries, parse_target(host)
+        queries = self._executor.queries
+        target = parse_target(host)
         if in_memory:
             for record in queries.in_memory(target):
                 yield self._request(record).copy()

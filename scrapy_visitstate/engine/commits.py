@@ -25,7 +25,8 @@ class Committer:
         self._frontier = frontier
         self._due = frontier.clock() + INTERVAL
         self._active = False
-        self._ended, self._quiet_until = 0, frontier.clock() + QUIET_INTERVALS * INTERVAL
+        self._ended = 0
+        self._quiet_until = frontier.clock() + QUIET_INTERVALS * INTERVAL
         self._postponements = 0
         self.before_commit: Hook[[]] = Hook()
         #: Called when a commit has been asked for. Later commands are answered after it.
@@ -57,7 +58,8 @@ class Committer:
 
     def commit(self) -> None:
         if self._timer.running:
-            self._active, self._quiet_until = True, PAST
+            self._active = True
+            self._quiet_until = PAST
             self._tick()
 
     def close(self) -> None:
@@ -73,7 +75,8 @@ class Committer:
         # While anything is under way, commits also record that the crawl is still fetching.
         has_news = self._active or frontier.leases or frontier.has_changes
         if frontier.ended != self._ended or (has_news and now >= self._quiet_until):
-            self._active, self._ended = bool(frontier.leases), frontier.ended
+            self._active = bool(frontier.leases)
+            self._ended = frontier.ended
             self._quiet_until = now + QUIET_INTERVALS * INTERVAL
             self._prepare()
             frontier.store.commit(frontier.clock())

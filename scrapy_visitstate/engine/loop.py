@@ -39,16 +39,19 @@ class Timer:
     def set(self, due: float) -> None:
         if due < self.due:
             self.stop()
-            self._call, self.due = call_later(max(0.0, due - self._clock()), self._fire), due
+            self._call = call_later(max(0.0, due - self._clock()), self._fire)
+            self.due = due
 
     def stop(self) -> None:
         """It cannot be set again."""
         if self._call is not None:
             self._call.cancel()
-        self._call, self.due = None, PAST
+        self._call = None
+        self.due = PAST
 
     def _fire(self) -> None:
-        self._call, self.due = None, NEVER
+        self._call = None
+        self.due = NEVER
         self._function()
 
 
@@ -61,7 +64,8 @@ class EventLoopDriver:
         self._handlers: defaultdict[type, list[Callable[[Any], object]]] = defaultdict(list)
         self._timer = Timer(frontier.clock, self.attend)
         self._dispatching = False
-        self.closed = self._abandoned = False
+        self.closed = False
+        self._abandoned = False
         self._awaited: set[Deferred[Any]] = set()
         self._slice_ends = 0.0
         frontier.store.answered.add(self.attend)

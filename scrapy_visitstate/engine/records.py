@@ -84,9 +84,9 @@ def _queue_of(url: str, meta: dict[str, Any]) -> QueueKey:
     except ValueError:
         return MALFORMED
     if not host or meta.get(BYPASS):
-        return _queue_key(host, origin, "", True)
+        return _queue_key(host, origin, exempt=True)
     slot = meta.get("download_slot")
-    return _queue_key(host, origin, "" if slot in (None, host) else slot_key(slot), False)
+    return _queue_key(host, origin, "" if slot in (None, host) else slot_key(slot))
 
 
 _CANONICAL = re.compile(

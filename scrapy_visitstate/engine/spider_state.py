@@ -25,7 +25,8 @@ def guard_spider_state(folder: Path) -> None:
 
 
 def _guard(folder: Path) -> None:
-    path, copy = folder / STATE, folder / COPY
+    path = folder / STATE
+    copy = folder / COPY
     if not path.exists():
         copy.unlink(missing_ok=True)
     elif _is_whole(state := path.read_bytes()):

@@ -31,7 +31,12 @@ from .spider_state import guard_spider_state
 logger = get_logger(__name__)
 
 #: The shares of VISITSTATE_MEMORY_MB. The rest is for calls that wait while a commit is written.
-_CACHE, _HOSTS, _RECORDS, _ROBOTS = 0.3, 0.35, 0.15, 0.1
+_CACHE = 0.3
+_HOSTS = 0.35
+_RECORDS = 0.15
+_ROBOTS = 0.1
+
+#: What a record takes in memory, and how many of one queue are kept there.
 _RECORD_BYTES = 600
 _MAX_WINDOW = 64
 
@@ -64,41 +69,50 @@ class Storage:
         self.footprint = Footprint()
         if self.backend is not None:
             hosts, records = int(budget * _HOSTS), int(budget * _RECORDS / _RECORD_BYTES)
-            self.footprint = Footprint(hosts, records, _MAX_WINDOW, hosts // HOST_BYTES // 4)
+            self.footprint = Footprint(
+                host_bytes=hosts,
+                records=records,
+                records_per_queue=_MAX_WINDOW,
+                idle_hosts=hosts // HOST_BYTES // 4,
+            )
 
     def open(self) -> tuple[Store, Inbox | None]:
         if self.backend is None:
             in_memory = MemoryStore()
             in_memory.keeps_log = bool(self._config.log)
             return in_memory, None
-        config, post = self._config, thread_safe_caller()
+        config = self._config
+        post = thread_safe_caller()
         spiders = [self._spider.name, *filter(None, [config.renamed_from])]
         cache_bytes = int(self._budget * _CACHE)
         with _refusing():
             options = StoreOptions(
-                post,
-                cache_bytes,
-                config.claim_time,
-                config.patience,
-                spiders,
-                bool(config.log),
-                config.restart_finished,
+                post=post,
+                cache_bytes=cache_bytes,
+                claim_time=config.claim_time,
+                patience=config.patience,
+                spiders=spiders,
+                keeps_log=bool(config.log),
+                restarts=config.restart_finished,
             )
             store, inbox = self.backend.open(options)
         store.failed.add(partial(self._stop_crawl, post, self.backend.name))
         if isinstance(store, SharedStore):
             logger.info(
                 "Worker %s has joined the crawl %s (run %d, %d requests scheduled)",
-                *(store.worker_name, self.backend.name, store.run, store.unfinished),
+                store.worker_name,
+                self.backend.name,
+                store.run,
+                store.unfinished,
             )
             return store, inbox
         guard_spider_state(Path(self.backend.name))
         if store.run > 1 and is_empty(store):
             logger.info("Starting the job in %s afresh (run %d)", self.backend.name, store.run)
         elif store.run > 1:
-            crashed = (
-                ", which did not stop cleanly: a few pages may be fetched again" * store.crashed
-            )
+            crashed = ""
+            if store.crashed:
+                crashed = ", which did not stop cleanly: a few pages may be fetched again"
             logger.info("Resuming crawl (%d requests scheduled)%s", store.unfinished, crashed)
         return store, inbox
 
@@ -118,7 +132,8 @@ class Storage:
                 logger.warning(
                     "%s cannot be stored (%s). It stays in memory, and is lost if the crawl stops "
                     "before its turn. Others like it are counted in scheduler/unserializable.",
-                    *(record.payload, error),
+                    record.payload,
+                    error,
                 )
 
     def unpack(self, record: Record) -> Request | Ending:
@@ -141,7 +156,8 @@ class Storage:
         self.complain(
             "The stored request for %s cannot be run: %s. It is set aside, with any others like "
             "it, and is tried again each time the job is resumed.",
-            *(record.url, ending.detail),
+            record.url,
+            ending.detail,
         )
 
     def peek(self, record: Record) -> Request | None:
@@ -157,7 +173,8 @@ class Storage:
         self.complain(
             "%s is stored as a pickle, because JSON cannot hold its %s. It and all like it are set "
             "aside until a run with VISITSTATE_ALLOW_PICKLE = True.",
-            *(request.url, part),
+            request.url,
+            part,
         )
 
     def complain(self, message: str, url: str, cause: str) -> None:
@@ -175,7 +192,9 @@ class Storage:
         reason = "disk_full" if is_full else "store_error"
         logger.error(
             "The crawl cannot be saved in %s: %s. It stops, to resume from its last commit%s.",
-            *(place, error, " once there is room" * is_full),
+            place,
+            error,
+            " once there is room" if is_full else "",
         )
         self.failing(reason)
         post(close)

@@ -1,7 +1,6 @@
 """Expires tasks on time, with one timer however many there are."""
 
 from collections.abc import Callable
-from dataclasses import InitVar, dataclass
 from functools import partial
 
 from ..common.containers import NEVER, PAST
@@ -15,15 +14,18 @@ from .task import TaskRecord
 SHARED_INTERVAL = 2.0
 
 
-@dataclass(eq=False, repr=False)
 class Deadlines:
-    _driver: EventLoopDriver
-    internals: InitVar[Internals]
-    _locks: TaskLocks
-    _expire: Callable[[str], None]
-
-    def __post_init__(self, internals: Internals) -> None:
-        store = self._driver.frontier.store
+    def __init__(
+        self,
+        driver: EventLoopDriver,
+        internals: Internals,
+        locks: TaskLocks,
+        expire: Callable[[str], None],
+    ) -> None:
+        self._driver = driver
+        self._locks = locks
+        self._expire = expire
+        store = driver.frontier.store
         self._interval = SHARED_INTERVAL if store.is_shared else NEVER
         self._clock = store.clock
         #: The deadline and the id of each task that has one, in the order of the deadlines.

@@ -41,18 +41,14 @@ class PageLimits:
     async def _download(self, transfer: Transfer, request: Request) -> Response:
         download = self._downloads.find(request)
         visit = download.state(PageVisit) if download else None
-        task = visit.record.task if visit else None
-        is_check = visit is not None and visit.is_check
-        if (
-            download is None
-            or task is None
-            or not (task.max_page_size or task.max_download_time or is_check)
-        ):
+        if download is None or visit is None:
+            return await transfer(request)
+        task, is_check = visit.record.task, visit.is_check
+        if not (task.max_page_size or task.max_download_time or is_check):
             return await transfer(request)
         seconds = task.max_download_time or math.inf
-        state = _PartialBody(
-            0 if is_check else task.max_page_size or math.inf, time.monotonic() + seconds
-        )
+        max_size = 0 if is_check else task.max_page_size or math.inf
+        state = _PartialBody(max_size, deadline=time.monotonic() + seconds)
         download.keep(state)
         if task.max_download_time:
             request.meta["download_timeout"] = seconds + GRACE
@@ -63,7 +59,8 @@ class PageLimits:
             is_stalled = state.headers is not None and time.monotonic() >= state.deadline
             if not is_stalled or isinstance(error, IgnoreRequest):
                 raise
-            response, state.is_cut = _salvage(request, state), True
+            response = _salvage(request, state)
+            state.is_cut = True
         finally:
             download.drop(_PartialBody)
         if is_check:  # There is nothing to unpack.
@@ -117,7 +114,8 @@ def _without_maxsize(request: Request) -> Iterator[None]:
 
 def _salvage(request: Request, state: _PartialBody) -> Response:
     """Scrapy's signals tell of the headers and the bytes, but not of the status."""
-    body, headers = b"".join(state.chunks), state.headers or Headers()
+    body = b"".join(state.chunks)
+    headers = state.headers or Headers()
     cls = responsetypes.from_args(headers=headers, url=request.url, body=body)
     return cls(
         request.url, status=302 if b"Location" in headers else 200, headers=headers, body=body

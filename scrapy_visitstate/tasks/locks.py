@@ -145,7 +145,8 @@ class SharedTaskLocks(TaskLocks):
             self._waiting[download] = then
             self._enter(task_id, held)
 
-        task_id, store = download.request.meta[TASK][0], self._worker.store
+        task_id = download.request.meta[TASK][0]
+        store = self._worker.store
         try:
             with self._internals.stepping_aside(download.request):
                 if not store.is_stale and await self._driver.wait(ask):

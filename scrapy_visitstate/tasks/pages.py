@@ -87,7 +87,8 @@ class Pages:
         """Return the response for the callback, or None if it is only a check or a chain fails."""
         task, entry = visit.record.task, visit.entry
         if entry.is_check:
-            visit.status, visit.outcome = response.status, PageOutcome.REACHABLE
+            visit.status = response.status
+            visit.outcome = PageOutcome.REACHABLE
             return None
         response = cut_to_size(response, task.max_page_size)
         response.meta["depth"] = entry.depth
@@ -129,7 +130,8 @@ class Pages:
         visit.error = printable(f"{type(error).__name__}: {error}", limit=200)
         visit.failure = failure_of(self._downloads.find(visit.request), error)
         if isinstance(error, HttpError):
-            visit.status, visit.error = error.response.status, f"HTTP {error.response.status}"
+            visit.status = error.response.status
+            visit.error = f"HTTP {error.response.status}"
         visit.record.put(
             replace(visit.entry, status=visit.status, error=visit.error, failure=visit.failure)
         )

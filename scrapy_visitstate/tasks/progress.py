@@ -79,5 +79,13 @@ def task_totals(counters: Mapping[str, int]) -> TaskTotals:
 
 
 def _progress(task_id: str, fact: dict[str, Any]) -> TaskProgress:
-    course = (fact[name] for name in ("stop_reason", "arrived_at", "started_at", "ended_at"))
-    return TaskProgress(task_id, fact["url"], TaskState(fact["state"]), *course, **fact["counters"])
+    return TaskProgress(
+        id=task_id,
+        url=fact["url"],
+        state=TaskState(fact["state"]),
+        stop_reason=fact["stop_reason"],
+        arrived_at=fact["arrived_at"],
+        started_at=fact["started_at"],
+        ended_at=fact["ended_at"],
+        **fact["counters"],
+    )

@@ -1,6 +1,5 @@
 """Keeps the queues and the tasks in agreement, whichever of them is changed."""
 
-from dataclasses import InitVar, dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -35,23 +34,28 @@ class _Loss(NamedTuple):
     progress: object
 
 
-@dataclass(eq=False, repr=False)
 class Reconciler:
-    crawler: InitVar[Crawler]
-    _driver: EventLoopDriver
-    _executor: OrderExecutor
-    _storage: Storage
-    _runner: Runner
-
-    def __post_init__(self, crawler: Crawler) -> None:
+    def __init__(
+        self,
+        crawler: Crawler,
+        driver: EventLoopDriver,
+        executor: OrderExecutor,
+        storage: Storage,
+        runner: Runner,
+    ) -> None:
+        self._driver = driver
+        self._executor = executor
+        self._storage = storage
+        self._runner = runner
         self._stopped: list[str] = []
-        self._is_sweeping = self._is_auditing = False
+        self._is_sweeping = False
+        self._is_auditing = False
         #: The runner's count of changes when an audit last found nothing to mend.
         self._audited = -1
-        self._runner.stopped.add(self._sweep_soon)
-        self._runner.drained.add(self._finish_soon)
+        runner.stopped.add(self._sweep_soon)
+        runner.drained.add(self._finish_soon)
         self._checking: set[str] = set()
-        self._driver.on(Removed, self._removed)
+        driver.on(Removed, self._removed)
         crawler.signals.connect(self._idle, signals.spider_idle)
 
     def _sweep_soon(self, record: TaskRecord) -> None:
@@ -65,7 +69,8 @@ class Reconciler:
         """Many tasks at a time, so that a host that they share is read once."""
         try:
             while self._stopped and not self._driver.closed:
-                stopped, self._stopped = set(self._stopped), []
+                stopped = set(self._stopped)
+                self._stopped = []
                 hosts: set[str] = set()
                 for task_id in stopped:
                     hosts.update((await self._pages(task_id, PageOutcome.OPEN)).values())
@@ -84,7 +89,8 @@ class Reconciler:
 
     async def _finish_unless_queued(self, record: TaskRecord) -> None:
         """A task's failed requests come back one by one, and it is to report once for them all."""
-        runner, progress = self._runner, None
+        runner = self._runner
+        progress = None
 
         def finish() -> None:
             if _progress(record) == progress and not (record.is_finished or record.busy):
@@ -145,12 +151,14 @@ class Reconciler:
             self._driver.wake_engine()
 
     async def _find_lost(self) -> list[_Loss]:
-        registry, lost = self._runner.registry, []
+        registry = self._runner.registry
+        lost = []
         held: dict[str, set[tuple[str, str]]] = {}
         async for task_id, _ in registry.unreported.items(self._driver.wait):
             record = registry.get(task_id)
             assert record is not None
-            keys, progress = [], _progress(record)
+            keys = []
+            progress = _progress(record)
             for key, host in (await self._pages(task_id, PageOutcome.OPEN)).items():
                 if host not in held:
                     held = {} if len(held) > _BATCH else held

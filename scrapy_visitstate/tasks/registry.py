@@ -4,7 +4,6 @@ import json
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from typing import Any
@@ -46,17 +45,22 @@ class _TaskTable(Table):
         return super().get(key, default)
 
 
-@dataclass(eq=False, repr=False)
 class TaskRegistry:
-    _spider: Spider
-    _driver: EventLoopDriver
-    _locks: TaskLocks
-    _key_of: Callable[..., str]
-    _stop: Callable[[TaskRecord, str], None]
-
-    def __post_init__(self) -> None:
-        self._store = store = self._driver.frontier.store
-        self._locks.gained.add(self._gained)
+    def __init__(
+        self,
+        spider: Spider,
+        driver: EventLoopDriver,
+        locks: TaskLocks,
+        key_of: Callable[..., str],
+        stop: Callable[[TaskRecord, str], None],
+    ) -> None:
+        self._spider = spider
+        self._driver = driver
+        self._locks = locks
+        self._key_of = key_of
+        self._stop = stop
+        self._store = store = driver.frontier.store
+        locks.gained.add(self._gained)
         self._tasks = Table(store, TASKS)
         self._functions = Table(store, "task functions")
         #: What ``TaskRecord.given`` has become for the tasks that a later run was given again.
@@ -121,12 +125,19 @@ class TaskRegistry:
             yield None
             return
         task.id = task_id
-        lifetime, serial = chosen.get("expires_after"), self._store.new_id()
+        lifetime = chosen.get("expires_after")
+        serial = self._store.new_id()
         deadline = lifetime and self._store.clock() + lifetime
         record = self._bind(
             task,
-            {"serial": serial, "url": task.url, "root": task.url, "options": chosen}
-            | {"given": given, "deadline": deadline},
+            {
+                "serial": serial,
+                "url": task.url,
+                "root": task.url,
+                "options": chosen,
+                "given": given,
+                "deadline": deadline,
+            },
         )
         with self._store.provided_new(seen_key(task_id.encode(), TASK_IDS)):
             for name in names:
@@ -140,8 +151,8 @@ class TaskRegistry:
         self._keep(record)
 
     def move(self, record: TaskRecord, state: TaskState) -> None:
-        stopped = state is TaskState.FINISHED and record.stop_reason is not None
-        self._count(**{record.state.value: -1, state.value: 1, "stopped": stopped})
+        is_stopped = state is TaskState.FINISHED and record.stop_reason is not None
+        self._count(**{record.state.value: -1, state.value: 1}, stopped=1 if is_stopped else 0)
         record.state = state
 
     def reported(self, task_id: str) -> None:
@@ -165,7 +176,8 @@ class TaskRegistry:
             self._count(unreported=1)
         for chain, names in record.chains.items():
             vars(task)[chain].steps = tuple(chains.find(name, self._spider) for name in names)
-        self._count(stopped=-(record.stop_reason is not None))
+        if record.stop_reason is not None:
+            self._count(stopped=-1)
         record.stop_reason = record.ended_at = None
         self.move(record, TaskState.RUNNING)
 
@@ -239,8 +251,9 @@ class TaskRegistry:
     def _chain_changed(self, record: TaskRecord, chain: str, steps: tuple[Step, ...]) -> None:
         if record.state is TaskState.FINISHED or self._driver.closed:
             return
-        for step in steps if self._store.durable else ():
-            chains.name_of(step, self._spider)  # It raises now, while the change can be refused.
+        if self._store.durable:
+            for step in steps:
+                chains.name_of(step, self._spider)  # It raises while the change can be refused.
         self._locks.when_ours(record.task.id, partial(self._set_chain, record, chain, steps))
 
     def _set_chain(self, record: TaskRecord, chain: str, steps: tuple[Step, ...]) -> None:

@@ -54,10 +54,8 @@ class Results(Urls):
 
     def __getitem__(self, url: str) -> Result:
         entry = self._record.find(url)
-        if (
-            entry is None
-            or (last := _way(self._record, entry)[-1]).outcome is PageOutcome.REDIRECTED
-        ):
+        last = _way(self._record, entry)[-1] if entry else None
+        if last is None or last.outcome is PageOutcome.REDIRECTED:
             raise KeyError(url)
         return _result(self._record, last)
 
@@ -106,9 +104,12 @@ def links_of(record: Entries) -> Iterator[FoundLink]:
         links = PageLinks(*record.table.get(f"links {page.key}"))
         spelling = Spelling(links.base, links.encoding)
         for href, text, tag, _ in links.found:
-            if (found := known.get(key := spelling.key(href))) is None:
-                known.put(key, found := _target(record, links, href))
-            yield FoundLink(page.url, href, found[0], text, tag, found[1])
+            key = spelling.key(href)
+            if (found := known.get(key)) is None:
+                found = _target(record, links, href)
+                known.put(key, found)
+            url, result = found
+            yield FoundLink(page.url, href, url, text, tag, result)
 
 
 def _target(record: Entries, links: PageLinks, href: str) -> tuple[str | None, Result | None]:
@@ -134,7 +135,11 @@ def _result(record: Entries, entry: TaskPage) -> Result:
     way = _way(record, entry)
     attributes: dict[str, Any] = entry.link_attributes | entry.page_attributes
     return Result(
-        *(entry.url, entry.depth, entry.parent or None, entry.status, attributes),
+        url=entry.url,
+        depth=entry.depth,
+        parent=entry.parent or None,
+        status=entry.status,
+        attributes=attributes,
         outcome=(PageOutcome.CANCELLED if is_left else entry.outcome).value,
         error=entry.error,
         failure=entry.failure,

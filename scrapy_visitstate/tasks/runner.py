@@ -97,7 +97,10 @@ class Runner(Processor):
             is_over = record.stop_reason is not None or not record.open
             if is_over and not record.busy and record.state is not TaskState.FINISHED:
                 is_redone = record.succeeded_before is not None and record.stop_reason is None
-                (self.drained if is_redone else self.finish)(record)
+                if is_redone:
+                    self.drained(record)
+                else:
+                    self.finish(record)
             self.registry.save(record)
 
     def open_entry(self, request: Request) -> tuple[TaskRecord, TaskPage] | None:
@@ -128,8 +131,10 @@ class Runner(Processor):
             if record.is_finished:
                 self.registry.reopen(record)
             record.count("failed", -1)
-            record.forbidden -= entry.failure == Outcome.FORBIDDEN.value
-            entry.outcome, entry.status = PageOutcome.OPEN, None
+            if entry.failure == Outcome.FORBIDDEN.value:
+                record.forbidden -= 1
+            entry.outcome = PageOutcome.OPEN
+            entry.status = None
             entry.error = entry.failure = None
             record.put(entry)
         return record, entry
@@ -182,7 +187,8 @@ class Runner(Processor):
         if download.owner is Owner.INTERNAL and TASK in download.request.meta and not is_replaced:
             self.registry.reported(download.request.meta[TASK][0])
         if (visit := download.state(PageVisit)) is None:
-            download.is_taken_over |= _is_for_page(download)  # Its task has no use for it.
+            if _is_for_page(download):  # Its task has no use for it.
+                download.is_taken_over = True
             return
         with self._ending_visit(download, visit):
             if download.successor is not None:
@@ -190,7 +196,8 @@ class Runner(Processor):
                 self._replaced(visit, download, download.successor)
             elif not visit.is_retried:
                 self._ended(visit, download.ending)
-        download.is_taken_over |= visit.outcome is not PageOutcome.FAILED
+        if visit.outcome is not PageOutcome.FAILED:
+            download.is_taken_over = True
 
     def finishing(self, download: Download) -> None:
         self.locks.let_go(download)
@@ -261,7 +268,8 @@ class Runner(Processor):
         record, entry = visit.record, visit.entry
         entry.status = visit.status
         if visit.outcome in (PageOutcome.OPEN, PageOutcome.FAILED):
-            record.forbidden += ending.outcome is Outcome.FORBIDDEN
+            if ending.outcome is Outcome.FORBIDDEN:
+                record.forbidden += 1
             error = visit.error or "a middleware dropped the response"
             record.end(entry, PageOutcome.FAILED, error, visit.failure or "ignored")
             return

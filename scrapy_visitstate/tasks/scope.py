@@ -25,16 +25,17 @@ class Scope(str, Enum):
 
 def is_in_scope(url: str, scope: Scope, root: str) -> bool:
     """Raise ValueError if the URL is malformed."""
-    is_internal = split_origin(url)[0] == split_origin(root)[0]
+    host, root_host = split_origin(url)[0], split_origin(root)[0]
+    is_internal = host == root_host
     if scope is Scope.DOMAIN:
-        return is_internal or registered_domain(split_origin(url)[0]) == registered_domain(
-            split_origin(root)[0]
-        )
+        return is_internal or registered_domain(host) == registered_domain(root_host)
     if scope is Scope.SUBDIRECTORIES:
         directory = urlsplit(root).path.rpartition("/")[0]
         path = urlsplit(url).path
         return is_internal and _as_directory(path).startswith(_as_directory(directory))
-    return scope is Scope.ALL or is_internal == (scope is Scope.INTERNAL)
+    if scope is Scope.INTERNAL:
+        return is_internal
+    return scope is Scope.ALL or not is_internal
 
 
 def has_extension(url: str, extensions: Collection[str]) -> bool:

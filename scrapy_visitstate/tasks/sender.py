@@ -102,7 +102,8 @@ class Sender:
             dont_filter=True,
             meta={TASK: [task_id, ""], "dont_cache": True, "dont_retry": True},
         )
-        terms = Admission(seen_key(b"data:,", UNFILTERED), False, INTERNAL, spends=False)
+        key = seen_key(b"data:,", UNFILTERED)
+        terms = Admission(key, unique=False, group=INTERNAL, spends=False)
         if not self._queue(request, terms):
             self._terms[request] = terms  # No filter may drop it.
             self._intake.take(request, None)

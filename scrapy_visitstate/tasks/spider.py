@@ -186,7 +186,8 @@ class _Wiring:
 
     async def _task_report(self, source: Response | Failure) -> AsyncIterator[Any]:
         request: Request = source.request  # type: ignore[assignment, union-attr]
-        registry, task_id = self.runner.registry, request.meta[TASK][0]
+        registry = self.runner.registry
+        task_id = request.meta[TASK][0]
         if (record := registry.get(task_id)) is None or not registry.unreported.get(task_id):
             return
         if not record.is_finished:

@@ -284,7 +284,9 @@ class TaskRecord:
         error: str | None = None,
         failure: str | None = None,
     ) -> None:
-        entry.outcome, entry.error, entry.failure = outcome, error, failure
+        entry.outcome = outcome
+        entry.error = error
+        entry.failure = failure
         self.count(_ENDINGS[outcome])
         self.put(entry)
 

@@ -127,13 +127,17 @@ class Walk:
         if target is None or target.key != entry.key:
             key = None if target is None else target.key
             passed = TaskPage(entry.key, entry.url, *entry.rank, status=entry.status, target=key)
-            passed.outcome, passed.location = PageOutcome.REDIRECTED, None if key else location
+            passed.outcome = PageOutcome.REDIRECTED
+            passed.location = None if key else location
             record.put(passed)
             record.count("redirected")
         if target is None:
             record.recount("queued", "filtered")
         elif sent:
-            (record.put if record.get(target.key) else record.add)(target)
+            if record.get(target.key):
+                record.put(target)
+            else:
+                record.add(target)
             if entry.anchor is None:
                 record.root = target.url
         else:
@@ -166,15 +170,19 @@ class Walk:
         self, record: TaskRecord, page: TaskPage, links: PageLinks, nearer: deque[str]
     ) -> bool:
         """Return whether a link was left out for want of room."""
-        task, depth = record.task, page.depth + 1
+        task = record.task
+        depth = page.depth + 1
         if any(limit is not None and depth > limit for limit in (task.depth, self._depth_limit)):
             return False
-        rank, serial, base = (depth, page.url), record.serial, links.base
+        rank = (depth, page.url)
+        serial = record.serial
+        base = links.base
         spelling = Spelling(base, links.encoding)
         queued = met = 0
         is_cut = False
         for priority, (address, text, tag, nofollow) in self._by_priority(record, page, links):
-            to = self._known.get(spelled := (serial, spelling.key(address)))
+            spelled = serial, spelling.key(address)
+            to = self._known.get(spelled)
             if is_cut and (to is None or to.rank is None):
                 continue  # There is no room for it, so it is not worth parsing.
             if to is None:
@@ -183,8 +191,10 @@ class Walk:
                     self._known.put(spelled, to)
             if to is NOWHERE:
                 if task.keep_links and is_malformed(base, address):
-                    is_new = self._add_malformed(record, address, rank)
-                    queued, met = queued + is_new, met + (not is_new)
+                    if self._add_malformed(record, address, rank):
+                        queued += 1
+                    else:
+                        met += 1
                 continue
             if to.rank is not None and to.rank <= rank:
                 met += 1
@@ -194,14 +204,16 @@ class Walk:
                 to.rank = known.rank
                 met += 1
                 continue
-            met += known is not None
-            if known is None and record.stop_reason is not None:
+            if known is not None:
+                met += 1
+            elif record.stop_reason is not None:
                 continue
             link = Link(task, to.url, *rank, text, tag, nofollow)
             if not self._is_wanted(link):
                 continue
             entry = TaskPage(to.key, to.url, *rank, (text, tag, nofollow), link.attributes)
-            entry.is_check, entry.priority = to.is_check(tag), priority
+            entry.is_check = to.is_check(tag)
+            entry.priority = priority
             if known is not None:
                 self._reroute(record, known, entry, nearer)
             elif not record.has_room:
@@ -244,7 +256,8 @@ class Walk:
 
     def _add_malformed(self, record: TaskRecord, href: str, rank: Rank) -> bool:
         if is_new := record.get(malformed_key(href)) is None:
-            record.add(entry := TaskPage(malformed_key(href), href, *rank))
+            entry = TaskPage(malformed_key(href), href, *rank)
+            record.add(entry)
             record.count("queued")
             record.end(entry, PageOutcome.FAILED, "the URL is malformed", "malformed")
         return is_new
@@ -271,7 +284,9 @@ class Walk:
             logger.exception("%r cannot follow the link to %s", task, url)
             return NOWHERE
         is_long = 0 < self._length_limit < len(url)
-        return NOWHERE if is_long else Destination(url, key, None, is_outside, is_skipped)
+        if is_long:
+            return NOWHERE
+        return Destination(url, key, is_outside=is_outside, is_skipped=is_skipped)
 
     def _is_wanted(self, link: Link) -> bool:
         task = link.task
@@ -292,7 +307,8 @@ class Walk:
             if way.depth < known.depth and known.has_links:
                 nearer.append(known.key)
             known.depth, known.parent = way.rank
-            known.anchor, known.link_attributes = way.anchor, way.link_attributes
+            known.anchor = way.anchor
+            known.link_attributes = way.link_attributes
             record.put(known)
 
     def _note_cut(self, record: TaskRecord, key: str) -> None:

@@ -93,7 +93,9 @@ class Internals:
         #: And the request of that response.
         self.yielding_request: Request | None = None
         self._collecting: dict[Response, list[Any]] = {}
-        self.is_closing = self._start_has_given = self._watches_callbacks = False
+        self.is_closing = False
+        self._start_has_given = False
+        self._watches_callbacks = False
         self._patch()
 
     def _patch(self) -> None:
@@ -134,7 +136,8 @@ class Internals:
             try:
                 await take_output(request, source)  # It does not suspend.
             finally:
-                self.yielding_page = self.yielding_request = None
+                self.yielding_page = None
+                self.yielding_request = None
 
         async def collect(output: Any, response: Response) -> None:
             self._collecting[response].append(output)
@@ -186,7 +189,8 @@ class Internals:
                 then()
             return wait_for(signal)
 
-        engine.needs_backout, manager.wait_for = note_question, note_wait
+        engine.needs_backout = note_question
+        manager.wait_for = note_wait
 
     def choose_close_reason(self, choose: Callable[[str], str]) -> None:
         """Have a function amend the reason, when the close begins and again for its signal."""
@@ -202,7 +206,8 @@ class Internals:
                 arguments["reason"] = choose(arguments["reason"])
             return await send(signal, **arguments)
 
-        engine.close_spider_async, manager.send_catch_log_async = close_spider, send_signal
+        engine.close_spider_async = close_spider
+        manager.send_catch_log_async = send_signal
 
     def wake_engine(self) -> None:
         """Have the engine ask for requests now, not at its next heartbeat."""

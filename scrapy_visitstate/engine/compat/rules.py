@@ -16,8 +16,15 @@ from scrapy.spiders import CrawlSpider, Rule
 _SPIDER_METHODS = "_parse", "_callback", "parse_with_rules", "_requests_to_follow"
 _EXTRACTOR_METHODS = "extract_links", "_extract_links", "_process_links", "_link_allowed"
 _OPTIONS = {
-    *("allow_res", "deny_res", "allow_domains", "deny_domains", "deny_extensions"),
-    *("restrict_xpaths", "restrict_text", "canonicalize", "link_extractor"),
+    "allow_res",
+    "deny_res",
+    "allow_domains",
+    "deny_domains",
+    "deny_extensions",
+    "restrict_xpaths",
+    "restrict_text",
+    "canonicalize",
+    "link_extractor",
 }
 _PARSER_OPTIONS = {"scan_tag", "scan_attr", "process_attr", "unique", "strip", "link_key"}
 _DEFAULT = LxmlLinkExtractor()
@@ -60,8 +67,10 @@ class RuleInternals:
         if not _IS_FAMILIAR:
             return "this version of Scrapy follows links in a new way"
         owners = self._spider, *(set(type(self._spider).__mro__) - set(ours.__mro__))
-        names = (name for name in _SPIDER_METHODS if any(name in vars(each) for each in owners))
-        return next((f"it overrides {name}" for name in names), None)
+        for name in _SPIDER_METHODS:
+            if any(name in vars(owner) for owner in owners):
+                return f"it overrides {name}"
+        return None
 
     def is_called_by_engine(self, response: Response, callback: object) -> bool:
         """Whether ``parse_with_rules`` got these from Scrapy, and not from a user's method."""
@@ -100,13 +109,13 @@ def scan_of(extractor: Any) -> Scan | None:
         return None
     processes = parser.process_attr is not _DEFAULT.link_extractor.process_attr
     return Scan(
-        _tags_of(parser.scan_tag),
-        parser.scan_tag,
-        parser.scan_attr,
-        parser.strip,
-        parser.process_attr if processes else None,
-        parser.link_key if parser.unique else None,
-        extractor._link_allowed,
+        tags=_tags_of(parser.scan_tag),
+        wants_tag=parser.scan_tag,
+        wants_attribute=parser.scan_attr,
+        strips=parser.strip,
+        process_value=parser.process_attr if processes else None,
+        key=parser.link_key if parser.unique else None,
+        allows=extractor._link_allowed,
     )
 
 

@@ -16,7 +16,9 @@ from scrapy.statscollectors import MemoryStatsCollector
 
 from ...common.containers import RecentCache
 
-_ORIGINS, _LONGEST_ORIGIN = 10_000, 300
+#: For how many origins the offsite filter's answer is kept, and the longest that is kept.
+_ORIGINS = 10_000
+_LONGEST_ORIGIN = 300
 
 
 class QuickStatsCollector(MemoryStatsCollector):
@@ -57,7 +59,8 @@ def take_shortcuts(crawler: Crawler) -> list[str]:
 
 
 def _judge_each_origin_once(offsite: Any) -> None:
-    judge, verdicts = offsite.should_follow, RecentCache[str, bool](_ORIGINS)
+    judge = offsite.should_follow
+    verdicts = RecentCache[str, bool](_ORIGINS)
     judged_by: list[object] = []
 
     def should_follow(request: Request, spider: Spider) -> bool:
@@ -70,14 +73,16 @@ def _judge_each_origin_once(offsite: Any) -> None:
         if len(origin) > _LONGEST_ORIGIN:  # Such as a data: URL.
             return bool(judge(request, spider))
         if (verdict := verdicts.get(origin)) is None:
-            verdicts.put(origin, verdict := bool(judge(request, spider)))
+            verdict = bool(judge(request, spider))
+            verdicts.put(origin, verdict)
         return verdict
 
     offsite.should_follow = should_follow
 
 
 def _skip_unheard_signals(signals: Any) -> None:
-    send, senders = signals.send_catch_log, (id(signals.sender), id(dispatcher.Any))
+    send = signals.send_catch_log
+    senders = (id(signals.sender), id(dispatcher.Any))
 
     def send_catch_log(signal: object, **arguments: Any) -> Any:
         for sender in senders:

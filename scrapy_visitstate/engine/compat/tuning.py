@@ -18,7 +18,8 @@ _THREADS = "REACTOR_THREADPOOL_MAXSIZE"
 
 def tune(crawler: Crawler) -> int:
     """Return how many threads there now are for look-ups."""
-    settings, changes = crawler.settings, []
+    settings = crawler.settings
+    changes = []
     threads = settings.getint(_THREADS)
     if gc.isenabled() and gc.get_threshold() in _UNTOUCHED:
         gc.set_threshold(*THRESHOLDS)

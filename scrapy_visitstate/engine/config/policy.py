@@ -180,7 +180,8 @@ class Bounds:
 
 
 def _ranking(config: Config, settings: BaseSettings) -> Ranking | None:
-    queue, is_on = load_object(settings["SCHEDULER_PRIORITY_QUEUE"]), config.priority_across_hosts
+    queue = load_object(settings["SCHEDULER_PRIORITY_QUEUE"])
+    is_on = config.priority_across_hosts
     if is_on is None:
         is_on = isinstance(queue, type) and issubclass(queue, ScrapyPriorityQueue)
     if queue not in (DownloaderAwarePriorityQueue, ScrapyPriorityQueue):

@@ -19,8 +19,16 @@ from ..meta import HOME
 #: What a check takes from a request's meta, so as to come from the same client.
 _IDENTITY = {
     HOME,
-    *("cookiejar", "dont_merge_cookies", "bindaddress", "download_slot"),
-    *("proxy", "_auth_proxy", "_scheme_proxy", "playwright", "zyte_api", "zyte_api_automap"),
+    "cookiejar",
+    "dont_merge_cookies",
+    "bindaddress",
+    "download_slot",
+    "proxy",
+    "_auth_proxy",
+    "_scheme_proxy",
+    "playwright",
+    "zyte_api",
+    "zyte_api_automap",
 }
 #: The origins for which a client is remembered.
 _REMEMBERED = 2000
@@ -87,7 +95,7 @@ class Checker:
 
 
 def _request_for(url: str, client: _Client) -> Request:
-    flags = dict.fromkeys(("dont_cache", "dont_retry", "dont_redirect", "allow_offsite"), True)
+    flags = {"dont_cache": True, "dont_retry": True, "dont_redirect": True, "allow_offsite": True}
     headers = {
         name: values
         for name, values in client.headers.items()

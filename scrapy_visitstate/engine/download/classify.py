@@ -63,7 +63,8 @@ class Classifier:
     def response(
         self, request: Request, response: Response, lease: Lease, now: float
     ) -> FetchResult:
-        status, proxied = response.status, lease.route is not None
+        status = response.status
+        proxied = lease.route is not None
         quota = self._quotas.read(response, lease.record.queue.host, lease.started, now)
         may_state_wait = status in (403, 429, 503) or status in self._error_codes
         retry_after = headers.retry_after(response) if may_state_wait else None
@@ -83,7 +84,7 @@ class Classifier:
             kind = "server" if status in self._error_codes else ""
         # Through a proxy, it would be the proxy that is banned.
         may_be_ban = status in BAN_STATUSES and kind != "throttled" and not proxied
-        outcome = FetchResult(
+        result = FetchResult(
             responded=True,
             rule=self._rules.get(kind),
             detail=f"HTTP {status}",
@@ -97,19 +98,20 @@ class Classifier:
         )
         if (vendor := challenger_by_headers(response)) and self._heeds_challenge(lease, status):
             challenge = self.refusal(response, f"a challenge from {vendor}")
-            return challenge._replace(retry_after=outcome.retry_after)
-        return outcome
+            return challenge._replace(retry_after=result.retry_after)
+        return result
 
     def challenge_in_body(self, response: Response, lease: Lease) -> FetchResult | None:
-        if (vendor := challenger_by_body(response)) and self._heeds_challenge(
-            lease, response.status
-        ):
+        vendor = challenger_by_body(response)
+        if vendor and self._heeds_challenge(lease, response.status):
             return self.refusal(response, f"a challenge from {vendor}")
         return None
 
     def refusal(self, response: Response, how: str = "declared a refusal") -> FetchResult:
         detail = f"HTTP {response.status}, {how}"
-        return FetchResult(True, self._rules["banned"], detail, may_be_ban=True)
+        return FetchResult(
+            responded=True, rule=self._rules["banned"], detail=detail, may_be_ban=True
+        )
 
     def is_ours_to_retry(self, response: Response, kind: str) -> bool:
         """Whether RetryMiddleware does not know the status, and the user has not ruled it out."""
@@ -125,7 +127,9 @@ class Classifier:
         kind = self._kind(causes)
         # Through a proxy, only a failed handshake is known to be the target's doing.
         if proxied and kind not in (None, "tls", "local"):
-            return FetchResult(False, self._rules["proxy"], describe(exception))
+            return FetchResult(
+                responded=False, rule=self._rules["proxy"], detail=describe(exception)
+            )
         rule = self._rules[kind] if kind else None
         for cls, chosen in self._by_exception.items():
             if any(isinstance(cause, cls) for cause in causes):
@@ -133,7 +137,9 @@ class Classifier:
                 break
         may_be_ban = kind == "dropped" and _CUT_SHORT.isdisjoint(_class_names(causes))
         may_be_ban = may_be_ban and self._detects_bans
-        return FetchResult(False, rule, describe(exception), may_be_ban=may_be_ban)
+        return FetchResult(
+            responded=False, rule=rule, detail=describe(exception), may_be_ban=may_be_ban
+        )
 
     def is_named(self, exception: Exception) -> bool:
         """Whether VISITSTATE_FAILURES has a rule for this very exception."""

@@ -73,7 +73,8 @@ class Quotas:
             after = _text(response, f"{prefix}Reset-After")
             reset = after or _text(response, f"{prefix}Reset")
             if prefix == _AMBIGUOUS and not after and re.fullmatch("[0-9]{1,9}", reset):
-                unit = self._unit(host, _Countdown(int(reset), asked, now), response.status >= 400)
+                countdown = _Countdown(int(reset), asked, now)
+                unit = self._unit(host, countdown, is_refused=response.status >= 400)
                 reset = f"{int(reset) * unit:f}"
             stated.append((_text(response, f"{prefix}Remaining"), reset))
         field = b",".join(response.headers.getlist("RateLimit")).decode("latin-1")
@@ -87,11 +88,13 @@ class Quotas:
         ]
         return min(quotas, key=lambda each: (each.remaining, -each.reset_in), default=None)
 
-    def _unit(self, host: str, new: _Countdown, is_refused: bool) -> float:
+    def _unit(self, host: str, new: _Countdown, *, is_refused: bool) -> float:
         """A wrong guess of milliseconds costs one refusal, and one of seconds may cost hours."""
         if (old := self._earlier.get(host)) is not None:
-            least, most = new.asked - old.answered, new.answered - old.asked
-            drop, may_be_over = old.value - new.value, old.value <= 1000 * most
+            least = new.asked - old.answered
+            most = new.answered - old.asked
+            drop = old.value - new.value
+            may_be_over = old.value <= 1000 * most
             if most + 2 < drop and 1000 * least - 2 <= drop <= 1000 * most + 2:
                 self._units.put(host, 0.001)
             elif least > _APART and 0 <= drop <= most + 2 and (is_refused or not may_be_over):

@@ -32,11 +32,15 @@ class StartBackpressure(Processor):
         self._waiters: list[tuple[Callable[[], bool], Callable[[None], None]]] = []
         self._is_lazy = False
         #: The start requests that have been queued, less the requests that have ended since.
-        self._ahead = self._ended = 0
+        self._ahead = 0
+        #: The frontier's count of ended requests when that was last worked out.
+        self._ended = 0
         #: How many requests were found to be frozen, and in how many visit states.
-        self._frozen_requests = self._frozen_visits = 0
+        self._frozen_requests = 0
+        self._frozen_visits = 0
         self._internals = internals
-        self._outputs, self._is_giving_way = 0, False
+        self._outputs = 0
+        self._is_giving_way = False
         internals.closing.add(self.check)
         internals.on_lazy_start(self._note_laziness)
         internals.before_start_output(self._give_way)
@@ -60,9 +64,10 @@ class StartBackpressure(Processor):
     def check(self) -> None:
         """Call when the queues may have become shorter."""
         # They stay listed meanwhile, since a start() that does not wait counts as work.
-        for waiter in [each for each in self._waiters if each[0]()]:
-            self._waiters.remove(waiter)
-            call_later(0, waiter[1], None)
+        ready = [(has_room, wake) for has_room, wake in self._waiters if has_room()]
+        for has_room, wake in ready:
+            self._waiters.remove((has_room, wake))
+            call_later(0, wake, None)
 
     def queuing(self, request: Request, parent: Download | None) -> None:
         if self._is_lazy and is_seed(request):
@@ -92,7 +97,7 @@ class StartBackpressure(Processor):
             await self._until(self._may_read_on)
         self._outputs += 1
         # A closing crawl takes all the rest at once, so that a job has it for its next run.
-        if not (self._outputs % OUTPUTS_PER_TURN or self._internals.is_closing):
+        if self._outputs % OUTPUTS_PER_TURN == 0 and not self._internals.is_closing:
             self._is_giving_way = True
             try:
                 await sleep(0)

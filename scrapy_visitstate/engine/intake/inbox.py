@@ -1,7 +1,6 @@
 """Takes the orders and URLs that ``scrapy visitstate`` leaves for the crawl."""
 
 import json
-from dataclasses import dataclass
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
@@ -26,23 +25,31 @@ logger = get_logger(__name__)
 INTERVAL = 0.5
 
 
-@dataclass(eq=False, repr=False)
 class InboxReader:
-    _crawler: Crawler
-    _inbox: Inbox
-    _driver: EventLoopDriver
-    _internals: Internals
-    _executor: OrderExecutor
-    _committer: Committer
-
-    def __post_init__(self) -> None:
-        self._timer = Timer(self._driver.frontier.clock, self._poll)
-        self._is_taking = self._takes_urls = False
-        self._orders_under_way = self._added = 0
+    def __init__(
+        self,
+        crawler: Crawler,
+        inbox: Inbox,
+        driver: EventLoopDriver,
+        internals: Internals,
+        executor: OrderExecutor,
+        committer: Committer,
+    ) -> None:
+        self._crawler = crawler
+        self._inbox = inbox
+        self._driver = driver
+        self._internals = internals
+        self._executor = executor
+        self._committer = committer
+        self._timer = Timer(driver.frontier.clock, self._poll)
+        self._is_taking = False
+        self._takes_urls = False
+        self._orders_under_way = 0
+        self._added = 0
         self._complaint = ""
-        self._internals.closing.add(self.close)
-        self._crawler.signals.connect(self._start, signals.engine_started)
-        self._crawler.signals.connect(self._spider_idle, signals.spider_idle)
+        internals.closing.add(self.close)
+        crawler.signals.connect(self._start, signals.engine_started)
+        crawler.signals.connect(self._spider_idle, signals.spider_idle)
 
     @property
     def is_busy(self) -> bool:
@@ -55,7 +62,8 @@ class InboxReader:
         try:
             self._inbox.take(self._delivered, urls=self._takes_urls)
         except STORE_ERRORS as error:
-            self._is_taking, self._added = False, 0
+            self._is_taking = False
+            self._added = 0
             if str(error) != self._complaint:
                 self._complaint = str(error)
                 logger.error("Orders from scrapy visitstate cannot be read: %s", error)

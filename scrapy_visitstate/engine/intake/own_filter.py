@@ -51,7 +51,8 @@ class OwnFilter:
         """Call just after a commit has been asked for."""
         if (path := self._path) is None or self._lines < _MOST_LINES:
             return
-        self._lines, count = 0, len(self._recent)
+        self._lines = 0
+        count = len(self._recent)
 
         def committed(_: object) -> None:
             for _ in range(count):
@@ -82,5 +83,8 @@ def _read(path: Path) -> set[bytes]:
     keys: set[bytes] = set()
     text = path.read_text("ascii", "replace") if path.exists() else ""
     for sign, key in re.findall(r"^([+-])([0-9a-f]{24})$", text, re.MULTILINE):
-        (keys.add if sign == _ASKED else keys.discard)(bytes.fromhex(key))
+        if sign == _ASKED:
+            keys.add(bytes.fromhex(key))
+        else:
+            keys.discard(bytes.fromhex(key))
     return keys

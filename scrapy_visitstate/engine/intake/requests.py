@@ -1,7 +1,6 @@
 """Takes requests into the frontier: the duplicate filter, and their order."""
 
 from collections.abc import Callable
-from dataclasses import InitVar, dataclass
 from pathlib import Path
 
 from scrapy import Request, Spider, signals
@@ -53,21 +52,28 @@ _USUAL = Admission()
 _LOST = Ending(Outcome.LOST, "it could not be stored")
 
 
-@dataclass(eq=False, repr=False)
 class Intake:
-    crawler: InitVar[Crawler]
-    _spider: Spider
-    driver: InitVar[EventLoopDriver]
-    _internals: Internals
-    _maker: RecordMaker
-    _storage: Storage
-    _chain: Chain
-    #: Whether a duplicate with a higher priority gives that to the request that is queued.
-    _raises: bool
-    #: The number of the job's round. Each round sends the unfiltered seeds once.
-    _round: int
-
-    def __post_init__(self, crawler: Crawler, driver: EventLoopDriver) -> None:
+    def __init__(
+        self,
+        crawler: Crawler,
+        spider: Spider,
+        driver: EventLoopDriver,
+        internals: Internals,
+        maker: RecordMaker,
+        storage: Storage,
+        chain: Chain,
+        raises: bool,
+        round_number: int,
+    ) -> None:
+        self._spider = spider
+        self._internals = internals
+        self._maker = maker
+        self._storage = storage
+        self._chain = chain
+        #: Whether a duplicate with a higher priority gives that to the request that is queued.
+        self._raises = raises
+        #: The number of the job's round. Each round sends the unfiltered seeds once.
+        self._round = round_number
         settings = crawler.settings
         self._signals = crawler.signals
         self._stats = crawler.stats
@@ -121,7 +127,8 @@ class Intake:
         every_run = bool(meta.get(EVERY_RUN)) and is_seed(request)
         if every_run:
             request.dont_filter = True
-        terms, raises = _USUAL, meta.pop(RAISES, self._raises)
+        terms = _USUAL
+        raises = meta.pop(RAISES, self._raises)
         for admit in self._chain.steps[Processor.admit]:
             if isinstance(amended := admit(request, parent, terms), Drop):
                 self._log_drop(request, amended)
@@ -132,7 +139,8 @@ class Intake:
         if key is None:
             key, unique = self._key(request, parent, every_run=every_run)
             if key and unique and request.dont_filter and self._round:
-                mark, unique = seen_key(b"%b round %d" % (key, self._round), SEEDS), False
+                mark = seen_key(b"%b round %d" % (key, self._round), SEEDS)
+                unique = False
         if key is None or ((unique or mark) and self._store.has_seen(mark or key)):
             self._log_drop(request, DUPLICATE)
             if raises:
@@ -143,7 +151,8 @@ class Intake:
         record = self._maker.record(request, self._store.new_id(), key)
         for recorded in self._chain.steps[Processor.recorded]:
             recorded(record, request, parent)
-        record.unique, record.revisit_key = unique, terms.revisit_key
+        record.unique = unique
+        record.revisit_key = terms.revisit_key
         retry = parent.retry if parent else None
         if group := WAITING if retry and retry.is_parked else terms.group:
             record.queue = record.queue._replace(group=group)

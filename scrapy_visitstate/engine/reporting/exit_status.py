@@ -52,9 +52,11 @@ class ExitStatus:
             return self._failure or self._stored
         if self._failure or frontier.has_work():  # A spider may say "finished" at any time.
             return self._failure or given
-        store, counters = self._store, self._store.counters.copy()
+        store = self._store
+        counters = self._store.counters.copy()
         counters[shortfall.UNREACHED] += self._stats.get_value("offsite/filtered", 0)
-        run, in_round = self._round.in_run(counters), self._round.in_round(counters)
+        run = self._round.in_run(counters)
+        in_round = self._round.in_round(counters)
         run[shortfall.SET_ASIDE] += store.count_lost()
         is_frozen = counters["frozen_visit_states"] > 0
         # Only its own worker knows of a parked host. But what is left, and not frozen, must wait.

@@ -29,16 +29,15 @@ class LimitFinder:
         self._internals = internals
         self._has_rotation = bool(config.max_active_hosts)
         # Before Scrapy 2.19, a lower value is no faster.
-        can_tune = crawler.settings.getint("CONCURRENT_ITEMS") > 1 and scrapy.version_info >= (
-            2,
-            19,
-        )
+        is_new_scrapy = scrapy.version_info >= (2, 19)
+        can_tune = is_new_scrapy and crawler.settings.getint("CONCURRENT_ITEMS") > 1
         self._core = Constraint(CORE, "CONCURRENT_ITEMS" if can_tune else None)
         self._readings = deque([(time.monotonic(), _time_at_work())])
         self._recent: deque[tuple[float, Constraint]] = deque()
 
     def now(self, summary: CrawlSummary) -> Constraint:
-        frontier, is_core_bound = self._frontier, self._is_core_bound()
+        frontier = self._frontier
+        is_core_bound = self._is_core_bound()
         if frontier.in_outage:
             return Constraint("a network outage")
         if frontier.is_paused:
@@ -62,7 +61,8 @@ class LimitFinder:
 
     def lately(self, summary: CrawlSummary) -> Constraint:
         """The commonest of the last few, since what holds a crawl back varies by the moment."""
-        now, limit = time.monotonic(), self.now(summary)
+        now = time.monotonic()
+        limit = self.now(summary)
         self._recent.append((now, limit))
         while self._recent[0][0] < now - WINDOW:
             self._recent.popleft()
@@ -70,7 +70,8 @@ class LimitFinder:
         return counts.most_common(1)[0][0] if counts and self._frontier.queued else limit
 
     def _is_core_bound(self) -> bool:
-        now, worked = time.monotonic(), _time_at_work()
+        now = time.monotonic()
+        worked = _time_at_work()
         self._readings.append((now, worked))
         while self._readings[1][0] < now - WINDOW:
             self._readings.popleft()

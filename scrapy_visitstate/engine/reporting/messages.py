@@ -1,7 +1,6 @@
 """Tells the user what the frontier does: log lines, stats and signals."""
 
 import logging
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from scrapy import signals as scrapy_signals
@@ -28,17 +27,16 @@ SAMPLE = 5000
 LONG_WAIT = 30.0
 
 
-@dataclass(eq=False, repr=False)
 class Reporter:
-    _crawler: Crawler
-    _config: Config
-    _driver: EventLoopDriver
-    _limits: LimitFinder
-
-    def __post_init__(self) -> None:
-        driver = self._driver
+    def __init__(
+        self, crawler: Crawler, config: Config, driver: EventLoopDriver, limits: LimitFinder
+    ) -> None:
+        self._crawler = crawler
+        self._config = config
+        self._driver = driver
+        self._limits = limits
         self._frontier = driver.frontier
-        self._log = logging.LoggerAdapter(logger, {"spider": self._crawler.spider})
+        self._log = logging.LoggerAdapter(logger, {"spider": crawler.spider})
         driver.on(events.Broken, self._broken)
         driver.on(events.Mended, self._mended)
         driver.on(events.Purged, self._purged)
@@ -50,10 +48,10 @@ class Reporter:
         driver.on(events.OutageBegan, self._outage_began)
         driver.on(events.OutageEnded, self._outage_ended)
         driver.on(events.OutageTooLong, self._outage_too_long)
-        self._crawler.signals.connect(self._spider_idle, scrapy_signals.spider_idle)
+        crawler.signals.connect(self._spider_idle, scrapy_signals.spider_idle)
         self._log.info("The scrapy-visitstate frontier is on")
         self._ticker = create_looping_call(self._log_progress)
-        if interval := self._crawler.settings.getfloat("LOGSTATS_INTERVAL"):
+        if interval := crawler.settings.getfloat("LOGSTATS_INTERVAL"):
             self._ticker.start(interval, now=False)
 
     def close(self) -> None:
@@ -114,13 +112,11 @@ class Reporter:
             then = "If the crawl has nothing else to do by then, it ends and calls the errbacks"
         self._log.warning(
             "%s has asked for a wait (%s) until %s, in %s. %s.",
-            *(
-                for_log(event.name),
-                event.cause,
-                time_in(event.seconds),
-                duration(event.seconds),
-                then,
-            ),
+            for_log(event.name),
+            event.cause,
+            time_in(event.seconds),
+            duration(event.seconds),
+            then,
         )
 
     def _banned(self, event: events.Banned) -> None:

@@ -1,7 +1,7 @@
 """Publishes a summary with the commits, so that a look from outside need not read every host."""
 
 import time
-from dataclasses import InitVar, asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from scrapy.crawler import Crawler
@@ -24,17 +24,20 @@ SHARE = 0.005
 WORKER_INTERVAL = 1.0
 
 
-@dataclass(eq=False, repr=False)
 class SummaryPublisher:
-    crawler: InitVar[Crawler]
-    _frontier: Frontier
-    internals: InitVar[Internals]
-    _limits: LimitFinder
-    _committer: Committer
-
-    def __post_init__(self, crawler: Crawler, internals: Internals) -> None:
+    def __init__(
+        self,
+        crawler: Crawler,
+        frontier: Frontier,
+        internals: Internals,
+        limits: LimitFinder,
+        committer: Committer,
+    ) -> None:
+        self._frontier = frontier
+        self._limits = limits
+        self._committer = committer
         assert crawler.spider is not None
-        store = self._frontier.store
+        store = frontier.store
         self._table = self._summaries = Table(store, SUMMARY_TABLE)
         self._least_interval = 0.0
         if isinstance(store, SharedStore):
@@ -51,20 +54,21 @@ class SummaryPublisher:
                 "spider": crawler.spider.name,
                 "fingerprinter": global_object_name(fingerprinter),
                 "log": store.keeps_log,
-                "is_ranked": self._frontier.is_ranked,
-                "levers": asdict(self._limits.hints),
+                "is_ranked": frontier.is_ranked,
+                "levers": asdict(limits.hints),
             },
         )
         self._table.delete("summary")
         internals.closing.add(self._on_closing)
-        self._committer.before_commit.add(self._publish)
-        self._committer.commit_again()
+        committer.before_commit.add(self._publish)
+        committer.commit_again()
 
     def close(self, ending: dict[str, object]) -> None:
         """Call before the last commit."""
         self._is_closing = True
         self._summary |= ending
-        self._summaries, self._due = self._table, 0.0
+        self._summaries = self._table
+        self._due = 0.0
 
     def _on_closing(self) -> None:
         self._summary = self._sum_up()  # A short crawl may have had none since it began.

@@ -25,7 +25,8 @@ from .losses import counter_of, is_due_again
 logger = get_logger(__name__)
 
 #: The hosts whose losses are counted for the summary, and those that it names.
-COUNTED_HOSTS, NAMED_HOSTS = 10_000, 5
+COUNTED_HOSTS = 10_000
+NAMED_HOSTS = 5
 _COUNTERS = {each: (f"outcomes/{each}", f"visitstate/outcomes/{each}") for each in Outcome}
 _FAILED = frozenset(FAILED)
 _EXPLANATIONS = {
@@ -149,7 +150,8 @@ class RunTotals(Processor):
 
     def _log_what_is_left(self, reason: str) -> None:
         store, left = self._store, self._frontier.queued
-        frozen, hosts = store.counters["frozen_visit_states"], self._frontier.parked_hosts
+        frozen = store.counters["frozen_visit_states"]
+        hosts = self._frontier.parked_hosts
         if reason in shortfall.RUN_OUT and frozen and not hosts:
             self._crawler.stats.set_value("visitstate/frozen_requests", left)
             if not store.durable:
@@ -173,10 +175,10 @@ class RunTotals(Processor):
             )
 
     def _warn_if_nothing_was_due(self) -> None:
-        counters, fetched = self._store.counters, FETCHED
+        counters = self._store.counters
         if self._backend is None or self._store.run == 1:
             return
-        if counters[fetched] > self._before[fetched]:
+        if counters[FETCHED] > self._before[FETCHED]:
             return
         if any(map(self._crawler.stats.get_value, ("scheduler/dequeued", "visitstate/logins"))):
             return

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -40,26 +39,33 @@ MAX_DECLARED_BYTES = 64 * 1024 * 1024
 PROBE_TIMEOUT = 10.0
 
 
-@dataclass(eq=False, repr=False)
 class RobotsFetcher:
-    _crawler: Crawler
-    _config: Config
-    _driver: EventLoopDriver
-    _downloads: Downloads
-    _internals: Internals
-    _rules: RobotsRules
-    _request_of: Callable[[Record], Request | None]
-
-    def __post_init__(self) -> None:
-        self._frontier = self._driver.frontier
+    def __init__(
+        self,
+        crawler: Crawler,
+        config: Config,
+        driver: EventLoopDriver,
+        downloads: Downloads,
+        internals: Internals,
+        rules: RobotsRules,
+        request_of: Callable[[Record], Request | None],
+    ) -> None:
+        self._crawler = crawler
+        self._config = config
+        self._driver = driver
+        self._downloads = downloads
+        self._internals = internals
+        self._rules = rules
+        self._request_of = request_of
+        self._frontier = driver.frontier
         #: By origin, those who wait for a fetch that is under way.
         self._joiners: dict[str, list[Callable[[None], None]]] = {}
         self._received: dict[Request, int] = {}
         self._is_probing = False
         #: How many downloads will take up a place as soon as the event loop turns.
         self.starting = 0
-        self._driver.on(SendProbe, self._send_probe)
-        self._downloads.gateway.robots_fetchers.append(self._fetch_or_join)
+        driver.on(SendProbe, self._send_probe)
+        downloads.gateway.robots_fetchers.append(self._fetch_or_join)
 
     def start(self, lease: Lease) -> None:
         async def fetch() -> None:
@@ -149,7 +155,9 @@ class RobotsFetcher:
             logger.log(
                 level,
                 "%s is slowed by its Crawl-delay of %g s, so its next page waits until %s",
-                *(lease.origin, delay, time_in(delay)),
+                lease.origin,
+                delay,
+                time_in(delay),
             )
 
     async def _download(

@@ -21,7 +21,8 @@ logger = get_logger(__name__)
 #: RFC 9309, section 2.5, asks for at least this much to be read.
 MAX_BYTES = 500 * 1024
 #: About what a parser takes in memory: a fixed part, and so much for each byte of its file.
-_PARSER_BYTES, _BYTES_PER_BYTE = 1000, 12
+_PARSER_BYTES = 1000
+_BYTES_PER_BYTE = 12
 
 
 class RobotsRules:
@@ -49,7 +50,8 @@ class RobotsRules:
         size = _PARSER_BYTES + _BYTES_PER_BYTE * len(text)
         self._bytes += size
         while self._bytes > self._max_bytes and self._parsers:
-            self._bytes -= self._parsers.popitem(last=False)[1][1]
+            _, (_, freed) = self._parsers.popitem(last=False)
+            self._bytes -= freed
         self._parsers[rules] = parser, size
         return parser
 
@@ -65,7 +67,8 @@ class RobotsRules:
 
     def crawl_delay(self, rules: bytes, record: Record) -> float:
         """The longer of Crawl-delay and Request-rate, in seconds. Nonsense counts as none."""
-        parser, agent = self.parser(rules), self._agent(record)
+        parser = self.parser(rules)
+        agent = self._agent(record)
         delays = []
         if isinstance(protego := getattr(parser, "rp", None), Protego):
             delays.append(protego.crawl_delay(agent))

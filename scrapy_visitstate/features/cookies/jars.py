@@ -55,7 +55,8 @@ class Cookies(Processor):
         return [self._table.row(_key(jar, domain)) for domain in _domains_for(download)]
 
     def sending(self, download: Download) -> None:
-        jar, domains = download.request.meta.get("cookiejar"), _domains_for(download)
+        jar = download.request.meta.get("cookiejar")
+        domains = _domains_for(download)
         if not domains or not isinstance(jar, Hashable):
             return
         if self._persists and self._is_for_start(download):
@@ -112,8 +113,8 @@ class Cookies(Processor):
     def _cut(self, jar: Hashable, domains: tuple[str, ...]) -> None:
         size = 0
         for cookie in [each for domain in domains for each in self._cookies(jar, domain)]:
-            parts = cookie.name, cookie.value or "", cookie.domain, cookie.path
-            size += len("".join(parts).encode(errors="replace"))
+            text = cookie.name + (cookie.value or "") + cookie.domain + cookie.path
+            size += len(text.encode(errors="replace"))
             if size > self._max_bytes:
                 self._jars[jar].clear(cookie.domain, cookie.path, cookie.name)
 

@@ -88,14 +88,17 @@ class CrawlLog(Processor):
             return
         detail = download.fetch.error if download.fetch else download.ending.detail
         entry = self._entry(download, _BY_OWNER[download.owner], detail)
-        entry.final, entry.depth, entry.found_on = False, None, None
+        entry.final = False
+        entry.depth = None
+        entry.found_on = None
         if download.owner is Owner.LOGIN:  # Its query may have a password.
             entry.url = entry.url.partition("?")[0]
             entry.redirect = entry.redirect and entry.redirect.partition("?")[0]
         self._store.write_log([entry])
 
     def _log_unstorable(self, request: Request, cause: str) -> None:
-        url, host = for_log(request.url), target_of_url(request.url).host
+        url = for_log(request.url)
+        host = target_of_url(request.url).host
         detail = for_log(cause, LONGEST_TEXT)
         self._store.write_log(
             [LogEntry(url, host, Outcome.LOST, self._store.date(), detail=detail)]
@@ -106,7 +109,9 @@ class CrawlLog(Processor):
 
     def _entry(self, download: Download, outcome: Outcome, detail: str) -> LogEntry:
         request, lease, fetch = download.request, download.lease, download.fetch
-        record, meta, now = lease.record, request.meta, self._store.clock()
+        record = lease.record
+        meta = request.meta
+        now = self._store.clock()
         # The crawl's own clock gives true gaps, so the date is followed only when it jumps.
         if abs((offset := self._store.date() - now) - self._offset) > 1:
             self._offset = offset
@@ -124,13 +129,15 @@ class CrawlLog(Processor):
             worker=self._worker,
         )
         if fetch is not None:
-            entry.duration, entry.address = fetch.ended - lease.started, fetch.address
+            entry.duration = fetch.ended - lease.started
+            entry.address = fetch.address
             entry.bytes = fetch.size
         if (answer := download.response or fetch) is not None and answer.headers is not None:
             entry.status = answer.status
             kind = (answer.headers.get(b"Content-Type") or b"").decode("latin-1")
             entry.content_type = for_log(kind.partition(";")[0].strip().lower(), 100) or None
-        if source := meta[FOUND_ON] if FOUND_ON in meta else _referer(request):
+        source = meta[FOUND_ON] if FOUND_ON in meta else _referer(request)
+        if source:
             entry.found_on = for_log(source)
         if download.successor is not None and download.successor.url != request.url:
             entry.redirect = for_log(download.successor.url)

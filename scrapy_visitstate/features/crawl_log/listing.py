@@ -29,14 +29,17 @@ def list_entries(call: Call) -> None:
     if limit is None:
         limit = TABLE_ROWS if form == "table" else 0
     with open_job(call.backend) as job:
-        chosen, write, count = log_filter(options, job), _writer(call, form), 0
+        chosen = log_filter(options, job)
+        write = _writer(call, form)
+        count = 0
         if job.log_gap:
             terminal.warn(job.log_gap)
         last = job.archive.settled_log_id() if options.follow else sys.maxsize - 1
         after = _before_last(job, chosen, limit, last) if limit else None
         for entry in _between(job, chosen, after, last):
             write(entry)
-            if (count := count + 1) == limit:
+            count += 1
+            if count == limit:
                 break
     if options.follow:
         with suppress(KeyboardInterrupt):
@@ -67,7 +70,8 @@ def _follow(call: Call, chosen: LogFilter, after: int, write: Callable[[LogEntry
         sys.stdout.flush()
         time.sleep(FOLLOW_INTERVAL)
         with open_job(call.backend) as job:
-            is_running, last = job.archive.is_running, job.archive.settled_log_id()
+            is_running = job.archive.is_running
+            last = job.archive.settled_log_id()
             for entry in _between(job, chosen, after, last):
                 write(entry)
         after = max(after, last)

@@ -103,7 +103,8 @@ class Report:
 
 def read_report(job: Job, chosen: LogFilter, limit: int) -> Report:
     """Sum up the chosen entries. Each list has up to ``limit`` rows, or all if that is 0."""
-    sums, room = job.archive.log_sums(chosen), limit + 1 if limit else None
+    sums = job.archive.log_sums(chosen)
+    room = limit + 1 if limit else None
     step = _step(job, chosen)
     totals = _Totals(sums, step)
     slowest, busiest = _Top(room, attrgetter("mean_duration")), _Top(room, _load)
@@ -154,20 +155,23 @@ def read_report(job: Job, chosen: LogFilter, limit: int) -> Report:
 
 class _Totals:
     def __init__(self, sums: LogSums, step: float) -> None:
-        self.entries = self.bytes = 0
+        self.entries = 0
+        self.bytes = 0
         self.outcomes: Counter[str] = Counter()
         self.statuses: Counter[str] = Counter()
         self.content_types: Counter[str] = Counter()
         self.changes: Counter[str] = Counter()
         self._step = step
-        self._steps: defaultdict[int, list[int]] = defaultdict(lambda: [0, 0, 0])
+        self._steps: defaultdict[int, Counter[str]] = defaultdict(Counter)
         for total in sums.totals(step):
             self.entries += total.entries
             self.bytes += total.bytes
-            column = (
-                0 if total.outcome is Outcome.SUCCEEDED else 1 if total.outcome in FAILED else 2
-            )
-            self._steps[total.step][column] += total.entries
+            if total.outcome is Outcome.SUCCEEDED:
+                self._steps[total.step]["succeeded"] += total.entries
+            elif total.outcome in FAILED:
+                self._steps[total.step]["failed"] += total.entries
+            else:
+                self._steps[total.step]["other"] += total.entries
             if total.change is not None:
                 self.changes[total.change] += total.entries
             if total.final:
@@ -177,14 +181,18 @@ class _Totals:
                 self.content_types[total.content_type or "none"] += total.entries
 
     def timeline(self) -> list[Step]:
-        return [Step(n * self._step, *counts) for n, counts in sorted(self._steps.items())]
+        return [
+            Step(number * self._step, counts["succeeded"], counts["failed"], counts["other"])
+            for number, counts in sorted(self._steps.items())
+        ]
 
 
 class _Top:
     """Keeps the items that rank highest. Of those that tie, it keeps the first."""
 
     def __init__(self, room: int | None, rank: Callable[[Any], object]) -> None:
-        self._room, self._rank = room, rank
+        self._room = room
+        self._rank = rank
         self._heap: list[tuple[object, int, Any]] = []
         self._count = 0
 
@@ -220,13 +228,15 @@ def _load(traffic: Traffic) -> tuple[int, int, int]:
 
 def _traffic(fetches: Iterable[Fetches]) -> Iterator[Traffic]:
     for name, spans in groupby(fetches, attrgetter("name")):
-        count = total = longest = per_second = per_minute = 0
+        count = total = longest = 0
+        per_second = per_minute = 0
         gap = math.inf
         starts: list[int] = []
         for span in spans:
             # A gap or a peak may reach back into the span before.
             starts = [s for s in starts if s >= starts[-1] - _MINUTE] + span.starts
-            count, total = count + len(span.starts), total + span.total_duration
+            count += len(span.starts)
+            total += span.total_duration
             longest = max(longest, span.longest_duration)
             gap = min(gap, min(map(sub, starts[1:], starts), default=gap))
             per_second = peak(starts, _SECOND, per_second)

@@ -49,13 +49,15 @@ def render_page(report: Report) -> str:
 def _timeline(report: Report) -> Iterator[str]:
     if not (steps := report.timeline):
         return
-    first, end = steps[0].start, steps[-1].start + report.step
+    first = steps[0].start
+    end = steps[-1].start + report.step
     tallest = max(step.succeeded + step.failed + step.other for step in steps)
     yield f"<h2>Entries in each {duration(report.step)}, up to {tallest:,}</h2>"
     box = f"0 0 {(end - first) / report.step} {tallest}"
     yield f'<svg viewBox="{box}" preserveAspectRatio="none" role="img" aria-label="Timeline">'
     for step in steps:
-        x, top = (step.start - first) / report.step, tallest
+        x = (step.start - first) / report.step
+        top = tallest
         for kind in _KINDS:
             if count := getattr(step, kind):
                 top -= count

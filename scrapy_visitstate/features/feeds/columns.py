@@ -45,7 +45,8 @@ class CsvColumns:
 
     def begin(self, beginning: bytes, head: bytes, fields: list[str]) -> bytes:
         """Note this run's header row, and return it unless the file already has it."""
-        row, header = self._layout.rows_of(head), self._last_header(beginning)
+        row = self._layout.rows_of(head)
+        header = self._last_header(beginning)
         known = header.row.encode("latin-1") if header else self._layout.rows_of(beginning)
         if self._key is not None:
             sample = (beginning or head)[:_SAMPLE].decode("latin-1")

@@ -67,10 +67,13 @@ class Feed:
         #: Whether its storage replaces what the URI has.
         self._replaces = is_uploaded and (never_appends or options.get("overwrite", True))
         self._ftp_can_append = self._is_ftp and layout.is_known and not layout.foot
-        has_members = layout.plugins in ([], *([plugin] for plugin in COMPRESSIONS))
-        has_members &= options.get("lzma_format") in (None, lzma.FORMAT_XZ)
-        self.is_local = self._is_file and layout.has_lines and has_members
+        is_compressed = len(layout.plugins) == 1 and layout.plugins[0] in COMPRESSIONS
+        is_xz = options.get("lzma_format") in (None, lzma.FORMAT_XZ)
+        can_be_extended = (is_compressed or not layout.plugins) and is_xz
+        #: Whether each commit appends to the file itself.
+        self.is_local = self._is_file and layout.has_lines and can_be_extended
         is_whole = layout.is_known and (is_uploaded or self._is_file) and not self.is_local
+        #: Whether its items are kept in the job, and delivered when the feed closes.
         self.is_spooled = is_whole and folder is not None
 
     def check(self, left: list[Spool], *, has_no_history: bool) -> None:
@@ -129,7 +132,8 @@ class Feed:
             logger.warning(
                 "A crash or a failed upload loses items of the feed %s, though their pages count "
                 "as done. %s.",
-                *(self.name, cause),
+                self.name,
+                cause,
             )
 
     def next_batch(self) -> int | None:
@@ -163,14 +167,11 @@ class Feed:
 
     def storage_for(self, spool: Spool) -> Any:
         """With today's credentials, which may be why it can be delivered now."""
-        credentials = _CREDENTIALS.search(self.template) and _CREDENTIALS.search(
-            self._internals.uri(self.template, 1)
-        )
-        uri = (
-            spool.facts.uri.replace("://", f"://{credentials[0]}", 1)
-            if credentials
-            else spool.facts.uri
-        )
+        uri = spool.facts.uri
+        if _CREDENTIALS.search(self.template):
+            credentials = _CREDENTIALS.search(self._internals.uri(self.template, 1))
+            if credentials:
+                uri = uri.replace("://", f"://{credentials[0]}", 1)
         if self._is_file:  # A spool that appends does not use the storage to do so.
             return self._internals.storage(self.template, uri, overwrite=True)
         return self._internals.storage(self.template, uri)
@@ -187,7 +188,8 @@ class Feed:
                 if self.starts_over(other):
                     self._path(other).unlink(missing_ok=True)
         elif self.is_spooled:  # It replaces the upload, even if this run commits nothing.
-            left.append(spool := self._new_spool(uri))
+            spool = self._new_spool(uri)
+            left.append(spool)
             spool.save()
 
     def _new_spool(self, uri: str) -> Spool:
@@ -218,7 +220,8 @@ class Feed:
 
     def _can_add_to(self, path: Path, spool: Spool | None) -> bool:
         if spool is not None and not spool.facts.appends:
-            size, last_size = path.stat().st_size if path.is_file() else 0, spool.facts.last_size
+            size = path.stat().st_size if path.is_file() else 0
+            last_size = spool.facts.last_size
             return last_size is None or size in (0, last_size)
         if spool is not None and spool.facts.start is not None:
             return True

@@ -144,7 +144,8 @@ class Feeds(Processor):
         storage: Any = slot.storage
         path = Path(storage.path)
         tail = self._new_tail(path)
-        local, open_file = LocalFeed(path, feed.layout, tail), storage.open
+        local = LocalFeed(path, feed.layout, tail)
+        open_file = storage.open
 
         async def close() -> None:
             local.close()
@@ -214,7 +215,8 @@ class Feeds(Processor):
         self._feeds[slot.uri_template].note_use(slot.uri, head, slot.batch_id)
 
     def _new_tail(self, path: Path) -> FeedTail:
-        self._tails.append(tail := FeedTail(path, self._jobdir, self._store))
+        tail = FeedTail(path, self._jobdir, self._store)
+        self._tails.append(tail)
         return tail
 
     def _drop_tail(self, tail: FeedTail) -> None:
@@ -230,7 +232,8 @@ class Feeds(Processor):
         if download is not None and (held := download.state(_HeldItems)) is not None:
             held.append(dict(item) if type(item) is dict else item)
             return
-        exporter, skipped = self._exporter, []
+        exporter = self._exporter
+        skipped = []
         if (
             self._start_items
             and not self._is_closed
@@ -258,7 +261,8 @@ class Feeds(Processor):
             logger.error(
                 "Items cannot be delivered to %s (%r). They stay in the job, and the next run "
                 "sends them.",
-                *(spool.facts.uri, error),
+                spool.facts.uri,
+                error,
             )
             raise
 
@@ -274,7 +278,8 @@ class Feeds(Processor):
                     logger.error(
                         "Items for %s have not been delivered, and FEEDS no longer has that feed. "
                         "They stay in %s until it does again.",
-                        *(spool.facts.uri, spool.path),
+                        spool.facts.uri,
+                        spool.path,
                     )
                     continue
                 with suppress(Exception):

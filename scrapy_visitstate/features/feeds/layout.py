@@ -46,7 +46,8 @@ class FeedLayout:
         self.is_known = issubclass(exporter, (*lines, *others))
         self.is_csv = issubclass(exporter, exporters.CsvItemExporter)
         #: What a feed with no items begins and ends with.
-        self.head = self.foot = b""
+        self.head = b""
+        self.foot = b""
         #: What Scrapy's own exporter puts between two items.
         self.separator = b""
         self.has_header_row = False
@@ -80,7 +81,8 @@ class FeedLayout:
 
         Return None if that tells nothing, as when the exporter numbers its items or drops repeats.
         """
-        buffer, outputs = self.new_buffer(), []
+        buffer = self.new_buffer()
+        outputs = []
         try:
             trial = self.new_exporter(buffer, fields)
             trial.start_exporting()

@@ -74,7 +74,8 @@ class LocalFeed:
 
     def _write(self, content: bytes) -> None:
         assert self._file is not None
-        data, written = self._layout.encode(content), 0
+        data = self._layout.encode(content)
+        written = 0
         if self._path.is_file():
             self._tail.before_write(data)
         try:

@@ -81,7 +81,8 @@ class Spool:
 
     @classmethod
     def _load(cls, path: Path) -> Spool:
-        spool = cls(path, facts := SpoolFacts(**json.loads(path.read_bytes())))
+        facts = SpoolFacts(**json.loads(path.read_bytes()))
+        spool = cls(path, facts)
         facts.kind = json.dumps(json.loads(facts.kind)[:2])  # That of 0.2.0 has a third part.
         # The items that no commit covers have been cut from the file.
         facts.size = min(facts.size, spool.path.stat().st_size if spool.path.exists() else 0)
@@ -129,7 +130,8 @@ class Spool:
 
     async def deliver(self, storage: Any, layout: FeedLayout, spider: Spider) -> None:
         """The storage must be a new one. If this raises, the items stay."""
-        facts, is_file = self.facts, type(storage) is FileFeedStorage
+        facts = self.facts
+        is_file = type(storage) is FileFeedStorage
         if facts.is_delivered:
             return
         if facts.appends and is_file:
@@ -147,7 +149,8 @@ class Spool:
         if not facts.stays:
             self.discard()
         elif facts.appends:
-            facts.size, facts.start = 0, None
+            facts.size = 0
+            facts.start = None
             self.save()
             self.path.unlink(missing_ok=True)
         else:
@@ -200,7 +203,8 @@ class Spool:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as file:
             if path.is_file():
-                file.truncate(start := min(start, file.tell()))
+                start = min(start, file.tell())
+                file.truncate(start)
             layout.write(file, self._chunks(layout, continues=start > 0))
         # A document with no items is replaced as a whole.
         facts.last_foot = ("" if facts.size else facts.head) + self._foot(layout).decode("latin-1")

@@ -40,7 +40,8 @@ class FeedTail:
     """
 
     def __init__(self, path: Path, jobdir: Path | None, store: Store) -> None:
-        self._path, self._store = path.absolute(), store
+        self._path = path.absolute()
+        self._store = store
         digest = digest_of(str(path.resolve()))
         self._key = f"end {digest}"
         self._history = Table(store, "feeds")
@@ -116,7 +117,8 @@ class FeedTail:
 
     def _is_untouched(self, note: _Note, last_write: bytes) -> bool:
         """Whether the file ends in the last write, or in as much of it as was done."""
-        status, position = self._path.stat(), note.end - len(last_write)
+        status = self._path.stat()
+        position = note.end - len(last_write)
         if status.st_ino != note.inode or status.st_size > note.end:
             return False
         if not note.path:

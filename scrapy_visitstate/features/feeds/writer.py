@@ -30,7 +30,8 @@ class FeedWriter:
         self.buffer = layout.new_buffer()
         self._exporter: Any = None
         self._fields = layout.fields
-        self._head = self._foot = b""
+        self._head = b""
+        self._foot = b""
         self._opening: Opening | None = None
         self._has_drained = False
         self._chunks: list[bytes] = []
@@ -69,7 +70,8 @@ class FeedWriter:
             self._chunks.append(end.removesuffix(self._foot))
 
     def drain(self) -> None:
-        items, self._chunks = b"".join(self._chunks), []
+        items = b"".join(self._chunks)
+        self._chunks = []
         if not items:
             return
         opening = None if self._has_drained else self._opening

@@ -62,7 +62,8 @@ class RuleFollower:
         )
 
     def requests(self, response: HtmlResponse) -> Iterator[Any]:
-        known, dropped = self._known_links(), 0
+        known = self._known_links()
+        dropped = 0
         build = self._internals.build_request
         builds_plain_requests = self._internals.builds_plain_requests
         try:

@@ -122,13 +122,18 @@ class KnownLinks:
 def requests_for(
     response: Response, links: Iterable[str], known: KnownLinks | None, arguments: dict[str, Any]
 ) -> Iterator[Request]:
-    options = map(arguments.get, ("body", "dont_filter", "meta"))
-    if known is None or not known.applies_to(arguments.get("method", "GET"), *options):
+    if known is None or not known.applies_to(
+        arguments.get("method", "GET"),
+        arguments.get("body"),
+        arguments.get("dont_filter"),
+        arguments.get("meta"),
+    ):
         yield from filter(None, (_request(response, link, arguments) for link in links))
         return
     base = get_base_url(response) if isinstance(response, TextResponse) else response.url
     encoding = arguments.get("encoding") or getattr(response, "encoding", "")
-    spelling, dropped = Spelling(base, str(encoding)), 0
+    spelling = Spelling(base, str(encoding))
+    dropped = 0
     for link in links:
         key = spelling.key(link) + known.fragment_of(link)
         if known.links.get(key):

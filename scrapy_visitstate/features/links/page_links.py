@@ -32,7 +32,8 @@ class PageLinks(NamedTuple):
 def extract_links(response: Response, *, with_resources: bool = False) -> PageLinks:
     if not (isinstance(response, HtmlResponse) and response.body and is_html(response)):
         return PageLinks(response.url, "utf-8", "", [])
-    base, found = None, []
+    base = None
+    found = []
     attributes = _ATTRIBUTES | _RESOURCES if with_resources else _ATTRIBUTES
     for element in response.selector.root.iter(*attributes):
         tag = element.tag

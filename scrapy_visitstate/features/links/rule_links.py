@@ -29,7 +29,8 @@ def find_links(extractor: LinkExtractor, response: HtmlResponse) -> Iterable[Lin
         return extractor.extract_links(response)
     paths = extractor.restrict_xpaths
     regions = [each for path in paths for each in response.xpath(path)]
-    resolve, allows = resolver(response, scan.process_value), _filter(extractor, scan)
+    resolve = resolver(response, scan.process_value)
+    allows = _filter(extractor, scan)
     links: list[Link] = []
     for region in regions if paths else [response.selector]:
         # Duplicates go first, so a link's first text is the one that restrict_text judges.
@@ -71,7 +72,8 @@ def _filter(extractor: LinkExtractor, scan: Scan) -> Callable[[Link], bool]:
         url = link.url
         if (match := _HOST_AND_PATH.match(url)) is None:
             return scan.allows(link)
-        host, path = f".{match[1].lower()}", match[2]
+        host = f".{match[1].lower()}"
+        path = match[2]
         return not (
             (allow and not _any_finds(allow, url))
             or (deny and _any_finds(deny, url))

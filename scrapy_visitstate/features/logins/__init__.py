@@ -19,6 +19,8 @@ def install(runtime: Runtime, logins: dict[str, Login]) -> None:
     stops = LoginStops(runtime.crawler, runtime.store, runtime.executor, hosts)
     if logins:
         runtime.frontier.logins.require(hosts)
-        runtime.starters[Purpose.LOGIN] = runtime.add(Logins(runtime, logins, stops)).start
+        declared = runtime.add(Logins(runtime, logins, stops))
+        runtime.starters[Purpose.LOGIN] = declared.start
     if runtime.store.durable:
-        runtime.other_work.append(runtime.add(StartLogins(runtime, hosts, stops)).has_work)
+        from_start = runtime.add(StartLogins(runtime, hosts, stops))
+        runtime.other_work.append(from_start.has_work)

@@ -114,7 +114,8 @@ class Logins(Processor):
             return False
 
     def logged_out(self, download: Download) -> Ending | None:
-        lease, site = download.lease, self._site(download.lease)
+        lease = download.lease
+        site = self._site(download.lease)
         earlier = download.record.failures.count(LOGGED_OUT)
         self._crawler.stats.inc_value("visitstate/logged_out")
         is_news = self._driver.frontier.logins.logged_out(lease)
@@ -133,13 +134,17 @@ class Logins(Processor):
             return
         if response.status < 300 or download.verdict is Verdict.NOT_MODIFIED:
             site = self._site(download.lease)
-            site.failures, site.has_worked, site.is_proven = 0, True, True
+            site.failures = 0
+            site.has_worked = True
+            site.is_proven = True
 
     def _site(self, lease: Lease) -> _Site:
         return self._sites[lease.record.queue.host]
 
     async def _log_in(self, lease: Lease) -> None:
-        site, frontier, failure = self._site(lease), self._driver.frontier, ""
+        site = self._site(lease)
+        frontier = self._driver.frontier
+        failure = ""
         self._crawler.stats.inc_value("visitstate/logins")
         try:
             async with new_session(self._runtime, site.jar) as jar:
@@ -159,7 +164,8 @@ class Logins(Processor):
         self._driver.attend()
 
     async def _run_steps(self, site: _Site, jar: Hashable) -> None:
-        waiting, host_before = deque([site.login.request]), ""
+        waiting = deque([site.login.request])
+        host_before = ""
         home = [target_of_url(site.login.request.url).origin, parse_target(site.login.host).host]
         for step in range(MOST_STEPS):
             request = waiting.popleft()
@@ -190,7 +196,8 @@ class Logins(Processor):
         )
 
     def _failed(self, lease: Lease, cause: str) -> None:
-        site, host = self._site(lease), lease.record.queue.host
+        site = self._site(lease)
+        host = lease.record.queue.host
         self._crawler.stats.inc_value("visitstate/failures/login")
         site.failures += 1
         if site.failures <= self._rule.retries:

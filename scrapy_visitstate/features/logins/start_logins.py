@@ -221,7 +221,8 @@ class StartLogins(Processor):
             self._trails.renew(trail._replace(round=self._round))
 
     async def _try_steps(self, seed: Request, trail: Trail) -> list[_Output]:
-        rule, failures = self._policy.rules["login"], 0
+        rule = self._policy.rules["login"]
+        failures = 0
         while True:
             self._crawler.stats.inc_value("visitstate/logins")
             try:

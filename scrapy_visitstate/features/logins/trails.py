@@ -13,8 +13,10 @@ from ...engine.meta import TRAIL
 from ...frontier.store import RowKey, Store
 from ...frontier.tables import CachedTable
 
-#: The most steps of a login, and the most start requests that are noted for one jar of a domain.
-MOST_STEPS, MOST_FOR_A_JAR = 5, 3
+#: The most steps of a login.
+MOST_STEPS = 5
+#: The most start requests that are kept for one cookie jar of a domain.
+MOST_FOR_A_JAR = 3
 #: Stands for every domain. A login that sets no cookie may give a token for any of them.
 _EVERYWHERE = "*"
 _LOGIN_PATH = re.compile(
@@ -53,13 +55,15 @@ class Trails:
     def for_domain(self, domain: str) -> list[Trail]:
         """Return those that its pages need."""
         found = [*self._table.get(_EVERYWHERE, ()), *self._table.get(domain, ())]
-        return (
-            list({trail.seed: trail for trail in map(Trail._make, found)}.values()) if found else []
-        )
+        if not found:
+            return []
+        by_seed = {trail.seed: trail for trail in map(Trail._make, found)}
+        return list(by_seed.values())
 
     def extend(self, source: Request, request: Request) -> None:
         """The next step may be a form, a login page, or a callback's first request."""
-        trail, is_first = Trail(*source.meta[TRAIL]), source not in self._has_a_child
+        trail = Trail(*source.meta[TRAIL])
+        is_first = source not in self._has_a_child
         self._has_a_child.add(source)
         may_be_next = is_first or request.method != "GET" or _is_login_page(request)
         if may_be_next and len(trail.steps) < MOST_STEPS:
@@ -69,11 +73,13 @@ class Trails:
 
     def learn(self, download: Download) -> Trail | None:
         """Take a step's answer. Note and return its trail, if that has opened a session."""
-        request, trail = download.request, Trail(*download.request.meta[TRAIL])
+        request = download.request
+        trail = Trail(*download.request.meta[TRAIL])
         headers = download.fetch.headers if download.fetch else None
         if headers is None or (download.status or 0) >= 400:
             return None
-        is_seed, sets_cookie = len(trail.steps) == 1, b"Set-Cookie" in headers
+        is_seed = len(trail.steps) == 1
+        sets_cookie = b"Set-Cookie" in headers
         if trail.is_login:  # What follows a login may do things that must not be repeated.
             is_login = _is_login_page(request) and trail.steps[-1] == step_of(request)
         elif is_seed and download.record.revisit_key is None:

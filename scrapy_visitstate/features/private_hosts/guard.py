@@ -26,8 +26,10 @@ from .settings import Settings
 
 logger = get_logger(__name__)
 
-#: How many refused hosts get a warning, and how many of the start requests' hosts are in memory.
-MOST_WARNINGS, NAMED_IN_MEMORY = 10, 50_000
+#: How many refused hosts get a warning.
+MOST_WARNINGS = 10
+#: How many of the start requests' hosts are kept in memory.
+NAMED_IN_MEMORY = 50_000
 _LED = "a public page has led to"
 _FILE = Ending(Outcome.BLOCKED, f"{_LED} a local file")
 #: Counts the requests that have been refused.
@@ -40,7 +42,8 @@ class _Source:
     """A page whose callback and items are being handled. Timers may carry it on after that."""
 
     def __init__(self, *, is_public: bool) -> None:
-        self.is_public, self.is_open = is_public, True
+        self.is_public = is_public
+        self.is_open = True
 
 
 _source: ContextVar[_Source | None] = ContextVar("source", default=None)
@@ -68,7 +71,8 @@ class PrivateHosts(Processor):
         #: The keys of the refused requests.
         self._refused = Table(store, "refused as private")
         networks = PRIVATE if settings.private_ips is None else settings.private_ips
-        self._is_on, ranges = bool(networks), AddressTable(dict.fromkeys(networks, True))
+        self._is_on = bool(networks)
+        ranges = AddressTable(dict.fromkeys(networks, True))
         self._is_private = lru_cache(maxsize=4096)(lambda address: bool(ranges.matches(address)))
         # A pattern for all hosts is there to set their pace, and names none.
         self._listed = HostTable({each: True for each in runtime.config.hosts if each.strip("*.")})
@@ -102,7 +106,8 @@ class PrivateHosts(Processor):
 
     def bypassing(self, record: Record, request: Request, parent: Download | None) -> None:
         """A pipeline that posts its items to a local service has not been led there by a page."""
-        source, after = _source.get(), request.meta.get(IS_LOGIN)
+        source = _source.get()
+        after = request.meta.get(IS_LOGIN)
         if parent is not None:
             record.from_public = self._follows_public(record, request, parent)
         elif isinstance(after, str):
@@ -120,7 +125,8 @@ class PrivateHosts(Processor):
 
     async def _scrape(self, request: Request, result: object, work: Awaitable[None]) -> None:
         """Await the handling of a response or a failure, with its page as the source."""
-        download, has_page = self._downloads.find(request), isinstance(result, Response)
+        download = self._downloads.find(request)
+        has_page = isinstance(result, Response)
         source = _Source(is_public=download is None or self._is_public(download, has_page=has_page))
         _source.set(source)
         try:
@@ -175,7 +181,8 @@ class PrivateHosts(Processor):
 
     def _is_led_by_public(self, request: Request) -> bool | None:
         """None if no page has led to it."""
-        source, page = _source.get(), self._internals.yielding_page
+        source = _source.get()
+        page = self._internals.yielding_page
         if source is not None and source.is_open and not is_seed(request):
             return source.is_public
         if page is not None or SITEMAP in request.meta:
@@ -200,8 +207,12 @@ class PrivateHosts(Processor):
 
     def _private_address(self, host: str, *, is_proxied: bool = False) -> str | None:
         """A proxy resolves names itself."""
-        literal = _literal_address(host)
-        addresses = [literal] if literal else [] if is_proxied else self._known.get(host)
+        if literal := _literal_address(host):
+            addresses = [literal]
+        elif is_proxied:  # A proxy resolves names itself.
+            return None
+        else:
+            addresses = self._known.get(host)
         return next(filter(self._is_private, addresses), None)
 
     def _judge(self, host: str, private_address: str | None) -> Ending | None:

@@ -95,7 +95,8 @@ def change_rate(revisits: Sequence[tuple[float, bool]], prior: float) -> float:
     # The slope of the likelihood is convex and falling, so Newton's steps rise to its root.
     rate = sum(weight for _, weight in changed) / (quiet + sum(t * weight for t, weight in changed))
     for _ in range(50):
-        excess, slope = -quiet, 0.0
+        excess = -quiet
+        slope = 0.0
         for elapsed, weight in changed:
             odds = 1 / math.expm1(min(rate * elapsed, 300.0))
             excess += weight * elapsed * odds
@@ -123,7 +124,10 @@ def bisect_log(is_enough: Callable[[float], bool], low: float, high: float, step
     """The least value between the bounds that is enough, or else the upper bound."""
     for _ in range(steps):
         middle = math.sqrt(low * high)
-        low, high = (low, middle) if is_enough(middle) else (middle, high)
+        if is_enough(middle):
+            high = middle
+        else:
+            low = middle
     return high
 
 
@@ -137,7 +141,8 @@ class FetchBudget:
     def __init__(self, per_day: float, least: float, most: float, counters: Counter[str]) -> None:
         """With no ``per_day``, it is what the pages' first intervals add up to."""
         self._per_day = per_day
-        self._least, self._most = least, most
+        self._least = least
+        self._most = most
         self._counters = counters
         self._worth = 0.0
         self._intervals: dict[int, float] = {}
@@ -173,7 +178,9 @@ class FetchBudget:
         rate = 2 ** (rate_class / CLASSES_PER_DOUBLING)
         return bisect_log(
             lambda interval: worth_of_a_visit(rate, interval, STALENESS_WEIGHT) >= worth,
-            *(self._least, self._most, 12),
+            self._least,
+            self._most,
+            steps=12,
         )
 
 

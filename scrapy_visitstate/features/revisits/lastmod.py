@@ -84,7 +84,8 @@ class LastmodJudge:
     @contextmanager
     def trust(self, host: str) -> Iterator[Trust]:
         old = Trust(**self._table.get(host, {}))
-        yield (new := replace(old))
+        new = replace(old)
+        yield new
         if new != old:
             self._table.put(host, asdict(new))
 
@@ -105,11 +106,16 @@ class LastmodJudge:
         has_moved = is_after_visit if old is None else new > old
         if old is not None:
             trust.fade(now, entry.first or entry.interval)
-            trust.listings, trust.moved = trust.listings + 1, trust.moved + has_moved
+            trust.listings += 1
+            if has_moved:
+                trust.moved += 1
         if has_moved and entry.surprise:  # The visit only came before the sitemap.
-            trust.announced, trust.missed = trust.announced + 1, max(0.0, trust.missed - 1)
-            entry.surprise, has_moved = 0.0, is_after_visit
-        entry.is_announced |= has_moved
+            trust.announced += 1
+            trust.missed = max(0.0, trust.missed - 1)
+            entry.surprise = 0.0
+            has_moved = is_after_visit
+        if has_moved:
+            entry.is_announced = True
         if not entry.wait and not entry.is_announced and entry.opens > now:
             self._let_wait(entry, trust)
         return has_moved and not trust.says_now
@@ -123,7 +129,8 @@ class LastmodJudge:
             is_overdue = trust.lost_at is not None and now - trust.lost_at > 2 * entry.first
             if is_overdue and not trust.fault(TOLERANCE / 2):
                 trust.lost_at = None
-            entry.wait, entry.is_announced = 0.0, False
+            entry.wait = 0.0
+            entry.is_announced = False
             self._let_wait(entry, trust)
         if trust.lost_at is None and trust.fault():
             self.doubted(host)
@@ -161,13 +168,15 @@ def adopt(entry: RevisitRecord, listing: Listing) -> None:
 
 
 def _weigh(entry: RevisitRecord, trust: Trust, *, changed: bool) -> None:
-    if entry.is_announced:
-        trust.announced += changed
-        trust.false_alarms += not changed
-        entry.is_doubted &= not changed
+    if entry.is_announced and changed:
+        trust.announced += 1
+        entry.is_doubted = False
+    elif entry.is_announced:
+        trust.false_alarms += 1
     elif entry.surprise:  # By now the sitemap has had its chance to catch up.
         trust.missed += entry.surprise - 1
-        entry.surprise, entry.is_doubted = 0.0, True
+        entry.surprise = 0.0
+        entry.is_doubted = True
     elif changed and not entry.is_doubted:
         trust.missed += 1
         entry.surprise = entry.sample if entry.wait else 1

@@ -38,7 +38,8 @@ async def revisit_within(
 async def revisit_all(executor: OrderExecutor, scope: Target | None, matches: Match) -> int:
     """Make the recurring pages that match due now."""
     store, _ = executor.reader
-    schedule, began = _schedule_of(executor), store.clock()
+    schedule = _schedule_of(executor)
+    began = store.clock()
 
     def bring_forward(record: Record) -> RevisitRecord | None:
         entry = schedule.get(record.key) if matches(record) else None

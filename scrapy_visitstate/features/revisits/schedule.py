@@ -44,7 +44,8 @@ class RevisitSchedule(Recurrence):
         self._run = None if rules.forever else rules.run
         self._table = Table(store, REVISIT_TABLE)
         self._counters = store.counters
-        self._budget = self._similar = None
+        self._budget = None
+        self._similar = None
         if rules.budget or rules.is_balanced:
             self._budget = FetchBudget(rules.budget, rules.least, rules.most, store.counters)
             self._similar = SimilarPages(store)
@@ -55,7 +56,8 @@ class RevisitSchedule(Recurrence):
 
     def rows_for_visit(self, key: bytes, url: str) -> list[RowKey]:
         """The rows that ``visited`` reads."""
-        rows, host = self.rows_of(key), target_of_url(url).host
+        rows = self.rows_of(key)
+        host = target_of_url(url).host
         if self._similar is not None:
             rows.append((RATES_TABLE, host))
         if self._has_sitemaps:
@@ -78,7 +80,8 @@ class RevisitSchedule(Recurrence):
         new.rate_class = class_of(change_rate([], first)) if self._is_budgeted(new) else None
         if listing is not None:
             adopt(new, listing)
-            new.visits, new.is_listed = int(listing.was_seen), True
+            new.visits = 1 if listing.was_seen else 0
+            new.is_listed = True
         self._write(key, self.get(key) if self._table.is_at_hand(key.hex()) else None, new)
 
     def begin_sitemap(self, key: bytes, source: str, now: float) -> None:
@@ -99,18 +102,23 @@ class RevisitSchedule(Recurrence):
             if entry.visited is not None and not entry.is_sitemap:
                 elapsed = float(f"{max(now - entry.visited, 0.001):.3g}")
                 entry.recent = [*entry.recent[1 - MEMORY :], elapsed if is_changed else -elapsed]
-                entry.changes += is_changed
-                entry.changed = now if is_changed else entry.changed
-            entry.visited, entry.visits, entry.misses = now, entry.visits + 1, 0
+                if is_changed:
+                    entry.changes += 1
+                    entry.changed = now
+            entry.visited = now
+            entry.visits += 1
+            entry.misses = 0
             if digest is not None:
-                entry.digest, entry.validators = digest, validators
+                entry.digest = digest
+                entry.validators = validators
             if not entry.is_sitemap:
                 self._choose_interval(entry, url)
             if entry.source and not entry.is_sitemap and self._has_sitemaps:
-                outcome = is_changed if is_a_test else None
-                self.lastmods.visited(entry, target_of_url(url).host, now, changed=outcome)
+                changed = is_changed if is_a_test else None
+                self.lastmods.visited(entry, target_of_url(url).host, now, changed=changed)
             else:
-                entry.wait, entry.is_announced = 0.0, False
+                entry.wait = 0.0
+                entry.is_announced = False
             self._plan(entry, now, entry.wait)
 
         return self._update(key, update)
@@ -119,8 +127,10 @@ class RevisitSchedule(Recurrence):
         """Note an answer that the page is gone. Return None if that ends its revisits."""
 
         def update(entry: RevisitRecord) -> None:
-            entry.misses += not entry.is_sitemap
-            entry.digest, entry.validators = "", []  # If it comes back, that is a change.
+            if not entry.is_sitemap:
+                entry.misses += 1
+            entry.digest = ""  # If it comes back, that is a change.
+            entry.validators = []
             self._plan(entry, now)
 
         entry = self._update(key, update)
@@ -137,7 +147,8 @@ class RevisitSchedule(Recurrence):
         """Have the next answer count as a change."""
 
         def update(entry: RevisitRecord) -> None:
-            entry.digest, entry.validators = "", []
+            entry.digest = ""
+            entry.validators = []
 
         self._update(key, update)
 
@@ -149,7 +160,9 @@ class RevisitSchedule(Recurrence):
 
         def update(entry: RevisitRecord) -> None:
             if source in (None, entry.source):
-                entry.wait, entry.source = 0.0, "" if source else entry.source
+                entry.wait = 0.0
+                if source:
+                    entry.source = ""
 
         return self._update(key, update)
 
@@ -179,7 +192,8 @@ class RevisitSchedule(Recurrence):
             for key, listing in listings:
                 if (old := self.get(key)) is None:
                     continue
-                if self.lastmods.listed(new := replace(old), trust, listing, now):
+                new = replace(old)
+                if self.lastmods.listed(new, trust, listing, now):
                     _bring_forward(new, self._soonest(new, now))
                 self._write(key, old, new)
                 found[key] = None if new.opens == old.opens else new.opens
@@ -200,9 +214,11 @@ class RevisitSchedule(Recurrence):
         """On a schedule, the interval counts from the start of the run, however long that takes."""
         is_sitemap, start = entry.is_sitemap, now
         entry.interval = self._rules.sitemap_interval if is_sitemap else self._clamp(entry.interval)
-        entry.early, entry.wait = 0.0, wait
+        entry.early = 0.0
+        entry.wait = wait
         if (run := self._run) is not None:
-            entry.early, start = EARLY * entry.interval, run.began
+            entry.early = EARLY * entry.interval
+            start = run.began
             # A run that only completes another stands for it, unless it comes a period late.
             if run.resumes is not None and run.resumes + entry.interval / 2 > run.began:
                 start = run.resumes
@@ -210,7 +226,8 @@ class RevisitSchedule(Recurrence):
 
     def _choose_interval(self, entry: RevisitRecord, url: str) -> None:
         entry.first = entry.first or self._clamp(self._rules.interval)
-        revisits, entry.rate_class = _revisits(entry.recent), None
+        revisits = _revisits(entry.recent)
+        entry.rate_class = None
         if self._budget is not None and self._is_budgeted(entry):
             entry.rate_class = class_of(self._rate(entry, url))
             entry.interval = self._budget.interval(entry.rate_class)
@@ -247,7 +264,8 @@ class RevisitSchedule(Recurrence):
     def _update(self, key: bytes, update: Callable[[RevisitRecord], None]) -> RevisitRecord | None:
         if (old := self.get(key)) is None:
             return None
-        update(new := replace(old))
+        new = replace(old)
+        update(new)
         self._write(key, old, new)
         return new
 
@@ -276,7 +294,9 @@ class RevisitSchedule(Recurrence):
 
 def _bring_forward(entry: RevisitRecord, due: float) -> None:
     if due < entry.due + entry.wait:
-        entry.due, entry.early, entry.wait = due, max(0.0, due - entry.opens), 0.0
+        entry.early = max(0.0, due - entry.opens)
+        entry.due = due
+        entry.wait = 0.0
 
 
 def _revisits(recent: list[float]) -> tuple[tuple[float, bool], ...]:

@@ -11,7 +11,10 @@ from ...frontier.tables import Table
 RATES_TABLE = "revisit_rates"
 #: A page's first so many revisits are counted, so that those visited most do not count most.
 FIRST_REVISITS = 4
-_LEAST_REVISITS, _MOST_REVISITS, _MOST_PATTERNS = 5, 200, 40
+#: A pattern gives a rate from so many revisits on, and its sums are halved at the second number.
+_LEAST_REVISITS = 5
+_MOST_REVISITS = 200
+_MOST_PATTERNS = 40
 
 
 class SimilarPages:
@@ -26,7 +29,8 @@ class SimilarPages:
         if pattern in sums or len(sums) < _MOST_PATTERNS:
             revisits, changes, seconds = sums.get(pattern, (0, 0, 0))
             kept = 0.5 if revisits >= _MOST_REVISITS else 1  # So that it follows the site.
-            sums[pattern] = revisits * kept + 1, changes * kept + changed, seconds * kept + elapsed
+            changes = changes * kept + (1 if changed else 0)
+            sums[pattern] = revisits * kept + 1, changes, seconds * kept + elapsed
             self._table.put(host, sums)
 
     def rate(self, host: str, url: str) -> float | None:
@@ -43,4 +47,5 @@ def _pattern(url: str) -> str:
     _, _, path, query, _ = urlsplit(url)
     folders = path.rstrip("/").split("/")[1:-1]
     first = re.sub(r"\d+", "0", folders[0])[:30] if folders else ""
-    return f"{first}/{len(folders)}{'?' * bool(query)}"
+    mark = "?" if query else ""
+    return f"{first}/{len(folders)}{mark}"

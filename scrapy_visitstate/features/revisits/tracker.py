@@ -86,7 +86,9 @@ class RevisitTracker(Processor):
             return terms
         if parent is not None and cause is not None:
             if parent.is_deferred:
-                return Admission(cause.key, False, cause.queue.group, cause.revisit_key)
+                return Admission(
+                    cause.key, unique=False, group=cause.queue.group, revisit_key=cause.revisit_key
+                )
             if wanted := self._recurs_by_itself(request, parent):
                 cause = None
         elif not (wanted := self._choice.of(request, is_listed=listing is not None)):
@@ -98,8 +100,14 @@ class RevisitTracker(Processor):
             partial(self._frontier.store.mark_seen, seen_key(fingerprint), replaced),
         )
         if cause is not None:
-            key, spends = seen_key(fingerprint, UNFILTERED), terms.spends and cause.spends
-            return Admission(key, False, terms.group, cause.revisit_key, spends, effects)
+            return Admission(
+                seen_key(fingerprint, UNFILTERED),
+                unique=False,
+                group=terms.group,
+                revisit_key=cause.revisit_key,
+                spends=terms.spends and cause.spends,
+                on_queued=effects,
+            )
         key = seen_key(fingerprint, RECURRING)
         begin = partial(self._begin, key, None if wanted is True else wanted, listing)
         return terms._replace(key=key, revisit_key=key, on_queued=(*effects, begin))
@@ -167,7 +175,8 @@ class RevisitTracker(Processor):
 
     def _recurs_by_itself(self, request: Request, parent: Download) -> bool | float:
         """For what replaces a recurring page. If so, the first page only points to it."""
-        first, visit = parent.record.revisit_key, parent.state(_Visit)
+        first = parent.record.revisit_key
+        visit = parent.state(_Visit)
         entry = self._revisits.get(first) if first else None
         if visit is None or entry is None or entry.is_sitemap or request.url == parent.request.url:
             return False
@@ -177,7 +186,8 @@ class RevisitTracker(Processor):
         if not wanted and parent.status in (301, 308):
             wanted = self._choice.of(request, is_listed=bool(entry.source))
         if wanted:
-            visit.is_answered, visit.digest = True, digest_of(request.url)
+            visit.is_answered = True
+            visit.digest = digest_of(request.url)
         return wanted
 
     def _begin(self, key: bytes, interval: float | None, listing: Listing | None) -> None:
@@ -209,12 +219,14 @@ class RevisitTracker(Processor):
             visit.change = known if entry.visits else PageChange.NEW
             self._stats.inc_value(f"visitstate/revisits/{visit.change}")
         if not is_changed and not request.meta.get(WANTS_UNCHANGED):
-            request.callback, request.errback = _ignore, None
+            request.callback = _ignore
+            request.errback = None
             request.meta["handle_httpstatus_all"] = True
 
     def _settle(self, download: Download, visit: _Visit) -> RevisitRecord | None:
         """Note the visit. Return None if the page recurs no more."""
-        key, now = visit.key, self._frontier.clock()
+        key = visit.key
+        now = self._frontier.clock()
         is_unwanted = download.ending.outcome in (Outcome.OVER_BUDGET, Outcome.TRAP)
         if is_unwanted or download.request.meta.get(REVISIT) is False:
             self._revisits.end(key)
@@ -230,10 +242,13 @@ class RevisitTracker(Processor):
         number = self._frontier.store.new_id()
         following = self._maker.record(template, number, record.key)
         following.queue = following.queue._replace(group=REVISITS)
-        following.revisit_key, following.unique = record.key, False
-        following.spends, following.from_public = False, record.from_public
+        following.revisit_key = record.key
+        following.unique = False
+        following.spends = False
+        following.from_public = record.from_public
         following.priority = URGENT if entry.is_sitemap else 0
-        following.sequence, following.not_before = number, entry.opens
+        following.sequence = number
+        following.not_before = entry.opens
         self._storage.pack(following)
         return following
 

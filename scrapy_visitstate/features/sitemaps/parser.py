@@ -21,7 +21,9 @@ from ...common.origins import split_origin
 from ...common.text import plural, printable
 
 #: The limits of the protocol at sitemaps.org.
-MAX_URLS, MAX_BYTES, MAX_URL_LENGTH = 50_000, 50 * 2**20, 2048
+MAX_URLS = 50_000
+MAX_BYTES = 50 * 2**20
+MAX_URL_LENGTH = 2048
 #: A bare date has ended in every time zone this long after it began in Greenwich.
 _END_OF_DAY = 36 * 3600
 _CHUNK = 2**16
@@ -120,14 +122,16 @@ def parse_time(text: str) -> float | None:
 
 
 def _collect(sitemap: Sitemap, found: Iterator[tuple[str, str]], base: str) -> None:
-    bad, example = 0, ""
+    bad = 0
+    example = ""
     for number, (text, time) in enumerate(found):
         if number == MAX_URLS:
             raise _Malformed(f"it has more than {MAX_URLS:,} entries")
         if (url := _usable(text, base)) is not None:
             sitemap.entries.append(Entry(url, parse_time(time) if time else None))
         else:
-            bad, example = bad + 1, example or text
+            bad += 1
+            example = example or text
     if bad:
         what = plural(bad, "line" if not base else "item")
         raise _Malformed(f"it has {what} with no usable URL, such as {printable(example, 80)!r}")
@@ -155,7 +159,7 @@ def _xml_entries(body: bytes, sitemap: Sitemap) -> Iterator[tuple[str, str]]:
     for event, element in events:
         is_entry = _name(element) == entry
         if event == "start":
-            is_in_entry |= is_entry
+            is_in_entry = is_in_entry or is_entry
         elif is_entry or not is_in_entry:
             if is_entry:
                 texts = _texts(element)

@@ -65,12 +65,13 @@ class SitemapReader(Processor):
     def admit(self, request: Request, parent: Download | None, terms: Admission) -> Admission:
         """Retries and redirects are left to the revisits."""
         if _RECALL in request.meta:
-            return Admission(seen_key(b"data:,", UNFILTERED), False, INTERNAL, spends=False)
+            key = seen_key(b"data:,", UNFILTERED)
+            return Admission(key, unique=False, group=INTERNAL, spends=False)
         if parent is not None or (file := SitemapFile.of(request)) is None:
             return terms
         key = file.key
         begin = partial(self._listings.begin, file)
-        return Admission(key, True, "", key, spends=False, on_queued=(begin,), is_urgent=True)
+        return Admission(key, revisit_key=key, spends=False, on_queued=(begin,), is_urgent=True)
 
     def screen(self, download: Download) -> Ending | None:
         if (file := SitemapFile.of(download.request)) is None:
@@ -118,7 +119,7 @@ class SitemapReader(Processor):
         )
         if response.status >= 300 and file.parents:
             sitemap.problem = f"it answers HTTP {response.status}"
-        self._crawler.stats.inc_value("visitstate/sitemaps/read", bool(file.parents and body))
+        self._crawler.stats.inc_value("visitstate/sitemaps/read", 1 if file.parents and body else 0)
         if sitemap.kind is Kind.INDEX:
             children = self._children(file, sitemap)
             is_news = await self._listings.take_index(file, children, sitemap.problem, self._queue)
@@ -153,7 +154,8 @@ class SitemapReader(Processor):
             await self._note_failure(file, problem)
 
     async def _sitemap_recall(self, response: Response) -> None:
-        host, listings = response.meta[_RECALL], self._listings
+        host = response.meta[_RECALL]
+        listings = self._listings
         async with listings.loaded([(TRUST_TABLE, host)]):
             fault = listings.revisits.lastmods.withdraw_trust(host, listings.clock())
         if fault:
@@ -166,9 +168,11 @@ class SitemapReader(Processor):
             _warn(file, problem, 0)
 
     def _children(self, index: SitemapFile, sitemap: Sitemap) -> list[SitemapFile]:
-        chain, urls = [*index.parents, index.url], [entry.url for entry in sitemap.entries]
+        chain = [*index.parents, index.url]
+        urls = [entry.url for entry in sitemap.entries]
         if len(chain) > MAX_DEPTH:
-            sitemap.problem, sitemap.entries = f"indexes are nested more than {MAX_DEPTH} deep", []
+            sitemap.problem = f"indexes are nested more than {MAX_DEPTH} deep"
+            sitemap.entries = []
             return []
         if looping := next((url for url in urls if url in chain), None):
             sitemap.problem = f"it lists {printable(looping, 200)}, which leads back to it"
@@ -192,11 +196,11 @@ class SitemapReader(Processor):
 
     def _queue(self, file: SitemapFile, meta: dict[str, Any] | None = None) -> None:
         if not self._listings.has_seen(file.key):
-            limits = {"download_maxsize": MAX_BYTES, "download_warnsize": 0}
             meta = {
                 SITEMAP: list(file),
                 HOME: _home_of(file),
-                **limits,
+                "download_maxsize": MAX_BYTES,
+                "download_warnsize": 0,
                 **file.route,
                 **(meta or {}),
             }

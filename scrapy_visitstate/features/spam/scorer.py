@@ -49,7 +49,8 @@ class SpamScorer(Processor):
         counts = Counter(tally["terms"])
         counts.update(terms)
         kept = dict(counts.most_common(MAX_TERMS))
-        pages, total = tally["pages"] + 1, tally["total"] + len(terms)
+        pages = tally["pages"] + 1
+        total = tally["total"] + len(terms)
         if pages < self._settings.spam_pages:
             self._table.put(host, {"pages": pages, "total": total, "terms": kept})
         else:

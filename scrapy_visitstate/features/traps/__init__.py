@@ -14,4 +14,5 @@ def prepare(crawler: Crawler) -> Settings:
 
 def install(runtime: Runtime, settings: Settings) -> None:
     if settings.traps != "off":
-        runtime.committer.before_commit.add(runtime.add(Traps(runtime, settings)).save)
+        traps = runtime.add(Traps(runtime, settings))
+        runtime.committer.before_commit.add(traps.save)

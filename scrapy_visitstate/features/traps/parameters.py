@@ -7,8 +7,11 @@ from .shapes import Parts
 from .text import Novelty, PageText
 
 #: The different pages that must have stayed the same, for a token and for any other value.
-TOKEN_PAGES, WORD_PAGES = 4, 30
-MOST_PARAMETERS, REMEMBERED_URLS = 32, 1000
+TOKEN_PAGES = 4
+WORD_PAGES = 30
+
+MOST_PARAMETERS = 32
+REMEMBERED_URLS = 1000
 
 
 @dataclass
@@ -61,7 +64,7 @@ class Parameters:
             rest = parts.without({name, *self.idle})
             key = name, hash(rest)
             if (first := self._first.get(key)) is None:
-                first = _FirstVisit(value, signature, novelty is Novelty.NEW)
+                first = _FirstVisit(value, signature, may_vote=novelty is Novelty.NEW)
                 self._first.put(key, first)
                 self._visits += 1
                 if first.may_vote and canonical is not None and canonical == rest:
@@ -75,8 +78,11 @@ class Parameters:
     def _vote(self, name: str, *, is_token: bool, is_same: bool) -> None:
         if name in self.votes or len(self.votes) < MOST_PARAMETERS:
             votes = self.votes.setdefault(name, Votes())
-            votes.is_token &= is_token
-            votes.same, votes.changed = votes.same + is_same, votes.changed + (not is_same)
+            votes.is_token = votes.is_token and is_token
+            if is_same:
+                votes.same += 1
+            else:
+                votes.changed += 1
 
 
 def _is_token(value: str) -> bool:

@@ -7,8 +7,10 @@ from ...common.text import digest_of
 from ...frontier.store import Archive, Await
 from ...frontier.tables import ReadOnlyTable
 
-#: By registered domain, what has been learned, and the operator's verdict on each rule's id.
-TRAPS, VERDICTS = "traps", "trap verdicts"
+#: The table of what has been learned, by registered domain.
+TRAPS = "traps"
+#: The table of the rules that the operator has cleared or confirmed, by domain and then by id.
+VERDICTS = "trap verdicts"
 #: Among the store's counters. While it is 0, there is nothing to read.
 HAS_TRAPS = "sites_with_traps"
 CHAIN, COPIES, PARAMETER = "chain", "copies", "parameter"

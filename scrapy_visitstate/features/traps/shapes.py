@@ -11,7 +11,8 @@ MOST_SECTIONS, MOST_SUBDOMAINS = 48, 12
 #: A last segment that so many folders have, such as /print, is a shape of its own.
 COMMON_ENDING = 4
 REPEATS = "a part that repeats"
-_MOST_ENDINGS, _MOST_SEGMENTS = 500, 6
+_MOST_ENDINGS = 500
+_MOST_SEGMENTS = 6
 _VARIES = re.compile(r"\d|(?:[-_].*){2}|.{20}")
 _DATE = re.compile(
     r"(?<![\da-z])[12]\d{3}(?:[-/_.]|&\w+=)(?:0?[1-9]|1[0-2])(?![\da-z])"
@@ -33,7 +34,8 @@ class Parts(NamedTuple):
         _, host, path, query, _ = urlsplit(url)
         pairs = [pair.partition("=")[::2] for pair in query.split("&") if pair]
         if ";" in path:
-            path, pairs = _PATH_PARAMETER.sub("", path), pairs + _PATH_PARAMETER.findall(path)
+            pairs += _PATH_PARAMETER.findall(path)
+            path = _PATH_PARAMETER.sub("", path)
         return cls(host.rpartition("@")[2], path, tuple(sorted(pairs)))
 
     def without(self, names: Collection[str]) -> "Parts":
@@ -74,7 +76,8 @@ class Shapes:
         self, domain: str, sections: list[str], subdomains: list[str], endings: Iterable[str] = ()
     ) -> None:
         self._domain = domain
-        self.sections, self.subdomains = sections, subdomains
+        self.sections = sections
+        self.subdomains = subdomains
         self._endings = Counter(dict.fromkeys(endings, COMMON_ENDING))
 
     @property
@@ -90,7 +93,8 @@ class Shapes:
                 self._endings = Counter(dict(self._endings.most_common(_MOST_ENDINGS // 10)))
 
     def of(self, parts: Parts) -> Shape:
-        segments, host = _segments(parts), self._host(parts.host.partition(":")[0])
+        segments = _segments(parts)
+        host = self._host(parts.host.partition(":")[0])
         names = [name[:20] for name, _ in parts.parameters]
         if len(set(segments)) < len(segments) - sum(map(str.isdigit, segments)) or _grows(parts):
             return Shape(f"{host} with {REPEATS}", f"{host} with {REPEATS} {min(len(segments), 9)}")
@@ -99,7 +103,7 @@ class Shapes:
         if len(segments) > 1 and self._endings[segments[-1]] >= COMMON_ENDING:
             path = f"/…/{segments[-1]}"
         else:
-            path = "/" + "/".join([first, *"*" * len(segments[1:_MOST_SEGMENTS])])
+            path = f"/{first}" + "/*" * len(segments[1:_MOST_SEGMENTS])
         if parts.has_date:  # Empty days say nothing about the months.
             return Shape(f"{host}{path}{query} by date", f"{host}{path}{query}", is_dated=True)
         family = f"{host}/…" if host.startswith("*") else f"{host}/{first}…"

@@ -16,8 +16,11 @@ from .text import Novelty, PageText, SeenText
 
 #: After so many barren pages in a row, a shape's requests wait behind the others.
 SUSPECT = 8
-#: So many prove a trap. The first allows a calendar five empty years in each direction.
-DATES_PROOF, CHAIN_PROOF, COPIES_PROOF, REPEATS_PROOF = 130, 64, 40, 24
+#: So many prove a trap. The first allows a site's calendar five empty years in each direction.
+DATES_PROOF = 130
+CHAIN_PROOF = 64
+COPIES_PROOF = 40
+REPEATS_PROOF = 24
 #: A shape that has yielded after a long gap is given twice that, up to this.
 MOST_PROOF = 1000
 #: A shape with more yields than this is never refused for its copies.
@@ -30,7 +33,10 @@ MANY_PARAMETERS = 3
 FIRST_SAMPLE = 16
 #: So many samples in a row that yield clear a rule.
 CLEARING = 3
-MOST_SHAPES, ANCESTORS, EXAMPLES = 200, 3, 3
+MOST_SHAPES = 200
+#: How many shapes a lineage has, and how many URLs a rule gives as examples.
+ANCESTORS = 3
+EXAMPLES = 3
 
 
 class Lineage(NamedTuple):
@@ -61,7 +67,8 @@ class _Yield:
 
     def reset(self) -> None:
         self.longest_gap = max(self.longest_gap, self.streak)
-        self.streak = self.copies = 0
+        self.streak = 0
+        self.copies = 0
         self.yields += 1
 
 
@@ -147,17 +154,21 @@ class SiteTraps:
         if self._is_second_reading(url, parts, task):
             return Lineage(), []
         self._shapes.learn(parts)
-        shape, known = self._shape(parts), set(self.rules)
+        shape = self._shape(parts)
+        known = set(self.rules)
         novelty = self._text.take(text, parts, shape.pattern)
         self._parameters.learn(parts, text, novelty, Parts.of(canonical) if canonical else None)
         self._review_parameters(url, parts)
-        parts, ancestors = parts.without(self._parameters.idle), lineage.shapes
+        parts = parts.without(self._parameters.idle)
+        ancestors = lineage.shapes
         is_chained = _is_chained(parts, lineage)
         is_endless = REPEATS in shape.family or shape.family.startswith("*")
         if novelty in (Novelty.MIX, Novelty.ECHO) and parts.may_name_an_item and not is_endless:
             own = self._yield_of(shape.pattern)
-            own.items += all(family != shape.family for family, _ in ancestors)
-            novelty = Novelty.NEW if own.items >= CATALOGUE else novelty
+            if all(family != shape.family for family, _ in ancestors):
+                own.items += 1
+            if own.items >= CATALOGUE:
+                novelty = Novelty.NEW
         if novelty is Novelty.NEW:
             self._yielded(shape, is_chained=is_chained)
             for family, pattern in ancestors:
@@ -185,7 +196,7 @@ class SiteTraps:
 
     def _by_rule(self, rule: Rule) -> Advice:
         number = rule.skipped + rule.let_through + 1
-        is_due = number >= FIRST_SAMPLE and not number & (number - 1)
+        is_due = number >= FIRST_SAMPLE and number.bit_count() == 1
         return Advice(rule, is_sample=is_due and self.verdicts.get(rule.id) != CONFIRMED)
 
     def _yield_of(self, name: str) -> _Yield:
@@ -241,7 +252,8 @@ class SiteTraps:
 
     def _review_parameters(self, url: str, parts: Parts) -> None:
         for name, _ in parts.parameters:
-            votes, rule = self._parameters.votes.get(name), self.rules.get((PARAMETER, name))
+            votes = self._parameters.votes.get(name)
+            rule = self.rules.get((PARAMETER, name))
             if votes and votes.is_idle and rule is None:
                 rule = Rule(self.domain, PARAMETER, name, votes.same, [for_log(url, 200)])
                 self.rules[PARAMETER, name] = rule

@@ -23,7 +23,8 @@ _BLOCK = re.compile(rb">\s*([^<\s][^<]*)")
 _PICTURE = re.compile(rb"<(?:img|source|video|iframe)\s[^<>]*?src=.?([^\s\"'<>;]+)", re.IGNORECASE)
 _VALUE = re.compile(rb"[^\s{}\[\],][^\n{}\[\],]*")
 _WORD = re.compile(r"[^\W_]+")
-_DIGIT, _DIGITS = re.compile(rb"\d"), b"0123456789"
+_DIGIT = re.compile(rb"\d")
+_DIGITS = b"0123456789"
 _REQUEST_ID = re.compile(r".{0,20}(?:request|trace|ray|correlation|incident)[ _-]?id\b.{0,50}$")
 #: As in "Showing 21-30 of 300".
 _RANGE = re.compile(r"\b\d[\d,.]{0,12} ?(?:[^\w\s]|&\w+;|to) ?\d[\d,.]{0,12} [^\W\d]{2,3} \d")
@@ -82,7 +83,9 @@ class SeenText:
             blocks = {block for block in blocks if block.translate(None, _DIGITS) not in clocks}
         hashes = dict(zip(map(hash, blocks), blocks, strict=True))
         unseen = hashes.keys() - self._young - self._old
-        novelty, forms, noise = Novelty.NEW if unseen else Novelty.NONE, set[int](), set[int]()
+        novelty = Novelty.NEW if unseen else Novelty.NONE
+        forms = set[int]()
+        noise = set[int]()
         if 0 < len(unseen) <= MOST_EXAMINED:
             novelty, forms, noise = self._examine(sorted(hashes[each] for each in unseen), parts)
         whole = hash(frozenset(hashes.keys() - noise))
@@ -90,7 +93,8 @@ class SeenText:
             novelty = Novelty.MIX
         self._young.update(hashes.keys() - noise, forms, [whole])
         if len(self._young) > GENERATION:
-            self._young, self._old = set(), self._young
+            self._old = self._young
+            self._young = set()
         return novelty
 
     def is_known(self, *key: str) -> bool:
@@ -110,16 +114,20 @@ class SeenText:
 
     def _examine(self, blocks: list[bytes], parts: Parts) -> tuple[Novelty, set[int], set[int]]:
         """Also return the blocks' forms without their URL, and the blocks that say nothing."""
-        novelty, echo, new = Novelty.NONE, _Echo(parts), 0
+        novelty = Novelty.NONE
+        echo = _Echo(parts)
+        new = 0
         forms, noise = set[int](), set[int]()
         for block in sorted(blocks, key=len):
-            plain = echo.without_url(text := _decoded(block))
+            text = _decoded(block)
+            plain = echo.without_url(text)
             if _REQUEST_ID.match(text) or self._has(hash(plain)):
                 noise.add(hash(block))
                 continue
             bare = echo.without_words(plain)
             forms |= {hash(plain), hash(bare)}
-            new += not self._has(hash(bare))
+            if not self._has(hash(bare)):
+                new += 1
             novelty = Novelty.NEW if new else Novelty.ECHO
             if new == ENOUGH_NEW:
                 break
@@ -139,7 +147,8 @@ class _Echo:
         quoted = [
             text for text in (path, *values) if len(text) > 1 and ("/" in text or len(text) > 15)
         ]
-        self._has_date, self._has_page_number = parts.has_date, parts.has_page_number
+        self._has_date = parts.has_date
+        self._has_page_number = parts.has_page_number
         self._quoted = sorted(quoted, key=len, reverse=True)
         names = [name.lower() for name, _ in parts.parameters]
         self._words = set(

@@ -31,11 +31,14 @@ LINEAGE = "_visitstate_lineage"
 #: A suspect's priority is lowered by this, and by one more for each barren page that led to it.
 BEHIND = 2**32
 #: While it only warns, it reads pages for this share of the time, in spells of so many seconds.
-WARNING_SHARE, SPELL = 0.01, 0.25
+WARNING_SHARE = 0.01
+SPELL = 0.25
 #: About the seconds that it takes to store a page's lineage with its links.
 LINEAGE_COST = 0.0004
-#: The share of VISITSTATE_MEMORY_MB that it may take, and the most that it reads of a page.
-MEMORY_SHARE, MOST_BYTES = 0.15, 2**20
+#: The share of VISITSTATE_MEMORY_MB that the detector may take.
+MEMORY_SHARE = 0.15
+#: A larger page is compared as a whole, and not by its text.
+MOST_BYTES = 2**20
 #: The operator's verdicts are read again after so many seconds.
 VERDICTS_TTL = 1.0
 _VARIANTS = b"variants"
@@ -55,7 +58,8 @@ class Traps(Processor):
         self._internals = runtime.internals
         self._skips = settings.traps == "skip"
         self._allowed = settings.traps_allow
-        self._learned, self._verdicts = Table(store, TRAPS), Table(store, VERDICTS)
+        self._learned = Table(store, TRAPS)
+        self._verdicts = Table(store, VERDICTS)
         #: Least recently used first, each with its weight.
         self._sites: OrderedDict[str, tuple[SiteTraps, int]] = OrderedDict()
         self._room = runtime.config.memory_mb * 2**20 * MEMORY_SHARE
@@ -63,7 +67,8 @@ class Traps(Processor):
         #: For the latest barren pages, by URL, the lineage of their links.
         self._lineages = RecentCache[str, Lineage](2000)
         #: The time that it has read for beyond its share is paid back by this moment.
-        self._paid_at = self._rests_until = 0.0
+        self._paid_at = 0.0
+        self._rests_until = 0.0
         self._internals.watch_callbacks()
 
     def queuing(self, request: Request, parent: Download | None) -> None:
@@ -89,7 +94,8 @@ class Traps(Processor):
         request, record = download.request, download.record
         has_waited = DEFERRED in request.meta
         if has_waited:
-            request.priority, request.dont_filter = request.meta.pop(DEFERRED), False
+            request.priority = request.meta.pop(DEFERRED)
+            request.dont_filter = False
         if not (self._skips or self._store.counters[HAS_TRAPS]) or not record.queue.host:
             return None
         site = self._site(record.queue.host)
@@ -162,7 +168,9 @@ class Traps(Processor):
 
     def _observe(self, site: SiteTraps, download: Download, response: Response) -> None:
         request = download.request
-        body, is_html, canonical = response.body, isinstance(response, HtmlResponse), None
+        body = response.body
+        is_html = isinstance(response, HtmlResponse)
+        canonical = None
         is_text = isinstance(response, TextResponse) and len(body) <= MOST_BYTES
         text = PageText.of(body, is_html=is_html and is_text, is_text=is_text)
         if not text.blocks:
@@ -171,7 +179,8 @@ class Traps(Processor):
         if is_html and has_parameters and (found := _CANONICAL.search(body, 0, 2**16)):
             with suppress(ValueError):
                 canonical = response.urljoin(found[1].decode("latin-1").replace("&amp;", "&"))
-        lineage, task = _lineage_of(request), _task_of(request)
+        lineage = _lineage_of(request)
+        task = _task_of(request)
         lineage, proved = site.observe(request.url, text, lineage, canonical, task)
         if lineage.length or self._lineages.get(response.url):
             self._lineages.put(response.url, lineage)
