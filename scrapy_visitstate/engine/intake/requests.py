@@ -42,17 +42,25 @@ logger = get_logger(__name__)
 _START_REQUESTS = 2**46
 
 
+#: Has a start request sent in every run of a job, before the requests that are queued.
 EVERY_RUN = "visitstate_every_run"
 #: Has this request raise the priority of the one that it duplicates. It is not stored.
 RAISES = "_visitstate_raises"
 
 
 _USUAL = Admission()
-#: It lets ``why`` tell of the request, which is accepted if it comes again.
+#: The ending of a request that cannot be stored. It is accepted if it comes again.
 _LOST = Ending(Outcome.LOST, "it could not be stored")
 
 
+#: A request's key in the seen set, or None if the project's own filter drops it. Then whether that
+#: key must be new. Then, for a seed in a later round, the key that must be new in its place.
+_Keys = tuple[bytes | None, bool, bytes | None]
+
+
 class Intake:
+    """Every request that is to be queued comes through ``take``."""
+
     def __init__(
         self,
         crawler: Crawler,
@@ -101,9 +109,9 @@ class Intake:
                 dupefilter_class.__name__,
             )
         self._seeds = Tally() if self._store.durable else None
-        #: A feature's ``admit`` may key a request by other means if its meta has one of these,
+        #: The keys of ``meta`` for which a feature's ``admit`` may choose another key than usual.
         self.special_meta = {EVERY_RUN}
-        #: or by its URL. This then gives the namespace of the key.
+        #: If a feature also does that by URL, this gives the namespace of a URL's key.
         self.namespace_of: Callable[[str], bytes] | None = None
         #: Called with a request that cannot be stored, and the cause.
         self.unstorable: Hook[[Request, str]] = Hook()
@@ -122,76 +130,131 @@ class Intake:
             self._refuse(request, f"{type(error).__name__}: {error}")
         return None
 
+    def close(self) -> None:
+        for part in (self._seeds, self.own_filter):
+            if part is not None:
+                part.close()
+
     def _take(self, request: Request, parent: Download | None) -> Record | None:
-        meta = request.meta
-        every_run = bool(meta.get(EVERY_RUN)) and is_seed(request)
+        every_run = bool(request.meta.get(EVERY_RUN)) and is_seed(request)
         if every_run:
             request.dont_filter = True
+        raises = request.meta.pop(RAISES, self._raises)
+
+        # Each feature may drop the request, or amend the terms on which it is queued.
         terms = _USUAL
-        raises = meta.pop(RAISES, self._raises)
         for admit in self._chain.steps[Processor.admit]:
-            if isinstance(amended := admit(request, parent, terms), Drop):
-                self._log_drop(request, amended)
+            answer = admit(request, parent, terms)
+            if isinstance(answer, Drop):
+                self._log_drop(request, answer)
                 return None
-            terms = amended
-        key, unique = terms.key, terms.unique
-        mark = None
-        if key is None:
-            key, unique = self._key(request, parent, every_run=every_run)
-            if key and unique and request.dont_filter and self._round:
-                mark = seen_key(b"%b round %d" % (key, self._round), SEEDS)
-                unique = False
-        if key is None or ((unique or mark) and self._store.has_seen(mark or key)):
+            terms = answer
+
+        # Drop it if it is a duplicate.
+        keys: _Keys = terms.key, terms.unique, None
+        if terms.key is None:
+            keys = self._keys(request, parent, every_run=every_run)
+        key, unique, round_key = keys
+        must_be_new = key if unique else round_key
+        if key is None or (must_be_new is not None and self._store.has_seen(must_be_new)):
             self._log_drop(request, DUPLICATE)
             if raises:
                 self._raise_priority(request)
             return None
-        for queuing in self._chain.steps[Processor.queuing]:
-            queuing(request, parent)
-        record = self._maker.record(request, self._store.new_id(), key)
-        for recorded in self._chain.steps[Processor.recorded]:
-            recorded(record, request, parent)
-        record.unique = unique
-        record.revisit_key = terms.revisit_key
-        retry = parent.retry if parent else None
-        if group := WAITING if retry and retry.is_parked else terms.group:
-            record.queue = record.queue._replace(group=group)
-        may_be_retry = parent is not None or request.dont_filter
-        record.spends = terms.spends and not (
-            may_be_retry and self._is_retry(request, record, parent)
-        )
-        if parent is not None and request.url == parent.request.url:
-            record.failures = parent.failures
-        # A login, and its redirects and retries, go before all that a resumed crawl has queued.
-        first = (
-            every_run
-            or terms.is_urgent
-            or (parent is not None and parent.record.priority == URGENT)
-        )
-        priority = URGENT if retry and retry.goes_first else request.priority
-        record.priority = URGENT if first else within_bounds(priority)
-        record.sequence = self._sequence(request, record.id)
-        if parent is not None or DELAY in meta:
-            self._delay(record, request, retry.wait if retry else 0.0)
+
+        # Make its record, in a form that the store can keep.
+        record = self._record(request, parent, terms, key, unique=unique, every_run=every_run)
         try:
             self._storage.pack(record)
         except Unstorable:
             self._store.mark_seen(key, _LOST)
             raise
+
+        # Queue it.
         for effect in terms.on_queued:
             effect()
-        if mark is None:
+        if round_key is None:
             self._frontier.add(record)
         else:
-            self._frontier.add_once_more(record, mark)
+            self._frontier.add_once_more(record, round_key)
         if raises and unique and self._store.is_shared:  # It may yet prove to be a duplicate.
             self._raise_priority(request)
         return record
 
-    def close(self) -> None:
-        for part in (self._seeds, self.own_filter):
-            if part is not None:
-                part.close()
+    def _keys(self, request: Request, parent: Download | None, *, every_run: bool) -> _Keys:
+        """Work out the keys of a request to which no feature has given one."""
+        if not request.dont_filter:
+            key = seen_key(self._maker.fingerprint(request))
+            if self.own_filter is None:
+                return key, True, None
+            if self.own_filter.has_seen(request, key):
+                return None, False, None
+            return key, False, None
+        if parent is not None and request.url == parent.request.url:
+            return parent.record.key, False, None
+        fingerprint = self._maker.fingerprint(request)
+        if self._seeds is None or parent is not None or every_run or not is_seed(request):
+            return seen_key(fingerprint, UNFILTERED), False, None
+
+        # The nth time that a run yields a seed, it gets the same key as in every other run.
+        key = seen_key(fingerprint, SEEDS)
+        if repeats := self._seeds.count(key):
+            key = seen_key(b"%b%d" % (key, repeats), SEEDS)
+        if self._round:
+            return key, False, seen_key(b"%b round %d" % (key, self._round), SEEDS)
+        return key, True, None
+
+    def _record(
+        self,
+        request: Request,
+        parent: Download | None,
+        terms: Admission,
+        key: bytes,
+        *,
+        unique: bool,
+        every_run: bool,
+    ) -> Record:
+        """Make the record of an accepted request: its queue, its place there, and any delay."""
+        for queuing in self._chain.steps[Processor.queuing]:
+            queuing(request, parent)
+        record = self._maker.record(request, self._store.new_id(), key)
+        for recorded in self._chain.steps[Processor.recorded]:
+            recorded(record, request, parent)
+
+        record.unique = unique
+        record.revisit_key = terms.revisit_key
+        if terms.group:
+            record.queue = record.queue._replace(group=terms.group)
+        record.spends = terms.spends
+        if terms.spends and (parent is not None or request.dont_filter):
+            record.spends = not self._is_retry(request, record, parent)
+
+        is_urgent = every_run or terms.is_urgent
+        record.priority = URGENT if is_urgent else within_bounds(request.priority)
+        if self._start_lifo is not None and request.meta.get("is_start_request"):
+            record.sequence = _START_REQUESTS + (-record.id if self._start_lifo else record.id)
+        else:
+            record.sequence = -record.id if self._lifo else record.id
+
+        if parent is not None:
+            self._inherit(record, request, parent)
+        elif DELAY in request.meta:
+            self._delay(record, request, 0.0)
+        return record
+
+    def _inherit(self, record: Record, request: Request, parent: Download) -> None:
+        """Give a retry or a redirect what it takes from the download that it replaces."""
+        retry = parent.retry
+        if retry and retry.is_parked:
+            record.queue = record.queue._replace(group=WAITING)
+        if request.url == parent.request.url:
+            record.failures = parent.failures
+        # A login, and its redirects and retries, go before all that a resumed crawl has queued.
+        if parent.record.priority == URGENT:
+            record.priority = URGENT
+        elif retry and retry.goes_first:
+            record.priority = max(record.priority, within_bounds(URGENT))
+        self._delay(record, request, retry.wait if retry else 0.0)
 
     def _delay(self, record: Record, request: Request, default: float) -> None:
         try:
@@ -212,26 +275,8 @@ class Intake:
         else:
             logger.debug("Dropped %s: %s", request, drop.reason)
 
-    def _key(
-        self, request: Request, parent: Download | None, *, every_run: bool
-    ) -> tuple[bytes | None, bool]:
-        """Its key, or None if the project's own filter drops it, and whether that must be new."""
-        if not request.dont_filter:
-            key = seen_key(self._maker.fingerprint(request))
-            if self.own_filter is None:
-                return key, True
-            return None if self.own_filter.has_seen(request, key) else key, False
-        if parent is not None and request.url == parent.request.url:
-            return parent.record.key, False
-        fingerprint = self._maker.fingerprint(request)
-        if self._seeds is None or parent is not None or every_run or not is_seed(request):
-            return seen_key(fingerprint, UNFILTERED), False
-        # The nth time that a run yields a seed, it gets the same key as in every other run.
-        first = seen_key(fingerprint, SEEDS)
-        repeats = self._seeds.count(first)
-        return seen_key(b"%b%d" % (first, repeats), SEEDS) if repeats else first, True
-
     def _is_retry(self, request: Request, record: Record, parent: Download | None) -> bool:
+        """Whether its page has already been counted against its host's budget."""
         if parent is not None and parent.is_withdrawn:
             return not parent.is_deferred  # That has given its page back to the budget.
         if parent is not None and parent.failures and request.url == parent.request.url:
@@ -242,11 +287,6 @@ class Intake:
             return request.url == parent.request.url
         # A callback may have asked for it. But links can inherit the count, too.
         return self._frontier.is_under_way(record)
-
-    def _sequence(self, request: Request, number: int) -> int:
-        if self._start_lifo is not None and request.meta.get("is_start_request"):
-            return _START_REQUESTS + (-number if self._start_lifo else number)
-        return -number if self._lifo else number
 
     def _refuse(self, request: Request, cause: str) -> None:
         message = "%s is dropped, because it cannot be stored: %s. Others like it are not logged."
@@ -261,7 +301,7 @@ class Intake:
         self._refuse(self._storage.peek(event.record) or Request(event.record.url), event.reason)
 
     def _found_late(self, event: Duplicate) -> None:
-        """The engine took it for queued, and so has not sent the signal."""
+        """Report a duplicate that only the store has found. Scrapy took it for queued."""
         if (request := self._storage.peek(event.record)) is not None:
             self.dupefilter.log(request, self._spider)
             self._signals.send_catch_log(
