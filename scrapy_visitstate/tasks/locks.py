@@ -14,7 +14,7 @@ from ..common.text import digest_of
 from ..engine.compat.internals import Internals, MiddlewareChain, Transfer
 from ..engine.download.download import Download, Owner
 from ..engine.download.lifecycle import Downloads
-from ..engine.loop import EventLoopDriver
+from ..engine.loop import EventLoopDriver, sleep
 from ..engine.meta import TASK
 from ..exceptions import FrontierClosed
 from ..stores.errors import StoreFailed
@@ -32,6 +32,8 @@ class _Holding(NamedTuple):
 
 
 class TaskLocks:
+    """The locks of a crawl in one process, which holds every task all the time."""
+
     def __init__(self) -> None:
         #: Called with a task's id when another worker may have changed the task.
         self.gained: Hook[[str]] = Hook()
@@ -41,14 +43,17 @@ class TaskLocks:
         self.lost: Hook[[]] = Hook()
 
     def is_ours(self, task_id: str) -> bool:
-        """If it is not, what memory has of the task may be out of date."""
+        """Whether this worker holds the task. If not, its copy in memory may be out of date."""
         return True
 
     def when_ours(self, task_id: str, change: Callable[[], None]) -> None:
         change()
 
     def let_go(self, download: Download) -> None:
-        """The download needs its task no longer."""
+        """Release the task that the download holds, if any."""
+
+    async def wait_for_store(self) -> None:
+        """Return when a change that has raised StoreFailed may be tried again."""
 
 
 class SharedTaskLocks(TaskLocks):
@@ -100,6 +105,11 @@ class SharedTaskLocks(TaskLocks):
             attempt()
         else:
             self._enter(task_id, attempt_and_leave)
+
+    async def wait_for_store(self) -> None:
+        while self._worker.store.is_stale:
+            await self._driver.wait(self._worker.store.ping)
+            await sleep(_RETRY)
 
     async def _download(self, chain: MiddlewareChain, request: Request) -> Response | Request:
         download = self._downloads.find(request)

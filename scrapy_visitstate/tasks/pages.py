@@ -11,10 +11,8 @@ from scrapy.spidermiddlewares.httperror import HttpError
 from ..common.logs import get_logger
 from ..common.origins import target_of_url
 from ..common.text import printable
-from ..engine.compat.internals import Internals
 from ..engine.download.download import Download
 from ..engine.download.lifecycle import Downloads
-from ..engine.middleware import DownloaderMiddleware
 from ..engine.page_text import page_digest
 from ..exceptions import LoggedOut
 from ..features.links.page_links import extract_links
@@ -22,7 +20,7 @@ from ..frontier.outcomes import FETCHED, Outcome
 from .cache import NO_SOURCE, PageCache, keeps_outline, keeps_source
 from .chains import run_chain
 from .entry import PageOutcome
-from .limits import TRUNCATED, PageLimits, cut_to_size
+from .limits import TRUNCATED, cut_to_size
 from .runner import Runner
 from .task import PageVisit, Task
 
@@ -43,20 +41,13 @@ class Page:
 
 
 class Pages:
-    """It is the downloader middleware just before the frontier's, so a cache hit takes no turn."""
+    """The downloader middleware for tasks. It also prepares each response for ``parse_page``."""
 
-    def __init__(
-        self, spider: Spider, internals: Internals, downloads: Downloads, runner: Runner
-    ) -> None:
+    def __init__(self, spider: Spider, downloads: Downloads, runner: Runner) -> None:
         self._downloads = downloads
-        crawler = spider.crawler
-        self._stats = crawler.stats
+        self._stats = spider.crawler.stats
         self._runner = runner
         self._cache = PageCache(spider)
-        self._limits = PageLimits(crawler, internals, downloads)
-        internals.place_nearest_downloader(self)
-        frontiers = crawler.get_downloader_middleware(DownloaderMiddleware)
-        internals.place_nearest_downloader(frontiers)
 
     def process_request(self, request: Request) -> Response | None:
         visit = self._runner.visit_of(request)
