@@ -24,9 +24,8 @@ from ..stores.errors import StoreRefused, Unreadable, Unstorable, is_disk_full
 from ..stores.memory import MemoryStore
 from .compat.process import is_one_off_command
 from .config.settings import Config
-from .job_folder import fill_in_jobdir
+from .job_folder import fill_in_jobdir, guard_spider_state
 from .loop import in_background, thread_safe_caller
-from .spider_state import guard_spider_state
 
 logger = get_logger(__name__)
 

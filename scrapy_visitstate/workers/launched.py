@@ -16,8 +16,8 @@ from scrapy.utils.asyncio import create_looping_call
 
 from ..common.logs import get_logger
 from ..engine.compat.internals import Internals
+from ..engine.job_folder import guard_spider_state
 from ..engine.loop import in_background
-from ..engine.spider_state import guard_spider_state
 from ..stores.folders import STATS, WORKER_COUNT, WorkerFolder, private
 
 logger = get_logger(__name__)

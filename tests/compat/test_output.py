@@ -7,7 +7,7 @@ import pytest
 from scrapy import Request, Spider, signals
 from scrapy.spidermiddlewares.referer import DefaultReferrerPolicy
 
-from scrapy_visitstate.engine.compat.shortcuts import QuickReferrerPolicy
+from scrapy_visitstate.engine.compat.tuning import QuickReferrerPolicy
 from tests.support.behaviours import page
 from tests.support.runner import on_every_reactor
 from tests.support.spiders import LinkSpider

@@ -17,11 +17,11 @@ from ...engine.compat.feeds import FeedInternals
 from ...exceptions import ConfigurationError
 from ...frontier.store import Store
 from ...frontier.tables import Table
-from .columns import CsvColumns
 from .editions import Edition
 from .layout import BEGINNING, FeedLayout
 from .local import COMPRESSIONS
 from .spool import Spool, SpoolFacts, end_of_items
+from .writer import CsvColumns
 
 logger = get_logger(__name__)
 

@@ -23,13 +23,11 @@ from ...frontier.runs import Run
 from ...frontier.tables import Table
 from ...stores.folders import BEGUN_FEEDS, SPOOLS, WORKERS
 from ...workers.launched import Launch
-from .buffer import FeedBuffer
-from .editions import Edition
+from .editions import Edition, StartPageItems
 from .feed import Feed
-from .layout import FeedLayout
+from .layout import FeedBuffer, FeedLayout
 from .local import LocalFeed
 from .numbering import number_feeds, uris_of_absent_workers
-from .repeats import StartPageItems
 from .spool import Spool
 from .tail import FeedTail
 from .writer import FeedWriter, Sink
