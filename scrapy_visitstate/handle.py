@@ -37,13 +37,19 @@ Queues = tuple[QueueSnapshot, ...]
 
 
 def get_frontier(crawler: Crawler) -> FrontierHandle:
-    """It can be had at any time, and used from ``spider_opened`` until the crawl closes."""
+    """Return a handle on the crawl's frontier.
+
+    It can be had at any time, and used from ``spider_opened`` until the crawl closes.
+    """
     require_our_scheduler(crawler, "get_frontier()")
     return FrontierHandle(crawler)
 
 
 class FrontierHandle:
-    """A ``host`` is an origin, or a bare name, which stands for all its origins."""
+    """Steers and queries a running crawl.
+
+    A ``host`` is an origin, or a bare name, which stands for all its origins.
+    """
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
@@ -129,7 +135,7 @@ class FrontierHandle:
         return tuple(lease.record.url for lease in self._frontier.leases.values())
 
     async def peek(self, host: str) -> Request | None:
-        """A copy of the request that is first in line."""
+        """Return a copy of the host's next request."""
         record = await self._executor.queries.first(parse_target(host))
         return None if record is None else self._request(record).copy()
 
@@ -196,7 +202,7 @@ class FrontierHandle:
         return await self._executor.raise_priority(self._fingerprint(url), wanted)
 
     async def why(self, url: str | Request) -> Explanation:
-        """Pass a request if it takes more than a URL to tell it, as for a POST."""
+        """Explain what became of a URL. Pass a request if a URL does not tell it, as for a POST."""
         address = _as_request(url).url
         return await self._executor.queries.why(
             address, target_of_url(address), self._fingerprint(url)

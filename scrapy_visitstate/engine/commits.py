@@ -15,10 +15,11 @@ QUIET_INTERVALS = 3.5
 
 
 class Committer:
-    """Any moment between two calls into the scheduler is safe for a commit.
+    """Asks the store for commits, on a timer.
 
-    A request is finished only after its children have been added and its items exported, and the
-    store keeps that order. So no commit has a page as done without all that came from it.
+    Any moment between two calls into the scheduler is safe for one. A request is finished only
+    after its children have been added and its items exported, and the store keeps that order. So no
+    commit has a page as done without all that came from it.
     """
 
     def __init__(self, frontier: Frontier) -> None:
@@ -29,7 +30,7 @@ class Committer:
         self._quiet_until = frontier.clock() + QUIET_INTERVALS * INTERVAL
         self._postponements = 0
         self.before_commit: Hook[[]] = Hook()
-        #: Called when a commit has been asked for. Later commands are answered after it.
+        #: Called when a commit has been asked for. Later calls to the store are answered after it.
         self.after_commit: Hook[[]] = Hook()
         self._timer = create_looping_call(self._tick)
         if frontier.store.durable:

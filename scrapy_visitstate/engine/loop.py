@@ -43,7 +43,7 @@ class Timer:
             self.due = due
 
     def stop(self) -> None:
-        """It cannot be set again."""
+        """Cancel the timer for good: it cannot be set again."""
         if self._call is not None:
             self._call.cancel()
         self._call = None
@@ -56,7 +56,10 @@ class Timer:
 
 
 class EventLoopDriver:
-    """Call ``sync`` after any change to the frontier that may make something due sooner."""
+    """Passes the frontier's events to their handlers, and wakes the engine when work is due.
+
+    Call ``sync`` after any change to the frontier that may make something due sooner.
+    """
 
     def __init__(self, frontier: Frontier, wake_engine: Callable[[], None]) -> None:
         self.frontier = frontier
@@ -135,7 +138,7 @@ class EventLoopDriver:
         await self.wait(answer_at_once)
 
     def abandon_answers(self) -> None:
-        """Call when the store will answer no more."""
+        """Raise FrontierClosed in all who wait. Call when the store will answer no more."""
         self._abandoned = True
         for answer in list(self._awaited):
             if not answer.called:
@@ -173,7 +176,7 @@ async def sleep(seconds: float) -> None:
 
 
 def in_background(work: Awaitable[None]) -> None:
-    """It ends when the crawl closes, if not before."""
+    """Run a coroutine and log its errors. It ends when the crawl closes, if not before."""
 
     async def run() -> None:
         try:

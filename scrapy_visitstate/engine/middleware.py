@@ -1,4 +1,4 @@
-"""The downloader middleware: where a download takes its turn, and where its outcome is seen."""
+"""The downloader middleware, where a download waits for its turn and its result is first seen."""
 
 from __future__ import annotations
 

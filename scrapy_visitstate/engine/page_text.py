@@ -11,14 +11,14 @@ _VISIBLE = (
 
 
 def visible_text(part: Selector) -> str:
-    """With each run of white space as one space."""
+    """The text that a reader sees, with each run of white space as one space."""
     if isinstance(part.root, str):
         return " ".join(part.root.split())
     return " ".join(" ".join(part.root.xpath(_VISIBLE, smart_strings=False)).split())
 
 
 def is_html(response: object) -> bool:
-    """A server may call anything HTML, and parsel takes some of that for JSON."""
+    """Whether it parses as HTML. A server may call anything HTML, even what is JSON."""
     return isinstance(response, HtmlResponse) and response.selector.type == "html"
 
 
@@ -34,7 +34,7 @@ _VALIDATORS = (b"ETag", b"Last-Modified", b"Content-Length")
 
 
 def page_digest(response: Response, selector: str | None = None) -> str:
-    """Of a page's visible text and links, in the parts that the CSS selector finds, if any.
+    """Digest a page's visible text and links, in the parts that the CSS selector finds, if any.
 
     What is not HTML counts byte for byte. With no body, as after a HEAD, the validators stand in.
     """

@@ -1,4 +1,4 @@
-"""Turns Scrapy's requests into the core's records."""
+"""Turns Scrapy's requests into the frontier's records."""
 
 import re
 import sys
@@ -99,7 +99,10 @@ _PROBES = "http://a.test/", "https://www.a-1.test:8443//A_b/~c.html/?Q-1=_.~"
 
 
 def fingerprint_function(fingerprinter: RequestFingerprinterProtocol) -> Callable[[Request], bytes]:
-    """Scrapy's own takes a tenth of a light crawl's time, most of it to parse the URL."""
+    """Return the fingerprinter's function, with a short cut for plain GET requests.
+
+    Scrapy's own takes a tenth of a light crawl's time, most of it to parse the URL.
+    """
 
     def fingerprint(request: Request) -> bytes:
         url = request.url
@@ -121,7 +124,7 @@ def _of_plain_get(url: str) -> bytes:
 
 
 def refuse_malformed(record: Record) -> Ending | None:
-    """A filter for requests that are about to be handed out."""
+    """Refuse a record whose URL cannot be parsed, when it is about to be handed out."""
     try:
         if not record.queue.origin:
             split_origin(record.url)

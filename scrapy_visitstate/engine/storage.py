@@ -136,7 +136,7 @@ class Storage:
                 )
 
     def unpack(self, record: Record) -> Request | Ending:
-        """If the request cannot be made again, return the fate that keeps it for a later run."""
+        """Make the record's request again, or return the ending that keeps it for a later run."""
         payload: Request | bytes = record.payload
         try:
             request = self.codec.decode(record) if isinstance(payload, bytes) else payload
@@ -177,6 +177,7 @@ class Storage:
         )
 
     def complain(self, message: str, url: str, cause: str) -> None:
+        """Log an error about a request, once for each cause."""
         if cause not in self._complaints and len(self._complaints) < _MAX_COMPLAINTS:
             self._complaints.add(cause)
             logger.error(message, printable(url, 200), printable(cause, 200))

@@ -34,9 +34,10 @@ def keeps_outline(task: Task) -> bool:
 
 
 class PageCache:
-    """An *outline* is a copy without its source: the status, headers, links and digest.
+    """Stores and finds whole pages, and outlines of pages.
 
-    It is stored under a URL of its own, so that nothing else takes it for the page.
+    An *outline* is a copy without its source: the status, headers, links and digest. It is stored
+    under a URL of its own, so that nothing else takes it for the page.
     """
 
     def __init__(self, spider: Spider) -> None:

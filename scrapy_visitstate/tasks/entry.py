@@ -10,7 +10,7 @@ from ..common.text import digest_of
 
 
 class PageOutcome(str, Enum):
-    """The values are stored."""
+    """What has become of one URL of a task. The values are stored."""
 
     OPEN = "open"
     DOWNLOADED = "downloaded"

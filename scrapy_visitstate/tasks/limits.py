@@ -92,7 +92,7 @@ class PageLimits:
 
 
 def cut_to_size(response: Response, size: int | None) -> Response:
-    """A body may still be too long: by its last chunk, once unpacked, or from a cache."""
+    """Cut a body that is still too long: by its last chunk, once unpacked, or from a cache."""
     if size is None or len(response.body) <= size:
         return response
     flags = response.flags if TRUNCATED in response.flags else [*response.flags, TRUNCATED]
@@ -101,7 +101,7 @@ def cut_to_size(response: Response, size: int | None) -> Response:
 
 @contextmanager
 def _without_maxsize(request: Request) -> Iterator[None]:
-    """DOWNLOAD_MAXSIZE would make an error of a long page. It still bounds the unpacking."""
+    """Keep DOWNLOAD_MAXSIZE from failing a long page. It still bounds the unpacking."""
     own = request.meta.get("download_maxsize")
     request.meta["download_maxsize"] = 0
     try:
@@ -113,7 +113,7 @@ def _without_maxsize(request: Request) -> Iterator[None]:
 
 
 def _salvage(request: Request, state: _PartialBody) -> Response:
-    """Scrapy's signals tell of the headers and the bytes, but not of the status."""
+    """Make a response of what has come. The status is a guess, since no signal tells it."""
     body = b"".join(state.chunks)
     headers = state.headers or Headers()
     cls = responsetypes.from_args(headers=headers, url=request.url, body=body)

@@ -57,7 +57,7 @@ class TaskLocks:
 
 
 class SharedTaskLocks(TaskLocks):
-    """A task is held from before any of its requests is sent until that is done.
+    """The locks of a shared crawl. A worker holds a task while it handles one of its requests.
 
     Only while the page is on the wire is it let go, so that a slow server holds up no other worker.
     """
@@ -142,7 +142,7 @@ class SharedTaskLocks(TaskLocks):
             self._worker.locks.leave(holding.lock)
 
     async def _gain(self, download: Download) -> bool:
-        """Return False if the store has failed, or this worker has lost the request."""
+        """Wait for the download's task. Return False if the store fails or the request is lost."""
 
         def held() -> None:
             download.keep(_Holding(digest_of(task_id)))

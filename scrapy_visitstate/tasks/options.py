@@ -17,7 +17,7 @@ SKIPPED_EXTENSIONS = frozenset([*IGNORED_EXTENSIONS, "avif", "gz", "tgz", "woff"
 
 
 def _url(name: str, value: Any) -> str:
-    """What is no URL is kept as text, and its task fails."""
+    """Read the start URL. What is no URL is kept as text, and its task fails."""
     text = "" if value is None else str(value)
     if not fault_of(text):
         return seed_url(text)
@@ -51,7 +51,7 @@ def _seconds(name: str, value: Any) -> float:
 
 
 def _moment(name: str, value: Any) -> datetime:
-    """One with no time zone is in local time, as Python has it."""
+    """Read a date or a time. One with no time zone is in local time, as Python has it."""
     try:
         if isinstance(value, str):
             return datetime.fromisoformat(value.replace("Z", "+00:00")).astimezone()
@@ -111,7 +111,7 @@ PARSERS: dict[str, values.Parser] = {
 
 
 def as_json(value: Any) -> Any:
-    """In a form that its parser takes."""
+    """Return an option's value as JSON data that its parser takes."""
     if isinstance(value, datetime):
         return value.isoformat()
     if isinstance(value, frozenset):

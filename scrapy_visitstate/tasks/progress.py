@@ -8,14 +8,14 @@ from typing import Any
 from ..frontier.store import Archive, Await
 from ..frontier.tables import ReadOnlyTable
 
-#: The book of tasks, by id.
+#: The table of tasks, by id.
 TASKS = "tasks"
 #: Among the store's counters, the fields of ``TaskTotals`` have this before their names.
 COUNTER = "tasks/"
 
 
 class TaskState(str, Enum):
-    """The values are stored."""
+    """How far a task has come. The values are stored."""
 
     #: None of its requests has been sent.
     WAITING = "waiting"
@@ -25,7 +25,7 @@ class TaskState(str, Enum):
 
 @dataclass(frozen=True, slots=True)
 class TaskProgress:
-    """Times are seconds since the epoch."""
+    """One task's state and counters. Times are seconds since the epoch."""
 
     id: str
     url: str
@@ -69,23 +69,23 @@ class TaskTotals:
 
 
 async def list_tasks(archive: Archive, wait: Await) -> AsyncIterator[TaskProgress]:
-    """In the order of their ids."""
-    async for task_id, fact in ReadOnlyTable(archive, TASKS).items(wait):
-        yield _progress(task_id, fact)
+    """Yield each task's progress, in the order of their ids."""
+    async for task_id, row in ReadOnlyTable(archive, TASKS).items(wait):
+        yield _progress(task_id, row)
 
 
 def task_totals(counters: Mapping[str, int]) -> TaskTotals:
     return TaskTotals(*(counters.get(COUNTER + each.name, 0) for each in fields(TaskTotals)))
 
 
-def _progress(task_id: str, fact: dict[str, Any]) -> TaskProgress:
+def _progress(task_id: str, row: dict[str, Any]) -> TaskProgress:
     return TaskProgress(
         id=task_id,
-        url=fact["url"],
-        state=TaskState(fact["state"]),
-        stop_reason=fact["stop_reason"],
-        arrived_at=fact["arrived_at"],
-        started_at=fact["started_at"],
-        ended_at=fact["ended_at"],
-        **fact["counters"],
+        url=row["url"],
+        state=TaskState(row["state"]),
+        stop_reason=row["stop_reason"],
+        arrived_at=row["arrived_at"],
+        started_at=row["started_at"],
+        ended_at=row["ended_at"],
+        **row["counters"],
     )

@@ -66,7 +66,7 @@ class Reconciler:
             call_later(0, lambda: in_background(self._sweep()))
 
     async def _sweep(self) -> None:
-        """Many tasks at a time, so that a host that they share is read once."""
+        """Delete the stopped tasks' requests together, so that a shared host is read once."""
         try:
             while self._stopped and not self._driver.closed:
                 stopped = set(self._stopped)
@@ -88,7 +88,7 @@ class Reconciler:
             call_later(0, lambda: in_background(self._finish_unless_queued(record)))
 
     async def _finish_unless_queued(self, record: TaskRecord) -> None:
-        """A task's failed requests come back one by one, and it is to report once for them all."""
+        """Finish a reopened task once none of its retries is queued, so that it reports once."""
         runner = self._runner
         progress = None
 
@@ -126,7 +126,7 @@ class Reconciler:
                 record.end(entry, PageOutcome.CANCELLED)
 
     def _idle(self) -> None:
-        """Requests can go with no word, as when a stopped job is edited. Look before closing."""
+        """Audit the tasks before closing, since an edit of a stopped job may drop requests."""
         if self._checking:
             raise DontCloseSpider
         if self._runner.registry.pending and self._audited != self._runner.changes:
@@ -183,7 +183,7 @@ class Reconciler:
                 record.end(entry, PageOutcome.CANCELLED)
 
     async def _pages(self, task_id: str, outcome: PageOutcome) -> dict[str, str]:
-        """The host of each, by its key."""
+        """Return the host of each of the task's pages that has this outcome, by the page's key."""
         record = self._runner.registry.get(task_id)
         assert record is not None
         return {

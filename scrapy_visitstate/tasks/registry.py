@@ -33,7 +33,7 @@ _DEFAULTS = Task("localhost")
 
 
 class _TaskTable(Table):
-    """The user may hold on to a task for longer than its store is open."""
+    """A task's table. It raises FrontierClosed if the user keeps the task beyond the crawl."""
 
     def __init__(self, driver: EventLoopDriver, name: str) -> None:
         super().__init__(driver.frontier.store, name)
@@ -91,8 +91,8 @@ class TaskRegistry:
 
     def get(self, task_id: str) -> TaskRecord | None:
         record = self._live.get(task_id)
-        if record is None and (fact := self._tasks.get(task_id)) is not None:
-            record = self._load(task_id, fact)
+        if record is None and (row := self._tasks.get(task_id)) is not None:
+            record = self._load(task_id, row)
         elif record is not None and not self._locks.is_ours(task_id):
             self._refresh(record)
         return record
@@ -147,7 +147,7 @@ class TaskRegistry:
             yield record
 
     def save(self, record: TaskRecord) -> None:
-        self._tasks.put(record.task.id, record.fact())
+        self._tasks.put(record.task.id, record.to_row())
         self._keep(record)
 
     def move(self, record: TaskRecord, state: TaskState) -> None:
@@ -189,7 +189,10 @@ class TaskRegistry:
                 self._recent.popitem(last=False)
 
     def _identify(self, task: Task, given: list[Any]) -> tuple[str, TaskRecord | None]:
-        """A task that an earlier run was given is the same task, even if its options differ."""
+        """Return the task's id, and its record if the crawl has it already.
+
+        A task that an earlier run was given is the same task, even if its options differ.
+        """
         name = task.url or "(no URL)"
         for number in count(1):
             task_id = task.id or (name if number == 1 else f"{name} ({number})")
@@ -204,8 +207,8 @@ class TaskRegistry:
                 break
         return task_id, known
 
-    def _load(self, task_id: str, fact: dict[str, Any]) -> TaskRecord:
-        return self._bind(self._task_of(task_id, fact), fact)
+    def _load(self, task_id: str, row: dict[str, Any]) -> TaskRecord:
+        return self._bind(self._task_of(task_id, row), row)
 
     def _gained(self, task_id: str) -> None:
         if (record := self._live.get(task_id)) is not None:
@@ -216,27 +219,27 @@ class TaskRegistry:
     def _refresh(self, record: TaskRecord) -> None:
         """Take over what other workers have made of the task."""
         task = record.task
-        if (fact := self._tasks.get(task.id)) is None:
+        if (row := self._tasks.get(task.id)) is None:
             return
-        if (fact["serial"], fact["chains"]) != (record.serial, record.chains):
-            stored = vars(self._task_of(task.id, fact))
+        if (row["serial"], row["chains"]) != (record.serial, record.chains):
+            stored = vars(self._task_of(task.id, row))
             vars(task).update({name: stored[name] for name in options.PARSERS})
             for name in CHAINS:
                 vars(task)[name].steps = stored[name].steps
-            record.table.name = f"task {fact['serial']}"
-        vars(record).update(fact, state=TaskState(fact["state"]))
+            record.table.name = f"task {row['serial']}"
+        vars(record).update(row, state=TaskState(row["state"]))
 
-    def _task_of(self, task_id: str, fact: dict[str, Any]) -> Task:
-        fact["state"] = TaskState(fact["state"])
-        task = Task(fact["url"], id=task_id, **fact["options"])
+    def _task_of(self, task_id: str, row: dict[str, Any]) -> Task:
+        row["state"] = TaskState(row["state"])
+        task = Task(row["url"], id=task_id, **row["options"])
         if self.unreported.get(task_id):
-            for chain, names in fact["chains"].items():
+            for chain, names in row["chains"].items():
                 setattr(task, chain, [chains.find(name, self._spider) for name in names])
         return task
 
-    def _bind(self, task: Task, fact: dict[str, Any]) -> TaskRecord:
-        table = _TaskTable(self._driver, f"task {fact['serial']}")
-        record = self._live[task.id] = TaskRecord(task, table, partial(self._key_of, task), **fact)
+    def _bind(self, task: Task, row: dict[str, Any]) -> TaskRecord:
+        table = _TaskTable(self._driver, f"task {row['serial']}")
+        record = self._live[task.id] = TaskRecord(task, table, partial(self._key_of, task), **row)
         record.stop = partial(self._stop, record)
         for name in CHAINS:
             vars(task)[name].on_change = partial(self._chain_changed, record, name)
@@ -244,7 +247,7 @@ class TaskRegistry:
         return record
 
     def _names_of(self, task: Task) -> dict[str, list[str]]:
-        """Without a store on disk, they only tell one task from another."""
+        """Name each chain's functions. In memory, the names only tell one task from another."""
         name = partial(chains.name_of, spider=self._spider) if self._store.durable else repr
         return {chain: [*map(name, steps)] for chain in CHAINS if (steps := vars(task)[chain])}
 

@@ -16,7 +16,7 @@ JOURNAL = "visitstate-reports"
 
 
 class ReportJournal:
-    """A crash undoes what the store knows of the last reports, so their ids also go in a file."""
+    """Lists the delivered reports in a file, since a crash undoes what the store knows of them."""
 
     def __init__(self, crawler: Crawler, store: Store) -> None:
         is_kept = store.durable and not store.is_shared
@@ -33,13 +33,13 @@ class ReportJournal:
         return digest_of(task_id) in self._earlier
 
     def clear(self) -> None:
-        """Call when every report has been committed."""
+        """Delete the file. Call when every report has been committed."""
         if self._path is not None:
             self._path.unlink(missing_ok=True)
 
 
 class StartItems:
-    """``tasks()`` runs in every run. Its nth item of one content is the same item in each."""
+    """Recognises the items that ``tasks()`` has given in an earlier run, by content and count."""
 
     def __init__(self, crawler: Crawler, store: Store) -> None:
         self._table = Table(store, "start items")
@@ -66,7 +66,7 @@ class StartItems:
         self._take(item, response)
 
     def _take(self, item: object, response: object) -> str | None:
-        """A pipeline may have made another object of it. It is then taken to be the oldest."""
+        """Return a waiting item's key: the oldest's, if a pipeline has made another object."""
         if response is not None or not self._waiting:
             return None
         same = (number for number, (other, _) in enumerate(self._waiting) if other is item)

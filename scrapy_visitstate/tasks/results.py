@@ -50,7 +50,7 @@ class Urls(Mapping[str, Result]):
 
 
 class Results(Urls):
-    """A URL that redirected finds the page that it led to, but is not listed."""
+    """The task's pages. A URL that redirected finds the page that it led to, but is not listed."""
 
     def __getitem__(self, url: str) -> Result:
         entry = self._record.find(url)
@@ -92,7 +92,7 @@ class FoundLink:
     url: str | None
     text: str
     tag: str
-    #: That of the URL where its redirects end, or None if the task has not tried it.
+    #: The result of the URL where its redirects end, or None if the task has not tried it.
     result: Result | None
 
 

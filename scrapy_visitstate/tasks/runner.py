@@ -30,7 +30,7 @@ class _Unwanted:
 
 
 class Runner(Processor):
-    """All that a page changes is committed together with its request's end, or not at all."""
+    """Applies each download to its task, in one commit with the end of its request."""
 
     def __init__(self, runtime: Runtime, sender: Sender, locks: TaskLocks) -> None:
         spider, driver, internals = runtime.spider, runtime.driver, runtime.internals
@@ -84,7 +84,7 @@ class Runner(Processor):
 
     @contextmanager
     def changing(self, record: TaskRecord) -> Iterator[None]:
-        """Afterwards the task is saved, and finished if nothing is left of it."""
+        """Wrap a change to a task, which is then saved, and finished if nothing is left of it."""
         with self._committer.postponed():
             self.changes += 1
             record.busy += 1
@@ -119,7 +119,7 @@ class Runner(Processor):
                 self._begin(download, *found)
 
     def _reopen(self, request: Request) -> tuple[TaskRecord, TaskPage] | None:
-        """A request that had failed has been queued again: by a later run, a revive or a retry."""
+        """Open a failed page again, whose request a later run, a revive or a retry has queued."""
         task_id, key = request.meta.get(TASK, ("", ""))
         record = self.registry.get(task_id)
         entry = record.get(key) if record else None
@@ -314,5 +314,5 @@ class Runner(Processor):
 
 
 def _is_for_page(download: Download) -> bool:
-    """A fetch of robots.txt has the record of the page that needs it, but is not queued."""
+    """Whether it fetches a task's page. A fetch of robots.txt only borrows the page's record."""
     return download.is_queued and is_for_page(download.record)

@@ -60,8 +60,8 @@ class Sender:
         self._obeys_robots = crawler.settings.getbool("ROBOTSTXT_OBEY")
         #: The requests on their way to the intake.
         self._terms: dict[Request, Admission] = {}
-        # Out of memory, the reports' queue would stand in line behind every host in the store.
-        # A shared store puts it first in line itself.
+        # If the reports' queue left memory, it would come after every host that waits in the store.
+        # A shared store hands it out first by itself.
         if not driver.frontier.store.is_shared:
             driver.frontier.keep_in_memory("")
 
@@ -71,7 +71,7 @@ class Sender:
         return request.url, seen_key(self._maker.fingerprint(request), UNFILTERED).hex()
 
     def send(self, record: TaskRecord, entry: TaskPage, referrer_policy: str = "") -> bool:
-        """Return whether it was queued. The offsite filter may drop it, for one."""
+        """Queue a page's request. Return False if it is dropped, as by the offsite filter."""
         task = record.task
         request = Request(
             entry.url,
@@ -94,7 +94,7 @@ class Sender:
             self._internals.yielding_page = None
 
     def send_report(self, task_id: str) -> None:
-        """A request of its own carries the report, which makes it as durable as a page."""
+        """Queue a request that carries the report, which makes that as durable as a page."""
         request = Request(
             "data:,",
             self.callbacks.report,
@@ -129,7 +129,7 @@ class Sender:
 
 
 def mark_as_check(request: Request, task: Task) -> None:
-    """It may go anywhere, but the project's headers may not."""
+    """Let a check go to any host, but without the project's headers."""
     request.meta["allow_offsite"] = True
     request.meta[HOME] = [target_of_url(task.url).origin]
 

@@ -36,7 +36,10 @@ logger = get_logger(__name__)
 
 
 class TaskSpider(Spider):
-    """Its callbacks may yield items, requests and further tasks, and may be ``async``."""
+    """A spider that runs tasks.
+
+    Its callbacks may yield items, requests and further tasks, and may be ``async``.
+    """
 
     _task_dispatcher: _Dispatcher
 

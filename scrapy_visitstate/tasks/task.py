@@ -170,22 +170,29 @@ def _moment(timestamp: float | None) -> datetime | None:
     return None if timestamp is None else datetime.fromtimestamp(timestamp, timezone.utc)
 
 
-_ENDINGS = {
+_COUNTER_BY_OUTCOME = {
     PageOutcome.DOWNLOADED: "downloaded",
     PageOutcome.CACHE_HIT: "cache_hits",
     PageOutcome.FAILED: "failed",
     PageOutcome.CANCELLED: "cancelled",
     PageOutcome.REACHABLE: "reachable",
 }
-_COUNTERS = ("checked", "filtered", "queued", "met_before", "redirected", *_ENDINGS.values())
+_COUNTERS = (
+    "checked",
+    "filtered",
+    "queued",
+    "met_before",
+    "redirected",
+    *_COUNTER_BY_OUTCOME.values(),
+)
 
 
 @dataclass(eq=False)
 class TaskRecord:
-    """The entries are written through. The rest is written by ``TaskRegistry.save``."""
+    """A task's state. Its entries are written at once, and the rest by ``TaskRegistry.save``."""
 
     task: Task
-    #: The task's own book.
+    #: The task's own table.
     table: Table
     #: Finds the key of a URL.
     key_of: Callable[..., str]
@@ -216,19 +223,21 @@ class TaskRecord:
     #: How many URLs robots.txt forbade. They do not count toward ``max_pages``.
     forbidden: int = 0
     has_links: bool = False
-    #: Where the line of pages that ``max_pages`` has cut short begins and ends.
+    #: The numbers of the first and the next "cut" row. Each names a page with links left out.
     first_cut: int = 0
     next_cut: int = 0
     #: If it had finished and has been opened again, how many URLs had succeeded by then.
     succeeded_before: int | None = None
 
-    def fact(self) -> dict[str, Any]:
+    def to_row(self) -> dict[str, Any]:
         unstored = ("task", "table", "key_of", "stop", "busy", "is_repeat")
         return {name: value for name, value in vars(self).items() if name not in unstored}
 
     @property
     def open(self) -> int:
-        return self.counters["queued"] - sum(self.counters[name] for name in _ENDINGS.values())
+        return self.counters["queued"] - sum(
+            self.counters[name] for name in _COUNTER_BY_OUTCOME.values()
+        )
 
     @property
     def succeeded(self) -> int:
@@ -249,10 +258,10 @@ class TaskRecord:
         return limit is None or self.counters["queued"] - self.forbidden < limit
 
     def get(self, key: str) -> TaskPage | None:
-        fact = self.table.get(key)
-        if fact is None:
+        row = self.table.get(key)
+        if row is None:
             return None
-        return TaskPage(key, **fact | {"outcome": PageOutcome(fact["outcome"])})
+        return TaskPage(key, **row | {"outcome": PageOutcome(row["outcome"])})
 
     def resolve(self, key: str) -> TaskPage | None:
         """Follow redirects, to a page or to the last URL before a filtered one."""
@@ -274,8 +283,8 @@ class TaskRecord:
         self.put(entry)
 
     def put(self, entry: TaskPage) -> None:
-        fact = {name: value for name, value in vars(entry).items() if value and name != "key"}
-        self.table.put(entry.key, fact)
+        row = {name: value for name, value in vars(entry).items() if value and name != "key"}
+        self.table.put(entry.key, row)
 
     def end(
         self,
@@ -287,7 +296,7 @@ class TaskRecord:
         entry.outcome = outcome
         entry.error = error
         entry.failure = failure
-        self.count(_ENDINGS[outcome])
+        self.count(_COUNTER_BY_OUTCOME[outcome])
         self.put(entry)
 
     def count(self, name: str, change: int = 1) -> None:
@@ -330,7 +339,7 @@ class PageVisit:
 
     @property
     def entry(self) -> TaskPage:
-        """Read afresh, since a shorter path may be found at any time."""
+        """The page's entry. It is read afresh, since a shorter path may be found at any time."""
         entry = self.record.get(self.key)
         assert entry is not None
         return entry

@@ -32,7 +32,7 @@ class Link:
 
     task: Task
     url: str
-    #: That of the page that it leads to.
+    #: The depth of the page that it leads to.
     depth: int
     #: The URL of the page that it is on.
     parent: str
@@ -61,7 +61,7 @@ NOWHERE = Destination("", "")
 
 
 class Walk:
-    """A redirect is a step of no length: its target takes the place of the URL that was queued."""
+    """Queues the links of a task's pages. A redirect's target takes the place of its source."""
 
     def __init__(self, crawler: Crawler, sender: Sender) -> None:
         self._stats = crawler.stats
@@ -123,7 +123,7 @@ class Walk:
         *,
         sent: bool,
     ) -> None:
-        """``sent`` says whether a request for the target has been queued."""
+        """Record a redirect. ``sent`` says whether a request for its target has been queued."""
         if target is None or target.key != entry.key:
             key = None if target is None else target.key
             passed = TaskPage(entry.key, entry.url, *entry.rank, status=entry.status, target=key)
@@ -169,7 +169,7 @@ class Walk:
     def _follow(
         self, record: TaskRecord, page: TaskPage, links: PageLinks, nearer: deque[str]
     ) -> bool:
-        """Return whether a link was left out for want of room."""
+        """Queue a page's new links. Return whether one was left out for want of room."""
         task = record.task
         depth = page.depth + 1
         if any(limit is not None and depth > limit for limit in (task.depth, self._depth_limit)):
@@ -235,7 +235,7 @@ class Walk:
     def _by_priority(
         self, record: TaskRecord, page: TaskPage, links: PageLinks
     ) -> Iterable[tuple[int, tuple[str, str, str, bool]]]:
-        """The best come first, so that they get what room ``max_pages`` leaves."""
+        """Rate the links, and put the best first, so that they get what ``max_pages`` leaves."""
         task = record.task
 
         def priority(address: str, *anchor: Any) -> int:
@@ -265,7 +265,7 @@ class Walk:
     def _destination(
         self, record: TaskRecord, url: str | None, encoding: str, *, is_check: bool = False
     ) -> Destination:
-        """A check's redirects are followed wherever they lead."""
+        """Say where a link leads, or NOWHERE. A check's redirects may lead anywhere."""
         task = record.task
         try:
             if url is None:

@@ -117,7 +117,7 @@ class Worker:
             await sleep(GATHERING)
 
     async def _wait_for_locks(self) -> None:
-        """A change that waits for a lock is in no commit yet."""
+        """Wait for the changes that wait for a lock, since they are in no commit yet."""
         while self.locks.is_waiting and self.store.claim_time_left > 0:
             await sleep(GATHERING)
 

@@ -88,9 +88,9 @@ def test_samples_grow_rare_and_stop_when_the_rule_is_confirmed(trapped):
     for rule.skipped in range(200):
         samples += [rule.skipped + 1] * trapped.advise(listing(999), BARREN).is_sample
     assert samples == [16, 32, 64, 128]
-    rule.skipped, trapped.verdicts = 15, {rule.id: CONFIRMED}
+    rule.skipped, trapped.judgements = 15, {rule.id: CONFIRMED}
     assert not trapped.advise(listing(999), BARREN).is_sample
-    trapped.verdicts = {rule.id: CLEARED}
+    trapped.judgements = {rule.id: CLEARED}
     assert trapped.advise(listing(999), BARREN).rule is None
 
 

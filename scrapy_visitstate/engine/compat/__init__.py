@@ -1,1 +1,1 @@
-"""Every use of a private part of Scrapy, Twisted or aiohttp."""
+"""Every use of a private part of Scrapy, Twisted or aiohttp. Look here after an upgrade."""

@@ -9,14 +9,14 @@ from .internals import Internals
 
 
 class IdleConnections:
-    """Scrapy bounds them per host only, so a crawl of many hosts would run out."""
+    """Closes the idle connections beyond a limit. Scrapy bounds them only for each host."""
 
     def __init__(self, internals: Internals, limit: int | None) -> None:
         self._internals = internals
         self._limit = _default_limit() if limit is None else limit
 
     def trim(self) -> None:
-        """Neither Twisted nor aiohttp has a public way to its idle connections."""
+        """Close the surplus. Neither Twisted nor aiohttp has a public way to do that."""
         pools: list[tuple[dict[Any, Any], Callable[[Any], None]]] = []
         for pool in self._internals.connection_pools():
             if hasattr(pool, "_timeouts") and hasattr(pool, "_removeConnection"):

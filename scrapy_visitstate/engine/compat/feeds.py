@@ -31,7 +31,7 @@ class FeedInternals:
     def on_new_slot(
         self, renumber: Callable[[str], int | None], adopt: Callable[[FeedSlot], None]
     ) -> None:
-        """``renumber`` may give a template's next batch another number than Scrapy would."""
+        """Have ``adopt`` called with each new slot. ``renumber`` may choose its batch's number."""
         start_new_batch = self._exporter._start_new_batch
 
         def start_and_adopt(**arguments: Any) -> FeedSlot:
@@ -51,5 +51,5 @@ def replace_exporter(slot: FeedSlot, exporter: object) -> None:
 
 
 def warn_of_dropped_fields(exporter: Any) -> None:
-    """A CSV exporter does that only if it has chosen the columns itself."""
+    """Have a CSV exporter warn of fields with no column, as if it had chosen the columns."""
     exporter._autodetected_fields = True

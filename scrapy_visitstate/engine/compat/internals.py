@@ -48,7 +48,7 @@ _REQUIRED_OF_SLOT = ("active", "close", "concurrency", "delay", "lastseen")
 
 
 class _InProgress(set[Request]):
-    """The engine takes a request from this set once its callback's output has been handled."""
+    """The engine's set of requests, which tells when a callback's output has been handled."""
 
     on_done: Callable[[Request], None]
 
@@ -58,7 +58,7 @@ class _InProgress(set[Request]):
 
 
 class _OurConcurrency(int):
-    """Tells what we wrote to a slot from what the project has set there."""
+    """A concurrency that the frontier has written to a slot, and not the project."""
 
 
 class Internals:
@@ -90,7 +90,7 @@ class Internals:
         self.around_handlers: list[Callable[[Transfer, Request], Any]] = []
         #: While a request from a callback is being scheduled, the URL of that callback's response.
         self.yielding_page: str | None = None
-        #: And the request of that response.
+        #: The request of that response.
         self.yielding_request: Request | None = None
         self._collecting: dict[Response, list[Any]] = {}
         self.is_closing = False
@@ -221,7 +221,7 @@ class Internals:
         return not self._start_has_given and self.is_reading_start()
 
     def call_errback(self, request: Request, error: Exception) -> None:
-        """For a request that never reaches the downloader."""
+        """Call the errback of a request that never reaches the downloader."""
         failure = Failure(error)  # type: ignore[no-untyped-call]
         handled = self._crawler.engine.scraper.enqueue_scrape(failure, request)
         handled.addBoth(lambda _: self.wake_engine())
@@ -265,7 +265,7 @@ class Internals:
             methods[methods.index(instead_of.process_request)] = hook
 
     def has_closed_connection(self, request: Request, response: Response) -> bool:
-        """Twisted hides a response's ``Connection`` header, but its pool shows the effect."""
+        """Whether the server has hung up. Twisted hides that header, but its pool shows it."""
         asked = (response.headers.get(b"Connection") or b"").lower()
         if b"close" in asked or (response.protocol == "HTTP/1.0" and b"keep-alive" not in asked):
             return True
@@ -293,7 +293,7 @@ class Internals:
 
     @contextmanager
     def stepping_aside(self, request: Request) -> Iterator[None]:
-        """While the request waits, it takes up none of CONCURRENT_REQUESTS."""
+        """Keep a request that waits from taking up one of CONCURRENT_REQUESTS."""
         self._downloader.active.discard(request)
         self.wake_engine()
         try:
@@ -347,6 +347,7 @@ class Internals:
 
 
 def require(root: object, paths: str, owner: str) -> None:
+    """Raise ConfigurationError unless one of the attribute paths, joined by "|", exists."""
     for path in paths.split("|"):
         try:
             reduce(getattr, path.split("."), root)

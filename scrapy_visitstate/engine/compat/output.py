@@ -41,14 +41,14 @@ def start_tasks_on_demand(crawler: Crawler) -> None:
 
 
 class OutputPool:
-    """As in Scrapy, outputs start in order, and the callback runs ahead by twice the size."""
+    """Handles outputs concurrently. As in Scrapy, the callback runs ahead by twice the size."""
 
     def __init__(self, process: Callable[[Any], Awaitable[None]], size: int) -> None:
         self._process = process
         self._size = max(1, size)
         self._waiting: deque[Any] = deque()
         self._tasks: set[asyncio.Task[None]] = set()
-        #: How many of them have yet to run.
+        #: How many of the tasks have yet to start.
         self._starting = 0
         self._room: asyncio.Future[None] | None = None
 
@@ -89,7 +89,10 @@ class OutputPool:
 
 
 def carry_to_outputs(crawler: Crawler, variable: ContextVar[Any]) -> None:
-    """Without asyncio, Twisted's cooperator takes a callback's outputs outside of its context."""
+    """Keep a context variable set while a callback's outputs are handled.
+
+    Without asyncio, Twisted's cooperator takes them outside of the callback's context.
+    """
     if is_asyncio_available():
         return
     scraper: Any = crawler.engine.scraper

@@ -1,4 +1,4 @@
-"""What the frontier needs of Scrapy's commands and extensions that has no public way in."""
+"""Reaches into Scrapy's commands, cookie jars and DNS cache, which have no public way in."""
 
 import logging
 import traceback
@@ -71,17 +71,17 @@ def cookie_fields(cookie: Cookie) -> dict[str, Any]:
 
 
 def cached_addresses(name: str) -> list[str]:
-    """Those that a download will connect to, if Scrapy's DNS cache has the name."""
+    """The addresses that a download will connect to, if Scrapy's DNS cache has the name."""
     cached = dnscache.get(name)
     return [cached] if isinstance(cached, str) else [each.host for each in cached or ()]
 
 
 def forget_cached_address(name: str) -> None:
-    """Scrapy's DNS cache has no expiry of its own."""
+    """Drop a name from Scrapy's DNS cache, which has no expiry of its own."""
     dnscache.pop(name, None)
 
 
 def forget_cached_port(name: str) -> None:
-    """The CachingHostnameResolver of older Scrapy would give downloads our look-up's port."""
+    """Drop a cached answer from which older Scrapy would take our look-up's port for downloads."""
     if isinstance(dnscache.get(name), list) and not hasattr(scrapy.resolver, "_address_with_port"):
         forget_cached_address(name)

@@ -39,7 +39,7 @@ _TAG = re.compile("[a-z][a-z0-9-]*")
 
 
 class RuleInternals:
-    """Reads the spider at each call, since some spiders compile new rules while they crawl."""
+    """A CrawlSpider's rules. They are read at each call, since some spiders change them."""
 
     def __init__(self, spider: CrawlSpider) -> None:
         self._spider: Any = spider
@@ -99,7 +99,7 @@ class Scan(NamedTuple):
 
 
 def scan_of(extractor: Any) -> Scan | None:
-    """None unless the extractor does just what Scrapy's does."""
+    """Describe how an extractor finds links. Return None if it differs from Scrapy's own."""
     if not (
         _IS_FAMILIAR
         and all(_is_inherited(extractor, LxmlLinkExtractor, name) for name in _EXTRACTOR_METHODS)

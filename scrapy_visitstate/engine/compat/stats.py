@@ -10,7 +10,10 @@ from .tuning import QuickStatsCollector
 
 
 def stat_counter(crawler: Crawler) -> Callable[[Iterable[str]], None]:
-    """Scrapy's own collector checks for deprecated use at each access, which takes microseconds."""
+    """Return a function that adds one to each of some stats.
+
+    Scrapy's own collector checks for deprecated use at each access, which takes microseconds.
+    """
     stats = crawler.stats
     attributes: dict[str, Any] = vars(stats)
     is_stock = type(stats) in (MemoryStatsCollector, QuickStatsCollector) and "_stats" in attributes

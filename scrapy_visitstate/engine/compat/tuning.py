@@ -33,7 +33,7 @@ _LONGEST_ORIGIN = 300
 
 
 def tune(crawler: Crawler) -> int:
-    """Return how many threads there now are for look-ups."""
+    """Make the changes, and return how many threads there now are for look-ups."""
     settings = crawler.settings
     changes = []
     threads = settings.getint(_THREADS)
@@ -54,13 +54,13 @@ def tune(crawler: Crawler) -> int:
 
 
 class QuickStatsCollector(MemoryStatsCollector):
-    """Scrapy's own looks for a deprecated ``spider`` argument at each access."""
+    """Skips the check for a deprecated ``spider`` argument that Scrapy makes at each access."""
 
     __getattribute__ = object.__getattribute__
 
 
 class QuickReferrerPolicy(DefaultReferrerPolicy):
-    """Of the request's URL, only the scheme matters. So a page's links share one answer."""
+    """Works out a page's Referer once for each scheme, which is all that matters of a link."""
 
     def referrer(self, response_url: str, request_url: str) -> str | None:
         return _default_referrer(response_url, request_url.partition(":")[0])
@@ -72,7 +72,7 @@ def _default_referrer(response_url: str, scheme: str) -> str | None:
 
 
 def take_shortcuts(crawler: Crawler) -> list[str]:
-    """Return the names of the components that have been changed."""
+    """Speed up Scrapy's own components, and return the names of those that have been changed."""
     changed: list[Any] = []
     if type(crawler.stats) is MemoryStatsCollector:
         crawler.stats.__class__ = QuickStatsCollector
@@ -92,22 +92,22 @@ def take_shortcuts(crawler: Crawler) -> list[str]:
 
 def _judge_each_origin_once(offsite: Any) -> None:
     judge = offsite.should_follow
-    verdicts = RecentCache[str, bool](_ORIGINS)
+    answers = RecentCache[str, bool](_ORIGINS)
     judged_by: list[object] = []
 
     def should_follow(request: Request, spider: Spider) -> bool:
         # Some spiders change their domains as they go, or give the middleware a new pattern.
         rules = [offsite.host_regex, *(getattr(spider, "allowed_domains", None) or ())]
         if rules != judged_by:
-            verdicts.clear()
+            answers.clear()
             judged_by[:] = rules
         origin = "/".join(request.url.split("/", 3)[:3])
         if len(origin) > _LONGEST_ORIGIN:  # Such as a data: URL.
             return bool(judge(request, spider))
-        if (verdict := verdicts.get(origin)) is None:
-            verdict = bool(judge(request, spider))
-            verdicts.put(origin, verdict)
-        return verdict
+        if (answer := answers.get(origin)) is None:
+            answer = bool(judge(request, spider))
+            answers.put(origin, answer)
+        return answer
 
     offsite.should_follow = should_follow
 

@@ -1,1 +1,4 @@
-"""Reads and checks the settings."""
+"""Reads and checks the engine's settings, and turns them into the frontier's policy.
+
+A feature's own settings are in the ``settings.py`` of its folder.
+"""

@@ -68,6 +68,8 @@ def _merge(matches: list[Any]) -> Mapping[str, Any]:
 
 
 class HostTable(Generic[T]):
+    """Values by host name or by pattern."""
+
     def __init__(self, entries: Mapping[str, T]) -> None:
         self._names = {name: value for name, value in entries.items() if "*" not in name}
         self._patterns = [
@@ -76,21 +78,23 @@ class HostTable(Generic[T]):
         ]
 
     def matches(self, *hosts: str) -> list[T]:
-        """The most specific last: shorter patterns, longer ones, then the names themselves."""
+        """Return the values that match, the most specific last: short patterns, long, names."""
         found = [value for pattern, value in self._patterns if any(map(pattern.match, hosts))]
         return found + [self._names[host] for host in hosts if host in self._names]
 
     def merged(self, *hosts: str) -> Mapping[str, Any]:
-        """For a table of options: each from the most specific entry that has it."""
+        """Merge the options that match. Each comes from the most specific entry that has it."""
         return _merge(self.matches(*hosts))
 
 
 class AddressTable(Generic[T]):
+    """Values by range of addresses."""
+
     def __init__(self, entries: Mapping[Network, T]) -> None:
         self._ranges = sorted(entries.items(), key=lambda entry: entry[0].prefixlen)
 
     def matches(self, address: str) -> list[T]:
-        """The narrowest range last. A name matches nothing."""
+        """Return the values that match, the narrowest range last. A name matches nothing."""
         if not self._ranges:
             return []
         try:

@@ -1,4 +1,4 @@
-"""Combines Scrapy's politeness settings with ours into the core's policy."""
+"""Combines Scrapy's politeness settings with ours into the frontier's policy."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -142,6 +142,8 @@ def _slot_overrides(name: str, value: Any) -> dict[str, Any]:
 
 
 class Bounds:
+    """Tells each host's page budget, and whether the user has blocked it or its address."""
+
     def __init__(self, config: Config) -> None:
         if config.blocked_ips and not config.ip_enabled:
             raise ConfigurationError(

@@ -57,7 +57,7 @@ def setting(default: Any, parser: values.Parser) -> Any:
 
 @dataclass(frozen=True, repr=False)  # The store's URL may have a password.
 class SettingGroup:
-    """Each field is the setting of that name, in upper case and with the prefix."""
+    """Reads settings into its fields. A field's setting is its name in capitals, with PREFIX."""
 
     @classmethod
     def options(cls) -> dict[str, Field[Any]]:

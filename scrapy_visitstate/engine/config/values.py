@@ -74,7 +74,7 @@ def switch_or_name(name: str, value: Any) -> bool | str:
 
 
 def switch_or_age(name: str, value: Any) -> bool | float:
-    """As on a command line, 0 and 1 are False and True."""
+    """Read True, False or seconds. As on a command line, 0 and 1 are False and True."""
     if str(value).strip().lower() in ("0", "1", "true", "false"):
         return boolean(name, value)
     return switch_or_seconds(name, value)
@@ -124,7 +124,7 @@ def plain_function(name: str, value: Any) -> Callable[..., Any]:
 
 
 def function(name: str, value: Any) -> Callable[..., Any]:
-    """A class will do."""
+    """Load a function or a class, which may be given by its import path."""
     try:
         loaded: Callable[..., Any] = load_object(value)
     except (ImportError, NameError, TypeError, ValueError) as error:

@@ -47,7 +47,7 @@ def challenger_by_headers(response: Response) -> str | None:
 
 
 def challenger_by_body(response: Response) -> str | None:
-    """For a body that has been unpacked."""
+    """Name the vendor whose challenge this is, if any. The body must have been unpacked."""
     body = response.body
     if len(body) <= LARGEST_CHALLENGE and body[:64].lstrip().startswith(b"<"):
         return next((vendor for vendor, pattern in _IN_BODY if pattern.search(body)), None)

@@ -1,4 +1,8 @@
-"""Sends the checks of the frontier's inquiries, and holds a failure back until they end."""
+"""Checks for a ban, by fetching again a page that has worked.
+
+The frontier asks for a check when a failure may be the site's refusal of the whole crawler. That
+failure is held back until the frontier's inquiry has ended.
+"""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -35,7 +39,7 @@ _REMEMBERED = 2000
 
 
 class _Client(NamedTuple):
-    """Who asks for a site's pages. Another account may be refused where this one is not."""
+    """The headers and meta of a site's requests. Another account may be treated differently."""
 
     headers: Headers
     meta: dict[str, Any]
@@ -68,7 +72,7 @@ class Checker:
         """Return when the failure has its decision, or when the crawl closes with it still held."""
         if not self._internals.is_closing:
             await answer_of(partial(self._hold, lease))
-            await sleep(0)  # The frontier is in the midst of telling its events.
+            await sleep(0)  # Let the frontier finish dispatching its events.
 
     def _hold(self, lease: Lease, then: Callable[[None], None]) -> None:
         self._held[lease] = then

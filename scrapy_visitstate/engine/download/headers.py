@@ -31,7 +31,7 @@ _APART = 0.005
 
 
 def retry_after(response: Response) -> float | None:
-    """The seconds asked for."""
+    """The seconds that the Retry-After header asks for, if there is one."""
     text = _text(response, "Retry-After")
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
         return min(float(text), 1e9)
@@ -46,7 +46,7 @@ def is_from_cache(response: Response) -> bool:
 
 
 def has_no_quota_left(response: Response) -> bool:
-    """Even if it does not say when there will be more."""
+    """Whether a quota is used up, even if the response does not say until when."""
     return _text(response, *(f"{prefix}Remaining" for prefix in _PREFIXES)) == "0"
 
 
@@ -65,7 +65,7 @@ class Quotas:
         self._units = RecentCache[str, float](10_000)
 
     def read(self, response: Response, host: str, asked: float, now: float) -> Quota | None:
-        """Of several quotas, the one that runs out first."""
+        """Return the quota that the response states. Of several, it is the first to run out."""
         if _QUOTA_HEADERS.isdisjoint(response.headers.keys()) or is_from_cache(response):
             return None  # A cached response tells of someone else's quota.
         stated = []
@@ -89,7 +89,10 @@ class Quotas:
         return min(quotas, key=lambda each: (each.remaining, -each.reset_in), default=None)
 
     def _unit(self, host: str, new: _Countdown, *, is_refused: bool) -> float:
-        """A wrong guess of milliseconds costs one refusal, and one of seconds may cost hours."""
+        """Guess the seconds in one unit of the host's reset.
+
+        A wrong guess of milliseconds costs one refusal, and one of seconds may cost hours.
+        """
         if (old := self._earlier.get(host)) is not None:
             least = new.asked - old.answered
             most = new.answered - old.asked
@@ -127,7 +130,7 @@ def _moment(text: str) -> float | None:
 
 
 def _time_sent(response: Response) -> float:
-    """By the server's own clock, if it gives it, since ours may differ."""
+    """When the response was sent: by the server's clock if it gives that, as ours may differ."""
     return rfc1123_to_epoch(response.headers.get(b"Date")) or time.time()
 
 

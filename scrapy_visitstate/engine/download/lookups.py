@@ -78,7 +78,7 @@ class Lookups:
         self._start_more()
 
     def _hasten(self, name: str) -> None:
-        """A download waits for it."""
+        """Look a name up ahead of the others, since a download waits for it."""
         if name not in self._timeouts:
             self._waiting[name] = None
             self._waiting.move_to_end(name, last=False)

@@ -17,7 +17,7 @@ _OF_A_LOGIN = b"Cookie", b"Content-Type"
 
 @contextmanager
 def without_credentials(request: Request) -> Iterator[None]:
-    """While a request with ``HOME`` is sent to any other origin, it has only harmless headers.
+    """Leave only harmless headers on a request while it goes to an origin outside its ``HOME``.
 
     Middlewares add theirs at each hop, so this must be done on the way to the download handler.
     """

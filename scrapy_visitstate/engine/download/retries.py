@@ -13,10 +13,10 @@ _SPENT = "retry_times"
 
 
 class Retries:
-    """The middleware stays in the chain, with its logs, its stats and its subclass's logic.
+    """Steers RetryMiddleware through ``max_retry_times``, while a failure is in the chain.
 
-    It is steered through ``max_retry_times``, for as long as a failure is in the chain. There is
-    one count of attempts, Scrapy's ``retry_times``, so attempts cannot multiply.
+    The middleware stays, with its logs, its stats and its subclass's logic. There is one count of
+    attempts, Scrapy's ``retry_times``, so attempts cannot multiply.
     """
 
     def __init__(self, crawler: Crawler) -> None:

@@ -1,1 +1,4 @@
-"""Takes requests, added URLs and orders into the crawl."""
+"""Takes work into the crawl: the spider's requests, and the command's URLs and orders.
+
+The duplicate test is here, and so is the holding back of a ``start()`` that is far ahead.
+"""

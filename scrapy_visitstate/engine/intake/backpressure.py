@@ -47,7 +47,7 @@ class StartBackpressure(Processor):
         internals.after_last_request.append(self._wait_for_start)
 
     def expects_work(self) -> bool:
-        """A ``start()`` that waits for room does not count: it may wait for deactivated hosts."""
+        """Whether ``start()`` may give more. Not if it waits for room, which may never come."""
         return self._internals.is_reading_start() and not self._waiters
 
     async def wait(self, queued: int) -> None:
@@ -62,7 +62,7 @@ class StartBackpressure(Processor):
             raise asyncio.CancelledError from None
 
     def check(self) -> None:
-        """Call when the queues may have become shorter."""
+        """Wake those that now have room. Call when the queues may have become shorter."""
         # They stay listed meanwhile, since a start() that does not wait counts as work.
         ready = [(has_room, wake) for has_room, wake in self._waiters if has_room()]
         for has_room, wake in ready:
@@ -74,7 +74,7 @@ class StartBackpressure(Processor):
             self._ahead += 1
 
     def _note_laziness(self) -> None:
-        """Scrapy's recipe waits while the downloader is full, which here it seldom is."""
+        """Take over the waiting from Scrapy's recipe, which needs a full downloader to work."""
         self._is_lazy = True
 
     async def _until(self, has_room: Callable[[], bool]) -> None:
@@ -92,7 +92,7 @@ class StartBackpressure(Processor):
         return self._ahead < most or self._has_room(most)
 
     async def _give_way(self) -> None:
-        """A full engine reads on with no pause, and its downloads would reach their hosts late."""
+        """Pause ``start()`` now and then, or downloads would reach their hosts late."""
         if self._is_lazy and not self._may_read_on():
             await self._until(self._may_read_on)
         self._outputs += 1
@@ -109,7 +109,7 @@ class StartBackpressure(Processor):
             await sleep(0)
 
     async def _linger(self) -> None:
-        """The close waits for callbacks, but not for ``start()``, which Scrapy then cancels."""
+        """Hold the caller while the crawl closes. Scrapy cancels ``start()`` in the end."""
         await sleep(CLOSING_PAUSE)
         if not self._frontier.leases:
             await answer_of(lambda never: None)
@@ -118,7 +118,10 @@ class StartBackpressure(Processor):
         return self._internals.is_closing or self._count_unfrozen() < queued
 
     def _count_unfrozen(self) -> int:
-        """No store counts the frozen requests, but they are what is left when work runs out."""
+        """Estimate the queued requests that are not frozen.
+
+        No store counts the frozen ones, but they are what is left when work runs out.
+        """
         frontier = self._frontier
         frozen_visits = frontier.store.counters["frozen_visit_states"]
         if frozen_visits < self._frozen_visits:

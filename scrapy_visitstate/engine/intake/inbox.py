@@ -106,7 +106,7 @@ class InboxReader:
             self._added = 0
 
     def _add(self, text: str) -> None:
-        """It is a URL, or a JSON array of a URL and its priority."""
+        """Queue an added URL. The text is the URL, or a JSON array of it and its priority."""
         url, priority = json.loads(text) if text.startswith("[") else (text, None)
         self._internals.outside_callbacks()
         meta = {} if priority is None else {RAISES: True}

@@ -48,7 +48,7 @@ class OwnFilter:
         return False
 
     def trim(self) -> None:
-        """Call just after a commit has been asked for."""
+        """Drop the committed keys from a long journal. Call just after asking for a commit."""
         if (path := self._path) is None or self._lines < _MOST_LINES:
             return
         self._lines = 0

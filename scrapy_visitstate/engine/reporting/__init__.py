@@ -1,1 +1,1 @@
-"""Tells the user and the command how the crawl is doing."""
+"""Says how the crawl is doing: log lines, stats, the stored summary, and the close reason."""

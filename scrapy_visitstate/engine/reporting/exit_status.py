@@ -23,7 +23,7 @@ _TRIES, _PAUSE = 60, 0.5
 
 
 class ExitStatus:
-    """Only a Scrapy command's exit code is set. A program that runs crawlers keeps its process."""
+    """Keeps the close reason. It sets the exit code of a Scrapy command, and of nothing else."""
 
     def __init__(
         self, crawler: Crawler, store: Store, backend: Backend | None, current: Round
@@ -38,7 +38,7 @@ class ExitStatus:
         crawler.signals.connect(self._stopped, signals.engine_stopped)
 
     def fail(self, reason: str) -> None:
-        """It may come while the crawl closes, when Scrapy's reason has been chosen."""
+        """Mark the crawl as failed, even if it is closing and Scrapy has chosen a reason."""
         self._failure = self._failure or reason
         fail_command()
         if self._stats.get_value("finish_reason") == "finished":
@@ -75,7 +75,7 @@ class ExitStatus:
         return end_of_round(self._store, self._round, reason)
 
     async def _stopped(self) -> None:
-        """Scrapy closes the feeds after the job, which must still learn of their failure."""
+        """Tell the job of a feed that has failed. Scrapy closes the feeds after the job."""
         if self._backend is None or (self._stored, self._failure) != ("finished", "feed_error"):
             return
         try:
@@ -91,6 +91,6 @@ class ExitStatus:
             if opened is None:
                 return False
             table = Table(opened[0], SUMMARY_TABLE)
-            ending = end_of_round(opened[0], self._round, reason)
-            table.put("summary", table.get("summary", {}) | ending)
+            last_words = end_of_round(opened[0], self._round, reason)
+            table.put("summary", table.get("summary", {}) | last_words)
         return True

@@ -60,7 +60,7 @@ class LimitFinder:
         return Constraint("requests that wait on their own" if is_waiting else "nothing")
 
     def lately(self, summary: CrawlSummary) -> Constraint:
-        """The commonest of the last few, since what holds a crawl back varies by the moment."""
+        """The commonest limit of the last few seconds, since it varies by the moment."""
         now = time.monotonic()
         limit = self.now(summary)
         self._recent.append((now, limit))
@@ -80,7 +80,7 @@ class LimitFinder:
 
 
 def _time_at_work() -> float:
-    """The thread's time on a core, and where the system tells it, in line for one."""
+    """The thread's time on a core, plus its wait for one where the system tells that."""
     try:
         return time.thread_time() + int(_SCHEDULER_STATISTICS.read_bytes().split()[1]) / 1e9
     except OSError:

@@ -1,4 +1,4 @@
-"""Says what a failed request tells of the crawl as a whole, as one of ``shortfall``'s counters."""
+"""Sorts failed requests into the counters from which the close reason is worked out."""
 
 from scrapy.crawler import Crawler
 from scrapy.http import Response

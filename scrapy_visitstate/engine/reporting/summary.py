@@ -63,10 +63,10 @@ class SummaryPublisher:
         committer.before_commit.add(self._publish)
         committer.commit_again()
 
-    def close(self, ending: dict[str, object]) -> None:
-        """Call before the last commit."""
+    def close(self, last_words: dict[str, object]) -> None:
+        """Add how the run has ended to the summary. Call before the last commit."""
         self._is_closing = True
-        self._summary |= ending
+        self._summary |= last_words
         self._summaries = self._table
         self._due = 0.0
 

@@ -95,7 +95,7 @@ class RunTotals(Processor):
         self._count_stats([stat])
 
     def _count_failure(self, host: str, cause: str, counter: str, *, is_kept: bool) -> None:
-        """``counter`` is one of those in ``shortfall``. ``is_kept``: for the next run."""
+        """Count it under one of ``shortfall``'s counters. The next run tries one that is kept."""
         self._store.counters[counter] += 1
         if is_kept and self._store.durable:
             self._kept += 1
@@ -105,7 +105,7 @@ class RunTotals(Processor):
             self._losses = Counter(dict(self._losses.most_common(COUNTED_HOSTS // 2)))
 
     def note_lost(self) -> None:
-        """Call just before the store closes."""
+        """Count the requests that are only in memory. Call just before the store closes."""
         if lost := self._store.count_lost():
             self._causes[Outcome.LOST.value] += lost
 

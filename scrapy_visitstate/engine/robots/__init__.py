@@ -1,1 +1,1 @@
-"""Fetches and reads robots.txt."""
+"""Fetches and parses robots.txt. When to fetch it is the frontier's choice."""

@@ -216,7 +216,7 @@ class RobotsFetcher:
 
 
 def _robots_request(url: str, cause: Request, origin: str) -> Request:
-    """It takes the same proxy as the request that needs it, and is no more at home than that."""
+    """Make a request for robots.txt, with the proxy and the ``HOME`` of the one that needs it."""
     meta = {"proxy": cause.meta["proxy"]} if "proxy" in cause.meta else {}
     meta[HOME] = cause.meta.get(HOME, [origin])
     return _internal_request(url, meta, cause.headers.get(b"Proxy-Authorization"))

@@ -26,7 +26,7 @@ _BYTES_PER_BYTE = 12
 
 
 class RobotsRules:
-    """A visit state holds its rules as compressed UTF-8. Equal files share one parser."""
+    """Applies the rules that a visit state holds, compressed. Equal files share one parser."""
 
     def __init__(
         self, crawler: Crawler, max_bytes: int, agent_of: Callable[[Record], bytes | None]

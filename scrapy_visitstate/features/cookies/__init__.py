@@ -1,4 +1,4 @@
-"""Cookies that last from run to run, and that stay within a size."""
+"""Keeps cookies from run to run, and within a size."""
 
 from collections import defaultdict
 

@@ -32,7 +32,7 @@ class _InUse(NamedTuple):
 
 
 class Cookies(Processor):
-    """Scrapy's middleware does the work. A domain's stored cookies join its jar when needed."""
+    """Loads a domain's stored cookies into Scrapy's jar before a download, and saves them after."""
 
     def __init__(self, runtime: Runtime, settings: Settings, jars: Any, *, persists: bool) -> None:
         self._jars = jars
@@ -103,7 +103,7 @@ class Cookies(Processor):
                 self._save(jar, domain)
 
     def _is_for_start(self, download: Download) -> bool:
-        """A ``start()`` that logs in by itself expects to be logged out. Its cookies then win."""
+        """Whether ``start()`` may be logging in by itself, and so expects no stored cookies."""
         is_own = download.owner is Owner.DIRECT
         return is_own and not self._are_for_good and self._internals.is_before_first_seed()
 
@@ -173,7 +173,7 @@ def _domains_for(download: Download) -> tuple[str, ...]:
 
 @lru_cache(maxsize=4096)
 def _domains_of(host: str) -> tuple[str, ...]:
-    """The widest first, so that a host's own cookies are cut before those that it shares."""
+    """The domains whose cookies a host gets. The widest come first, and so are cut last."""
     labels = (host if "." in host else f"{host}.local").split(".")
     names = [".".join(labels[index:]) for index in reversed(range(len(labels) - 1))]
     if labels[-1].isdigit():  # An address shares no cookies.

@@ -1,4 +1,4 @@
-"""The crawl log: an entry for each attempt, and the sub-commands that read it."""
+"""Writes a log entry for each download, and has the sub-commands that list and sum up the log."""
 
 from ...engine.runtime import Runtime
 from .entries import CrawlLog

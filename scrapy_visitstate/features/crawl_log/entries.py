@@ -46,7 +46,7 @@ class CrawlLog(Processor):
             runtime.committer.before_commit.add(partial(self._trim, max_age))
 
     def queuing(self, request: Request, parent: Download | None) -> None:
-        """Note the page that it was found on."""
+        """Put the page that the request was found on in its meta, unless its Referer has that."""
         if not self._keeps_all:
             return
         source = self._internals.yielding_page
@@ -73,7 +73,7 @@ class CrawlLog(Processor):
             download.entry.final = False
 
     def _log_page(self, download: Download) -> None:
-        """The store takes the entry together with the request's end."""
+        """Leave the entry on the download. The store takes it together with the request's end."""
         ending = download.ending
         if not (self._keeps_all or ending.outcome in _UNSUCCESSFUL):
             return

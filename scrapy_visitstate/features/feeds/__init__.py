@@ -1,4 +1,4 @@
-"""Feeds that keep their items through stops and crashes."""
+"""Keeps Scrapy's feed exports whole through stops and crashes, with no item lost or repeated."""
 
 from ...engine.runtime import Runtime
 from .feeds import Feeds

@@ -26,7 +26,7 @@ class Edition:
         """``markers`` is the folder of a launcher, which clears it when an edition begins."""
         self._run = run.number
         self._markers = markers
-        #: The last run in which each file was begun. A fresh start drops this book.
+        #: The last run in which each file was begun. A fresh start drops this table.
         self._begun = Table(store, "begun_feeds")
         self.resumes = run.resumes is not None
         has_revisits = store.counters["revisit_pages"] > 0
@@ -48,7 +48,7 @@ class Edition:
         return bool(self._begun.get(digest_of(name), 0) >= self.first_run)
 
     def begin(self, name: str) -> None:
-        """Call after the file is erased, so that a kill in between leaves nothing stale."""
+        """Mark the file as begun. Erase it first, so that a kill between leaves nothing stale."""
         if self._markers is not None:
             make_private_folder(self._markers)
             open(self._markers / digest_of(name), "ab", opener=private).close()
@@ -57,7 +57,10 @@ class Edition:
 
 
 class StartPageItems:
-    """They are notes, since a worker of a shared crawl knows only a part of the seen set."""
+    """Recognises the items that a page with ``dont_filter`` gives again in a later run.
+
+    They are kept in a table, since a worker of a shared crawl knows only a part of the seen set.
+    """
 
     def __init__(self, store: Store, first_run: int) -> None:
         self._run = store.run
@@ -86,7 +89,7 @@ def _may_come_again(request: Request) -> bool:
 
 
 def _comparable(value: Any) -> str:
-    """The same in each process, whatever the order of its fields and sets."""
+    """Describe a value the same way in each process, whatever the order of its fields and sets."""
     from itemadapter import ItemAdapter, is_item  # It loads pydantic, if that is installed.
 
     if is_item(value):

@@ -113,7 +113,7 @@ class Feed:
         self._edition.begin(without_credentials(uri))
 
     def storage(self, uri: str) -> Any:
-        """One that adds to a feed that is continued, if it can."""
+        """Return the URI's storage, set to append to a feed that is continued, if it can."""
         can_append = self._is_fixed and not (self._replaces or self._is_stdout)
         if (can_append and (self._is_file or self.is_continued)) or self._appends_by_ftp(uri):
             return self._internals.storage(self.template, uri, overwrite=False)
@@ -145,14 +145,14 @@ class Feed:
         return self._batch
 
     def note_use(self, uri: str, head: bytes, batch: int = 0) -> None:
-        """This is committed with the pages of the first items."""
+        """Remember that the URI has items. This is committed with the pages of the first ones."""
         if batch and self._has_batches:
             self._history.put(f"batch {digest_of(self.name)}", batch)
         elif self._replaces or self._is_ftp or (self.is_spooled and self._is_fixed):
             self._history.put(_key(uri), head.decode("latin-1"))
 
     def spool_for(self, uri: str, left: list[Spool]) -> Spool:
-        """Take it out of those that earlier runs have left, if it is among them."""
+        """Return the URI's spool. One that an earlier run has left is removed from ``left``."""
         if (spool := self._spool_among(left, uri)) is None:
             return self._new_spool(uri)
         left.remove(spool)
@@ -166,7 +166,7 @@ class Feed:
         return spool
 
     def storage_for(self, spool: Spool) -> Any:
-        """With today's credentials, which may be why it can be delivered now."""
+        """Return a spool's storage, with today's credentials, since the old ones may be wrong."""
         uri = spool.facts.uri
         if _CREDENTIALS.search(self.template):
             credentials = _CREDENTIALS.search(self._internals.uri(self.template, 1))
@@ -252,7 +252,7 @@ class Feed:
         return self._batch or 0
 
     def _earlier_head(self, uri: str) -> str | None:
-        """None unless items have been written for this URI before."""
+        """What the URI's items begin with, or None if none have been written before."""
         if self._has_batches or "%(batch_time)s" in self.template:
             return None
         head: str | None = self._history.get(_key(uri))

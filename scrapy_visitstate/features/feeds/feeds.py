@@ -72,7 +72,7 @@ class Feeds(Processor):
             crawler.signals.connect(self._item_scraped, signals.item_scraped)
 
     def flush(self) -> None:
-        """Call before each commit."""
+        """Write out the items so far. Call before each commit."""
         with suppress(OSError), self._failing():
             for writer in self._writers:
                 writer.drain()
@@ -89,7 +89,7 @@ class Feeds(Processor):
             download.keep(_HeldItems())
 
     def done(self, download: Download) -> None:
-        """No commit has a report's items without its end, so that a crash cannot repeat them."""
+        """Export a task report's items in one commit with its end, so no crash repeats them."""
         for item in download.state(_HeldItems) or ():
             self._item_scraped(item, self._spider)
 
@@ -305,7 +305,7 @@ class Feeds(Processor):
 
     @contextmanager
     def _failing(self) -> Iterator[None]:
-        """After an error in the block, no page is committed as done."""
+        """Fail the store on a write error, so that no further page is committed as done."""
         try:
             yield
         except OSError as error:

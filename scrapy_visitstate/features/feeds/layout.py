@@ -18,7 +18,10 @@ BEGINNING = 2**16
 
 
 class FeedBuffer(io.RawIOBase):
-    """Looks like a new file in each run, so an exporter writes all that a feed begins with."""
+    """The file that an exporter writes to.
+
+    It looks new in each run, so the exporter writes all that a feed begins with.
+    """
 
     def __init__(self, *, is_seekable: bool) -> None:
         self._is_seekable = is_seekable

@@ -31,7 +31,7 @@ _DAMAGE = EOFError, OSError, ValueError, zlib.error, lzma.LZMAError
 
 
 class LocalFeed:
-    """If it is compressed, each commit adds one member."""
+    """A local file that grows at each commit: by one member, if it is compressed."""
 
     def __init__(self, path: Path, layout: FeedLayout, tail: FeedTail) -> None:
         self._path = path
@@ -41,7 +41,7 @@ class LocalFeed:
         self._file: IO[bytes] | None = None
 
     def mend(self) -> None:
-        """No reader gets past half a member, so a file that ends in one cannot be added to."""
+        """Rewrite a compressed file that ends in half a member, which no reader gets past."""
         if self._compression is None or not self._has_content():
             return
         if not self._ends_with_a_whole_member(*self._compression) and self._is_cut_short():
@@ -94,7 +94,7 @@ class LocalFeed:
         return self._compression[0].open(self._path) if self._compression else self._path.open("rb")
 
     def _missing_newline(self, items: bytes) -> bytes:
-        """An editor may have left the last line with no end."""
+        """Return a newline if the file lacks its last, as an editor may have left it."""
         newline = self._layout.newline
         if self._compression or not items.endswith(newline):
             return b""
@@ -110,7 +110,7 @@ class LocalFeed:
                 yield lines + newline
 
     def _ends_with_a_whole_member(self, reader: Any, magic: bytes) -> bool:
-        """A quick look, which finds only a small one."""
+        """Check the file's end alone. This is quick, but misses a last member that is large."""
         with self._path.open("rb") as file:
             file.seek(max(0, self._path.stat().st_size - _BLOCK))
             end = file.read()

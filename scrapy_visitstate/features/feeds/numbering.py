@@ -19,7 +19,7 @@ def number_feeds(exporter: FeedExporter, internals: FeedInternals, launch: Launc
 
 
 def uris_of_absent_workers(uri: str, launch: Launch) -> list[str]:
-    """An earlier edition may have had more workers. The first worker sees to their files."""
+    """For the first worker, list the feeds of the workers that only an earlier run may have had."""
     start, mark, end = uri.rpartition(worker_mark(1))
     if launch.folder.number != 1 or not mark:
         return []

@@ -31,7 +31,7 @@ _PENDING, _KEPT = ".json", ".kept"
 
 @dataclass
 class SpoolFacts:
-    """The names are stored. URIs have no credentials, and bytes are kept as Latin-1."""
+    """What is stored about a spool, under these names. URIs lack credentials. Bytes are Latin-1."""
 
     template: str
     uri: str
@@ -57,7 +57,7 @@ class SpoolFacts:
 
 
 class Spool:
-    """One file has the items as the exporter wrote them, and one says how much of that is whole.
+    """A feed's items in the JOBDIR, as the exporter wrote them, with a second file for the facts.
 
     If the destination cannot be added to, the items stay, and each run delivers all of them.
     """
@@ -129,7 +129,7 @@ class Spool:
             self.facts.foot = foot.decode("latin-1")
 
     async def deliver(self, storage: Any, layout: FeedLayout, spider: Spider) -> None:
-        """The storage must be a new one. If this raises, the items stay."""
+        """Send the items to a storage that has not been used yet. If this raises, they stay."""
         facts = self.facts
         is_file = type(storage) is FileFeedStorage
         if facts.is_delivered:

@@ -70,7 +70,7 @@ class Sink(Protocol):
         """The first bytes of what the feed already has, as far as they are known."""
 
     def append(self, opening: Opening | None, items: bytes) -> None:
-        """A run's first items come with their opening."""
+        """Add items. The first of a run come with their opening."""
 
     def finish(self, head: bytes, foot: bytes) -> None:
         """Take what the exporter has written before and after all of this run's items."""

@@ -40,7 +40,7 @@ class CrawlSpider(spiders.CrawlSpider):
 
 
 class RuleFollower:
-    """Kept apart from the spider, so that no name of a subclass clashes with one of these."""
+    """Follows the rules. It is apart from the spider, so that no subclass's names clash."""
 
     def __init__(self, spider: CrawlSpider) -> None:
         self._spider = spider
@@ -54,7 +54,7 @@ class RuleFollower:
             )
 
     def takes(self, response: Response, callback: object) -> bool:
-        """Where the user's code gets the page's requests, it may have a use for the known ones."""
+        """Whether to follow this page's links here. Not if the user's code gets its requests."""
         return (
             self._obstacle is None
             and self._internals.follows_links
@@ -83,7 +83,7 @@ class RuleFollower:
                 known.count(dropped)
 
     def _links_by_rule(self, response: HtmlResponse) -> Iterator[tuple[int, Any, Iterable[Link]]]:
-        """A link belongs to the first rule that keeps it, even if its request is then dropped."""
+        """Yield each rule's links. A link belongs to the first rule that keeps it."""
         taken: set[Link] = set()
 
         def taking(links: Iterable[Link]) -> Iterator[Link]:

@@ -20,7 +20,7 @@ _ALL_LINKS = "//a/@href | //area/@href"
 
 
 class PageLinks(NamedTuple):
-    """Plain JSON data, so that it can be stored and followed later."""
+    """A page's links, as plain JSON data that can be stored and followed later."""
 
     base: str
     encoding: str
@@ -54,7 +54,7 @@ def extract_links(response: Response, *, with_resources: bool = False) -> PageLi
 
 
 def absolute(base: str, address: str) -> str | None:
-    """With no fragment, or None if it is broken or not HTTP."""
+    """Return the link's URL with no fragment, or None if it is broken or not HTTP."""
     try:
         url = urljoin(base, address).partition("#")[0]
     except ValueError:

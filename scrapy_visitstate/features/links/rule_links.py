@@ -23,7 +23,7 @@ _cached_canonical = lru_cache(maxsize=4096)(canonicalize_url)
 
 
 def find_links(extractor: LinkExtractor, response: HtmlResponse) -> Iterable[Link]:
-    """The options are read anew for each page, since some spiders change them while they crawl."""
+    """Extract a page's links. The options are read each time, since some spiders change them."""
     scan = scan_of(extractor)
     if scan is None or response.selector.type != "html":
         return extractor.extract_links(response)

@@ -1,4 +1,4 @@
-"""Logins: those that a spider declares, and those that it makes from ``start()``."""
+"""Logs in before a site's pages are fetched: by a declared ``Login``, or as ``start()`` did."""
 
 from scrapy.crawler import Crawler
 

@@ -82,7 +82,7 @@ def declared_logins(spider: Spider) -> dict[str, Login]:
 
 
 class Logins(Processor):
-    """A login's requests bypass the queues, so nothing of them is stored."""
+    """Makes the declared logins. Their requests bypass the queues, so none of them is stored."""
 
     def __init__(self, runtime: Runtime, logins: dict[str, Login], stops: LoginStops) -> None:
         self._runtime = runtime
@@ -126,7 +126,7 @@ class Logins(Processor):
         return None
 
     def ended(self, download: Download) -> None:
-        """A page of the spider's that is not logged out shows that the login works."""
+        """Take a page of the spider's that is not logged out as proof that the login works."""
         response = download.response
         if not (download.has_login and download.owner is Owner.SPIDER):
             return
@@ -219,7 +219,7 @@ async def _next_steps(request: Request, response: Response) -> list[Request]:
 
 
 def _is_logged_out(site: _Site, request: Request, response: Response) -> bool:
-    """A redirect is judged before it is followed, both as it is and as its target."""
+    """Whether a response shows no session. A redirect is tested as itself and as its target."""
     if _leads_to_form(site, response):
         return True
     if (function := site.login.is_logged_out) is None:

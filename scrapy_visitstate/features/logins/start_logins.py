@@ -77,7 +77,7 @@ class StartLogins(Processor):
     def admit(
         self, request: Request, parent: Download | None, terms: Admission
     ) -> Admission | Drop:
-        """Lay the trails."""
+        """Give a request its trail, if it may be a step of a login."""
         if parent is not None:  # A redirect or a retry is the same step.
             return terms
         request.meta.pop(TRAIL, None)
@@ -143,7 +143,7 @@ class StartLogins(Processor):
         return None
 
     def _is_start_logging_in(self) -> bool:
-        """A ``start()`` that downloads something before its first request may be logging in."""
+        """Whether ``start()`` has downloaded something before its first request, as to log in."""
         is_opening = self._start_downloads and self._internals.is_before_first_seed()
         return is_opening and self._clock() < self._start_ends
 
@@ -277,7 +277,7 @@ class StartLogins(Processor):
 
 
 def _is_same_seed(own: Trail, known: Trail) -> bool:
-    """A login may have a new password, or a value that holds only once."""
+    """Whether two trails have one start request. A login's values may differ between runs."""
     is_in_its_place = (known.place, known.jar, known.steps[0]) == (own.place, own.jar, own.steps[0])
     return known.seed == own.seed or (known.is_login and is_in_its_place)
 
@@ -293,7 +293,7 @@ def _next_step(outputs: list[Any], step: str, response: Response) -> Request:
 
 
 def _may_be_new(output: object, trail: Trail) -> bool:
-    """The job has had the outputs before, unless it was stopped in the midst of the login."""
+    """Whether the job may lack this output, as when it was stopped in the midst of the login."""
     if not isinstance(output, Request):
         return False
     is_next_step = trail.steps[-1].startswith("GET ") and presents_credentials(output)

@@ -41,7 +41,7 @@ class LoginStops:
         self._store.counters[FAILED_LOGINS] += 1
 
     async def _give_another_chance(self) -> None:
-        """The password may have been mended since the last run."""
+        """Unfreeze the stopped sites, as the password may have been mended since the last run."""
         hosts = set(self._declared)
         if self._store.counters["frozen_visit_states"]:
             hosts |= {host async for host, _ in self._table.items(answer_of)}

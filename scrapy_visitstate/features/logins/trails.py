@@ -1,4 +1,4 @@
-"""Notes which start requests have opened a session, and the way from each to its login form."""
+"""Remembers which start requests have opened a session, and the way from each to its login form."""
 
 import re
 from typing import NamedTuple
@@ -53,7 +53,7 @@ class Trails:
         return [self._table.row(domain) for domain in domains]
 
     def for_domain(self, domain: str) -> list[Trail]:
-        """Return those that its pages need."""
+        """Return the trails that a domain's pages need."""
         found = [*self._table.get(_EVERYWHERE, ()), *self._table.get(domain, ())]
         if not found:
             return []
@@ -61,7 +61,7 @@ class Trails:
         return list(by_seed.values())
 
     def extend(self, source: Request, request: Request) -> None:
-        """The next step may be a form, a login page, or a callback's first request."""
+        """Pass the trail on to a form, a login page, or a callback's first request."""
         trail = Trail(*source.meta[TRAIL])
         is_first = source not in self._has_a_child
         self._has_a_child.add(source)
@@ -122,7 +122,7 @@ class Trails:
 
 
 def step_of(request: Request) -> str:
-    """A query may have a token that is new each time."""
+    """Name a step by its method and page. The query is left out, as it may have a token."""
     return f"{request.method} {request.url.partition('?')[0].partition(';')[0]}"
 
 

@@ -50,13 +50,13 @@ _source: ContextVar[_Source | None] = ContextVar("source", default=None)
 
 
 def _forget_source() -> None:
-    """For work that may have been woken by a callback, but is none of its doing."""
+    """Detach work that a callback may have woken, but that is none of its doing."""
     if _source.get() is not None:
         _source.set(None)
 
 
 class PrivateHosts(Processor):
-    """A record is ``from_public`` if a page led to it that was not itself private."""
+    """Marks a record ``from_public`` if a public page led to it, and checks where it goes."""
 
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         self._spider = runtime.spider
@@ -84,7 +84,7 @@ class PrivateHosts(Processor):
         self._warned: set[str] = set()
 
     def admit(self, request: Request, parent: Download | None, terms: Admission) -> Admission:
-        """A duplicate too may name its host, or be allowed where one was not."""
+        """Remember a start request's host, and accept again a refused URL that is now allowed."""
         if parent is not None:
             return terms
         is_public = self._is_led_by_public(request)
@@ -105,7 +105,10 @@ class PrivateHosts(Processor):
             record.from_public = bool(self._is_led_by_public(request))
 
     def bypassing(self, record: Record, request: Request, parent: Download | None) -> None:
-        """A pipeline that posts its items to a local service has not been led there by a page."""
+        """Note where a direct download has come from.
+
+        A pipeline that posts its items to a local service has not been led there by a page.
+        """
         source = _source.get()
         after = request.meta.get(IS_LOGIN)
         if parent is not None:
@@ -158,7 +161,7 @@ class PrivateHosts(Processor):
         return self._look_again(download) if download.record.from_public else None
 
     async def _look_again(self, download: Download) -> Ending | None:
-        """The name may have changed its address since, or not have been looked up at all."""
+        """Check the host's address once more: it may have changed, or never been looked up."""
         host = download.record.queue.host
         is_direct = (
             download.lease.route is None and target_of_url(download.request.url).host == host
@@ -180,7 +183,7 @@ class PrivateHosts(Processor):
         return self._judge(host, peer) if is_led else None
 
     def _is_led_by_public(self, request: Request) -> bool | None:
-        """None if no page has led to it."""
+        """Whether the page that has led to the request is public, or None if there is no page."""
         source = _source.get()
         page = self._internals.yielding_page
         if source is not None and source.is_open and not is_seed(request):
@@ -206,7 +209,7 @@ class PrivateHosts(Processor):
         return False
 
     def _private_address(self, host: str, *, is_proxied: bool = False) -> str | None:
-        """A proxy resolves names itself."""
+        """Return a private address of the host, if it is known to have one."""
         if literal := _literal_address(host):
             addresses = [literal]
         elif is_proxied:  # A proxy resolves names itself.
@@ -228,6 +231,7 @@ class PrivateHosts(Processor):
         return Ending(Outcome.BLOCKED, reason)
 
     def _is_named(self, host: str) -> bool:
+        """Whether the project itself has named the host, which allows it."""
         domains = [*filter(None, getattr(self._spider, "allowed_domains", None) or ())]
         if _literal_address(host) is None:
             domains += self._unproxied

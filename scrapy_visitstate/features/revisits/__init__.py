@@ -1,4 +1,4 @@
-"""Pages that recur: when each is due again, and whether it has changed."""
+"""Fetches pages again: says when each is due, and whether it has changed."""
 
 import math
 from dataclasses import replace
@@ -38,7 +38,7 @@ def install(runtime: Runtime, prepared: tuple[Settings, RevisitRules]) -> None:
 
 
 def install_in_editor(frontier: Frontier) -> None:
-    """The command has no settings, and needs none to move or end revisits."""
+    """Let the command move or end a stopped job's revisits, for which it needs no settings."""
     frontier.let_recur(RevisitSchedule(RevisitRules(), frontier.store), until=frontier.clock())
 
 

@@ -48,7 +48,10 @@ def validators_of(response: Response) -> tuple[str, ...]:
 
 
 def make_conditional(request: Request, validators: Sequence[str]) -> bool:
-    """Do so, unless the validators are of another URL or the request has conditions of its own."""
+    """Add the headers that ask for a page only if it has changed, and return whether it did.
+
+    It does not if the validators are of another URL, or the request has conditions of its own.
+    """
     if not validators or validators[0] != digest_of(request.url):
         return False
     if any(header in request.headers for header in _CONDITIONS.values()):

@@ -17,13 +17,16 @@ _METHODS = ("GET", "HEAD")
 class RevisitChoice:
     def __init__(self, settings: Settings, *, durable: bool) -> None:
         self._patterns = settings.revisit_patterns
-        #: None once the user has been told of them.
+        #: The least and the most interval. It is None once the user has been warned of them.
         self._bounds: tuple[float, float] | None = settings.revisit_min, settings.revisit_max
         self._can_recur = durable or settings.revisit_forever
         self._is_futile = not self._can_recur
 
     def of(self, request: Request, *, is_listed: bool) -> bool | float:
-        """False, True, or a first interval. The meta key is removed, so no link inherits it."""
+        """Say whether a request recurs: False, True, or its first interval.
+
+        The meta key is removed, so that no link inherits it.
+        """
         asked = request.meta.pop(REVISIT, None)
         usual = is_listed and self._can_recur
         if asked is None and not self._patterns:
@@ -50,7 +53,7 @@ class RevisitChoice:
         return choice
 
     def namespace_of(self, url: str) -> bytes:
-        """That of the key of a plain GET request."""
+        """Return the namespace that the key of a plain GET request for this URL is in."""
         matches = (value for regex, value in self._patterns.items() if regex.search(url))
         return FILTERED if next(matches, False) is False else RECURRING
 

@@ -74,7 +74,7 @@ class RevisitRules:
 
     @property
     def sitemap_interval(self) -> float:
-        """On a schedule, every run reads them."""
+        """How often sitemaps are read. A job that runs on a schedule reads them in every run."""
         return max(self.least, min(self.interval, self.most)) if self.forever else self.least
 
 
@@ -132,7 +132,7 @@ def bisect_log(is_enough: Callable[[float], bool], low: float, high: float, step
 
 
 class FetchBudget:
-    """The best spread makes a visit worth the same on every page.
+    """Spreads a number of fetches a day over the pages, so that a visit is worth the same on each.
 
     That worth is one multiplier, which is found by bisection so that the fetches add up to the
     budget. Only a count of pages by class is needed, and it is kept among the store's counters.

@@ -48,7 +48,7 @@ class Trust:
     listings: float = 0.0
     moved: float = 0.0
     faded_at: float = 0.0
-    #: Since when its pages do not wait, if they do not.
+    #: When its sitemaps lost the trust, or None while they have it.
     lost_at: float | None = None
 
     @property
@@ -71,7 +71,7 @@ class Trust:
 
 
 class LastmodJudge:
-    """It changes the records that it is given, and the schedule stores them."""
+    """Weighs what sitemaps say against what visits find. The schedule stores what it changes."""
 
     def __init__(self, rules: RevisitRules, store: Store, rng: random.Random) -> None:
         self._rules = rules
@@ -90,14 +90,14 @@ class LastmodJudge:
             self._table.put(host, asdict(new))
 
     def withdraw_trust(self, host: str, now: float) -> str:
-        """Return the fault, if it still stands. The caller then recalls the pages that wait."""
+        """Stop trusting a host if its fault stands, and return that. The caller ends the waits."""
         with self.trust(host) as trust:
             if trust.lost_at is None and trust.fault():
                 trust.lost_at = now
             return "" if trust.lost_at is None else trust.fault() or "they have been wrong"
 
     def listed(self, entry: RevisitRecord, trust: Trust, listing: Listing, now: float) -> bool:
-        """Return whether the page is due."""
+        """Apply what a sitemap says of a page, and return whether the page is due."""
         old, new = entry.lastmod, listing.lastmod
         adopt(entry, listing)
         if new is None or entry.visited is None:
@@ -121,7 +121,10 @@ class LastmodJudge:
         return has_moved and not trust.says_now
 
     def visited(self, entry: RevisitRecord, host: str, now: float, *, changed: bool | None) -> None:
-        """Call with the new visit noted and the old wait still set. A first visit has no change."""
+        """Weigh a visit that the record already has, and set how long the page now waits.
+
+        The old wait must still be set. ``changed`` is None if the visit was no test of the sitemap.
+        """
         with self.trust(host) as trust:
             trust.fade(now, entry.first)
             if changed is not None:
@@ -136,7 +139,10 @@ class LastmodJudge:
             self.doubted(host)
 
     def is_vouched_for(self, entry: RevisitRecord) -> bool:
-        """A bare date stands for the end of its day, so it says nothing of a visit on that day."""
+        """Whether a sitemap says that the page has not changed since its last visit.
+
+        A bare date stands for the end of its day, so it says nothing of a visit on that day.
+        """
         if not entry.source or entry.lastmod is None or entry.visited is None:
             return False
         return entry.lastmod <= self._date_of(entry.visited)

@@ -66,7 +66,7 @@ class RevisitRecord:
     is_listed: bool = False
     #: The sitemap that has listed it last. For a sitemap, all that list it, with spaces between.
     source: str = ""
-    #: For a sitemap, since when none does.
+    #: For a sitemap, since when no index has listed it.
     orphaned: float | None = None
     #: The latest time of change that a sitemap or a feed has given, in seconds since 1970.
     lastmod: float | None = None

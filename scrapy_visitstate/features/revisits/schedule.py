@@ -36,11 +36,11 @@ SITEMAP_COUNT = "revisit_sitemaps"
 
 
 class RevisitSchedule(Recurrence):
-    """The caller delays a page's next request until its record's ``opens``."""
+    """Keeps the table of revisits. Its caller delays each next request until ``opens``."""
 
     def __init__(self, rules: RevisitRules, store: Store, rng: random.Random | None = None) -> None:
         self._rules = rules
-        #: With none, the crawl is always on.
+        #: None if the crawl stays open for its revisits.
         self._run = None if rules.forever else rules.run
         self._table = Table(store, REVISIT_TABLE)
         self._counters = store.counters
@@ -74,7 +74,7 @@ class RevisitSchedule(Recurrence):
     def begin(
         self, key: bytes, interval: float | None, now: float, listing: Listing | None = None
     ) -> None:
-        """Call for a key that is new to the seen set."""
+        """Start the record of a page whose key is new to the seen set."""
         first = self._clamp(interval or self._rules.interval)
         new = RevisitRecord(first, due=now, first=first)
         new.rate_class = class_of(change_rate([], first)) if self._is_budgeted(new) else None
@@ -177,7 +177,7 @@ class RevisitSchedule(Recurrence):
         self._update(key, update)
 
     def is_abandoned(self, key: bytes, now: float) -> bool:
-        """A sitemap that no index lists is kept for a while, as it may be moving to another."""
+        """Whether no index has listed a sitemap for a while. Until then, it may only be moving."""
         entry = self.get(key)
         if entry is None or entry.orphaned is None:
             return entry is None
@@ -186,7 +186,7 @@ class RevisitSchedule(Recurrence):
     def listed(
         self, host: str, listings: Iterable[tuple[bytes, Listing]], now: float
     ) -> dict[bytes, float | None]:
-        """Return the keys that recur, each with its new time if it has one."""
+        """Apply a sitemap's listings. Return the keys that recur, each with any new time."""
         found: dict[bytes, float | None] = {}
         with self.lastmods.trust(host) as trust:
             for key, listing in listings:
@@ -204,14 +204,14 @@ class RevisitSchedule(Recurrence):
         return self._counters[SITEMAP_COUNT] > 0
 
     def _soonest(self, entry: RevisitRecord, now: float) -> float:
-        """A run fetches no page twice."""
+        """The earliest time for the next visit. A run fetches no page twice."""
         visited = entry.visited or now
         if self._run is None:
             return max(now, visited + self._rules.least)
         return self._run.began if visited < self._run.began else now
 
     def _plan(self, entry: RevisitRecord, now: float, wait: float = 0.0) -> None:
-        """On a schedule, the interval counts from the start of the run, however long that takes."""
+        """Set the next due time. For scheduled runs, the interval counts from the run's start."""
         is_sitemap, start = entry.is_sitemap, now
         entry.interval = self._rules.sitemap_interval if is_sitemap else self._clamp(entry.interval)
         entry.early = 0.0
@@ -241,7 +241,7 @@ class RevisitSchedule(Recurrence):
         entry.interval = self._clamp(entry.interval)
 
     def _is_budgeted(self, entry: RevisitRecord) -> bool:
-        """A page whose share pays for a visit in every run gets just that."""
+        """Whether the budget sets its interval. Not if its share pays for a visit in every run."""
         if self._rules.is_balanced:
             return self._run is None or self._run.period < _NEARLY * entry.first
         return self._budget is not None

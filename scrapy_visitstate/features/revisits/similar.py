@@ -18,7 +18,7 @@ _MOST_PATTERNS = 40
 
 
 class SimilarPages:
-    """For each host and pattern, it keeps sums of revisits, of changes and of seconds."""
+    """Keeps sums of revisits, of changes and of seconds, for each host and pattern of URLs."""
 
     def __init__(self, store: Store) -> None:
         self._table = Table(store, RATES_TABLE)

@@ -60,7 +60,7 @@ class _Visit:
 
 
 class RevisitTracker(Processor):
-    """An entry is updated only when its request is done: in one commit with the page's output."""
+    """Follows each visit, and updates its page's record in one commit with the page's output."""
 
     def __init__(self, runtime: Runtime, settings: Settings, schedule: RevisitSchedule) -> None:
         self._stats = runtime.crawler.stats
@@ -78,7 +78,7 @@ class RevisitTracker(Processor):
             runtime.intake.namespace_of = self._choice.namespace_of
 
     def admit(self, request: Request, parent: Download | None, terms: Admission) -> Admission:
-        """A request with a key of its own, as a task's has, does not recur."""
+        """Give a recurring request its key. One that has a key, as a task's has, does not recur."""
         cause = parent.record if parent and parent.record.revisit_key else None
         meta = request.meta
         listing = meta.pop(LISTING, None)
@@ -174,7 +174,7 @@ class RevisitTracker(Processor):
         download.is_taken_over = download.ending.outcome is not Outcome.TRAP
 
     def _recurs_by_itself(self, request: Request, parent: Download) -> bool | float:
-        """For what replaces a recurring page. If so, the first page only points to it."""
+        """Whether a redirect's target recurs as a page of its own, to which the first points."""
         first = parent.record.revisit_key
         visit = parent.state(_Visit)
         entry = self._revisits.get(first) if first else None

@@ -1,4 +1,7 @@
-"""Finds pages in sitemaps, and hears there of their changes. Each file recurs, as a revisit."""
+"""Reads sitemaps and RSS or Atom feeds, to find pages and to learn which have changed.
+
+Each file is itself fetched again as a revisit, so this feature needs ``revisits``.
+"""
 
 from scrapy.crawler import Crawler
 

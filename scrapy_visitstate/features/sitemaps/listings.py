@@ -37,10 +37,10 @@ T = TypeVar("T")
 
 
 class SitemapFile(NamedTuple):
-    """It travels in its request's meta, so the order of the fields is stored."""
+    """A file to read. It travels in its request's meta, so the order of the fields is stored."""
 
     url: str
-    #: That of the site whose robots.txt leads to it. Its word counts only for that site's pages.
+    #: The domain whose robots.txt leads to it. Its times count only for that site's pages.
     domain: str
     #: The meta of the page that led to the site, if that chose a proxy.
     route: dict[str, Any]
@@ -69,7 +69,7 @@ class ListedPage(NamedTuple):
 
 
 class Listings:
-    """Each step may be done twice, since a file counts as read only when its callback has ended."""
+    """Applies the files. A step may be done twice, since a file is read again after a crash."""
 
     def __init__(self, runtime: Runtime, revisits: RevisitSchedule) -> None:
         self._crawler = runtime.crawler
@@ -99,7 +99,7 @@ class Listings:
         problem: str,
         queue: Callable[[SitemapFile], None],
     ) -> bool:
-        """Return whether the problem is news, as the two methods below do."""
+        """Queue the files that an index lists. Return whether its problem is a new one."""
         if (old := await self._row_of(index.key)) is None:
             return False
         source = _source(index.key)
@@ -113,6 +113,7 @@ class Listings:
     async def take_pages(
         self, file: SitemapFile, sitemap: Sitemap, request_for: Callable[[str], Request | None]
     ) -> bool:
+        """Queue or reschedule the listed pages. Return whether the file's problem is a new one."""
         if (old := await self._row_of(file.key)) is None:
             return False
         source = "" if sitemap.kind is Kind.FEED else _source(file.key)
@@ -129,7 +130,7 @@ class Listings:
         return await self._replace(file.key, old, members if source else set(), sitemap.problem)
 
     async def take_failure(self, file: SitemapFile, problem: str) -> bool:
-        """Its pages go back to the policy until it has been read again. Its files stay."""
+        """End the waits of an unreadable file's pages. Return whether the problem is a new one."""
         if (old := await self._row_of(file.key)) is None:
             return False
         await self._delist(file.key, _members(old), files_too=False)
@@ -139,7 +140,7 @@ class Listings:
         return problem != str(old.get("problem", ""))
 
     async def drop(self, key: bytes) -> None:
-        """Call for a file that is under way, and is not to be read again."""
+        """Forget a file that is under way, and is not to be read again."""
         if (old := await self._row_of(key)) is None:
             return
         async with self.loaded([revisit_row(key)]):
@@ -184,7 +185,7 @@ class Listings:
         return {key for key, page in by_key.items() if page.listing.lastmod is not None}
 
     async def _forget_gone(self, keys: list[bytes]) -> None:
-        """A page whose revisits ended because it was gone may recur again once it has changed."""
+        """Let pages recur again whose revisits ended because they were gone."""
 
         def found(key: bytes, last: Found | None) -> None:
             ending = last.ending if last and last.record is None else None
@@ -197,7 +198,7 @@ class Listings:
             await self._driver.wait(partial(self._store.find, keys[-1]))
 
     def _queue(self, page: ListedPage) -> None:
-        """A page that a link had led to first begins to recur when it changes."""
+        """Queue a listed page. One that a link had led to first is queued only when it changes."""
         was_seen = any(self.has_seen(seen_key(page.fingerprint, each)) for each in NAMESPACES)
         if was_seen and not page.has_changed:
             return
@@ -207,7 +208,7 @@ class Listings:
             self._crawler.engine.crawl(page.request)
 
     async def _row_of(self, key: bytes) -> dict[str, Any] | None:
-        """None if the file has been dropped."""
+        """Return the file's row, or None if the file has been dropped."""
         async with self.loaded([revisit_row(key), (FILES_TABLE, key.hex())]):
             return None if self.revisits.get(key) is None else dict(self._files.get(key.hex(), {}))
 
@@ -249,6 +250,6 @@ def _source(key: bytes) -> str:
     return key[:5].hex()
 
 
-def _members(note: dict[str, Any]) -> set[bytes]:
-    keys = base64.b64decode(note.get("keys", ""))
+def _members(row: dict[str, Any]) -> set[bytes]:
+    keys = base64.b64decode(row.get("keys", ""))
     return {keys[start : start + _KEY_BYTES] for start in range(0, len(keys), _KEY_BYTES)}

@@ -21,7 +21,7 @@ PageRequests = Callable[[Response, str], Request | None]
 
 
 def page_requests(spider: Spider, setting: bool | str) -> PageRequests | None:
-    """None if sitemaps are off."""
+    """Choose how listed pages become requests. Return None if sitemaps are off."""
     if not setting:
         return None
     if isinstance(spider, SitemapSpider):
@@ -38,7 +38,7 @@ def page_requests(spider: Spider, setting: bool | str) -> PageRequests | None:
 
 
 class _ByRules:
-    """A listed URL is like a link with no text and no place on a page."""
+    """Applies a CrawlSpider's rules to a listed URL, as to a link with no text and no place."""
 
     def __init__(self, spider: Any) -> None:
         self._internals = RuleInternals(spider)

@@ -148,7 +148,7 @@ def _usable(text: str, base: str) -> str | None:
 
 
 def _xml_entries(body: bytes, sitemap: Sitemap) -> Iterator[tuple[str, str]]:
-    """Set the sitemap's kind on the way. Only one entry is in memory at a time."""
+    """Yield each entry's URL and time, and set the sitemap's kind. One is in memory at a time."""
     events = _xml_events(body)
     _, root = next(events)
     if _name(root) not in _FORMATS:

@@ -46,7 +46,7 @@ class _Proxy(NamedTuple):
 
 
 class SitemapReader(Processor):
-    """A site's robots.txt is the first of its indexes. Each file then recurs by itself."""
+    """Reads a site's robots.txt as the first of its indexes. Each file then recurs by itself."""
 
     def __init__(self, runtime: Runtime, listings: Listings, pages: PageRequests | None) -> None:
         """``pages`` is None if sitemaps are off."""
@@ -63,7 +63,7 @@ class SitemapReader(Processor):
         self._listings.revisits.lastmods.doubted.add(self._doubt)
 
     def admit(self, request: Request, parent: Download | None, terms: Admission) -> Admission:
-        """Retries and redirects are left to the revisits."""
+        """Give a file's request its key. Retries and redirects are left to the revisits."""
         if _RECALL in request.meta:
             key = seen_key(b"data:,", UNFILTERED)
             return Admission(key, unique=False, group=INTERNAL, spends=False)
@@ -208,7 +208,10 @@ class SitemapReader(Processor):
             self._crawler.engine.crawl(request)
 
     def _doubt(self, host: str) -> None:
-        """A request carries the judgement, so that the crawl waits for it, and a crash keeps it."""
+        """Have the trust in a host's sitemaps reviewed, once its domain's files have been read.
+
+        A request carries the review, so that the crawl waits for it, and a crash keeps it.
+        """
         if (domain := registered_domain(host)) in self._under_way:
             self._doubted[domain].add(host)
         elif host not in self._judging:

@@ -4,20 +4,20 @@ from dataclasses import dataclass
 
 from ...frontier.orders.executor import Order, OrderExecutor, OrderResult
 from ...frontier.tables import Table
-from .rules import VERDICTS
+from .rules import JUDGEMENTS
 
 
 @dataclass(frozen=True)
 class JudgeTrap(Order):
     name = "judge_trap"
 
-    #: The rule's domain and id, and the verdict.
+    #: The rule's domain and id, and CLEARED or CONFIRMED.
     judgement: list[str]
 
     async def run(self, executor: OrderExecutor) -> OrderResult:
-        domain, rule, verdict = self.judgement
+        domain, rule, word = self.judgement
         store, wait = executor.reader
-        verdicts = Table(store, VERDICTS)
-        async with verdicts.loaded([domain], wait):
-            verdicts.put(domain, verdicts.get(domain, {}) | {rule: verdict})
+        judgements = Table(store, JUDGEMENTS)
+        async with judgements.loaded([domain], wait):
+            judgements.put(domain, judgements.get(domain, {}) | {rule: word})
         return {}

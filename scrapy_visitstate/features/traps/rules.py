@@ -10,7 +10,7 @@ from ...frontier.tables import ReadOnlyTable
 #: The table of what has been learned, by registered domain.
 TRAPS = "traps"
 #: The table of the rules that the operator has cleared or confirmed, by domain and then by id.
-VERDICTS = "trap verdicts"
+JUDGEMENTS = "trap verdicts"
 #: Among the store's counters. While it is 0, there is nothing to read.
 HAS_TRAPS = "sites_with_traps"
 CHAIN, COPIES, PARAMETER = "chain", "copies", "parameter"
@@ -29,6 +29,7 @@ class Rule:
     #: The requests that it has refused, and those that it has let through while in force.
     skipped: int = 0
     let_through: int = 0
+    #: CLEARED or CONFIRMED, if the operator has judged it. Users see it under this name.
     verdict: str | None = None
 
     @property
@@ -53,11 +54,11 @@ class Rule:
 
 
 async def list_rules(archive: Archive, wait: Await) -> AsyncIterator[Rule]:
-    table = ReadOnlyTable(archive, VERDICTS)
+    table = ReadOnlyTable(archive, JUDGEMENTS)
     async for domain, site in ReadOnlyTable(archive, TRAPS).items(wait):
         async with table.loaded([domain], wait):
-            verdicts = table.get(domain, {})
+            judgements = table.get(domain, {})
         for fields in site["rules"]:
             rule = Rule(domain, *fields)
-            rule.verdict = verdicts.get(rule.id)
+            rule.verdict = judgements.get(rule.id)
             yield rule

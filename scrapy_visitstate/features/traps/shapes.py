@@ -51,7 +51,7 @@ class Parts(NamedTuple):
 
     @property
     def may_name_an_item(self) -> bool:
-        """As opposed to a date, a place in a list or a choice of filters."""
+        """Whether it may be one item's URL, and not a date, a place in a list or some filters."""
         return len(self.parameters) < 2 and not (self.has_date or self.has_page_number)
 
     @property
@@ -70,7 +70,7 @@ class Shape(NamedTuple):
 
 
 class Shapes:
-    """It remembers a bounded number of names, to tell the fixed parts of URLs from the others."""
+    """Gives URLs their shapes. It learns a bounded number of names as the fixed parts of URLs."""
 
     def __init__(
         self, domain: str, sections: list[str], subdomains: list[str], endings: Iterable[str] = ()

@@ -74,13 +74,13 @@ class _Yield:
 
 @dataclass(eq=False)
 class SiteTraps:
-    """One registered domain, since a trap may be made of subdomains."""
+    """What is known of one registered domain's traps. A trap may be made of subdomains."""
 
     domain: str
     rules: dict[tuple[str, str], Rule] = field(default_factory=dict)
-    #: By rule id.
-    verdicts: Mapping[str, str] = field(default_factory=dict)
-    verdicts_expire: float = 0.0
+    #: CLEARED or CONFIRMED, by the id of each rule that the operator has judged.
+    judgements: Mapping[str, str] = field(default_factory=dict)
+    judgements_expire: float = 0.0
 
     def __post_init__(self) -> None:
         self._shapes = Shapes(self.domain, [], [])
@@ -100,7 +100,7 @@ class SiteTraps:
         return bool(self.rules) or any(each.streak >= SUSPECT for each in self._yields.values())
 
     def to_json(self) -> dict[str, Any]:
-        """The text that it has seen is left out."""
+        """Return what is stored of the site, which leaves out the text that it has seen."""
         return {
             "rules": [astuple(rule)[1:-1] for rule in self.rules.values()],
             "yields": {name: astuple(each) for name, each in self._yields.items()},
@@ -182,7 +182,7 @@ class SiteTraps:
         return following, [rule for key, rule in self.rules.items() if key not in known]
 
     def _is_second_reading(self, url: str, parts: Parts, task: str) -> bool:
-        """A page that is fetched again, as by another task, is no copy of itself."""
+        """Whether the page has been read before, as by another task. It is no copy of itself."""
         page = str(parts.without(self._parameters.idle))
         is_ours, is_anyones = self._text.is_known("task", task, page), self._text.is_known(page)
         return self._text.is_known("url", url) or (is_anyones and not is_ours)
@@ -192,12 +192,12 @@ class SiteTraps:
 
     def _in_force(self, kind: str, subject: str) -> Rule | None:
         rule = self.rules.get((kind, subject))
-        return rule if rule and self.verdicts.get(rule.id) != CLEARED else None
+        return rule if rule and self.judgements.get(rule.id) != CLEARED else None
 
     def _by_rule(self, rule: Rule) -> Advice:
         number = rule.skipped + rule.let_through + 1
         is_due = number >= FIRST_SAMPLE and number.bit_count() == 1
-        return Advice(rule, is_sample=is_due and self.verdicts.get(rule.id) != CONFIRMED)
+        return Advice(rule, is_sample=is_due and self.judgements.get(rule.id) != CONFIRMED)
 
     def _yield_of(self, name: str) -> _Yield:
         if name not in self._yields and len(self._yields) >= MOST_SHAPES:
@@ -221,7 +221,7 @@ class SiteTraps:
         if (rule := self.rules.get((kind, subject))) is None:
             return True
         self._good_samples[subject] = self._good_samples.get(subject, 0) + 1
-        if self._good_samples[subject] < CLEARING or self.verdicts.get(rule.id) == CONFIRMED:
+        if self._good_samples[subject] < CLEARING or self.judgements.get(rule.id) == CONFIRMED:
             return False
         del self.rules[kind, subject], self._good_samples[subject]
         return True
@@ -257,7 +257,7 @@ class SiteTraps:
             if votes and votes.is_idle and rule is None:
                 rule = Rule(self.domain, PARAMETER, name, votes.same, [for_log(url, 200)])
                 self.rules[PARAMETER, name] = rule
-            elif votes and rule and not votes.is_idle and self.verdicts.get(rule.id) != CONFIRMED:
+            elif votes and rule and not votes.is_idle and self.judgements.get(rule.id) != CONFIRMED:
                 del self.rules[PARAMETER, name]
 
 

@@ -45,7 +45,7 @@ class Novelty(IntEnum):
 
 
 class PageText(NamedTuple):
-    """A block is the text between two tags, or one value of other text."""
+    """A page's text as blocks. A block is what is between two tags, or one value of other text."""
 
     blocks: set[bytes]
     is_html: bool = False
@@ -58,12 +58,12 @@ class PageText(NamedTuple):
         return cls(set(_VALUE.findall(body)) if is_text else {b"%d" % hash(body)})
 
     def signature(self) -> int:
-        """It leaves out the blocks with digits, among which are clocks and counters."""
+        """Hash the blocks that have no digits, which leaves out clocks and counters."""
         return hash(frozenset(block for block in self.blocks if not _DIGIT.search(block)))
 
 
 class SeenText:
-    """What it forgets seems new again, which errs toward fetching."""
+    """The text that a site has shown lately. What it forgets seems new, and so is fetched."""
 
     def __init__(self) -> None:
         self._young: set[int] = set()
@@ -104,7 +104,7 @@ class SeenText:
         return is_known
 
     def _learn_clocks(self, page: PageText, shape: str) -> None:
-        """A clock is a line that pages of most shapes have once, with other numbers."""
+        """Find the lines that pages of most shapes have once, each with other numbers."""
         self._shapes.add(shape)
         numbered = sorted(block for block in page.blocks if _DIGIT.search(block))[:MOST_EXAMINED]
         counts = Counter(block.translate(None, _DIGITS) for block in numbered if len(block) < 200)
@@ -113,7 +113,7 @@ class SeenText:
         self._clocks = {template for template, count in self._templates.items() if count >= least}
 
     def _examine(self, blocks: list[bytes], parts: Parts) -> tuple[Novelty, set[int], set[int]]:
-        """Also return the blocks' forms without their URL, and the blocks that say nothing."""
+        """Rate unseen blocks. Also return their forms without the URL, and which are noise."""
         novelty = Novelty.NONE
         echo = _Echo(parts)
         new = 0

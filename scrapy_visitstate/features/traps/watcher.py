@@ -20,7 +20,7 @@ from ...frontier.outcomes import Ending, Outcome
 from ...frontier.records import seen_key
 from ...frontier.store import RowKey
 from ...frontier.tables import Table
-from .rules import CONFIRMED, HAS_TRAPS, TRAPS, VERDICTS, Rule
+from .rules import CONFIRMED, HAS_TRAPS, JUDGEMENTS, TRAPS, Rule
 from .settings import Settings
 from .site import Lineage, SiteTraps
 from .text import PageText
@@ -30,7 +30,7 @@ logger = get_logger(__name__)
 LINEAGE = "_visitstate_lineage"
 #: A suspect's priority is lowered by this, and by one more for each barren page that led to it.
 BEHIND = 2**32
-#: While it only warns, it reads pages for this share of the time, in spells of so many seconds.
+#: While the detector only warns, it has this share of the time, in spells of so many seconds.
 WARNING_SHARE = 0.01
 SPELL = 0.25
 #: About the seconds that it takes to store a page's lineage with its links.
@@ -39,8 +39,8 @@ LINEAGE_COST = 0.0004
 MEMORY_SHARE = 0.15
 #: A larger page is compared as a whole, and not by its text.
 MOST_BYTES = 2**20
-#: The operator's verdicts are read again after so many seconds.
-VERDICTS_TTL = 1.0
+#: The operator's judgements are read again after so many seconds.
+JUDGEMENTS_TTL = 1.0
 _VARIANTS = b"variants"
 _CANONICAL = re.compile(rb"""<link(?=[^<>]*rel=.?canonical)[^<>]*href=["']([^"'<>]+)""")
 
@@ -59,20 +59,20 @@ class Traps(Processor):
         self._skips = settings.traps == "skip"
         self._allowed = settings.traps_allow
         self._learned = Table(store, TRAPS)
-        self._verdicts = Table(store, VERDICTS)
+        self._judgements = Table(store, JUDGEMENTS)
         #: Least recently used first, each with its weight.
         self._sites: OrderedDict[str, tuple[SiteTraps, int]] = OrderedDict()
         self._room = runtime.config.memory_mb * 2**20 * MEMORY_SHARE
         self._unsaved: set[SiteTraps] = set()
         #: For the latest barren pages, by URL, the lineage of their links.
         self._lineages = RecentCache[str, Lineage](2000)
-        #: The time that it has read for beyond its share is paid back by this moment.
+        #: When the time spent on reading so far will be down to WARNING_SHARE.
         self._paid_at = 0.0
         self._rests_until = 0.0
         self._internals.watch_callbacks()
 
     def queuing(self, request: Request, parent: Download | None) -> None:
-        """Give it its lineage. A redirect or a retry keeps the one that it has."""
+        """Give the request its lineage. A redirect or a retry keeps the one that it has."""
         if parent is None:
             page = self._internals.yielding_page
             lineage = self._lineages.get(page) if page else None
@@ -86,8 +86,8 @@ class Traps(Processor):
             return []
         domain = registered_domain(download.record.queue.host)
         if domain not in self._sites:
-            return [self._learned.row(domain), self._verdicts.row(domain)]
-        return [self._verdicts.row(domain)] if _needs_verdicts(self._sites[domain][0]) else []
+            return [self._learned.row(domain), self._judgements.row(domain)]
+        return [self._judgements.row(domain)] if _needs_judgements(self._sites[domain][0]) else []
 
     def screen(self, download: Download) -> Request | Ending | None:
         """Return the request to queue in its place, or the ending of one that is refused."""
@@ -99,10 +99,10 @@ class Traps(Processor):
         if not (self._skips or self._store.counters[HAS_TRAPS]) or not record.queue.host:
             return None
         site = self._site(record.queue.host)
-        if _needs_verdicts(site) and self._verdicts.is_at_hand(site.domain):
-            site.verdicts = self._verdicts.get(site.domain, {})
-            site.verdicts_expire = time.monotonic() + VERDICTS_TTL
-        if not (self._skips or CONFIRMED in site.verdicts.values()) or self._is_exempt(download):
+        if _needs_judgements(site) and self._judgements.is_at_hand(site.domain):
+            site.judgements = self._judgements.get(site.domain, {})
+            site.judgements_expire = time.monotonic() + JUDGEMENTS_TTL
+        if not (self._skips or CONFIRMED in site.judgements.values()) or self._is_exempt(download):
             return None
         lineage = _lineage_of(request)
         variant = site.variant(request.url)
@@ -110,7 +110,7 @@ class Traps(Processor):
         rule, is_suspect, is_sample = site.advise(request.url, lineage, is_known_variant=is_known)
         if rule is not None:
             self._unsaved.add(site)
-            if is_sample or not (self._skips or site.verdicts.get(rule.id) == CONFIRMED):
+            if is_sample or not (self._skips or site.judgements.get(rule.id) == CONFIRMED):
                 rule.let_through += 1
                 return None
             rule.skipped += 1
@@ -138,12 +138,12 @@ class Traps(Processor):
                 self._rests_until = self._paid_at
 
     def done(self, download: Download) -> None:
-        """A page's variants are known only once it is done, so that a crash cannot lose it."""
+        """Mark the page's variants as seen. Any sooner, a crash could lose the page."""
         if (variant := download.state(_Variant)) is not None:
             self._store.mark_seen(variant.key, Ending(Outcome.SUCCEEDED))
 
     def save(self) -> None:
-        """Call before each commit."""
+        """Store what has been learned. Call before each commit."""
         for site in self._unsaved:
             self._learned.put(site.domain, site.to_json())
         self._unsaved.clear()
@@ -164,7 +164,7 @@ class Traps(Processor):
         known = (
             self._sites.get(registered_domain(host)) if self._store.counters[HAS_TRAPS] else None
         )
-        return known is not None and CONFIRMED in known[0].verdicts.values()
+        return known is not None and CONFIRMED in known[0].judgements.values()
 
     def _observe(self, site: SiteTraps, download: Download, response: Response) -> None:
         request = download.request
@@ -223,8 +223,8 @@ class Traps(Processor):
         )
 
 
-def _needs_verdicts(site: SiteTraps) -> bool:
-    return bool(site.rules) and time.monotonic() >= site.verdicts_expire
+def _needs_judgements(site: SiteTraps) -> bool:
+    return bool(site.rules) and time.monotonic() >= site.judgements_expire
 
 
 def _is_readable(download: Download, response: Response) -> bool:
@@ -244,5 +244,5 @@ def _task_of(request: Request) -> str:
 
 
 def _key(request: Request, variant: str) -> bytes:
-    """Each task fetches a page for itself."""
+    """The key that all variants of a page share. Each task has its own."""
     return seen_key(f"{_task_of(request)} {variant}".encode(errors="replace"), _VARIANTS)
