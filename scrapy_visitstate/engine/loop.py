@@ -39,21 +39,27 @@ class Timer:
     def set(self, due: float) -> None:
         if due < self.due:
             self.stop()
-            self._call, self.due = call_later(max(0.0, due - self._clock()), self._fire), due
+            self._call = call_later(max(0.0, due - self._clock()), self._fire)
+            self.due = due
 
     def stop(self) -> None:
-        """It cannot be set again."""
+        """Cancel the timer for good: it cannot be set again."""
         if self._call is not None:
             self._call.cancel()
-        self._call, self.due = None, PAST
+        self._call = None
+        self.due = PAST
 
     def _fire(self) -> None:
-        self._call, self.due = None, NEVER
+        self._call = None
+        self.due = NEVER
         self._function()
 
 
 class EventLoopDriver:
-    """Call ``sync`` after any change to the frontier that may make something due sooner."""
+    """Passes the frontier's events to their handlers, and wakes the engine when work is due.
+
+    Call ``sync`` after any change to the frontier that may make something due sooner.
+    """
 
     def __init__(self, frontier: Frontier, wake_engine: Callable[[], None]) -> None:
         self.frontier = frontier
@@ -61,7 +67,8 @@ class EventLoopDriver:
         self._handlers: defaultdict[type, list[Callable[[Any], object]]] = defaultdict(list)
         self._timer = Timer(frontier.clock, self.attend)
         self._dispatching = False
-        self.closed = self._abandoned = False
+        self.closed = False
+        self._abandoned = False
         self._awaited: set[Deferred[Any]] = set()
         self._slice_ends = 0.0
         frontier.store.answered.add(self.attend)
@@ -131,7 +138,7 @@ class EventLoopDriver:
         await self.wait(answer_at_once)
 
     def abandon_answers(self) -> None:
-        """Call when the store will answer no more."""
+        """Raise FrontierClosed in all who wait. Call when the store will answer no more."""
         self._abandoned = True
         for answer in list(self._awaited):
             if not answer.called:
@@ -169,7 +176,7 @@ async def sleep(seconds: float) -> None:
 
 
 def in_background(work: Awaitable[None]) -> None:
-    """It ends when the crawl closes, if not before."""
+    """Run a coroutine and log its errors. It ends when the crawl closes, if not before."""
 
     async def run() -> None:
         try:

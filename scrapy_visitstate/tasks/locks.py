@@ -14,7 +14,7 @@ from ..common.text import digest_of
 from ..engine.compat.internals import Internals, MiddlewareChain, Transfer
 from ..engine.download.download import Download, Owner
 from ..engine.download.lifecycle import Downloads
-from ..engine.loop import EventLoopDriver
+from ..engine.loop import EventLoopDriver, sleep
 from ..engine.meta import TASK
 from ..exceptions import FrontierClosed
 from ..stores.errors import StoreFailed
@@ -32,6 +32,8 @@ class _Holding(NamedTuple):
 
 
 class TaskLocks:
+    """The locks of a crawl in one process, which holds every task all the time."""
+
     def __init__(self) -> None:
         #: Called with a task's id when another worker may have changed the task.
         self.gained: Hook[[str]] = Hook()
@@ -41,18 +43,21 @@ class TaskLocks:
         self.lost: Hook[[]] = Hook()
 
     def is_ours(self, task_id: str) -> bool:
-        """If it is not, what memory has of the task may be out of date."""
+        """Whether this worker holds the task. If not, its copy in memory may be out of date."""
         return True
 
     def when_ours(self, task_id: str, change: Callable[[], None]) -> None:
         change()
 
     def let_go(self, download: Download) -> None:
-        """The download needs its task no longer."""
+        """Release the task that the download holds, if any."""
+
+    async def wait_for_store(self) -> None:
+        """Return when a change that has raised StoreFailed may be tried again."""
 
 
 class SharedTaskLocks(TaskLocks):
-    """A task is held from before any of its requests is sent until that is done.
+    """The locks of a shared crawl. A worker holds a task while it handles one of its requests.
 
     Only while the page is on the wire is it let go, so that a slow server holds up no other worker.
     """
@@ -101,6 +106,11 @@ class SharedTaskLocks(TaskLocks):
         else:
             self._enter(task_id, attempt_and_leave)
 
+    async def wait_for_store(self) -> None:
+        while self._worker.store.is_stale:
+            await self._driver.wait(self._worker.store.ping)
+            await sleep(_RETRY)
+
     async def _download(self, chain: MiddlewareChain, request: Request) -> Response | Request:
         download = self._downloads.find(request)
         if not (download and download.is_queued and TASK in request.meta):
@@ -132,7 +142,7 @@ class SharedTaskLocks(TaskLocks):
             self._worker.locks.leave(holding.lock)
 
     async def _gain(self, download: Download) -> bool:
-        """Return False if the store has failed, or this worker has lost the request."""
+        """Wait for the download's task. Return False if the store fails or the request is lost."""
 
         def held() -> None:
             download.keep(_Holding(digest_of(task_id)))
@@ -145,7 +155,8 @@ class SharedTaskLocks(TaskLocks):
             self._waiting[download] = then
             self._enter(task_id, held)
 
-        task_id, store = download.request.meta[TASK][0], self._worker.store
+        task_id = download.request.meta[TASK][0]
+        store = self._worker.store
         try:
             with self._internals.stepping_aside(download.request):
                 if not store.is_stale and await self._driver.wait(ask):

@@ -32,18 +32,22 @@ class StartBackpressure(Processor):
         self._waiters: list[tuple[Callable[[], bool], Callable[[None], None]]] = []
         self._is_lazy = False
         #: The start requests that have been queued, less the requests that have ended since.
-        self._ahead = self._ended = 0
+        self._ahead = 0
+        #: The frontier's count of ended requests when that was last worked out.
+        self._ended = 0
         #: How many requests were found to be frozen, and in how many visit states.
-        self._frozen_requests = self._frozen_visits = 0
+        self._frozen_requests = 0
+        self._frozen_visits = 0
         self._internals = internals
-        self._outputs, self._is_giving_way = 0, False
+        self._outputs = 0
+        self._is_giving_way = False
         internals.closing.add(self.check)
         internals.on_lazy_start(self._note_laziness)
         internals.before_start_output(self._give_way)
         internals.after_last_request.append(self._wait_for_start)
 
     def expects_work(self) -> bool:
-        """A ``start()`` that waits for room does not count: it may wait for deactivated hosts."""
+        """Whether ``start()`` may give more. Not if it waits for room, which may never come."""
         return self._internals.is_reading_start() and not self._waiters
 
     async def wait(self, queued: int) -> None:
@@ -58,18 +62,19 @@ class StartBackpressure(Processor):
             raise asyncio.CancelledError from None
 
     def check(self) -> None:
-        """Call when the queues may have become shorter."""
+        """Wake those that now have room. Call when the queues may have become shorter."""
         # They stay listed meanwhile, since a start() that does not wait counts as work.
-        for waiter in [each for each in self._waiters if each[0]()]:
-            self._waiters.remove(waiter)
-            call_later(0, waiter[1], None)
+        ready = [(has_room, wake) for has_room, wake in self._waiters if has_room()]
+        for has_room, wake in ready:
+            self._waiters.remove((has_room, wake))
+            call_later(0, wake, None)
 
     def queuing(self, request: Request, parent: Download | None) -> None:
         if self._is_lazy and is_seed(request):
             self._ahead += 1
 
     def _note_laziness(self) -> None:
-        """Scrapy's recipe waits while the downloader is full, which here it seldom is."""
+        """Take over the waiting from Scrapy's recipe, which needs a full downloader to work."""
         self._is_lazy = True
 
     async def _until(self, has_room: Callable[[], bool]) -> None:
@@ -87,12 +92,12 @@ class StartBackpressure(Processor):
         return self._ahead < most or self._has_room(most)
 
     async def _give_way(self) -> None:
-        """A full engine reads on with no pause, and its downloads would reach their hosts late."""
+        """Pause ``start()`` now and then, or downloads would reach their hosts late."""
         if self._is_lazy and not self._may_read_on():
             await self._until(self._may_read_on)
         self._outputs += 1
         # A closing crawl takes all the rest at once, so that a job has it for its next run.
-        if not (self._outputs % OUTPUTS_PER_TURN or self._internals.is_closing):
+        if self._outputs % OUTPUTS_PER_TURN == 0 and not self._internals.is_closing:
             self._is_giving_way = True
             try:
                 await sleep(0)
@@ -104,7 +109,7 @@ class StartBackpressure(Processor):
             await sleep(0)
 
     async def _linger(self) -> None:
-        """The close waits for callbacks, but not for ``start()``, which Scrapy then cancels."""
+        """Hold the caller while the crawl closes. Scrapy cancels ``start()`` in the end."""
         await sleep(CLOSING_PAUSE)
         if not self._frontier.leases:
             await answer_of(lambda never: None)
@@ -113,7 +118,10 @@ class StartBackpressure(Processor):
         return self._internals.is_closing or self._count_unfrozen() < queued
 
     def _count_unfrozen(self) -> int:
-        """No store counts the frozen requests, but they are what is left when work runs out."""
+        """Estimate the queued requests that are not frozen.
+
+        No store counts the frozen ones, but they are what is left when work runs out.
+        """
         frontier = self._frontier
         frozen_visits = frontier.store.counters["frozen_visit_states"]
         if frozen_visits < self._frozen_visits:

@@ -32,7 +32,7 @@ class _InUse(NamedTuple):
 
 
 class Cookies(Processor):
-    """Scrapy's middleware does the work. A domain's stored cookies join its jar when needed."""
+    """Loads a domain's stored cookies into Scrapy's jar before a download, and saves them after."""
 
     def __init__(self, runtime: Runtime, settings: Settings, jars: Any, *, persists: bool) -> None:
         self._jars = jars
@@ -55,7 +55,8 @@ class Cookies(Processor):
         return [self._table.row(_key(jar, domain)) for domain in _domains_for(download)]
 
     def sending(self, download: Download) -> None:
-        jar, domains = download.request.meta.get("cookiejar"), _domains_for(download)
+        jar = download.request.meta.get("cookiejar")
+        domains = _domains_for(download)
         if not domains or not isinstance(jar, Hashable):
             return
         if self._persists and self._is_for_start(download):
@@ -102,7 +103,7 @@ class Cookies(Processor):
                 self._save(jar, domain)
 
     def _is_for_start(self, download: Download) -> bool:
-        """A ``start()`` that logs in by itself expects to be logged out. Its cookies then win."""
+        """Whether ``start()`` may be logging in by itself, and so expects no stored cookies."""
         is_own = download.owner is Owner.DIRECT
         return is_own and not self._are_for_good and self._internals.is_before_first_seed()
 
@@ -112,8 +113,8 @@ class Cookies(Processor):
     def _cut(self, jar: Hashable, domains: tuple[str, ...]) -> None:
         size = 0
         for cookie in [each for domain in domains for each in self._cookies(jar, domain)]:
-            parts = cookie.name, cookie.value or "", cookie.domain, cookie.path
-            size += len("".join(parts).encode(errors="replace"))
+            text = cookie.name + (cookie.value or "") + cookie.domain + cookie.path
+            size += len(text.encode(errors="replace"))
             if size > self._max_bytes:
                 self._jars[jar].clear(cookie.domain, cookie.path, cookie.name)
 
@@ -172,7 +173,7 @@ def _domains_for(download: Download) -> tuple[str, ...]:
 
 @lru_cache(maxsize=4096)
 def _domains_of(host: str) -> tuple[str, ...]:
-    """The widest first, so that a host's own cookies are cut before those that it shares."""
+    """The domains whose cookies a host gets. The widest come first, and so are cut last."""
     labels = (host if "." in host else f"{host}.local").split(".")
     names = [".".join(labels[index:]) for index in reversed(range(len(labels) - 1))]
     if labels[-1].isdigit():  # An address shares no cookies.

@@ -17,11 +17,11 @@ from ...engine.compat.feeds import FeedInternals
 from ...exceptions import ConfigurationError
 from ...frontier.store import Store
 from ...frontier.tables import Table
-from .columns import CsvColumns
 from .editions import Edition
 from .layout import BEGINNING, FeedLayout
 from .local import COMPRESSIONS
 from .spool import Spool, SpoolFacts, end_of_items
+from .writer import CsvColumns
 
 logger = get_logger(__name__)
 
@@ -67,10 +67,13 @@ class Feed:
         #: Whether its storage replaces what the URI has.
         self._replaces = is_uploaded and (never_appends or options.get("overwrite", True))
         self._ftp_can_append = self._is_ftp and layout.is_known and not layout.foot
-        has_members = layout.plugins in ([], *([plugin] for plugin in COMPRESSIONS))
-        has_members &= options.get("lzma_format") in (None, lzma.FORMAT_XZ)
-        self.is_local = self._is_file and layout.has_lines and has_members
+        is_compressed = len(layout.plugins) == 1 and layout.plugins[0] in COMPRESSIONS
+        is_xz = options.get("lzma_format") in (None, lzma.FORMAT_XZ)
+        can_be_extended = (is_compressed or not layout.plugins) and is_xz
+        #: Whether each commit appends to the file itself.
+        self.is_local = self._is_file and layout.has_lines and can_be_extended
         is_whole = layout.is_known and (is_uploaded or self._is_file) and not self.is_local
+        #: Whether its items are kept in the job, and delivered when the feed closes.
         self.is_spooled = is_whole and folder is not None
 
     def check(self, left: list[Spool], *, has_no_history: bool) -> None:
@@ -110,7 +113,7 @@ class Feed:
         self._edition.begin(without_credentials(uri))
 
     def storage(self, uri: str) -> Any:
-        """One that adds to a feed that is continued, if it can."""
+        """Return the URI's storage, set to append to a feed that is continued, if it can."""
         can_append = self._is_fixed and not (self._replaces or self._is_stdout)
         if (can_append and (self._is_file or self.is_continued)) or self._appends_by_ftp(uri):
             return self._internals.storage(self.template, uri, overwrite=False)
@@ -129,7 +132,8 @@ class Feed:
             logger.warning(
                 "A crash or a failed upload loses items of the feed %s, though their pages count "
                 "as done. %s.",
-                *(self.name, cause),
+                self.name,
+                cause,
             )
 
     def next_batch(self) -> int | None:
@@ -141,14 +145,14 @@ class Feed:
         return self._batch
 
     def note_use(self, uri: str, head: bytes, batch: int = 0) -> None:
-        """This is committed with the pages of the first items."""
+        """Remember that the URI has items. This is committed with the pages of the first ones."""
         if batch and self._has_batches:
             self._history.put(f"batch {digest_of(self.name)}", batch)
         elif self._replaces or self._is_ftp or (self.is_spooled and self._is_fixed):
             self._history.put(_key(uri), head.decode("latin-1"))
 
     def spool_for(self, uri: str, left: list[Spool]) -> Spool:
-        """Take it out of those that earlier runs have left, if it is among them."""
+        """Return the URI's spool. One that an earlier run has left is removed from ``left``."""
         if (spool := self._spool_among(left, uri)) is None:
             return self._new_spool(uri)
         left.remove(spool)
@@ -162,15 +166,12 @@ class Feed:
         return spool
 
     def storage_for(self, spool: Spool) -> Any:
-        """With today's credentials, which may be why it can be delivered now."""
-        credentials = _CREDENTIALS.search(self.template) and _CREDENTIALS.search(
-            self._internals.uri(self.template, 1)
-        )
-        uri = (
-            spool.facts.uri.replace("://", f"://{credentials[0]}", 1)
-            if credentials
-            else spool.facts.uri
-        )
+        """Return a spool's storage, with today's credentials, since the old ones may be wrong."""
+        uri = spool.facts.uri
+        if _CREDENTIALS.search(self.template):
+            credentials = _CREDENTIALS.search(self._internals.uri(self.template, 1))
+            if credentials:
+                uri = uri.replace("://", f"://{credentials[0]}", 1)
         if self._is_file:  # A spool that appends does not use the storage to do so.
             return self._internals.storage(self.template, uri, overwrite=True)
         return self._internals.storage(self.template, uri)
@@ -187,7 +188,8 @@ class Feed:
                 if self.starts_over(other):
                     self._path(other).unlink(missing_ok=True)
         elif self.is_spooled:  # It replaces the upload, even if this run commits nothing.
-            left.append(spool := self._new_spool(uri))
+            spool = self._new_spool(uri)
+            left.append(spool)
             spool.save()
 
     def _new_spool(self, uri: str) -> Spool:
@@ -218,7 +220,8 @@ class Feed:
 
     def _can_add_to(self, path: Path, spool: Spool | None) -> bool:
         if spool is not None and not spool.facts.appends:
-            size, last_size = path.stat().st_size if path.is_file() else 0, spool.facts.last_size
+            size = path.stat().st_size if path.is_file() else 0
+            last_size = spool.facts.last_size
             return last_size is None or size in (0, last_size)
         if spool is not None and spool.facts.start is not None:
             return True
@@ -249,7 +252,7 @@ class Feed:
         return self._batch or 0
 
     def _earlier_head(self, uri: str) -> str | None:
-        """None unless items have been written for this URI before."""
+        """What the URI's items begin with, or None if none have been written before."""
         if self._has_batches or "%(batch_time)s" in self.template:
             return None
         head: str | None = self._history.get(_key(uri))

@@ -23,13 +23,11 @@ from ...frontier.rounds import Run
 from ...frontier.tables import Table
 from ...stores.folders import BEGUN_FEEDS, SPOOLS, WORKERS
 from ...workers.launched import Launch
-from .buffer import FeedBuffer
-from .editions import Edition
+from .editions import Edition, StartPageItems
 from .feed import Feed
-from .layout import FeedLayout
+from .layout import FeedBuffer, FeedLayout
 from .local import LocalFeed
 from .numbering import number_feeds, uris_of_absent_workers
-from .repeats import StartPageItems
 from .spool import Spool
 from .tail import FeedTail
 from .writer import FeedWriter, Sink
@@ -74,7 +72,7 @@ class Feeds(Processor):
             crawler.signals.connect(self._item_scraped, signals.item_scraped)
 
     def flush(self) -> None:
-        """Call before each commit."""
+        """Write out the items so far. Call before each commit."""
         with suppress(OSError), self._failing():
             for writer in self._writers:
                 writer.drain()
@@ -91,7 +89,7 @@ class Feeds(Processor):
             download.keep(_HeldItems())
 
     def done(self, download: Download) -> None:
-        """No commit has a report's items without its end, so that a crash cannot repeat them."""
+        """Export a task report's items in one commit with its end, so no crash repeats them."""
         for item in download.state(_HeldItems) or ():
             self._item_scraped(item, self._spider)
 
@@ -144,7 +142,8 @@ class Feeds(Processor):
         storage: Any = slot.storage
         path = Path(storage.path)
         tail = self._new_tail(path)
-        local, open_file = LocalFeed(path, feed.layout, tail), storage.open
+        local = LocalFeed(path, feed.layout, tail)
+        open_file = storage.open
 
         async def close() -> None:
             local.close()
@@ -214,7 +213,8 @@ class Feeds(Processor):
         self._feeds[slot.uri_template].note_use(slot.uri, head, slot.batch_id)
 
     def _new_tail(self, path: Path) -> FeedTail:
-        self._tails.append(tail := FeedTail(path, self._jobdir, self._store))
+        tail = FeedTail(path, self._jobdir, self._store)
+        self._tails.append(tail)
         return tail
 
     def _drop_tail(self, tail: FeedTail) -> None:
@@ -230,7 +230,8 @@ class Feeds(Processor):
         if download is not None and (held := download.state(_HeldItems)) is not None:
             held.append(dict(item) if type(item) is dict else item)
             return
-        exporter, skipped = self._exporter, []
+        exporter = self._exporter
+        skipped = []
         if (
             self._start_items
             and not self._is_closed
@@ -258,7 +259,8 @@ class Feeds(Processor):
             logger.error(
                 "Items cannot be delivered to %s (%r). They stay in the job, and the next run "
                 "sends them.",
-                *(spool.facts.uri, error),
+                spool.facts.uri,
+                error,
             )
             raise
 
@@ -274,7 +276,8 @@ class Feeds(Processor):
                     logger.error(
                         "Items for %s have not been delivered, and FEEDS no longer has that feed. "
                         "They stay in %s until it does again.",
-                        *(spool.facts.uri, spool.path),
+                        spool.facts.uri,
+                        spool.path,
                     )
                     continue
                 with suppress(Exception):
@@ -302,7 +305,7 @@ class Feeds(Processor):
 
     @contextmanager
     def _failing(self) -> Iterator[None]:
-        """After an error in the block, no page is committed as done."""
+        """Fail the store on a write error, so that no further page is committed as done."""
         try:
             yield
         except OSError as error:

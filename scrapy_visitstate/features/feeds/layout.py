@@ -1,4 +1,4 @@
-"""How a feed's exporter frames its items, which is found by trying it out."""
+"""Finds what a feed's exporter writes around its items, by trying it out on a buffer."""
 
 import csv
 import io
@@ -10,12 +10,50 @@ from scrapy.extensions.postprocessing import PostProcessingManager
 from scrapy.utils.misc import build_from_crawler, load_object
 
 from ...common.logs import get_logger
-from .buffer import FeedBuffer
 
 logger = get_logger(__name__)
 
 #: So many bytes of a file are enough to hold its header row.
 BEGINNING = 2**16
+
+
+class FeedBuffer(io.RawIOBase):
+    """The file that an exporter writes to.
+
+    It looks new in each run, so the exporter writes all that a feed begins with.
+    """
+
+    def __init__(self, *, is_seekable: bool) -> None:
+        self._is_seekable = is_seekable
+        self._chunks: list[bytes] = []
+        self._size = 0
+
+    def writable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return self._is_seekable
+
+    def tell(self) -> int:
+        return self._size
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset if whence == io.SEEK_SET else self._size + offset
+        if position != self._size:
+            raise io.UnsupportedOperation("its exporter goes back to what it has written")
+        return position
+
+    def write(self, data: Any) -> int:
+        chunk = bytes(memoryview(data))
+        if chunk:
+            self._chunks.append(chunk)
+            self._size += len(chunk)
+        return len(chunk)
+
+    def take(self) -> list[bytes]:
+        """What each call of ``write`` has added since the last time."""
+        chunks, self._chunks = self._chunks, []
+        return chunks
 
 
 class Opening(NamedTuple):
@@ -46,7 +84,8 @@ class FeedLayout:
         self.is_known = issubclass(exporter, (*lines, *others))
         self.is_csv = issubclass(exporter, exporters.CsvItemExporter)
         #: What a feed with no items begins and ends with.
-        self.head = self.foot = b""
+        self.head = b""
+        self.foot = b""
         #: What Scrapy's own exporter puts between two items.
         self.separator = b""
         self.has_header_row = False
@@ -80,7 +119,8 @@ class FeedLayout:
 
         Return None if that tells nothing, as when the exporter numbers its items or drops repeats.
         """
-        buffer, outputs = self.new_buffer(), []
+        buffer = self.new_buffer()
+        outputs = []
         try:
             trial = self.new_exporter(buffer, fields)
             trial.start_exporting()

@@ -20,7 +20,7 @@ _ALL_LINKS = "//a/@href | //area/@href"
 
 
 class PageLinks(NamedTuple):
-    """Plain JSON data, so that it can be stored and followed later."""
+    """A page's links, as plain JSON data that can be stored and followed later."""
 
     base: str
     encoding: str
@@ -32,7 +32,8 @@ class PageLinks(NamedTuple):
 def extract_links(response: Response, *, with_resources: bool = False) -> PageLinks:
     if not (isinstance(response, HtmlResponse) and response.body and is_html(response)):
         return PageLinks(response.url, "utf-8", "", [])
-    base, found = None, []
+    base = None
+    found = []
     attributes = _ATTRIBUTES | _RESOURCES if with_resources else _ATTRIBUTES
     for element in response.selector.root.iter(*attributes):
         tag = element.tag
@@ -53,7 +54,7 @@ def extract_links(response: Response, *, with_resources: bool = False) -> PageLi
 
 
 def absolute(base: str, address: str) -> str | None:
-    """With no fragment, or None if it is broken or not HTTP."""
+    """Return the link's URL with no fragment, or None if it is broken or not HTTP."""
     try:
         url = urljoin(base, address).partition("#")[0]
     except ValueError:

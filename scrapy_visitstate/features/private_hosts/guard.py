@@ -26,8 +26,10 @@ from .settings import Settings
 
 logger = get_logger(__name__)
 
-#: How many refused hosts get a warning, and how many of the start requests' hosts are in memory.
-MOST_WARNINGS, NAMED_IN_MEMORY = 10, 50_000
+#: How many refused hosts get a warning.
+MOST_WARNINGS = 10
+#: How many of the start requests' hosts are kept in memory.
+NAMED_IN_MEMORY = 50_000
 _LED = "a public page has led to"
 _FILE = Ending(Outcome.BLOCKED, f"{_LED} a local file")
 #: Counts the requests that have been refused.
@@ -40,20 +42,21 @@ class _Source:
     """A page whose callback and items are being handled. Timers may carry it on after that."""
 
     def __init__(self, *, is_public: bool) -> None:
-        self.is_public, self.is_open = is_public, True
+        self.is_public = is_public
+        self.is_open = True
 
 
 _source: ContextVar[_Source | None] = ContextVar("source", default=None)
 
 
 def _forget_source() -> None:
-    """For work that may have been woken by a callback, but is none of its doing."""
+    """Detach work that a callback may have woken, but that is none of its doing."""
     if _source.get() is not None:
         _source.set(None)
 
 
 class PrivateHosts(Processor):
-    """A record is ``from_public`` if a page led to it that was not itself private."""
+    """Marks a record ``from_public`` if a public page led to it, and checks where it goes."""
 
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         self._spider = runtime.spider
@@ -68,7 +71,8 @@ class PrivateHosts(Processor):
         #: The keys of the refused requests.
         self._refused = Table(store, "refused as private")
         networks = PRIVATE if settings.private_ips is None else settings.private_ips
-        self._is_on, ranges = bool(networks), AddressTable(dict.fromkeys(networks, True))
+        self._is_on = bool(networks)
+        ranges = AddressTable(dict.fromkeys(networks, True))
         self._is_private = lru_cache(maxsize=4096)(lambda address: bool(ranges.matches(address)))
         # A pattern for all hosts is there to set their pace, and names none.
         self._listed = HostTable({each: True for each in runtime.config.hosts if each.strip("*.")})
@@ -80,7 +84,7 @@ class PrivateHosts(Processor):
         self._warned: set[str] = set()
 
     def admit(self, request: Request, parent: Download | None, terms: Admission) -> Admission:
-        """A duplicate too may name its host, or be allowed where one was not."""
+        """Remember a start request's host, and accept again a refused URL that is now allowed."""
         if parent is not None:
             return terms
         is_public = self._is_led_by_public(request)
@@ -101,8 +105,12 @@ class PrivateHosts(Processor):
             record.from_public = bool(self._is_led_by_public(request))
 
     def bypassing(self, record: Record, request: Request, parent: Download | None) -> None:
-        """A pipeline that posts its items to a local service has not been led there by a page."""
-        source, after = _source.get(), request.meta.get(IS_LOGIN)
+        """Note where a direct download has come from.
+
+        A pipeline that posts its items to a local service has not been led there by a page.
+        """
+        source = _source.get()
+        after = request.meta.get(IS_LOGIN)
         if parent is not None:
             record.from_public = self._follows_public(record, request, parent)
         elif isinstance(after, str):
@@ -120,7 +128,8 @@ class PrivateHosts(Processor):
 
     async def _scrape(self, request: Request, result: object, work: Awaitable[None]) -> None:
         """Await the handling of a response or a failure, with its page as the source."""
-        download, has_page = self._downloads.find(request), isinstance(result, Response)
+        download = self._downloads.find(request)
+        has_page = isinstance(result, Response)
         source = _Source(is_public=download is None or self._is_public(download, has_page=has_page))
         _source.set(source)
         try:
@@ -152,7 +161,7 @@ class PrivateHosts(Processor):
         return self._look_again(download) if download.record.from_public else None
 
     async def _look_again(self, download: Download) -> Ending | None:
-        """The name may have changed its address since, or not have been looked up at all."""
+        """Check the host's address once more: it may have changed, or never been looked up."""
         host = download.record.queue.host
         is_direct = (
             download.lease.route is None and target_of_url(download.request.url).host == host
@@ -174,8 +183,9 @@ class PrivateHosts(Processor):
         return self._judge(host, peer) if is_led else None
 
     def _is_led_by_public(self, request: Request) -> bool | None:
-        """None if no page has led to it."""
-        source, page = _source.get(), self._internals.yielding_page
+        """Whether the page that has led to the request is public, or None if there is no page."""
+        source = _source.get()
+        page = self._internals.yielding_page
         if source is not None and source.is_open and not is_seed(request):
             return source.is_public
         if page is not None or SITEMAP in request.meta:
@@ -199,9 +209,13 @@ class PrivateHosts(Processor):
         return False
 
     def _private_address(self, host: str, *, is_proxied: bool = False) -> str | None:
-        """A proxy resolves names itself."""
-        literal = _literal_address(host)
-        addresses = [literal] if literal else [] if is_proxied else self._known.get(host)
+        """Return a private address of the host, if it is known to have one."""
+        if literal := _literal_address(host):
+            addresses = [literal]
+        elif is_proxied:  # A proxy resolves names itself.
+            return None
+        else:
+            addresses = self._known.get(host)
         return next(filter(self._is_private, addresses), None)
 
     def _judge(self, host: str, private_address: str | None) -> Ending | None:
@@ -217,6 +231,7 @@ class PrivateHosts(Processor):
         return Ending(Outcome.BLOCKED, reason)
 
     def _is_named(self, host: str) -> bool:
+        """Whether the project itself has named the host, which allows it."""
         domains = [*filter(None, getattr(self._spider, "allowed_domains", None) or ())]
         if _literal_address(host) is None:
             domains += self._unproxied

@@ -48,7 +48,7 @@ class Trust:
     listings: float = 0.0
     moved: float = 0.0
     faded_at: float = 0.0
-    #: Since when its pages do not wait, if they do not.
+    #: When its sitemaps lost the trust, or None while they have it.
     lost_at: float | None = None
 
     @property
@@ -71,7 +71,7 @@ class Trust:
 
 
 class LastmodJudge:
-    """It changes the records that it is given, and the schedule stores them."""
+    """Weighs what sitemaps say against what visits find. The schedule stores what it changes."""
 
     def __init__(self, rules: RevisitRules, store: Store, rng: random.Random) -> None:
         self._rules = rules
@@ -84,19 +84,20 @@ class LastmodJudge:
     @contextmanager
     def trust(self, host: str) -> Iterator[Trust]:
         old = Trust(**self._table.get(host, {}))
-        yield (new := replace(old))
+        new = replace(old)
+        yield new
         if new != old:
             self._table.put(host, asdict(new))
 
     def withdraw_trust(self, host: str, now: float) -> str:
-        """Return the fault, if it still stands. The caller then recalls the pages that wait."""
+        """Stop trusting a host if its fault stands, and return that. The caller ends the waits."""
         with self.trust(host) as trust:
             if trust.lost_at is None and trust.fault():
                 trust.lost_at = now
             return "" if trust.lost_at is None else trust.fault() or "they have been wrong"
 
     def listed(self, entry: RevisitRecord, trust: Trust, listing: Listing, now: float) -> bool:
-        """Return whether the page is due."""
+        """Apply what a sitemap says of a page, and return whether the page is due."""
         old, new = entry.lastmod, listing.lastmod
         adopt(entry, listing)
         if new is None or entry.visited is None:
@@ -105,17 +106,25 @@ class LastmodJudge:
         has_moved = is_after_visit if old is None else new > old
         if old is not None:
             trust.fade(now, entry.first or entry.interval)
-            trust.listings, trust.moved = trust.listings + 1, trust.moved + has_moved
+            trust.listings += 1
+            if has_moved:
+                trust.moved += 1
         if has_moved and entry.surprise:  # The visit only came before the sitemap.
-            trust.announced, trust.missed = trust.announced + 1, max(0.0, trust.missed - 1)
-            entry.surprise, has_moved = 0.0, is_after_visit
-        entry.is_announced |= has_moved
+            trust.announced += 1
+            trust.missed = max(0.0, trust.missed - 1)
+            entry.surprise = 0.0
+            has_moved = is_after_visit
+        if has_moved:
+            entry.is_announced = True
         if not entry.wait and not entry.is_announced and entry.opens > now:
             self._let_wait(entry, trust)
         return has_moved and not trust.says_now
 
     def visited(self, entry: RevisitRecord, host: str, now: float, *, changed: bool | None) -> None:
-        """Call with the new visit noted and the old wait still set. A first visit has no change."""
+        """Weigh a visit that the record already has, and set how long the page now waits.
+
+        The old wait must still be set. ``changed`` is None if the visit was no test of the sitemap.
+        """
         with self.trust(host) as trust:
             trust.fade(now, entry.first)
             if changed is not None:
@@ -123,13 +132,17 @@ class LastmodJudge:
             is_overdue = trust.lost_at is not None and now - trust.lost_at > 2 * entry.first
             if is_overdue and not trust.fault(TOLERANCE / 2):
                 trust.lost_at = None
-            entry.wait, entry.is_announced = 0.0, False
+            entry.wait = 0.0
+            entry.is_announced = False
             self._let_wait(entry, trust)
         if trust.lost_at is None and trust.fault():
             self.doubted(host)
 
     def is_vouched_for(self, entry: RevisitRecord) -> bool:
-        """A bare date stands for the end of its day, so it says nothing of a visit on that day."""
+        """Whether a sitemap says that the page has not changed since its last visit.
+
+        A bare date stands for the end of its day, so it says nothing of a visit on that day.
+        """
         if not entry.source or entry.lastmod is None or entry.visited is None:
             return False
         return entry.lastmod <= self._date_of(entry.visited)
@@ -161,13 +174,15 @@ def adopt(entry: RevisitRecord, listing: Listing) -> None:
 
 
 def _weigh(entry: RevisitRecord, trust: Trust, *, changed: bool) -> None:
-    if entry.is_announced:
-        trust.announced += changed
-        trust.false_alarms += not changed
-        entry.is_doubted &= not changed
+    if entry.is_announced and changed:
+        trust.announced += 1
+        entry.is_doubted = False
+    elif entry.is_announced:
+        trust.false_alarms += 1
     elif entry.surprise:  # By now the sitemap has had its chance to catch up.
         trust.missed += entry.surprise - 1
-        entry.surprise, entry.is_doubted = 0.0, True
+        entry.surprise = 0.0
+        entry.is_doubted = True
     elif changed and not entry.is_doubted:
         trust.missed += 1
         entry.surprise = entry.sample if entry.wait else 1

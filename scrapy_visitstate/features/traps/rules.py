@@ -7,8 +7,10 @@ from ...common.text import digest_of
 from ...frontier.store import Archive, Await
 from ...frontier.tables import ReadOnlyTable
 
-#: By registered domain, what has been learned, and the operator's verdict on each rule's id.
-TRAPS, VERDICTS = "traps", "trap verdicts"
+#: The table of what has been learned, by registered domain.
+TRAPS = "traps"
+#: The table of the rules that the operator has cleared or confirmed, by domain and then by id.
+JUDGEMENTS = "trap verdicts"
 #: Among the store's counters. While it is 0, there is nothing to read.
 HAS_TRAPS = "sites_with_traps"
 CHAIN, COPIES, PARAMETER = "chain", "copies", "parameter"
@@ -27,6 +29,7 @@ class Rule:
     #: The requests that it has refused, and those that it has let through while in force.
     skipped: int = 0
     let_through: int = 0
+    #: CLEARED or CONFIRMED, if the operator has judged it. Users see it under this name.
     verdict: str | None = None
 
     @property
@@ -51,11 +54,11 @@ class Rule:
 
 
 async def list_rules(archive: Archive, wait: Await) -> AsyncIterator[Rule]:
-    table = ReadOnlyTable(archive, VERDICTS)
+    table = ReadOnlyTable(archive, JUDGEMENTS)
     async for domain, site in ReadOnlyTable(archive, TRAPS).items(wait):
         async with table.loaded([domain], wait):
-            verdicts = table.get(domain, {})
+            judgements = table.get(domain, {})
         for fields in site["rules"]:
             rule = Rule(domain, *fields)
-            rule.verdict = verdicts.get(rule.id)
+            rule.verdict = judgements.get(rule.id)
             yield rule

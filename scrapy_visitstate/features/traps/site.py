@@ -16,8 +16,11 @@ from .text import Novelty, PageText, SeenText
 
 #: After so many barren pages in a row, a shape's requests wait behind the others.
 SUSPECT = 8
-#: So many prove a trap. The first allows a calendar five empty years in each direction.
-DATES_PROOF, CHAIN_PROOF, COPIES_PROOF, REPEATS_PROOF = 130, 64, 40, 24
+#: So many prove a trap. The first allows a site's calendar five empty years in each direction.
+DATES_PROOF = 130
+CHAIN_PROOF = 64
+COPIES_PROOF = 40
+REPEATS_PROOF = 24
 #: A shape that has yielded after a long gap is given twice that, up to this.
 MOST_PROOF = 1000
 #: A shape with more yields than this is never refused for its copies.
@@ -30,7 +33,10 @@ MANY_PARAMETERS = 3
 FIRST_SAMPLE = 16
 #: So many samples in a row that yield clear a rule.
 CLEARING = 3
-MOST_SHAPES, ANCESTORS, EXAMPLES = 200, 3, 3
+MOST_SHAPES = 200
+#: How many shapes a lineage has, and how many URLs a rule gives as examples.
+ANCESTORS = 3
+EXAMPLES = 3
 
 
 class Lineage(NamedTuple):
@@ -61,19 +67,20 @@ class _Yield:
 
     def reset(self) -> None:
         self.longest_gap = max(self.longest_gap, self.streak)
-        self.streak = self.copies = 0
+        self.streak = 0
+        self.copies = 0
         self.yields += 1
 
 
 @dataclass(eq=False)
 class SiteTraps:
-    """One registered domain, since a trap may be made of subdomains."""
+    """What is known of one registered domain's traps. A trap may be made of subdomains."""
 
     domain: str
     rules: dict[tuple[str, str], Rule] = field(default_factory=dict)
-    #: By rule id.
-    verdicts: Mapping[str, str] = field(default_factory=dict)
-    verdicts_expire: float = 0.0
+    #: CLEARED or CONFIRMED, by the id of each rule that the operator has judged.
+    judgements: Mapping[str, str] = field(default_factory=dict)
+    judgements_expire: float = 0.0
 
     def __post_init__(self) -> None:
         self._shapes = Shapes(self.domain, [], [])
@@ -93,7 +100,7 @@ class SiteTraps:
         return bool(self.rules) or any(each.streak >= SUSPECT for each in self._yields.values())
 
     def to_json(self) -> dict[str, Any]:
-        """The text that it has seen is left out."""
+        """Return what is stored of the site, which leaves out the text that it has seen."""
         return {
             "rules": [astuple(rule)[1:-1] for rule in self.rules.values()],
             "yields": {name: astuple(each) for name, each in self._yields.items()},
@@ -147,17 +154,21 @@ class SiteTraps:
         if self._is_second_reading(url, parts, task):
             return Lineage(), []
         self._shapes.learn(parts)
-        shape, known = self._shape(parts), set(self.rules)
+        shape = self._shape(parts)
+        known = set(self.rules)
         novelty = self._text.take(text, parts, shape.pattern)
         self._parameters.learn(parts, text, novelty, Parts.of(canonical) if canonical else None)
         self._review_parameters(url, parts)
-        parts, ancestors = parts.without(self._parameters.idle), lineage.shapes
+        parts = parts.without(self._parameters.idle)
+        ancestors = lineage.shapes
         is_chained = _is_chained(parts, lineage)
         is_endless = REPEATS in shape.family or shape.family.startswith("*")
         if novelty in (Novelty.MIX, Novelty.ECHO) and parts.may_name_an_item and not is_endless:
             own = self._yield_of(shape.pattern)
-            own.items += all(family != shape.family for family, _ in ancestors)
-            novelty = Novelty.NEW if own.items >= CATALOGUE else novelty
+            if all(family != shape.family for family, _ in ancestors):
+                own.items += 1
+            if own.items >= CATALOGUE:
+                novelty = Novelty.NEW
         if novelty is Novelty.NEW:
             self._yielded(shape, is_chained=is_chained)
             for family, pattern in ancestors:
@@ -171,7 +182,7 @@ class SiteTraps:
         return following, [rule for key, rule in self.rules.items() if key not in known]
 
     def _is_second_reading(self, url: str, parts: Parts, task: str) -> bool:
-        """A page that is fetched again, as by another task, is no copy of itself."""
+        """Whether the page has been read before, as by another task. It is no copy of itself."""
         page = str(parts.without(self._parameters.idle))
         is_ours, is_anyones = self._text.is_known("task", task, page), self._text.is_known(page)
         return self._text.is_known("url", url) or (is_anyones and not is_ours)
@@ -181,12 +192,12 @@ class SiteTraps:
 
     def _in_force(self, kind: str, subject: str) -> Rule | None:
         rule = self.rules.get((kind, subject))
-        return rule if rule and self.verdicts.get(rule.id) != CLEARED else None
+        return rule if rule and self.judgements.get(rule.id) != CLEARED else None
 
     def _by_rule(self, rule: Rule) -> Advice:
         number = rule.skipped + rule.let_through + 1
-        is_due = number >= FIRST_SAMPLE and not number & (number - 1)
-        return Advice(rule, is_sample=is_due and self.verdicts.get(rule.id) != CONFIRMED)
+        is_due = number >= FIRST_SAMPLE and number.bit_count() == 1
+        return Advice(rule, is_sample=is_due and self.judgements.get(rule.id) != CONFIRMED)
 
     def _yield_of(self, name: str) -> _Yield:
         if name not in self._yields and len(self._yields) >= MOST_SHAPES:
@@ -210,7 +221,7 @@ class SiteTraps:
         if (rule := self.rules.get((kind, subject))) is None:
             return True
         self._good_samples[subject] = self._good_samples.get(subject, 0) + 1
-        if self._good_samples[subject] < CLEARING or self.verdicts.get(rule.id) == CONFIRMED:
+        if self._good_samples[subject] < CLEARING or self.judgements.get(rule.id) == CONFIRMED:
             return False
         del self.rules[kind, subject], self._good_samples[subject]
         return True
@@ -241,11 +252,12 @@ class SiteTraps:
 
     def _review_parameters(self, url: str, parts: Parts) -> None:
         for name, _ in parts.parameters:
-            votes, rule = self._parameters.votes.get(name), self.rules.get((PARAMETER, name))
+            votes = self._parameters.votes.get(name)
+            rule = self.rules.get((PARAMETER, name))
             if votes and votes.is_idle and rule is None:
                 rule = Rule(self.domain, PARAMETER, name, votes.same, [for_log(url, 200)])
                 self.rules[PARAMETER, name] = rule
-            elif votes and rule and not votes.is_idle and self.verdicts.get(rule.id) != CONFIRMED:
+            elif votes and rule and not votes.is_idle and self.judgements.get(rule.id) != CONFIRMED:
                 del self.rules[PARAMETER, name]
 
 
