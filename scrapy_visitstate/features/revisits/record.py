@@ -62,7 +62,7 @@ class RevisitRecord:
     early: float = 0.0
     #: Whether it is not a page, but a file that lists pages or other such files.
     is_sitemap: bool = False
-    #: Whether a sitemap or a feed has led to it.
+    #: Whether a sitemap or a feed has listed it.
     is_listed: bool = False
     #: The sitemap that has listed it last. For a sitemap, all that list it, with spaces between.
     source: str = ""

@@ -179,7 +179,7 @@ class RevisitSchedule(Recurrence):
             for key, listing in listings:
                 if (old := self.get(key)) is None:
                     continue
-                if self.lastmods.listed(new := replace(old), trust, listing, now):
+                if self.lastmods.listed(new := replace(old, is_listed=True), trust, listing, now):
                     _bring_forward(new, self._soonest(new, now))
                 self._write(key, old, new)
                 found[key] = None if new.opens == old.opens else new.opens

@@ -152,13 +152,14 @@ class RevisitTracker(Processor):
             return
         if download.is_deferred and download.is_successor_queued:
             return  # The same record is at the back of its queue.
-        if download.output_error is not None:  # The page must come to its callback again.
-            visit.is_answered = False
+        if download.output_error is not None or download.verdict is Verdict.DECLARED_REFUSAL:
+            visit.is_answered = False  # The page must come to its callback again.
         entry = self._settle(download, visit)
         if entry is None and download.owner is Owner.SPIDER:
             self._stats.inc_value("visitstate/revisits/ended")
-        if visit.is_answered or visit.is_gone:
+        if visit.change is not None and (visit.is_answered or visit.is_gone):
             download.change = visit.change
+            self._stats.inc_value(f"visitstate/revisits/{visit.change}")
         if visit.template is None:
             self._frontier.reschedule(visit.key, entry.opens if entry else None)
         elif entry is not None:
@@ -196,7 +197,6 @@ class RevisitTracker(Processor):
         visit.is_gone = response.status in (404, 410)
         if visit.is_gone and entry.digest and not entry.is_sitemap:
             visit.change = PageChange.GONE
-            self._stats.inc_value(f"visitstate/revisits/{visit.change}")
         is_not_modified = download.verdict is Verdict.NOT_MODIFIED and visit.is_conditional
         if visit.digest is None and not is_not_modified:
             return
@@ -207,7 +207,6 @@ class RevisitTracker(Processor):
         if not entry.is_sitemap:
             known = PageChange.CHANGED if is_changed else PageChange.UNCHANGED
             visit.change = known if entry.visits else PageChange.NEW
-            self._stats.inc_value(f"visitstate/revisits/{visit.change}")
         if not is_changed and not request.meta.get(WANTS_UNCHANGED):
             request.callback, request.errback = _ignore, None
             request.meta["handle_httpstatus_all"] = True

@@ -30,6 +30,8 @@ from .parser import Kind, Sitemap
 
 #: For each file: when it was read, what was wrong with it, and the keys of what it lists.
 FILES_TABLE = "sitemaps"
+#: Marks the request for a page that a sitemap lists, until it has its response.
+IS_LISTED = "_visitstate_listed"
 BATCH = 200
 _KEY_BYTES = len(seen_key(b""))
 _GONE = (FETCHED, "404"), (FETCHED, "410")
@@ -156,7 +158,7 @@ class Listings:
     def _page(
         self, file: SitemapFile, request: Request, listing: Listing, last_read: float | None
     ) -> ListedPage:
-        request.meta.update({FOUND_ON: file.url, **file.route})
+        request.meta.update({FOUND_ON: file.url, IS_LISTED: True, **file.route})
         host = target_of_url(request.url).host
         if registered_domain(host) != file.domain:
             listing = Listing("")

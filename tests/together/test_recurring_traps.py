@@ -1,0 +1,90 @@
+"""Traps on a site whose pages recur."""
+
+from collections import Counter
+
+import pytest
+
+from tests.disk.job import LIGHT, ONE_AT_A_TIME
+from tests.support.traffic import paths
+from tests.together.pages import REVISITS, html, listing
+
+SKIP = {"VISITSTATE_TRAPS": "skip", "CLOSESPIDER_PAGECOUNT": 150, **LIGHT}
+REAL = {"/": "Welcome", "/apples": "Apples are crisp", "/pears": "Pears are soft"}
+#: Two pages of the trap, which its rule refuses for their three parameters.
+LISTED, UNLISTED = "/list?sort=up&size=9&page=900", "/list?sort=up&size=9&page=800"
+
+
+@pytest.fixture
+def site(web):
+    """Its list has no last page, and nothing on any."""
+
+    def empty_list(exchange):
+        number = int(exchange.visit.path.rpartition("=")[2])
+        return html("<p>Nothing was found</p>", f"/list?page={number + 1}")
+
+    routes = {path: html(f"<p>{text}</p>", *REAL, "/list?page=1") for path, text in REAL.items()}
+    return web.site(routes=routes | {"/sitemap.xml": listing()}, default=empty_list)
+
+
+def visited(site, run, *seeds, **settings):
+    """Run a crawl, and count its visits to each path."""
+    before = len(site.visits)
+    result = run(seeds, **SKIP | settings)
+    return result, Counter(paths(site.visits[before:]))
+
+
+def test_a_trap_is_found_among_pages_that_recur(site, crawl):
+    result = crawl([site.url()], **REVISITS, **LIGHT, CLOSESPIDER_PAGECOUNT=90)
+    assert result.logged("Found a crawler trap", "/list?page=", level="WARNING")
+
+
+def test_a_request_that_waits_behind_others_is_not_counted_as_replaced(site, job, command):
+    result = job([site.url()], **SKIP)
+    assert result.stats["scheduler/enqueued"] > len(site.visits) + 1, "Nothing had to wait"
+    assert command.json("status")["outcomes"] == {"succeeded": len(site.visits), "trap": 1}
+
+
+def test_real_pages_recur_and_what_is_skipped_does_not(site, job, command):
+    result, first = visited(site, job, site.url(), **REVISITS)
+    [(url, failure)] = result.failed.items()
+    assert (result.reason, failure, set(first.values())) == ("finished", "CrawlerTrap", {1})
+    assert set(REAL) <= set(first)
+    assert command.json("status")["outcomes"] == {"succeeded": len(first), "trap": 1}
+
+    result, second = visited(site, job, site.url(), **REVISITS)
+    assert (result.reason, result.failed, second) == ("finished", {}, first)
+
+    assert command.json("retry", "--outcome", "trap") == {"retried": 1}
+    for _ in ("it is brought back", "it recurs"):
+        _, later = visited(site, job, **REVISITS)
+        assert {later[path] for path in [*first, url.removeprefix(site.origin)]} == {1}
+
+
+def test_a_page_that_a_sitemap_lists_is_never_skipped(site, job):
+    job([site.url()], **SKIP)
+    site.routes["/sitemap.xml"] = listing(LISTED)
+    site.routes["/plums"] = html("<p>Plums are sweet</p>", UNLISTED)
+    for_once = {"VISITSTATE_REVISIT_PATTERNS": {".": False}, "VISITSTATE_SITEMAPS": True}
+    _, visits = visited(site, job, site.url("/plums"), **for_once)
+    assert (visits[LISTED], visits[UNLISTED]) == (1, 0)
+
+
+def test_a_listed_page_that_recurs_is_never_skipped(site, job):
+    job([site.url()], **SKIP)
+    site.routes["/sitemap.xml"] = listing(LISTED)
+    site.routes["/plums"] = html("<p>Plums are sweet</p>", UNLISTED)
+    for _ in range(2):
+        _, visits = visited(site, job, site.url("/plums"), VISITSTATE_SITEMAPS=True, **REVISITS)
+        assert (visits[LISTED], visits[UNLISTED]) == (1, 0)
+
+
+@pytest.mark.slow
+def test_a_listed_page_is_not_skipped_though_a_link_has_queued_it_first(site, job):
+    job([site.url()], **SKIP)
+    site.routes["/sitemap.xml"] = listing(LISTED)
+    site.routes["/plums"] = html("<p>Plums are sweet</p>", LISTED, UNLISTED)
+    slowly = {"VISITSTATE_HOST_REST": 0.3, **ONE_AT_A_TIME}  # So the sitemap is read before it.
+    _, visits = visited(
+        site, job, site.url("/plums"), VISITSTATE_SITEMAPS=True, **REVISITS, **slowly
+    )
+    assert (visits[LISTED], visits[UNLISTED]) == (1, 0)
