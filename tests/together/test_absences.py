@@ -4,7 +4,7 @@ import pytest
 from scrapy import Request
 
 from scrapy_visitstate import Login, get_frontier
-from tests.support.behaviours import failing, redirect, robots, sequence
+from tests.support.behaviours import failing, redirect, robots, sequence, status
 from tests.support.settings import short_waits
 from tests.support.spiders import LinkSpider, seed
 from tests.support.traffic import paths
@@ -26,7 +26,15 @@ PAGE = html(SIGN_OUT + FOOTER)
 
 class Member(LinkSpider):
     def visitstate_logins(self):
-        yield Login("a.test", Request(self.login), lacks_sign_out)
+        yield Login("a.test", Request(self.login), self.is_logged_out)
+
+    def is_logged_out(self, response):
+        return lacks_sign_out(response)
+
+
+class Precise(Member):
+    def is_logged_out(self, response):
+        return response.status == 401
 
 
 @pytest.fixture
@@ -54,6 +62,20 @@ def test_robots_txt_and_sitemaps_are_not_logged_out(site, crawl, member):
     assert sorted(paths(site.visits)) == ["/0", "/1", "/2", "/in", "/map.xml", "/robots.txt"]
 
 
+def test_the_error_page_for_a_missing_robots_txt_is_not_logged_out(site, crawl, member):
+    site.routes |= {"/robots.txt": html("Not found", status=404), "/sitemap.xml": listing("/1")}
+    assert crawl(site.urls(1), VISITSTATE_SITEMAPS=True, **member).fetched == site.urls(2)
+    assert paths(site.visits) == ["/in", "/0", "/robots.txt", "/sitemap.xml", "/1"]
+
+
+@pytest.mark.parametrize(("times", "pages"), [(1, 3), (9, 1)])
+def test_a_sitemap_with_a_plain_sign_of_a_logout_gets_one_login(site, crawl, member, times, pages):
+    site.routes["/map.xml"] = failing(times, status(401), site.routes["/map.xml"])
+    result = crawl(site.urls(1), VISITSTATE_SITEMAPS=True, **member | {"spider": Precise})
+    assert (result.fetched, result.reason) == (site.urls(pages), "finished")
+    assert len(site.visits_to("/in")) == len(site.visits_to("/map.xml")) == 2
+
+
 def test_a_304_is_not_logged_out(site, job, member):
     job(site.urls(3), **REVISITS, **member)
     before = len(site.visits)
@@ -69,6 +91,7 @@ def test_a_304_is_not_logged_out(site, job, member):
         pytest.param(redirect("/new"), "GET", "/new", {}, id="redirect"),
         pytest.param(PDF, "GET", "/it", {}, id="pdf"),
         pytest.param(IMAGE, "GET", "/it", {}, id="image"),
+        pytest.param(status(204), "GET", "/it", {}, id="204"),
         pytest.param(PAGE, "HEAD", "/it", {}, id="head"),
         pytest.param(html("Back soon", status=503), "GET", "/it", {"unavailable": 1}, id="503"),
         pytest.param(html("Slow down", status=429), "GET", "/it", {"throttled": 1}, id="429"),
@@ -139,3 +162,15 @@ def test_what_a_callback_declares_a_refusal_is_no_visit(site, job):
     result = job(site.urls(1), spider=Wary, **REVISITS, **QUICK)
     assert result.items == [{"url": site.url("/0"), "new": True}]
     assert result.stats_under("visitstate/revisits/") == {"added": 1, "new": 1}
+
+
+class Trusting(LinkSpider):
+    def parse(self, response):
+        yield {key: response.meta[f"visitstate_{key}"] for key in ("new", "changed")}
+
+
+def test_a_recurring_page_that_is_always_refused_has_its_meta_keys(site, job):
+    site.routes["/1"] = html("Are you human?")
+    settings = {"VISITSTATE_IS_REFUSAL": lacks_footer, **REVISITS, **QUICK}
+    result = job(site.urls(2), spider=Trusting, **settings)
+    assert result.items == [{"new": True, "changed": True}] * 2

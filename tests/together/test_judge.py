@@ -9,7 +9,7 @@ from scrapy.http import HtmlResponse
 from scrapy_visitstate.engine.download.download import Owner, Verdict
 from scrapy_visitstate.engine.download.judge import Judge
 from scrapy_visitstate.engine.download.processors import Chain, Processor
-from scrapy_visitstate.frontier.lease import FetchResult
+from scrapy_visitstate.frontier.lease import FetchResult, Purpose
 
 #: A page for which every check that reads it holds.
 ALL = "challenge refusal logout unchanged"
@@ -31,16 +31,16 @@ class Reader(Processor):
         return "unchanged" in response.text
 
 
-def verdict(status, words, kind=None, *, can_read=True, may_be_ban=False, **facts):
+def verdict(status, words, kind=None, *, can_read=True, may_be_ban=False, purpose=None, **facts):
     reader, chain, request = Reader(), Chain(), Request("http://a.test/")
     chain.add(reader)
     download = SimpleNamespace(
         request=request,
-        lease=SimpleNamespace(limiters=["host"], exempt=False),
+        lease=SimpleNamespace(limiters=["host"], exempt=False, purpose=purpose),
         result=FetchResult(True, kind and SimpleNamespace(kind=kind), may_be_ban=may_be_ban),
         **{"owner": Owner.SPIDER, "has_login": False} | facts,
     )
-    response = HtmlResponse(request.url, status=status, body=words.encode())
+    response = HtmlResponse(request.url, status=status, body=words, encoding="utf-8")
     return Judge(reader, reader, chain).verdict(download, response, can_read=can_read)
 
 
@@ -97,3 +97,8 @@ def test_a_403_behind_a_login_is_no_failure_until_it_is_read(words, can_read, ha
 )
 def test_whose_html_may_be_declared_a_refusal(owner, status, expected):
     assert verdict(status, "refusal", owner=owner) is expected
+
+
+def test_the_robots_txt_that_tests_the_network_is_no_refusal():
+    probe = {"owner": Owner.CHECK, "purpose": Purpose.NETWORK_PROBE}
+    assert verdict(200, "refusal", **probe) is Verdict.PAGE

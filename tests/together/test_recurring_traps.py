@@ -42,6 +42,7 @@ def test_a_request_that_waits_behind_others_is_not_counted_as_replaced(site, job
     result = job([site.url()], **SKIP)
     assert result.stats["scheduler/enqueued"] > len(site.visits) + 1, "Nothing had to wait"
     assert command.json("status")["outcomes"] == {"succeeded": len(site.visits), "trap": 1}
+    assert "replaced" not in command("status")
 
 
 def test_real_pages_recur_and_what_is_skipped_does_not(site, job, command):
@@ -58,6 +59,14 @@ def test_real_pages_recur_and_what_is_skipped_does_not(site, job, command):
     for _ in ("it is brought back", "it recurs"):
         _, later = visited(site, job, **REVISITS)
         assert {later[path] for path in [*first, url.removeprefix(site.origin)]} == {1}
+
+
+def test_a_page_that_is_brought_back_has_the_interval_of_its_pattern(site, job, command):
+    settings = SKIP | {"VISITSTATE_REVISIT_PATTERNS": {".": 7200}}
+    [url] = job([site.url()], **settings).failed
+    command("retry", "--outcome", "trap")
+    job(**settings)
+    assert command.json("why", url)["revisit"]["interval"] == 7200
 
 
 def test_a_page_that_a_sitemap_lists_is_never_skipped(site, job):

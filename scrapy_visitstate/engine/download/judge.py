@@ -6,6 +6,7 @@ from scrapy import Request
 from scrapy.http import HtmlResponse, Response, TextResponse
 
 from ...common.logs import get_logger
+from ...frontier.lease import Purpose
 from ..config.settings import Config
 from .classify import Classifier
 from .download import Download, Owner, Verdict
@@ -58,6 +59,8 @@ class Judge:
         """Ask VISITSTATE_IS_REFUSAL, which is written for the site's pages."""
         if download.lease.exempt or download.owner is Owner.ROBOTS:
             return False
+        if download.lease.purpose is Purpose.NETWORK_PROBE:  # That asks for robots.txt too.
+            return False
         is_html_page = response.status == 200 and isinstance(response, HtmlResponse)
         if download.owner is Owner.SITEMAP and not (is_html_page or is_redirect(response)):
             return False
@@ -84,10 +87,18 @@ def has_page(request: Request, response: Response) -> bool:
     """Whether the response's body is where a page of the site would be."""
     if is_redirect(response) or response.status >= 500 or request.method == "HEAD":
         return False
+    if response.status == 204:
+        return False
     return isinstance(response, TextResponse) or not response.body
 
 
-def holds_for(test: Callable[[Response], object], request: Request, response: Response) -> bool:
+def holds_for(
+    test: Callable[[Response], object],
+    request: Request,
+    response: Response,
+    *,
+    is_for_page: bool = True,
+) -> bool:
     """Ask a function of the project's about a response.
 
     A function that looks for what a page lacks, such as a sign-out link, holds for any redirect or
@@ -95,6 +106,6 @@ def holds_for(test: Callable[[Response], object], request: Request, response: Re
     """
     if not test(response):
         return False
-    if has_page(request, response):
+    if is_for_page and has_page(request, response):
         return True
     return not test(HtmlResponse(request.url, body=b"<html></html>", request=request))

@@ -106,8 +106,8 @@ class Logins(Processor):
             return False
         site = self._site(download.lease)
         try:
-            if download.owner is not Owner.SPIDER:  # The project's function is for its own pages.
-                return _leads_to_form(site, response)
+            if download.owner is not Owner.SPIDER:
+                return _is_sitemap_logged_out(site, download, response)
             return _is_logged_out(site, download.request, response)
         except Exception:
             logger.exception("A Login's is_logged_out failed on %s, which goes on", response)
@@ -211,7 +211,17 @@ async def _next_steps(request: Request, response: Response) -> list[Request]:
     return steps
 
 
-def _is_logged_out(site: _Site, request: Request, response: Response) -> bool:
+def _is_sitemap_logged_out(site: _Site, download: Download, response: Response) -> bool:
+    """The project's function is for its own pages, and a site may refuse this file to anyone."""
+    is_the_file = response.status < 300 and not isinstance(response, HtmlResponse)
+    if is_the_file or not site.is_proven or LOGGED_OUT in download.record.failures:
+        return _leads_to_form(site, response)
+    return _is_logged_out(site, download.request, response, is_for_page=False)
+
+
+def _is_logged_out(
+    site: _Site, request: Request, response: Response, *, is_for_page: bool = True
+) -> bool:
     """A redirect is judged before it is followed, both as it is and as its target."""
     if _leads_to_form(site, response):
         return True
@@ -226,7 +236,7 @@ def _is_logged_out(site: _Site, request: Request, response: Response) -> bool:
 
     target = _target_of(response)
     views = [response] if target is None else [response, response.replace(url=target)]
-    return any(holds_for(test, request, view) for view in views)
+    return any(holds_for(test, request, view, is_for_page=is_for_page) for view in views)
 
 
 def _leads_to_form(site: _Site, response: Response) -> bool:

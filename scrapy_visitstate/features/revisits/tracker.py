@@ -117,7 +117,9 @@ class RevisitTracker(Processor):
         visit = download.keep(_Visit(key, _template(request) if record.recurs else None))
         if (entry := self._revisits.get(key)) is None:
             if record.recurs and record.is_afresh:  # It was skipped as a trap, and is retried.
-                self._revisits.begin(key, None, self._frontier.clock())
+                wanted = self._choice.of(request, is_listed=False)
+                interval = None if isinstance(wanted, bool) else wanted
+                self._revisits.begin(key, interval, self._frontier.clock())
             return
         download.is_vouched_for = entry.is_listed or entry.visits > 0
         if entry.visits:
@@ -199,6 +201,8 @@ class RevisitTracker(Processor):
             visit.change = PageChange.GONE
         is_not_modified = download.verdict is Verdict.NOT_MODIFIED and visit.is_conditional
         if visit.digest is None and not is_not_modified:
+            if response.status < 300:  # A page that is always refused reaches its callback.
+                request.meta.update({CHANGED: True, NEW: not entry.visits})
             return
 
         visit.is_answered = True
