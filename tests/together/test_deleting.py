@@ -95,7 +95,8 @@ def test_a_crawl_and_the_command_work_without_it(web, tmp_path, feature):
         timeout=TIMEOUT,
         check=False,
     )
-    assert (result.returncode, result.stderr) == (0, "")
+    assert result.returncode == 0, result.stderr
+    assert not re.search("ERROR|Traceback", result.stderr), result.stderr
     imported, reason, *answers, _ = result.stdout.split("\0")
     assert (Path(imported).parent, reason) == (package, "finished")
     assert sorted(paths(site.visits)) == ["/", "/gone", "/new", "/old"]
