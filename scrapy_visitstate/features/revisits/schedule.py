@@ -192,7 +192,7 @@ class RevisitSchedule(Recurrence):
             for key, listing in listings:
                 if (old := self.get(key)) is None:
                     continue
-                new = replace(old)
+                new = replace(old, is_listed=True)
                 if self.lastmods.listed(new, trust, listing, now):
                     _bring_forward(new, self._soonest(new, now))
                 self._write(key, old, new)
