@@ -38,7 +38,8 @@ class Timer:
 
     def set(self, due: float) -> None:
         if due < self.due:
-            self.stop()
+            if self._call is not None:
+                self._call.cancel()
             self._call = call_later(max(0.0, due - self._clock()), self._fire)
             self.due = due
 

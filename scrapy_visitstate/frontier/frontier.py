@@ -125,11 +125,19 @@ class Frontier:
     # A request's way, step by step.
 
     def add(self, record: Record) -> None:
-        """Queue the record, unless a ``Duplicate`` event says otherwise."""
+        """Queue the record, unless a ``Duplicate`` event says otherwise.
+
+        The loader gives it to ``Store.add``. It joins its host's queue in memory when the store has
+        answered, or if the host is not in memory, when the host's turn brings it there.
+        """
         self._loader.add(record, self.clock())
 
     def next_lease(self) -> Lease | None:
-        """Hand out a request that may start now or is refused, or a robots.txt to fetch."""
+        """Hand out a request that may start now or is refused, or a robots.txt to fetch.
+
+        The selector picks the queue that has been due longest, and the gate reserves a slot of its
+        host and of its address for it.
+        """
         now = self.advance()
         while not (self._ready or self._is_held()):
             picked = self._selector.pick(now, leases_open=bool(self._leases))
@@ -147,7 +155,8 @@ class Frontier:
     def try_start(self, lease: Lease, slot: str = "") -> bool:
         """Ask to start the download; ``slot`` is a download slot that was chosen on the way.
 
-        Return True if it has started or now has a refusal. If not, wait for ``GateOpened``.
+        The gate checks the limits again, and starts the delays. Return False if the download must
+        wait for ``GateOpened``. Otherwise it has started, or the lease has a refusal.
         """
         if slot and lease.limiters and slot != lease.slot:
             lease.limiters += (self._cache.limiters.acquire(slot),)
@@ -186,9 +195,9 @@ class Frontier:
     def finish(
         self, lease: Lease, ending: Ending | None = None, entry: LogEntry | None = None
     ) -> None:
-        """Close the lease. One from a queue needs the ending of its record."""
+        """Close the lease. One from a queue needs an ending, which goes to ``Store.finish``."""
         if lease.stage is not Stage.RELEASED:
-            self.refund(lease)
+            self.free_slots(lease)
         now = self.clock()
         visit = lease.visit
         has_loose_ends = (
@@ -220,8 +229,8 @@ class Frontier:
         """Whether a lease that has started is still covered by this process's claim on its host."""
         return self._ownership.may_fetch(lease)
 
-    def refund(self, lease: Lease, *, answered: bool = False) -> None:
-        """Free the slots of a lease that will not be downloaded, such as a cache hit."""
+    def free_slots(self, lease: Lease, *, answered: bool = False) -> None:
+        """Free the lease's slots if it still has them, as after a cache hit or a refusal."""
         if lease.stage is not Stage.RELEASED:
             now = self.clock()
             if answered and not lease.exempt:
@@ -463,50 +472,60 @@ class Frontier:
         """Make a lease for the queue's next record, or for the robots.txt or login it needs."""
         visit = queue.visit
         record = queue.head()
-        eligibility = self._eligibility
         assert record is not None
-        refusal = eligibility.refusal(visit, record, now)
-        if (visit.health.broken or visit.is_probed) and refusal is None:
+        refusal = self._eligibility.refusal(visit, record, now)
+        if refusal is None and (visit.health.broken or visit.is_probed):
+            # A site in doubt is tried with the record that is likeliest to work.
             probe = queue.best_probe(visit.evidence.failing if visit.evidence else ())
-            if not eligibility.needs_robots(visit, probe, now):
+            if not self._eligibility.needs_robots(visit, probe, now):
                 record = probe
-                refusal = eligibility.refusal(visit, probe, now)
-        if refusal is None and record.obeys_robots and eligibility.needs_robots(visit, record, now):
+                refusal = self._eligibility.refusal(visit, probe, now)
+
+        if refusal is not None:
+            self._ready.append(self._take(queue, record, waiver, refusal))
             self._cache.queue_changed(queue)
-            lease = self._lease_robots(visit, record)
-            if not queue.key.exempt:
-                self._gate.reserve(lease)
-            lease.waiver = waiver
-            self._ready.append(lease)
-            return
-        if refusal is None and visit.host.needs_login and not queue.key.exempt:
+        elif record.obeys_robots and self._eligibility.needs_robots(visit, record, now):
+            self._hand_out_robots(queue, record, waiver)
+        elif visit.host.needs_login and not queue.key.exempt:
             if self.logins.begin(visit.host):
                 self._ready.append(self._lease(record, visit, Purpose.LOGIN))
-            return
-        queue.take(record)
-        lease = self._leases[record.id] = self._lease(record, visit, Purpose.PAGE)
-        lease.queue = queue
-        lease.refusal = refusal
-        lease.waiver = waiver
-        visit.last_dequeued = record.url
-        eligibility.note_use(lease)
-        if refusal is None:
+        else:
+            lease = self._take(queue, record, waiver, None)
             self._cache.records_changed(queue)
             self._gate.reserve(lease)
             self._selector.active_hosts.spend(visit, now)
-        else:
-            self._cache.queue_changed(queue)
-        if refusal is None and record.spends:
-            self._uncounted += 1
-            self._cache.changed(visit.host)
-            self._budgets.spend(lease, self._counted)
-        else:
-            self._ready.append(lease)
+            if record.spends:  # It is ready once the budgets have counted it.
+                self._uncounted += 1
+                self._cache.changed(visit.host)
+                self._budgets.spend(lease, self._counted)
+            else:
+                self._ready.append(lease)
+
+    def _take(
+        self, queue: HostQueue, record: Record, waiver: Waiver | None, refusal: Ending | None
+    ) -> Lease:
+        """Take the record from its queue, and lease it."""
+        queue.take(record)
+        lease = self._leases[record.id] = self._lease(record, queue.visit, Purpose.PAGE)
+        lease.queue = queue
+        lease.refusal = refusal
+        lease.waiver = waiver
+        queue.visit.last_dequeued = record.url
+        self._eligibility.note_use(lease)
+        return lease
+
+    def _hand_out_robots(self, queue: HostQueue, record: Record, waiver: Waiver | None) -> None:
+        self._cache.queue_changed(queue)
+        lease = self._lease_robots(queue.visit, record)
+        if not queue.key.exempt:
+            self._gate.reserve(lease)
+        lease.waiver = waiver
+        self._ready.append(lease)
 
     def _counted(self, lease: Lease) -> None:
         self._uncounted -= 1
         if lease.refusal is not None:
-            self.refund(lease)
+            self.free_slots(lease)
         self._ready.append(lease)
 
     def _lease(self, record: Record, visit: VisitState, purpose: Purpose) -> Lease:

@@ -149,7 +149,7 @@ class Lease:
         return not self.limiters
 
     @property
-    def is_queued(self) -> bool:
+    def is_from_queue(self) -> bool:
         return self.queue is not None
 
     @property
@@ -184,4 +184,6 @@ class Lease:
         downloader, every host would send its requests there at once.
         """
         limiters = self.limiters
-        return self.is_queued and len(limiters) > 1 and limiters[1].users > limiters[0].concurrency
+        return (
+            self.is_from_queue and len(limiters) > 1 and limiters[1].users > limiters[0].concurrency
+        )

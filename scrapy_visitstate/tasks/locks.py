@@ -113,7 +113,7 @@ class SharedTaskLocks(TaskLocks):
 
     async def _download(self, chain: MiddlewareChain, request: Request) -> Response | Request:
         download = self._downloads.find(request)
-        if not (download and download.is_queued and TASK in request.meta):
+        if not (download and download.is_from_queue and TASK in request.meta):
             return await chain(request)
         if not (is_for_page(download.record) or download.owner is Owner.INTERNAL):
             return await chain(request)

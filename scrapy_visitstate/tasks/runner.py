@@ -219,23 +219,23 @@ class Runner(Processor):
                 download.keep(_Unwanted())
 
     def admit(
-        self, request: Request, parent: Download | None, terms: Admission
+        self, request: Request, predecessor: Download | None, terms: Admission
     ) -> Admission | Drop:
         """Give the requests of tasks their own keys and groups."""
         if (own := self.sender.claim(request)) is not None:
             return own
-        if parent is None:
+        if predecessor is None:
             return self._retry_from_callback(request, terms)
-        if parent.owner is Owner.INTERNAL and TASK in parent.request.meta:
-            request.meta[TASK] = parent.request.meta[TASK]
-            return Admission(parent.record.key, unique=False, group=INTERNAL)
-        if not is_for_page(parent.record):
+        if predecessor.owner is Owner.INTERNAL and TASK in predecessor.request.meta:
+            request.meta[TASK] = predecessor.request.meta[TASK]
+            return Admission(predecessor.record.key, unique=False, group=INTERNAL)
+        if not is_for_page(predecessor.record):
             return terms
-        visit = parent.state(PageVisit)
+        visit = predecessor.state(PageVisit)
         if visit is None or visit.record.stop_reason is not None:
             return Drop("its task has stopped")
         record, entry = visit.record, visit.entry
-        if parent.is_redirected:
+        if predecessor.is_redirected:
             visit.target, is_new = self._walk.redirect_target(record, entry, request.url)
             if visit.target is None or not is_new:
                 return DUPLICATE
@@ -315,4 +315,4 @@ class Runner(Processor):
 
 def _is_for_page(download: Download) -> bool:
     """Whether it fetches a task's page. A fetch of robots.txt only borrows the page's record."""
-    return download.is_queued and is_for_page(download.record)
+    return download.is_from_queue and is_for_page(download.record)

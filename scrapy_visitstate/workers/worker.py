@@ -35,7 +35,7 @@ class Worker:
         self._frontier = frontier
         self._driver = driver
         self._backpressure = runtime.backpressure
-        self._gateway = runtime.downloads.gateway
+        self._outbound = runtime.downloads.outbound
         self._inbox = runtime.inbox_reader
         self._was_finished = False
         self._heartbeat = min(HEARTBEAT, store.claim_time_left / 8)
@@ -110,7 +110,7 @@ class Worker:
         left = self.store.claim_time_left
         self._claim_timer.set(self.store.clock() + (left if 0 < left < HEARTBEAT else HEARTBEAT))
         if left <= 0:
-            self._gateway.cut_off_claimed()
+            self._outbound.cut_off_claimed()
 
     async def _wait_for_store(self) -> None:
         while self.store.is_congested:
@@ -127,7 +127,7 @@ class Worker:
             "This worker was out of touch with the database for too long, and has lost its claims. "
             "The pages that it had under way will be fetched again. It carries on afresh."
         )
-        self._gateway.cut_off_claimed()
+        self._outbound.cut_off_claimed()
 
     def _disconnected(self, error: Exception) -> None:
         self._stats.inc_value("visitstate/database_outages")

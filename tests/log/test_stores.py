@@ -1,4 +1,4 @@
-"""Both SQL stores keep and filter entries as the core's own filter does."""
+"""Both SQL stores keep and filter entries as the frontier's own filter does."""
 
 import random
 from dataclasses import replace
@@ -10,7 +10,7 @@ from scrapy_visitstate.frontier.outcomes import Ending, Outcome
 from scrapy_visitstate.frontier.records import Place
 from scrapy_visitstate.stores.postgres.store import PostgresStore
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
-from tests.core.simulation import make_record
+from tests.frontier.simulation import make_record
 from tests.stores.test_contract import Client
 
 URLS = [

@@ -10,8 +10,8 @@ from scrapy.spidermiddlewares.base import BaseSpiderMiddleware
 from scrapy.spiders import Rule
 
 from scrapy_visitstate import CrawlSpider, get_frontier
-from tests.crawl.test_follow import ByReferer
 from tests.disk.job import ONE_AT_A_TIME
+from tests.engine.test_follow import ByReferer
 from tests.jobs.test_traps import SKIP, Trapped
 from tests.shared.cluster import Cluster, page_urls, plant_web
 from tests.support.behaviours import page, respond, status

@@ -5,7 +5,7 @@ from time import monotonic
 
 import pytest
 
-from tests.crawl.test_pace import at_most
+from tests.engine.test_pace import at_most
 from tests.shared.cluster import (
     SHORT_CLAIM,
     grouped,

@@ -15,7 +15,7 @@ from scrapy_visitstate.stores.postgres import schema
 from scrapy_visitstate.stores.postgres.location import Database, Location
 from scrapy_visitstate.stores.postgres.session import Session
 from scrapy_visitstate.stores.postgres.store import PostgresStore
-from tests.core.simulation import Simulation, make_record
+from tests.frontier.simulation import Simulation, make_record
 from tests.stores.test_contract import FETCHED, QUEUE, Client
 
 NEXT_VERSION = (*schema.MIGRATIONS, "ALTER TABLE hosts ADD COLUMN novelty integer")

@@ -14,8 +14,8 @@ from scrapy_visitstate.stores.memory import MemoryStore
 from scrapy_visitstate.stores.postgres.store import PostgresStore
 from scrapy_visitstate.stores.sqlite.background import BackgroundCommits
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
-from tests.core.simulation import make_record, pages
-from tests.core.stores import LateStore
+from tests.frontier.simulation import make_record, pages
+from tests.frontier.stores import LateStore
 
 QUEUE = QueueKey("a", "http://a")
 FETCHED = Ending(Outcome.SUCCEEDED, "200")

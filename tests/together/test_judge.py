@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 from scrapy import Request
-from scrapy.http import HtmlResponse
+from scrapy.http import HtmlResponse, TextResponse
 
 from scrapy_visitstate.engine.download.download import Owner, Verdict
-from scrapy_visitstate.engine.download.judge import Judge
+from scrapy_visitstate.engine.download.judge import Judge, holds_for
 from scrapy_visitstate.engine.download.processors import Chain, Processor
 from scrapy_visitstate.frontier.lease import FetchResult, Purpose
 
@@ -102,3 +102,9 @@ def test_whose_html_may_be_declared_a_refusal(owner, status, expected):
 def test_the_robots_txt_that_tests_the_network_is_no_refusal():
     probe = {"owner": Owner.CHECK, "purpose": Purpose.NETWORK_PROBE}
     assert verdict(200, "refusal", **probe) is Verdict.PAGE
+
+
+def test_a_function_that_cannot_read_a_blank_page_is_believed():
+    request = Request("http://a.test/")
+    response = TextResponse(request.url, status=500, body=b'{"error": "no session"}')
+    assert holds_for(lambda each: each.json()["error"] == "no session", request, response)

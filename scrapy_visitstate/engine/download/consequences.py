@@ -133,7 +133,7 @@ class Consequences:
         if lease.is_held:
             with self._internals.stepping_aside(request):
                 await self._checker.wait_for_inquiry(lease)
-        if lease.is_held and download.is_queued and self._frontier.store.durable:
+        if lease.is_held and download.is_from_queue and self._frontier.store.durable:
             download.is_withdrawn = True  # The crawl closes, and the next run finds out.
             return request.replace(dont_filter=True)
 

@@ -83,8 +83,7 @@ class Download:
     lease: Lease
     record: Record
     owner: Owner
-    #: Whether it has come through the queues.
-    is_queued: bool
+    is_from_queue: bool
     #: Whether nothing waits for it, so that a closing crawl need not either.
     is_expendable: bool = False
 
@@ -133,7 +132,7 @@ class Download:
 
     @classmethod
     def of(cls, request: Request, lease: Lease) -> "Download":
-        return cls(request, lease, lease.record, _owner_of(request, lease), lease.is_queued)
+        return cls(request, lease, lease.record, _owner_of(request, lease), lease.is_from_queue)
 
     def keep(self, state: T) -> T:
         """Keep a feature's own state for this download, under its class."""
@@ -175,7 +174,7 @@ class Download:
     def needs_claim(self) -> bool:
         """Downloads that bypass the queues need none: each worker limits its own."""
         is_for_a_queue = self.lease.purpose is Purpose.ROBOTS and self.is_expendable
-        return is_for_a_queue or (self.is_queued and not self.lease.exempt)
+        return is_for_a_queue or (self.is_from_queue and not self.lease.exempt)
 
 
 def _owner_of(request: Request, lease: Lease) -> Owner:

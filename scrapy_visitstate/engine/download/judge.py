@@ -108,4 +108,7 @@ def holds_for(
         return False
     if is_for_page and has_page(request, response):
         return True
-    return not test(HtmlResponse(request.url, body=b"<html></html>", request=request))
+    try:
+        return not test(HtmlResponse(request.url, body=b"<html></html>", request=request))
+    except Exception:  # As from response.json(). So it does not hold for a blank page.
+        return True

@@ -25,8 +25,8 @@ from .classify import Classifier
 from .consequences import Consequences, Sequel
 from .download import Download, Owner
 from .endings import ending_with_answer, ending_with_error, final_ending
-from .gateway import Gateway
 from .judge import Judge
+from .outbound import Outbound
 from .processors import Chain, Processor, Withdrawn, log_fault
 from .retries import Retries
 
@@ -35,7 +35,10 @@ Take = Callable[[Request, Download | None], Record | None]
 
 
 class Downloads:
-    """Has every ``Download``. Scrapy calls the numbered methods below, in their order."""
+    """Has every open ``Download``, and takes each through the numbered steps below, in order.
+
+    Scrapy's own code runs between the steps. Each heading says what calls its methods.
+    """
 
     def __init__(
         self,
@@ -56,7 +59,7 @@ class Downloads:
         self._chain = chain
         self._retries = Retries(crawler)
         self._connections = IdleConnections(internals, config.max_idle_connections)
-        self.gateway = Gateway(crawler, driver, internals, chain)
+        self.outbound = Outbound(crawler, driver, internals, chain)
         self._consequences = Consequences(
             crawler,
             config,
@@ -91,9 +94,31 @@ class Downloads:
 
     def has_work(self) -> bool:
         """The engine does not see a download that has stepped aside."""
-        return any(download.is_queued and download.is_in_middlewares for download in self)
+        return any(download.is_from_queue and download.is_in_middlewares for download in self)
 
-    # 1. The scheduler hands the request out.
+    # 1. A request arrives. Scheduler.enqueue_request calls this, and ``take`` is Intake.take.
+
+    def enqueue(self, request: Request, take: Take) -> Record | None:
+        """Have ``take`` queue any new request, and tell it of the download that this replaces."""
+        if (predecessor := self._replaced_by.pop(request, None)) is not None:
+            record = take(request, predecessor)
+            predecessor.is_successor_queued = record is not None
+            return record
+        refused = self._refused.get(request.url) if request.dont_filter else None
+        if refused is not None and refused.request.body == request.body:
+            return self._ask_again(request, refused, take)
+        return take(request, None)
+
+    def _ask_again(self, request: Request, refused: Download, take: Take) -> Record | None:
+        """An errback has yielded its request. With no wait, that would be refused without end."""
+        wait = self._frontier.wait_after_refusal(refused.lease)
+        retry = RetryDecision(ASKED_AGAIN, retry=True, wait=wait)
+        as_failed = replace(refused, lease=replace(refused.lease, decision=retry), retry=retry)
+        record = take(request, as_failed)
+        refused.is_taken_over = record is not None
+        return record
+
+    # 2. It is handed out. Scheduler.next_request calls this.
 
     def begin(self, request: Request, lease: Lease) -> Download:
         """Its request is the one to give the engine, which cannot have one object twice at once."""
@@ -101,7 +126,7 @@ class Downloads:
         self._open[download.request] = [download]
         return download
 
-    # 2. It enters the downloader middlewares.
+    # 3. It enters the downloader middlewares. This wraps their whole chain.
 
     async def _through_middlewares(
         self, middlewares: MiddlewareChain, request: Request
@@ -114,7 +139,7 @@ class Downloads:
         try:
             return await self._download(middlewares, download)
         finally:
-            if not download.is_queued and download.fetch is not None:
+            if not download.is_from_queue and download.fetch is not None:
                 self._chain.tell(Processor.finishing, download)
 
     async def _download(
@@ -134,7 +159,7 @@ class Downloads:
 
         answer: Sequel = None
         try:
-            if download.is_queued and not download.lease.refusal:
+            if download.is_from_queue and not download.lease.refusal:
                 for waiting in self._chain.each(Processor.hold, download):
                     await _held(download, waiting)
             answer = await self._judged(download, await middlewares(request))
@@ -146,26 +171,28 @@ class Downloads:
             self._leave_middlewares(download, answer)
         return answer
 
-    # 3. Before all other middlewares, so that not even the cache gets past it, it is checked.
+    # 4. It is checked for refusals. This is the first process_request, or stands in for that of
+    # RobotsTxtMiddleware, so that not even the HTTP cache gets past it.
 
     def check(self, request: Request) -> Awaitable[None] | Request | None:
         download = self.find(request)
-        return self.gateway.check(download) if download and download.is_in_middlewares else None
+        return self.outbound.check(download) if download and download.is_in_middlewares else None
 
-    # 4. After them all, it passes the gate.
+    # 5. It waits for its turn. This is the last process_request, through DownloaderMiddleware.
 
     async def pass_gate(self, request: Request) -> None:
         if (download := self.find(request)) and download.is_in_middlewares:
-            await self.gateway.pass_gate(download)
+            await self.outbound.pass_gate(download)
 
-    # 5. It goes to the network.
+    # 6. It goes to the network. This wraps the download handlers.
 
     def _transfer(self, handler: Transfer, request: Request) -> Awaitable[Response]:
         if (download := self.find(request)) and download.is_in_middlewares:
-            return self.gateway.transfer(download, handler)
+            return self.outbound.transfer(download, handler)
         return handler(request)
 
-    # 6. Its response or its error arrives, and is judged.
+    # 7. Its response is judged, with its body still packed. This is the first process_response
+    # and process_exception, through DownloaderMiddleware.
 
     def arrived(self, request: Request, answer: Response | Exception) -> Sequel | Awaitable[Sequel]:
         download = self.find(request)
@@ -173,7 +200,8 @@ class Downloads:
             return answer if isinstance(answer, Response) else None  # It was never downloaded.
         return self._consequences.arrived(download, answer)
 
-    # 7. It leaves the middlewares, and a response is judged again, now that it is unpacked.
+    # 8. It leaves the middlewares, and its response is judged again, now that it can be read.
+    # _download, above, calls these when the chain returns.
 
     async def _judged(self, download: Download, answer: Response | Request) -> Response | Request:
         if isinstance(answer, Request):
@@ -187,7 +215,7 @@ class Downloads:
     def _second_try(self, download: Download, error: Exception) -> Request | None:
         """Return a request to queue in place of raising an error that no middleware has handled."""
         decision = download.lease.decision
-        if download.is_withdrawn and download.is_queued:
+        if download.is_withdrawn and download.is_from_queue:
             return download.request.replace(dont_filter=True)
         if decision and decision.retry and self._classifier.is_named(error):
             return self._retries.retry_anyway(download.request, error)
@@ -196,7 +224,7 @@ class Downloads:
     def _note_error(self, download: Download, error: Exception) -> None:
         lease = download.lease
         download.ending = ending_with_error(download, error)
-        if download.is_queued and (lease.refusal or lease.visit.purged):
+        if download.is_from_queue and (lease.refusal or lease.visit.purged):
             self._refused[download.request.url] = download
 
     def _leave_middlewares(self, download: Download, answer: Sequel) -> None:
@@ -207,7 +235,7 @@ class Downloads:
             download.ending = ending_with_answer(download)
         self._connections.trim()
         self._chain.tell(Processor.ended, download)
-        self._frontier.refund(download.lease, answered=download.response is not None)
+        self._frontier.free_slots(download.lease, answered=download.response is not None)
         self._frontier.confirm(download.lease)
         self._driver.sync()
 
@@ -218,32 +246,13 @@ class Downloads:
         if (decision := download.lease.decision) is not None:
             download.retry = decision if self._retries.settle(download, decision) else None
 
-    # 8. Its successor is queued, or its callback runs, which may queue links or declare a refusal.
-
-    def enqueue(self, request: Request, take: Take) -> Record | None:
-        """Have ``take`` queue any new request, and tell it of the download that this replaces."""
-        if (parent := self._replaced_by.pop(request, None)) is not None:
-            record = take(request, parent)
-            parent.is_successor_queued = record is not None
-            return record
-        refused = self._refused.get(request.url) if request.dont_filter else None
-        if refused is not None and refused.request.body == request.body:
-            return self._ask_again(request, refused, take)
-        return take(request, None)
-
-    def _ask_again(self, request: Request, refused: Download, take: Take) -> Record | None:
-        """An errback has yielded its request. With no wait, that would be refused without end."""
-        wait = self._frontier.wait_after_refusal(refused.lease)
-        retry = RetryDecision(ASKED_AGAIN, retry=True, wait=wait)
-        as_failed = replace(refused, lease=replace(refused.lease, decision=retry), retry=retry)
-        record = take(request, as_failed)
-        refused.is_taken_over = record is not None
-        return record
+    # 9. Scrapy runs its callback, whose links start at step 1. These are for callbacks that fail,
+    # or that declare a refusal.
 
     def declare_refusal(self, response: Response) -> bool:
         """Return whether the page is queued again."""
         download = self.find(response.request)
-        if download is None or not download.is_queued:
+        if download is None or not download.is_from_queue:
             raise ValueError(masked(f"Only the callback of {response} can declare it a refusal."))
         if download.lease.decision is None and not download.lease.exempt:
             self._replace(download, self._consequences.declared_by_callback(download, response))
@@ -270,14 +279,14 @@ class Downloads:
             text = f"{type(failure.value).__name__}: {failure.getErrorMessage()}"
             download.output_error = outcome, text
 
-    # 9. All its output has been handled, and it is finished.
+    # 10. It is done. The engine calls this when all the callback's output has been handled.
 
     def _done(self, request: Request) -> None:
         downloads = self._open.get(request)
         if not downloads or downloads[0].owner in (Owner.DIRECT, Owner.LOGIN):
             return
         download = downloads[0]
-        if download.is_queued:
+        if download.is_from_queue:
             download.ending = final_ending(download)
             self._chain.tell(Processor.done, download)
             if download.is_taken_over and download.ending.kept_in:
@@ -301,24 +310,26 @@ class Downloads:
         if download.rows:
             self._frontier.store.unload_rows(download.rows)
 
-    # Downloads that bypass the queues take steps 2 to 7.
+    # Downloads that bypass the queues take steps 3 to 8.
 
     async def lease_direct(
-        self, request: Request, purpose: Purpose = Purpose.PAGE, parent: Download | None = None
+        self, request: Request, purpose: Purpose = Purpose.PAGE, predecessor: Download | None = None
     ) -> Lease:
         record = self._maker.record(request)
         for method in self._chain.steps[Processor.bypassing]:
-            method(record, request, parent)
+            method(record, request, predecessor)
         return await answer_of(partial(self._frontier.lease_direct, record, purpose=purpose))
 
     async def _download_directly(
         self, middlewares: MiddlewareChain, request: Request
     ) -> Response | Request:
-        parent = self._replaced_by.pop(request, None)
-        if delay := take_delay(request, parent.retry.wait if parent and parent.retry else 0.0):
+        predecessor = self._replaced_by.pop(request, None)
+        if delay := take_delay(
+            request, predecessor.retry.wait if predecessor and predecessor.retry else 0.0
+        ):
             with self._internals.stepping_aside(request):
                 await sleep(delay)
-        download = Download.of(request, await self.lease_direct(request, parent=parent))
+        download = Download.of(request, await self.lease_direct(request, predecessor=predecessor))
         download.is_expendable = download.owner is Owner.LOGIN
         self._open.setdefault(request, []).append(download)
         try:

@@ -52,24 +52,24 @@ class Withdrawn(IgnoreRequest):
 class Processor:
     """A feature overrides the steps that it needs, and adds itself with ``Runtime.add``.
 
-    ``parent`` is the download that a request replaces, as a retry or a redirect does.
+    ``predecessor`` is the download that a request replaces, as a retry or a redirect does.
     """
 
     # A request arrives.
 
     def admit(
-        self, request: Request, parent: Download | None, terms: Admission
+        self, request: Request, predecessor: Download | None, terms: Admission
     ) -> Admission | Drop:
         """Drop the request, or amend the terms on which it is queued."""
         return terms
 
-    def queuing(self, request: Request, parent: Download | None) -> None:
+    def queuing(self, request: Request, predecessor: Download | None) -> None:
         """It has passed the duplicate test. What is put in its meta now is stored."""
 
-    def recorded(self, record: Record, request: Request, parent: Download | None) -> None:
+    def recorded(self, record: Record, request: Request, predecessor: Download | None) -> None:
         """Its record is about to be stored."""
 
-    def bypassing(self, record: Record, request: Request, parent: Download | None) -> None:
+    def bypassing(self, record: Record, request: Request, predecessor: Download | None) -> None:
         """In place of those three steps, for a download that does not go through the queues."""
 
     def refusal(self, record: Record) -> Ending | None:

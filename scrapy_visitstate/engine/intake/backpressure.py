@@ -69,7 +69,7 @@ class StartBackpressure(Processor):
             self._waiters.remove((has_room, wake))
             call_later(0, wake, None)
 
-    def queuing(self, request: Request, parent: Download | None) -> None:
+    def queuing(self, request: Request, predecessor: Download | None) -> None:
         if self._is_lazy and is_seed(request):
             self._ahead += 1
 

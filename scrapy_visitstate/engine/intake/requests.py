@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
@@ -53,9 +54,13 @@ _USUAL = Admission()
 _LOST = Ending(Outcome.LOST, "it could not be stored")
 
 
-#: A request's key in the seen set, or None if the project's own filter drops it. Then whether that
-#: key must be new. Then, for a seed in a later round, the key that must be new in its place.
-_Keys = tuple[bytes | None, bool, bytes | None]
+class _Keys(NamedTuple):
+    #: The request's key in the seen set. None if the project's own filter drops the request.
+    key: bytes | None
+    #: Whether the request is dropped if that key has been seen.
+    unique: bool
+    #: For a seed in a later round, the key that must be new in its place.
+    round_key: bytes | None = None
 
 
 class Intake:
@@ -118,10 +123,10 @@ class Intake:
         driver.on(Duplicate, self._found_late)
         driver.on(Rejected, self._rejected)
 
-    def take(self, request: Request, parent: Download | None) -> Record | None:
-        """Queue the request unless it is dropped. ``parent`` is the download that it replaces."""
+    def take(self, request: Request, predecessor: Download | None) -> Record | None:
+        """Queue the request unless it is dropped. It may replace a download, its predecessor."""
         try:
-            return self._take(request, parent)
+            return self._take(request, predecessor)
         except StoreFailed:
             return None  # The worker has given up its claims, so the request will come again.
         except Unstorable as error:
@@ -135,7 +140,7 @@ class Intake:
             if part is not None:
                 part.close()
 
-    def _take(self, request: Request, parent: Download | None) -> Record | None:
+    def _take(self, request: Request, predecessor: Download | None) -> Record | None:
         every_run = bool(request.meta.get(EVERY_RUN)) and is_seed(request)
         if every_run:
             request.dont_filter = True
@@ -144,17 +149,16 @@ class Intake:
         # Each feature may drop the request, or amend the terms on which it is queued.
         terms = _USUAL
         for admit in self._chain.steps[Processor.admit]:
-            answer = admit(request, parent, terms)
+            answer = admit(request, predecessor, terms)
             if isinstance(answer, Drop):
                 self._log_drop(request, answer)
                 return None
             terms = answer
 
         # Drop it if it is a duplicate.
-        keys: _Keys = terms.key, terms.unique, None
-        if terms.key is None:
-            keys = self._keys(request, parent, every_run=every_run)
-        key, unique, round_key = keys
+        key, unique, round_key = terms.key, terms.unique, None
+        if key is None:
+            key, unique, round_key = self._keys(request, predecessor, every_run=every_run)
         must_be_new = key if unique else round_key
         if key is None or (must_be_new is not None and self._store.has_seen(must_be_new)):
             self._log_drop(request, DUPLICATE)
@@ -163,7 +167,7 @@ class Intake:
             return None
 
         # Make its record, in a form that the store can keep.
-        record = self._record(request, parent, terms, key, unique=unique, every_run=every_run)
+        record = self._record(request, predecessor, terms, key, unique=unique, every_run=every_run)
         try:
             self._storage.pack(record)
         except Unstorable:
@@ -181,33 +185,34 @@ class Intake:
             self._raise_priority(request)
         return record
 
-    def _keys(self, request: Request, parent: Download | None, *, every_run: bool) -> _Keys:
+    def _keys(self, request: Request, predecessor: Download | None, *, every_run: bool) -> _Keys:
         """Work out the keys of a request to which no feature has given one."""
         if not request.dont_filter:
             key = seen_key(self._maker.fingerprint(request))
             if self.own_filter is None:
-                return key, True, None
+                return _Keys(key, unique=True)
             if self.own_filter.has_seen(request, key):
-                return None, False, None
-            return key, False, None
-        if parent is not None and request.url == parent.request.url:
-            return parent.record.key, False, None
+                return _Keys(None, unique=False)
+            return _Keys(key, unique=False)
+        if predecessor is not None and request.url == predecessor.request.url:
+            return _Keys(predecessor.record.key, unique=False)
         fingerprint = self._maker.fingerprint(request)
-        if self._seeds is None or parent is not None or every_run or not is_seed(request):
-            return seen_key(fingerprint, UNFILTERED), False, None
+        if self._seeds is None or predecessor is not None or every_run or not is_seed(request):
+            return _Keys(seen_key(fingerprint, UNFILTERED), unique=False)
 
         # The nth time that a run yields a seed, it gets the same key as in every other run.
         key = seen_key(fingerprint, SEEDS)
         if repeats := self._seeds.count(key):
             key = seen_key(b"%b%d" % (key, repeats), SEEDS)
         if self._round:
-            return key, False, seen_key(b"%b round %d" % (key, self._round), SEEDS)
-        return key, True, None
+            round_key = seen_key(b"%b round %d" % (key, self._round), SEEDS)
+            return _Keys(key, unique=False, round_key=round_key)
+        return _Keys(key, unique=True)
 
     def _record(
         self,
         request: Request,
-        parent: Download | None,
+        predecessor: Download | None,
         terms: Admission,
         key: bytes,
         *,
@@ -216,18 +221,18 @@ class Intake:
     ) -> Record:
         """Make the record of an accepted request: its queue, its place there, and any delay."""
         for queuing in self._chain.steps[Processor.queuing]:
-            queuing(request, parent)
+            queuing(request, predecessor)
         record = self._maker.record(request, self._store.new_id(), key)
         for recorded in self._chain.steps[Processor.recorded]:
-            recorded(record, request, parent)
+            recorded(record, request, predecessor)
 
         record.unique = unique
         record.revisit_key = terms.revisit_key
         if terms.group:
             record.queue = record.queue._replace(group=terms.group)
         record.spends = terms.spends
-        if terms.spends and (parent is not None or request.dont_filter):
-            record.spends = not self._is_retry(request, record, parent)
+        if terms.spends and (predecessor is not None or request.dont_filter):
+            record.spends = not self._is_retry(request, record, predecessor)
 
         is_urgent = every_run or terms.is_urgent
         record.priority = URGENT if is_urgent else within_bounds(request.priority)
@@ -236,21 +241,21 @@ class Intake:
         else:
             record.sequence = -record.id if self._lifo else record.id
 
-        if parent is not None:
-            self._inherit(record, request, parent)
+        if predecessor is not None:
+            self._inherit(record, request, predecessor)
         elif DELAY in request.meta:
             self._delay(record, request, 0.0)
         return record
 
-    def _inherit(self, record: Record, request: Request, parent: Download) -> None:
+    def _inherit(self, record: Record, request: Request, predecessor: Download) -> None:
         """Give a retry or a redirect what it takes from the download that it replaces."""
-        retry = parent.retry
+        retry = predecessor.retry
         if retry and retry.is_parked:
             record.queue = record.queue._replace(group=WAITING)
-        if request.url == parent.request.url:
-            record.failures = parent.failures
+        if request.url == predecessor.request.url:
+            record.failures = predecessor.failures
         # A login, and its redirects and retries, go before all that a resumed crawl has queued.
-        if parent.record.priority == URGENT:
+        if predecessor.record.priority == URGENT:
             record.priority = URGENT
         elif retry and retry.goes_first:
             record.priority = max(record.priority, within_bounds(URGENT))
@@ -275,16 +280,20 @@ class Intake:
         else:
             logger.debug("Dropped %s: %s", request, drop.reason)
 
-    def _is_retry(self, request: Request, record: Record, parent: Download | None) -> bool:
+    def _is_retry(self, request: Request, record: Record, predecessor: Download | None) -> bool:
         """Whether its page has already been counted against its host's budget."""
-        if parent is not None and parent.is_withdrawn:
-            return not parent.is_deferred  # That has given its page back to the budget.
-        if parent is not None and parent.failures and request.url == parent.request.url:
+        if predecessor is not None and predecessor.is_withdrawn:
+            return not predecessor.is_deferred  # That has given its page back to the budget.
+        if (
+            predecessor is not None
+            and predecessor.failures
+            and request.url == predecessor.request.url
+        ):
             return True  # A retry that costs no attempt has no count.
         if not (request.dont_filter and request.meta.get("retry_times")):
             return False
-        if parent is not None:
-            return request.url == parent.request.url
+        if predecessor is not None:
+            return request.url == predecessor.request.url
         # A callback may have asked for it. But links can inherit the count, too.
         return self._frontier.is_under_way(record)
 

@@ -65,7 +65,7 @@ class RobotsFetcher:
         #: How many downloads will take up a place as soon as the event loop turns.
         self.starting = 0
         driver.on(SendProbe, self._send_probe)
-        downloads.gateway.robots_fetchers.append(self._fetch_or_join)
+        downloads.outbound.robots_fetchers.append(self._fetch_or_join)
 
     def start(self, lease: Lease) -> None:
         async def fetch() -> None:

@@ -45,13 +45,13 @@ class CrawlLog(Processor):
         if not isinstance(max_age := runtime.config.log, bool):
             runtime.committer.before_commit.add(partial(self._trim, max_age))
 
-    def queuing(self, request: Request, parent: Download | None) -> None:
+    def queuing(self, request: Request, predecessor: Download | None) -> None:
         """Put the page that the request was found on in its meta, unless its Referer has that."""
         if not self._keeps_all:
             return
         source = self._internals.yielding_page
-        if parent is not None:
-            source = parent.request.url
+        if predecessor is not None:
+            source = predecessor.request.url
         elif source is None and is_seed(request):
             source = ""
         if source is None or source == request.url:
@@ -62,7 +62,7 @@ class CrawlLog(Processor):
             request.meta[FOUND_ON] = source
 
     def finishing(self, download: Download) -> None:
-        if not download.is_queued:
+        if not download.is_from_queue:
             self._log_unqueued(download)
         elif download.ending is SENT_BACK:
             return
@@ -115,9 +115,9 @@ class CrawlLog(Processor):
         # The crawl's own clock gives true gaps, so the date is followed only when it jumps.
         if abs((offset := self._store.date() - now) - self._offset) > 1:
             self._offset = offset
-        failures = len(record.failures) if download.is_queued else 0
+        failures = len(record.failures) if download.is_from_queue else 0
         entry = LogEntry(
-            for_log(record.url if download.is_queued else request.url),
+            for_log(record.url if download.is_from_queue else request.url),
             record.queue.host,
             outcome,
             (lease.started if fetch else now) + self._offset,
@@ -141,7 +141,7 @@ class CrawlLog(Processor):
             entry.found_on = for_log(source)
         if download.successor is not None and download.successor.url != request.url:
             entry.redirect = for_log(download.successor.url)
-        if download.is_queued and record.queue.group.startswith("task "):
+        if download.is_from_queue and record.queue.group.startswith("task "):
             with suppress(KeyError):
                 entry.task = for_log(meta[TASK][0], LONGEST_TEXT)
         return entry

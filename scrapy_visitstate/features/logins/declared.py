@@ -98,7 +98,7 @@ class Logins(Processor):
         in_background(self._log_in(lease))
 
     def sending(self, download: Download) -> None:
-        is_held = download.is_queued and not download.lease.exempt
+        is_held = download.is_from_queue and not download.lease.exempt
         download.has_login = is_held and download.record.queue.host in self._sites
 
     def is_logged_out(self, download: Download, response: Response) -> bool:

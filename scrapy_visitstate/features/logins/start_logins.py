@@ -75,10 +75,10 @@ class StartLogins(Processor):
         return bool(self._under_way)
 
     def admit(
-        self, request: Request, parent: Download | None, terms: Admission
+        self, request: Request, predecessor: Download | None, terms: Admission
     ) -> Admission | Drop:
         """Give a request its trail, if it may be a step of a login."""
-        if parent is not None:  # A redirect or a retry is the same step.
+        if predecessor is not None:  # A redirect or a retry is the same step.
             return terms
         request.meta.pop(TRAIL, None)
         if (source := self._internals.yielding_request) is not None:
@@ -114,7 +114,7 @@ class StartLogins(Processor):
         return self._wait_for(trails, host) if trails or self._is_start_logging_in() else None
 
     def ended(self, download: Download) -> None:
-        is_step = download.is_queued and TRAIL in download.request.meta
+        is_step = download.is_from_queue and TRAIL in download.request.meta
         if is_step and (trail := self._trails.learn(download)) is not None:
             self._taken[trail.seed] = max(self._taken.get(trail.seed, 0), len(trail.steps))
 

@@ -83,9 +83,9 @@ class PrivateHosts(Processor):
         self._unproxied = _unproxied_domains()
         self._warned: set[str] = set()
 
-    def admit(self, request: Request, parent: Download | None, terms: Admission) -> Admission:
+    def admit(self, request: Request, predecessor: Download | None, terms: Admission) -> Admission:
         """Remember a start request's host, and accept again a refused URL that is now allowed."""
-        if parent is not None:
+        if predecessor is not None:
             return terms
         is_public = self._is_led_by_public(request)
         if is_public is None:
@@ -97,22 +97,22 @@ class PrivateHosts(Processor):
                 self._store.mark_unseen(key)
         return terms
 
-    def recorded(self, record: Record, request: Request, parent: Download | None) -> None:
+    def recorded(self, record: Record, request: Request, predecessor: Download | None) -> None:
         """Note where a new request has come from."""
-        if parent is not None:
-            record.from_public = self._follows_public(record, request, parent)
+        if predecessor is not None:
+            record.from_public = self._follows_public(record, request, predecessor)
         else:
             record.from_public = bool(self._is_led_by_public(request))
 
-    def bypassing(self, record: Record, request: Request, parent: Download | None) -> None:
+    def bypassing(self, record: Record, request: Request, predecessor: Download | None) -> None:
         """Note where a direct download has come from.
 
         A pipeline that posts its items to a local service has not been led there by a page.
         """
         source = _source.get()
         after = request.meta.get(IS_LOGIN)
-        if parent is not None:
-            record.from_public = self._follows_public(record, request, parent)
+        if predecessor is not None:
+            record.from_public = self._follows_public(record, request, predecessor)
         elif isinstance(after, str):
             record.from_public = not self._private_address(after)
         elif after:
@@ -196,16 +196,16 @@ class PrivateHosts(Processor):
         if self._named.get(host) is None:
             self._named.put(host, False)
 
-    def _follows_public(self, record: Record, request: Request, parent: Download) -> bool:
-        if request.url == parent.request.url:
-            return parent.record.from_public
-        if parent.is_redirected or parent.status:
-            return self._is_public(parent, has_page=True)
-        if record.queue.host == parent.record.queue.host:
-            return parent.record.from_public
+    def _follows_public(self, record: Record, request: Request, predecessor: Download) -> bool:
+        if request.url == predecessor.request.url:
+            return predecessor.record.from_public
+        if predecessor.is_redirected or predecessor.status:
+            return self._is_public(predecessor, has_page=True)
+        if record.queue.host == predecessor.record.queue.host:
+            return predecessor.record.from_public
         # A middleware has routed it to a service of the project's.
         request.meta.pop(HOME, None)
-        request.meta[_ROUTED] = [record.queue.host, parent.record.queue.host]
+        request.meta[_ROUTED] = [record.queue.host, predecessor.record.queue.host]
         return False
 
     def _private_address(self, host: str, *, is_proxied: bool = False) -> str | None:

@@ -77,19 +77,19 @@ class RevisitTracker(Processor):
         if self._has_patterns:
             runtime.intake.namespace_of = self._choice.namespace_of
 
-    def admit(self, request: Request, parent: Download | None, terms: Admission) -> Admission:
+    def admit(self, request: Request, predecessor: Download | None, terms: Admission) -> Admission:
         """Give a recurring request its key. One that has a key, as a task's has, does not recur."""
-        cause = parent.record if parent and parent.record.revisit_key else None
+        cause = predecessor.record if predecessor and predecessor.record.revisit_key else None
         meta = request.meta
         listing = meta.pop(LISTING, None)
         if terms.key is not None or not (cause or listing or REVISIT in meta or self._has_patterns):
             return terms
-        if parent is not None and cause is not None:
-            if parent.is_deferred:
+        if predecessor is not None and cause is not None:
+            if predecessor.is_deferred:
                 return Admission(
                     cause.key, unique=False, group=cause.queue.group, revisit_key=cause.revisit_key
                 )
-            if wanted := self._recurs_by_itself(request, parent):
+            if wanted := self._recurs_by_itself(request, predecessor):
                 cause = None
         elif not (wanted := self._choice.of(request, is_listed=listing is not None)):
             return terms
@@ -114,13 +114,13 @@ class RevisitTracker(Processor):
 
     def rows(self, download: Download) -> list[RowKey]:
         key = download.record.revisit_key
-        if key is None or not download.is_queued:
+        if key is None or not download.is_from_queue:
             return []
         return self._revisits.rows_for_visit(key, _first_url(download))
 
     def sending(self, download: Download) -> None:
         request, record, key = download.request, download.record, download.record.revisit_key
-        if key is None or not download.is_queued:
+        if key is None or not download.is_from_queue:
             return
         visit = download.keep(_Visit(key, _template(request) if record.recurs else None))
         if (entry := self._revisits.get(key)) is None:
@@ -176,17 +176,22 @@ class RevisitTracker(Processor):
             self._frontier.add(self._next_visit(download.record, visit.template, entry))
         download.is_taken_over = download.ending.outcome is not Outcome.TRAP
 
-    def _recurs_by_itself(self, request: Request, parent: Download) -> bool | float:
+    def _recurs_by_itself(self, request: Request, predecessor: Download) -> bool | float:
         """Whether a redirect's target recurs as a page of its own, to which the first points."""
-        first = parent.record.revisit_key
-        visit = parent.state(_Visit)
+        first = predecessor.record.revisit_key
+        visit = predecessor.state(_Visit)
         entry = self._revisits.get(first) if first else None
-        if visit is None or entry is None or entry.is_sitemap or request.url == parent.request.url:
+        if (
+            visit is None
+            or entry is None
+            or entry.is_sitemap
+            or request.url == predecessor.request.url
+        ):
             return False
         if (key := seen_key(self._maker.fingerprint(request), RECURRING)) == first:
             return False
         wanted: bool | float = self._frontier.store.has_seen(key)
-        if not wanted and parent.status in (301, 308):
+        if not wanted and predecessor.status in (301, 308):
             wanted = self._choice.of(request, is_listed=bool(entry.source))
         if wanted:
             visit.is_answered = True

@@ -62,12 +62,12 @@ class SitemapReader(Processor):
         self._judging: set[str] = set()
         self._listings.revisits.lastmods.doubted.add(self._doubt)
 
-    def admit(self, request: Request, parent: Download | None, terms: Admission) -> Admission:
+    def admit(self, request: Request, predecessor: Download | None, terms: Admission) -> Admission:
         """Give a file's request its key. Retries and redirects are left to the revisits."""
         if _RECALL in request.meta:
             key = seen_key(b"data:,", UNFILTERED)
             return Admission(key, unique=False, group=INTERNAL, spends=False)
-        if parent is not None or (file := SitemapFile.of(request)) is None:
+        if predecessor is not None or (file := SitemapFile.of(request)) is None:
             return terms
         key = file.key
         begin = partial(self._listings.begin, file)
@@ -83,10 +83,10 @@ class SitemapReader(Processor):
         request = download.request
         if IS_LISTED in request.meta:
             download.is_vouched_for = True
-        if download.is_queued and (file := SitemapFile.of(request)) is not None:
+        if download.is_from_queue and (file := SitemapFile.of(request)) is not None:
             self._under_way[file.domain] += 1
             request.meta.setdefault(HOME, _home_of(file))  # A stored request may lack it.
-        elif download.is_queued and "proxy" in request.meta:
+        elif download.is_from_queue and "proxy" in request.meta:
             download.keep(_Proxy(request.meta["proxy"]))
 
     def ended(self, download: Download) -> None:

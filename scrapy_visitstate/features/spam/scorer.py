@@ -34,7 +34,7 @@ class SpamScorer(Processor):
         self._detector = detector
 
     def rows(self, download: Download) -> list[RowKey]:
-        return [self._table.row(download.record.queue.host)] if download.is_queued else []
+        return [self._table.row(download.record.queue.host)] if download.is_from_queue else []
 
     def ended(self, download: Download) -> None:
         host, response = download.record.queue.host, download.response

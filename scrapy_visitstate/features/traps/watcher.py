@@ -71,9 +71,9 @@ class Traps(Processor):
         self._rests_until = 0.0
         self._internals.watch_callbacks()
 
-    def queuing(self, request: Request, parent: Download | None) -> None:
+    def queuing(self, request: Request, predecessor: Download | None) -> None:
         """Give the request its lineage. A redirect or a retry keeps the one that it has."""
-        if parent is None:
+        if predecessor is None:
             page = self._internals.yielding_page
             lineage = self._lineages.get(page) if page else None
             if lineage is None or not lineage.length:
@@ -82,7 +82,7 @@ class Traps(Processor):
                 request.meta[LINEAGE] = list(lineage)
 
     def rows(self, download: Download) -> list[RowKey]:
-        if not (download.is_queued and self._store.counters[HAS_TRAPS]):
+        if not (download.is_from_queue and self._store.counters[HAS_TRAPS]):
             return []
         domain = registered_domain(download.record.queue.host)
         if domain not in self._sites:

@@ -61,7 +61,7 @@ class FailureHandler:
         if result.responded:
             self._responded(lease, result, now)
         # A site that has never served a page has not changed its mind about the crawler.
-        may_be_ban = result.may_be_ban and lease.is_queued and visit.has_served
+        may_be_ban = result.may_be_ban and lease.is_from_queue and visit.has_served
         if rule is not None or may_be_ban:
             lease.decision = self._failed(Failure(lease, result, attempts, now))
         elif result.responded and (lease.is_probe or not health.banned):
@@ -114,7 +114,7 @@ class FailureHandler:
             return
         if result.is_good:
             remember(visit.good_pages, lease.record.url)
-        elif result.is_served and lease.is_queued:
+        elif result.is_served and lease.is_from_queue:
             visit.good_endpoint = lease.record.url
         if visit.health.broken or visit.health.reprieved:
             self.backoffs.mend(visit)
@@ -258,7 +258,7 @@ class FailureHandler:
         if result.retry_after <= LONG_WAIT:
             return decision._replace(wait=max(decision.wait, until - now))
         # A task's page would hold back the task's report, and a direct download its caller.
-        if not lease.is_queued or lease.record.queue.group not in ("", REVISITS, WAITING):
+        if not lease.is_from_queue or lease.record.queue.group not in ("", REVISITS, WAITING):
             return decision._replace(retry=False)
         self._stated.park_page(lease.visit, lease.record.url, result.detail, until, now)
         return decision._replace(wait=0.0, goes_first=False, is_parked=True)

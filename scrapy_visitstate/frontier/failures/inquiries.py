@@ -64,7 +64,7 @@ class Inquiries:
             self._go_on(inquiry, now)
         elif at_once or (evidence.count >= evidence.enough and evidence.are_several):
             self._begin(inquiry, now)
-        elif _has_more(visit) and failure.lease.is_queued:  # Pages may be waiting for a login.
+        elif _has_more(visit) and failure.lease.is_from_queue:  # Pages may be waiting for a login.
             self._wait_for_a_page(inquiry, now)
         else:
             self._stop_waiting(inquiry, now)

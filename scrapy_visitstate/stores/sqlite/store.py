@@ -1,4 +1,7 @@
-"""The store in SQLite. It answers at once, and has one transaction open from commit to commit."""
+"""The store in SQLite. It answers at once, and has one transaction open from commit to commit.
+
+A crawl uses it through ``BackgroundCommits``, which answers late while a commit is written.
+"""
 
 import json
 import sqlite3
@@ -24,7 +27,7 @@ from .queries import CLAIMED, SQLiteQueries
 from .requests import RankedHosts, SQLiteRequests, stored_due
 from .tiers import STEP, Tiers
 
-#: A crawl commits every second, so one that crashed was gone this long after its last commit.
+#: A crawl commits at least once a second, so one that crashed was gone this long after its last.
 CRASH_MARGIN = 3.0
 #: The cache to allow for each row of a small tier. Its pages are part empty, and share the cache.
 _CACHE_BYTES_PER_ROW = 200

@@ -1,4 +1,4 @@
-"""What the limits allow, worked out from a log of fetches and not from the core's clocks."""
+"""What the limits allow, worked out from a log of fetches and not from the frontier's clocks."""
 
 from dataclasses import dataclass
 

@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from scrapy_visitstate.frontier.policy import Limits
-from tests.core.simulation import OK, pages
+from tests.frontier.simulation import OK, pages
 
 
 def one_second(url, time):

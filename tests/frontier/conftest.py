@@ -1,7 +1,7 @@
 import pytest
 
-from tests.core.simulation import Simulation
-from tests.core.stores import SETUPS
+from tests.frontier.simulation import Simulation
+from tests.frontier.stores import SETUPS
 
 
 @pytest.fixture(params=SETUPS)

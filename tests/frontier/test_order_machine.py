@@ -15,9 +15,9 @@ from scrapy_visitstate.frontier.outcomes import Outcome
 from scrapy_visitstate.frontier.policy import Budget, Limits, Ranking
 from scrapy_visitstate.frontier.records import Place
 from scrapy_visitstate.frontier.states import QueueState
-from tests.core.awaiting import Work, wait
-from tests.core.model import ADDRESSES
-from tests.core.test_machine import ALL_SETUPS, ORIGINS, FrontierMachine, run_machine
+from tests.frontier.awaiting import Work, wait
+from tests.frontier.model import ADDRESSES
+from tests.frontier.test_machine import ALL_SETUPS, ORIGINS, FrontierMachine, run_machine
 from tests.support.runner import slow_after
 
 BUDGET = 7
@@ -121,7 +121,7 @@ class OrderMachine(FrontierMachine):
     def active_hosts_are_within_the_limit(self):
         limit = self.extra_policy["max_active_hosts"]
         if limit and not self.forced:
-            leases = [lease for lease in (*self.handed, *self.fetching) if lease.is_queued]
+            leases = [lease for lease in (*self.handed, *self.fetching) if lease.is_from_queue]
             assert len({lease.visit.host for lease in leases}) <= limit
 
     def on_event(self, event):

@@ -3,8 +3,8 @@ import pytest
 from scrapy_visitstate.frontier import events
 from scrapy_visitstate.frontier.outcomes import Outcome
 from scrapy_visitstate.frontier.policy import Limits
-from tests.core.simulation import OK, failure, pages
-from tests.core.test_failures import down
+from tests.frontier.simulation import OK, failure, pages
+from tests.frontier.test_failures import down
 
 PACED = Limits(concurrency=1, delay=1)
 

@@ -3,7 +3,7 @@
 from scrapy_visitstate.frontier.hosts.visit_state import Host, HostLimiter, HostQueue
 from scrapy_visitstate.frontier.policy import Limits
 from scrapy_visitstate.stores.memory import MemoryStore
-from tests.core.simulation import make_record
+from tests.frontier.simulation import make_record
 
 
 def test_record_that_arrives_during_a_load_that_brings_it_is_held_once():

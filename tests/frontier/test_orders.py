@@ -7,8 +7,8 @@ from scrapy_visitstate.frontier.orders.catalog import STATE_ORDERS, SetLimits, c
 from scrapy_visitstate.frontier.outcomes import Outcome
 from scrapy_visitstate.frontier.policy import Budget, Footprint, Limits
 from scrapy_visitstate.stores.memory import MemoryStore
-from tests.core.awaiting import complete, wait
-from tests.core.simulation import OK, Simulation, failure, pages
+from tests.frontier.awaiting import complete, wait
+from tests.frontier.simulation import OK, Simulation, failure, pages
 
 PACED = Limits(concurrency=1, delay=10)
 

@@ -17,7 +17,7 @@ from scrapy_visitstate.frontier.shared_store import News, SharedStore
 from scrapy_visitstate.frontier.store import Store
 from scrapy_visitstate.stores.calls import QueuedStore
 from scrapy_visitstate.stores.memory import MemoryStore
-from tests.core.simulation import OK, START, Simulation, pages
+from tests.frontier.simulation import OK, START, Simulation, pages
 
 BEAT = 0.25
 QUEUED = {name for name in vars(QueuedStore) if name in Store.__abstractmethods__}

@@ -3,7 +3,7 @@
 from scrapy_visitstate.frontier import events
 from scrapy_visitstate.frontier.outcomes import Outcome
 from scrapy_visitstate.frontier.policy import Limits
-from tests.core.simulation import OK, failure, pages
+from tests.frontier.simulation import OK, failure, pages
 
 PACED = Limits(concurrency=1, delay=1)
 

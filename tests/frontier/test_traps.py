@@ -11,7 +11,7 @@ from scrapy_visitstate.features.traps.parameters import TOKEN_PAGES
 from scrapy_visitstate.features.traps.rules import CLEARED, CONFIRMED
 from scrapy_visitstate.features.traps.site import CHAIN_PROOF, CLEARING, Lineage, SiteTraps
 from scrapy_visitstate.features.traps.text import PageText
-from tests.core.trap_crawl import crawl
+from tests.frontier.trap_crawl import crawl
 
 ORDERS = pytest.mark.parametrize(("seed", "newest_first"), [(1, True), (5, False)])
 BARREN = Lineage(1, [["other", "other"]])

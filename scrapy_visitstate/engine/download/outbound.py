@@ -31,7 +31,7 @@ logger = get_logger(__name__)
 _address_text = lru_cache(maxsize=4096)(str)
 
 
-class Gateway:
+class Outbound:
     """Its steps are ``check``, ``pass_gate`` and ``transfer``. Each raises if it must not go on."""
 
     def __init__(
@@ -58,7 +58,7 @@ class Gateway:
     def check(self, download: Download) -> Awaitable[None] | Request | None:
         """Raise any refusal, or return a request to queue in this one's place."""
         self._raise_if_stopped(download)
-        if not download.is_queued:
+        if not download.is_from_queue:
             is_a_page = download.lease.purpose is Purpose.PAGE
             return self._check_direct(download) if is_a_page else None
         if (answer := self._chain.first(Processor.screen, download)) is None:
@@ -169,7 +169,7 @@ class Gateway:
     def _dismiss_expendable(self) -> None:
         for lease, (download, _) in list(self._waiting.items()):
             if download.is_expendable:
-                self._frontier.refund(lease)
+                self._frontier.free_slots(lease)
                 self._resume(lease, go=False)
 
     def _refuse(self, download: Download, refusal: Ending | None) -> None:

@@ -13,8 +13,8 @@ from scrapy_visitstate.frontier.lease import Purpose
 from scrapy_visitstate.frontier.outcomes import Outcome
 from scrapy_visitstate.frontier.policy import Footprint, Limits
 from scrapy_visitstate.stores.memory import MemoryStore
-from tests.core.limiters import GOOD, Connections, FixedWindow, LeakyBucket, Site
-from tests.core.simulation import Simulation, failure, pages
+from tests.frontier.limiters import GOOD, Connections, FixedWindow, LeakyBucket, Site
+from tests.frontier.simulation import Simulation, failure, pages
 from tests.support.runner import slow_after
 
 #: The best delay by hand is this multiple of the limit's.

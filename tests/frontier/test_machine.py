@@ -1,4 +1,4 @@
-"""Hypothesis drives the core through any order of events, against the promises."""
+"""Hypothesis drives the frontier through any order of events, against the promises."""
 
 import random
 from collections import Counter
@@ -23,10 +23,10 @@ from scrapy_visitstate.frontier.lease import Attempts, Purpose
 from scrapy_visitstate.frontier.outcomes import Ending, Outcome
 from scrapy_visitstate.frontier.policy import HOST_BYTES, Limits, Policy
 from scrapy_visitstate.frontier.scheduling.waits import _health_wait
-from tests.core.limiters import GOOD
-from tests.core.model import ADDRESSES, Model, Use
-from tests.core.simulation import FORBIDDEN, OK, START, allows, failure, make_record, retry_of
-from tests.core.stores import SETUPS
+from tests.frontier.limiters import GOOD
+from tests.frontier.model import ADDRESSES, Model, Use
+from tests.frontier.simulation import FORBIDDEN, OK, START, allows, failure, make_record, retry_of
+from tests.frontier.stores import SETUPS
 from tests.support.runner import slow_after
 
 ORIGINS = ["http://a", "https://a", "http://b", "http://c", "http://d"]
@@ -132,7 +132,7 @@ class FrontierMachine(RuleBasedStateMachine):
         self.dispatch()
         if lease is None:
             return False
-        if lease.is_queued:
+        if lease.is_from_queue:
             self.check_order(lease)
         if lease.refusal:
             self.in_callback.append((lease, lease.refusal))
@@ -191,7 +191,7 @@ class FrontierMachine(RuleBasedStateMachine):
             elif not decision.serious:
                 self.frontier.robots_failed(lease, "simulated")
             self.frontier.finish(lease)
-        elif lease.is_queued and decision and decision.retry:
+        elif lease.is_from_queue and decision and decision.retry:
             self.spent[record.url] += not decision.free
             retry = retry_of(record, decision, self.store, self.now)
             self.queued[retry.id] = replace(retry)
@@ -205,7 +205,7 @@ class FrontierMachine(RuleBasedStateMachine):
     def finish(self, index):
         lease, ending = take(self.in_callback, index)
         self.frontier.finish(lease, ending)
-        if lease.is_queued:
+        if lease.is_from_queue:
             self.ended[lease.record.url] += 1
         self.dispatch()
 
@@ -287,7 +287,7 @@ class FrontierMachine(RuleBasedStateMachine):
             return
         use = self.use_of(lease)
         assert self.model.opens_at(use.host, use.limiter, planning=False) <= self.now
-        if lease.is_queued and lease.record.url.endswith("private"):
+        if lease.is_from_queue and lease.record.url.endswith("private"):
             assert not self.obey_robots
         use.start = self.now
         if use not in self.model.uses:
@@ -295,7 +295,7 @@ class FrontierMachine(RuleBasedStateMachine):
         self.fetching.append(lease)
 
     def never_started(self, lease, ending):
-        self.frontier.refund(lease, answered=ending.outcome is Outcome.SUCCEEDED)
+        self.frontier.free_slots(lease, answered=ending.outcome is Outcome.SUCCEEDED)
         if (use := self.uses.get(lease)) in self.model.uses:
             self.model.uses.remove(use)
         self.in_callback.append((lease, ending))

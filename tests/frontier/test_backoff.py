@@ -6,8 +6,8 @@ from scrapy_visitstate.frontier import events
 from scrapy_visitstate.frontier.lease import Purpose
 from scrapy_visitstate.frontier.outcomes import Outcome
 from scrapy_visitstate.frontier.policy import Limits
-from tests.core.limiters import GOOD
-from tests.core.simulation import OK, failure, pages
+from tests.frontier.limiters import GOOD
+from tests.frontier.simulation import OK, failure, pages
 
 WIDE = Limits(concurrency=8)
 

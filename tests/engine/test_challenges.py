@@ -6,7 +6,7 @@ import pytest
 from scrapy.http import Response
 
 from scrapy_visitstate.engine.download.challenges import challenger_by_body, challenger_by_headers
-from tests.crawl.test_bans import QUICK, assert_rode_out, bans
+from tests.engine.test_bans import QUICK, assert_rode_out, bans
 from tests.support.behaviours import respond
 from tests.support.runner import slow_after
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from scrapy_visitstate.common.containers import NEVER, PAST
 from scrapy_visitstate.frontier.policy import HOST_BYTES, Footprint, Limits, Ranking
-from tests.core.simulation import OK, START, Simulation, pages
-from tests.core.stores import SETUPS, TemporarySQLiteStore
+from tests.frontier.simulation import OK, START, Simulation, pages
+from tests.frontier.stores import SETUPS, TemporarySQLiteStore
 
 FEW_HOSTS = Footprint(8 * HOST_BYTES, records_per_queue=2, idle_hosts=0)
 

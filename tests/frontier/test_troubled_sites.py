@@ -11,9 +11,9 @@ from scrapy_visitstate.frontier.lease import Purpose, Quota
 from scrapy_visitstate.frontier.outcomes import Outcome
 from scrapy_visitstate.frontier.policy import Footprint, Limits
 from scrapy_visitstate.stores.memory import MemoryStore
-from tests.core.limiters import GOOD, Connections, FixedWindow, LeakyBucket, Site
-from tests.core.simulation import CHALLENGE, FORBIDDEN, OK, Simulation, failure
-from tests.core.stores import LateStore
+from tests.frontier.limiters import GOOD, Connections, FixedWindow, LeakyBucket, Site
+from tests.frontier.simulation import CHALLENGE, FORBIDDEN, OK, Simulation, failure
+from tests.frontier.stores import LateStore
 
 HOME = "http://a.test/"
 ERRORS = {

@@ -1,6 +1,6 @@
 from scrapy_visitstate.frontier.policy import Limits
-from tests.core.simulation import OK, failure, pages
-from tests.core.test_orders import give
+from tests.frontier.simulation import OK, failure, pages
+from tests.frontier.test_orders import give
 
 RESTING = Limits(concurrency=1, rest=10)
 

@@ -5,7 +5,7 @@ import pytest
 from scrapy_visitstate.frontier.events import LookUp
 from scrapy_visitstate.frontier.hosts.pace import Adjustment, effective_limits
 from scrapy_visitstate.frontier.policy import Limits
-from tests.core.simulation import OK, failure, pages
+from tests.frontier.simulation import OK, failure, pages
 
 
 def taking(seconds):

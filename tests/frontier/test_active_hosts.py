@@ -1,7 +1,7 @@
 from scrapy_visitstate.frontier.policy import Limits
-from tests.core.limiters import GOOD
-from tests.core.simulation import OK, failure, pages
-from tests.core.test_orders import give
+from tests.frontier.limiters import GOOD
+from tests.frontier.simulation import OK, failure, pages
+from tests.frontier.test_orders import give
 
 
 def one_second(url, time):

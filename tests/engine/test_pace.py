@@ -1,4 +1,4 @@
-"""Learned paces and quotas in real crawls. The core's tests have the arithmetic."""
+"""Learned paces and quotas in real crawls. The frontier's tests have the arithmetic."""
 
 import math
 from time import monotonic

@@ -3,7 +3,7 @@
 import random
 
 from scrapy_visitstate.frontier.lease import FetchResult, Quota
-from tests.core.simulation import failure
+from tests.frontier.simulation import failure
 
 GOOD = FetchResult(responded=True, is_good=True)
 KINDS = {429: "throttled", 503: "unavailable"}

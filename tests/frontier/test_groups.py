@@ -1,6 +1,6 @@
 from scrapy_visitstate.frontier.policy import Limits
 from scrapy_visitstate.frontier.records import URGENT
-from tests.core.simulation import make_record
+from tests.frontier.simulation import make_record
 
 PACED = Limits(concurrency=1, delay=1)
 

@@ -1,4 +1,4 @@
-"""The stores and footprints that the core's tests run on."""
+"""The stores and footprints that the frontier's tests run on."""
 
 from collections import deque
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Drives the core on a virtual clock, as the Scrapy side would."""
+"""Drives the frontier on a virtual clock, as the Scrapy side would."""
 
 import heapq
 import itertools
@@ -162,7 +162,7 @@ class Simulation:
             self._download(lease)
 
     def _download(self, lease):
-        if lease.refusal is SENT_BACK and lease.is_queued:
+        if lease.refusal is SENT_BACK and lease.is_from_queue:
             self._add(retry_of(lease.record, None, self.store, self.now))
             self.frontier.finish(lease, SENT_BACK)
             return
@@ -194,7 +194,7 @@ class Simulation:
                 frontier.robots_fetched(lease, *self.robots(lease.visit.origin, self.time))
             elif not decision.serious:
                 frontier.robots_failed(lease, "simulated")
-        if lease.is_queued and decision is not None and decision.retry:
+        if lease.is_from_queue and decision is not None and decision.retry:
             self._spent[record.url] = self._spent.get(record.url, 0) + (not decision.free)
             self._add(retry_of(record, decision, self.store, self.now))
             frontier.finish(lease, Ending(Outcome.REPLACED))
@@ -202,7 +202,7 @@ class Simulation:
             self._finish(lease, Ending(Outcome.GIVEN_UP if decision else Outcome.SUCCEEDED))
 
     def _finish(self, lease, ending):
-        if lease.is_queued:
+        if lease.is_from_queue:
             assert lease.record.url not in self.fates, "A request ended twice"
             self.fates[lease.record.url] = ending
         self.frontier.finish(lease, ending)

@@ -5,9 +5,9 @@ import pytest
 from scrapy_visitstate.frontier import events
 from scrapy_visitstate.frontier.policy import HOST_BYTES, Footprint, Limits
 from scrapy_visitstate.stores.memory import MemoryStore
-from tests.core.simulation import OK, Simulation, pages
-from tests.core.stores import TemporarySQLiteStore
-from tests.core.test_orders import give
+from tests.frontier.simulation import OK, Simulation, pages
+from tests.frontier.stores import TemporarySQLiteStore
+from tests.frontier.test_orders import give
 
 ROOM, CROWD = 200, 800
 SMALL = Footprint(host_bytes=ROOM * HOST_BYTES, records_per_queue=4, idle_hosts=ROOM // 4)

@@ -7,8 +7,8 @@ from scrapy_visitstate.frontier.lease import Purpose
 from scrapy_visitstate.frontier.outcomes import Outcome
 from scrapy_visitstate.frontier.policy import Footprint, Limits
 from scrapy_visitstate.stores.memory import MemoryStore
-from tests.core.limiters import GOOD, LeakyBucket
-from tests.core.simulation import FORBIDDEN, Simulation, failure, pages
+from tests.frontier.limiters import GOOD, LeakyBucket
+from tests.frontier.simulation import FORBIDDEN, Simulation, failure, pages
 
 HOME = "http://a/"
 HOUR = 3600
