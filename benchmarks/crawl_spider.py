@@ -64,7 +64,7 @@ def crawl(side: str, *seeds: str) -> None:
     crawler.signals.connect(note_time, signals.spider_closed)
     process.crawl(crawler)
     process.start()
-    print(json.dumps([ended - began for began, ended in zip(*times, strict=True)]))
+    print(json.dumps([downloaded - began for began, downloaded in zip(*times, strict=True)]))
 
 
 def plant_dense(folder: Path, pages: int) -> None:

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import exceptions, revisits, seeds, signals, spam
-    from .engine.middleware import DownloaderMiddleware
-    from .engine.scheduler import Addon, Scheduler
+    from .engine.scheduler import Addon, DownloaderMiddleware, Scheduler
     from .features.feeds.exporter import SafeCsvItemExporter
     from .features.links.crawl_spider import CrawlSpider
     from .features.logins.declared import Login
@@ -41,7 +40,7 @@ __all__ = [
 _HOMES = {
     "Addon": ".engine.scheduler",
     "CrawlSpider": ".features.links.crawl_spider",
-    "DownloaderMiddleware": ".engine.middleware",
+    "DownloaderMiddleware": ".engine.scheduler",
     "Login": ".features.logins.declared",
     "SafeCsvItemExporter": ".features.feeds.exporter",
     "Scheduler": ".engine.scheduler",

@@ -75,9 +75,9 @@ class Committer:
         self._due = now + INTERVAL
         # While anything is under way, commits also record that the crawl is still fetching.
         has_news = self._active or frontier.leases or frontier.has_changes
-        if frontier.ended != self._ended or (has_news and now >= self._quiet_until):
+        if frontier.downloaded != self._ended or (has_news and now >= self._quiet_until):
             self._active = bool(frontier.leases)
-            self._ended = frontier.ended
+            self._ended = frontier.downloaded
             self._quiet_until = now + QUIET_INTERVALS * INTERVAL
             self._prepare()
             frontier.store.commit(frontier.clock())

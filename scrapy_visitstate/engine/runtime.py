@@ -32,7 +32,6 @@ from .intake.backpressure import StartBackpressure
 from .intake.inbox import InboxReader
 from .intake.requests import Intake
 from .loop import EventLoopDriver
-from .middleware import DownloaderMiddleware
 from .records import RecordMaker, refuse_malformed
 from .reporting.exit_status import ExitStatus
 from .reporting.limits import LimitFinder
@@ -194,11 +193,6 @@ class Runtime:
         self._lookups = Lookups(crawler, driver, threads, self.addresses)
 
         internals.place_request_hook(self.downloads.check, instead_of=stock_robots)
-        middleware = (
-            crawler.get_downloader_middleware(DownloaderMiddleware) or DownloaderMiddleware()
-        )
-        middleware._downloads = self.downloads
-        internals.place_nearest_downloader(middleware)
 
     def _build_reports(self) -> None:
         crawler, frontier, internals = self.crawler, self.frontier, self.internals

@@ -1,4 +1,4 @@
-"""The scheduler: Scrapy's way in to the frontier."""
+"""The components that Scrapy knows: the scheduler, its downloader middleware, and the add-on."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from scrapy import Request, Spider
 from scrapy.core.scheduler import BaseScheduler
 from scrapy.crawler import Crawler
+from scrapy.http import Response
 from scrapy.settings import BaseSettings
 from scrapy.utils.defer import deferred_from_coro
 from twisted.internet.defer import Deferred
@@ -17,7 +18,9 @@ from ..frontier.lease import Lease, Purpose
 from ..frontier.outcomes import Ending
 from .compat.process import clean_start_up_errors
 from .compat.stats import stat_counter
-from .middleware import DownloaderMiddleware
+from .config.settings import require_our_scheduler
+from .download.consequences import Sequel
+from .download.lifecycle import Downloads
 from .runtime import OPEN, Runtime
 
 if TYPE_CHECKING:
@@ -49,6 +52,10 @@ class Scheduler(BaseScheduler):
     def open(self, spider: Spider) -> Deferred[None] | None:
         with clean_start_up_errors(self._crawler):
             self._runtime = OPEN[self._crawler] = Runtime(self._crawler, spider)
+        middleware = self._crawler.get_downloader_middleware(DownloaderMiddleware)
+        middleware = middleware or DownloaderMiddleware()
+        middleware._downloads = self._runtime.downloads
+        self._runtime.internals.place_nearest_downloader(middleware)
         self._is_open = True
         self._frontier = self._runtime.frontier
         self._count_stats = stat_counter(self._crawler)
@@ -72,8 +79,9 @@ class Scheduler(BaseScheduler):
         return self._is_open and self._runtime.has_work()
 
     def enqueue_request(self, request: Request) -> bool:
+        """Queue the request unless it is dropped. The engine then calls ``next_request``."""
         runtime = self._runtime
-        runtime.committer.touch()
+        runtime.committer.touch()  # So that the next commit is not skipped as needless.
         if (record := runtime.downloads.enqueue(request, runtime.intake.take)) is not None:
             self._count_stats(_ENQUEUED["disk" if type(record.payload) is bytes else "memory"])
         # A full engine would not ask, and a better host must get ready.
@@ -82,6 +90,10 @@ class Scheduler(BaseScheduler):
         return record is not None
 
     def next_request(self) -> Request | None:
+        """Return a request that may start now, made again from its stored form if need be.
+
+        With none, the driver sets a timer that wakes the engine when the next is due.
+        """
         runtime = self._runtime
         runtime.internals.outside_callbacks()
         while (
@@ -114,6 +126,30 @@ class Scheduler(BaseScheduler):
         self._frontier.finish(lease, ending, entry)
         runtime.totals.count_set_aside(record)
         runtime.storage.note_set_aside(record, ending)
+
+
+class DownloaderMiddleware:
+    """The scheduler adds this if need be, and puts it nearest the downloader."""
+
+    #: Set by the scheduler.
+    _downloads: Downloads
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        with clean_start_up_errors(crawler):
+            require_our_scheduler(crawler, "scrapy_visitstate.DownloaderMiddleware")
+        return cls()
+
+    async def process_request(self, request: Request) -> None:
+        await self._downloads.pass_gate(request)
+
+    def process_response(self, request: Request, response: Response) -> Sequel | Awaitable[Sequel]:
+        return self._downloads.arrived(request, response)
+
+    def process_exception(
+        self, request: Request, exception: Exception
+    ) -> Sequel | Awaitable[Sequel]:
+        return self._downloads.arrived(request, exception)
 
 
 class Addon:

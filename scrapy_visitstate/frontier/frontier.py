@@ -68,7 +68,7 @@ class Frontier:
         #: The leases that came from the queues, by the id of their record.
         self.leases: Mapping[int, Lease] = self._leases
         #: How many have been finished.
-        self.ended = 0
+        self.downloaded = 0
         #: How many wait for the store to count their page.
         self._uncounted = 0
         #: Those that ``next_lease`` has yet to return.
@@ -174,7 +174,8 @@ class Frontier:
         """
         now = self.clock()
         visit = lease.visit
-        has_changed, was_purged = visit.health.broken, visit.purged
+        has_changed = visit.health.broken  # Any answer of a broken site moves its wait.
+        was_purged = visit.purged
         self._gate.leave(lease, now)
         self._failures.fetched(lease, result, attempts, now)
         if result.rule is not None or not result.responded:
@@ -209,7 +210,7 @@ class Frontier:
             del lease.queue.leased[lease.record.id]
             del self._leases[lease.record.id]
             self._retire(lease, ending, entry)
-            self.ended += 1
+            self.downloaded += 1
             if ending is not SENT_BACK:
                 self.store.counters[_STATUSES[ending.outcome]] += 1
             if not len(lease.queue):  # It may be dropped now.

@@ -49,8 +49,10 @@ class TaskProgress:
     @property
     def open(self) -> int:
         """The number of URLs that are queued or under way."""
-        ended = self.downloaded + self.cache_hits + self.reachable + self.failed + self.cancelled
-        return self.queued - ended
+        downloaded = (
+            self.downloaded + self.cache_hits + self.reachable + self.failed + self.cancelled
+        )
+        return self.queued - downloaded
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from ..engine.middleware import DownloaderMiddleware
 from ..engine.runtime import Runtime
+from ..engine.scheduler import DownloaderMiddleware
 from ..workers.worker import Worker
 from .limits import PageLimits
 from .locks import SharedTaskLocks, TaskLocks

@@ -51,10 +51,10 @@ def scrapy_crawl(tmp_path, settings, base="scrapy.Spider"):
     ),
 )
 def test_a_wrong_setting_is_the_last_line(tmp_path, base, settings, culprit):
-    ended = scrapy_crawl(tmp_path, settings, base)
-    assert (ended.returncode, "Traceback" in ended.stderr) == (1, False)
-    assert "CRITICAL: The crawl cannot start." in ended.stderr.splitlines()[-1]
-    assert culprit in ended.stderr.splitlines()[-1]
+    downloaded = scrapy_crawl(tmp_path, settings, base)
+    assert (downloaded.returncode, "Traceback" in downloaded.stderr) == (1, False)
+    assert "CRITICAL: The crawl cannot start." in downloaded.stderr.splitlines()[-1]
+    assert culprit in downloaded.stderr.splitlines()[-1]
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="The system has no /dev/full")
@@ -69,11 +69,16 @@ def test_a_wrong_setting_is_the_last_line(tmp_path, base, settings, culprit):
     ],
 )
 def test_a_crawl_that_could_not_save_its_items_fails(tmp_path, feed, settings, reason, code):
-    ended = scrapy_crawl(tmp_path, OURS | settings | {"FEEDS": {feed: {"format": "jsonlines"}}})
-    assert f"'finish_reason': '{reason}'" in ended.stderr
-    assert ended.returncode == code
+    downloaded = scrapy_crawl(
+        tmp_path, OURS | settings | {"FEEDS": {feed: {"format": "jsonlines"}}}
+    )
+    assert f"'finish_reason': '{reason}'" in downloaded.stderr
+    assert downloaded.returncode == code
 
 
 def test_a_crawl_that_is_incomplete_fails(tmp_path):
-    ended = scrapy_crawl(tmp_path, OURS | {"DOWNLOAD_HANDLERS": {"data": None}})
-    assert (ended.returncode, "Spider closed (nothing_fetched)" in ended.stderr) == (1, True)
+    downloaded = scrapy_crawl(tmp_path, OURS | {"DOWNLOAD_HANDLERS": {"data": None}})
+    assert (downloaded.returncode, "Spider closed (nothing_fetched)" in downloaded.stderr) == (
+        1,
+        True,
+    )

@@ -6,7 +6,16 @@ from scrapy_visitstate.engine.download.processors import Drop, Processor
 from scrapy_visitstate.engine.runtime import runtime_of
 from tests.support.spiders import LinkSpider
 
-STEPS = "sending", "hold", "screen", "connecting", "is_logged_out", "ended", "done", "finishing"
+STEPS = (
+    "sending",
+    "hold",
+    "screen",
+    "connecting",
+    "is_logged_out",
+    "left_middlewares",
+    "done",
+    "finishing",
+)
 
 
 class Faulty(Processor):
@@ -16,7 +25,9 @@ class Faulty(Processor):
     def fail(self, download, *_):
         raise KeyError
 
-    sending = hold = screen = connecting = is_logged_out = ended = done = finishing = fail
+    sending = hold = screen = connecting = is_logged_out = left_middlewares = done = finishing = (
+        fail
+    )
 
 
 class Hooked(LinkSpider):

@@ -50,7 +50,7 @@ class FrontierMachine(RuleBasedStateMachine):
         super().__init__()
         self.store, self.footprint = store, footprint
         self.now = START
-        self.queued, self.accepted, self.ended = {}, set(), Counter()
+        self.queued, self.accepted, self.downloaded = {}, set(), Counter()
         self.lookups, self.handed, self.fetching, self.in_callback = [], [], [], []
         self.uses, self.spent, self.held = {}, Counter(), set()
 
@@ -206,7 +206,7 @@ class FrontierMachine(RuleBasedStateMachine):
         lease, ending = take(self.in_callback, index)
         self.frontier.finish(lease, ending)
         if lease.is_from_queue:
-            self.ended[lease.record.url] += 1
+            self.downloaded[lease.record.url] += 1
         self.dispatch()
 
     @rule(outcome=st.sampled_from(OUTCOMES))
@@ -235,7 +235,7 @@ class FrontierMachine(RuleBasedStateMachine):
                     return  # The outage has outlasted the patience, which closes the crawl.
                 assert wake < NEVER
                 self.now = max(self.now, wake)
-        assert self.ended == Counter(self.accepted)
+        assert self.downloaded == Counter(self.accepted)
         assert self.store.unfinished == 0
         assert not any(
             host.leases or host.queue_count for host in self.frontier._cache.hosts.values()

@@ -90,7 +90,7 @@ class OrderMachine(FrontierMachine):
         if record.id in self.aside:
             self.aside.remove(record.id)
         else:
-            self.ended[record.url] -= 1
+            self.downloaded[record.url] -= 1
 
     def run(self, coroutine):
         self.work_under_way.append(Work(coroutine))
@@ -130,10 +130,10 @@ class OrderMachine(FrontierMachine):
         if isinstance(event, events.Removed):
             for record in event.records:
                 if self.queued.pop(record.id, None) is None:
-                    self.ended[record.url] -= record.id not in self.aside  # It was kept.
+                    self.downloaded[record.url] -= record.id not in self.aside  # It was kept.
                 self.aside.discard(record.id)
                 if event.ending is DELETED:
-                    self.ended[record.url] += 1
+                    self.downloaded[record.url] += 1
                 else:
                     self.aside.add(record.id)
 
@@ -195,4 +195,4 @@ def test_more_deactivated_hosts_than_memory_holds_are_crawled_in_the_end():
         machine.answer_all()
         machine.add(origin, ["0"], 0, 0, False)
     machine.teardown()
-    assert len(machine.ended) == len(ORIGINS)
+    assert len(machine.downloaded) == len(ORIGINS)

@@ -58,13 +58,13 @@ class SignalledSpider(LinkSpider):
         spider = super().from_crawler(crawler, **arguments)
         spider.frontier = get_frontier(crawler)
         crawler.signals.connect(spider.opened, signals.spider_opened)
-        crawler.signals.connect(spider.ended, signals.spider_closed)
+        crawler.signals.connect(spider.downloaded, signals.spider_closed)
         return spider
 
     async def opened(self):
         note(opened=await outcome(self.frontier.freeze("a.test")))
 
-    async def ended(self):
+    async def downloaded(self):
         note(closed=await outcome(self.frontier.count()))
 
 

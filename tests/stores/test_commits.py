@@ -10,11 +10,11 @@ def test_an_ended_page_is_committed_at_the_next_tick_and_a_waiting_crawl_seldom(
     timer = SimpleNamespace(running=True, start=lambda interval, now: None)
     monkeypatch.setattr(commits, "create_looping_call", lambda tick: ticks.append(tick) or timer)
     store = SimpleNamespace(durable=True, commit=lambda _: committed.append(frontier.now))
-    frontier = SimpleNamespace(store=store, leases=[1], has_changes=False, ended=0, now=0)
+    frontier = SimpleNamespace(store=store, leases=[1], has_changes=False, downloaded=0, now=0)
     frontier.clock, frontier.save = lambda: frontier.now * commits.INTERVAL, lambda: None
     commits.Committer(frontier)
     for frontier.now in range(1, 20):
-        frontier.ended += frontier.now in (6, 7)
+        frontier.downloaded += frontier.now in (6, 7)
         frontier.leases = [1] * (frontier.now < 11)
         ticks[0]()
     assert committed == [4, 6, 7, 11]

@@ -76,11 +76,11 @@ class Crawl(Records):
     def wait_until(self, condition, timeout=TIMEOUT):
         deadline = time.monotonic() + timeout
         while True:
-            ended = self.exit_code is not None
+            downloaded = self.exit_code is not None
             began = time.thread_time()
             if condition():
                 return
-            assert not ended, "The crawl ended before the condition was met"
+            assert not downloaded, "The crawl ended before the condition was met"
             assert time.monotonic() < deadline, f"The condition was not met in {timeout} s"
             # A costly condition is tried less often, which leaves the processor to the crawls.
             time.sleep(min(0.02 + 3 * (time.thread_time() - began), 0.25))

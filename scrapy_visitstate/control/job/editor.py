@@ -83,7 +83,7 @@ async def at_once(ask: Ask) -> Any:
 
 
 def complete(work: Awaitable[T]) -> T:
-    """Run a coroutine of the frontier on a store that answers at once, which needs no event loop."""
+    """Run a coroutine with no event loop, on a store that answers at once."""
     try:
         next(work.__await__())
     except StopIteration as end:

@@ -16,7 +16,7 @@ from ..config.settings import Config
 from .checks import Checker
 from .classify import Classifier
 from .download import ANSWERED, Download, Verdict
-from .judge import Judge, can_read_on_arrival
+from .judge import Judge, is_read_on_arrival
 from .processors import Chain, Processor
 from .retries import Retries
 
@@ -43,7 +43,11 @@ class Consequences:
     def arrived(
         self, download: Download, answer: Response | Exception
     ) -> Sequel | Awaitable[Sequel]:
-        """Take what came from the network, before any other middleware has seen it."""
+        """Take what came from the network, before any other middleware has seen it.
+
+        The classifier reads the status and headers into a ``FetchResult``, which has a rule only if
+        they show a failure. The judge gives the verdict, and the frontier gets the result.
+        """
         request, lease = download.request, download.lease
         self._frontier.adapt(lease, *self._internals.slot_limits(request.meta.get("download_slot")))
         if not isinstance(answer, Response):
@@ -53,7 +57,7 @@ class Consequences:
         if self._config.keepalive_time and self._internals.has_closed_connection(request, answer):
             result = result._replace(connection_closed=True)
         download.result = result
-        if can_read := can_read_on_arrival(answer):
+        if can_read := is_read_on_arrival(answer):
             download.judged_page = answer
         download.verdict = self._judge.verdict(download, answer, can_read=can_read)
 

@@ -1,4 +1,4 @@
-"""The one object that carries a request from its hand-out until it is done."""
+"""The one object that carries a request from its hand-out until it is done, and how it ends."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -6,14 +6,16 @@ from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar
 
 from scrapy import Request
+from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Headers, Response
 
 from ...frontier.crawl_log import LogEntry, PageChange
 from ...frontier.lease import FetchResult, Lease, Purpose, RetryDecision
-from ...frontier.outcomes import Ending, Outcome
+from ...frontier.outcomes import FETCHED, SENT_BACK, Ending, Outcome
 from ...frontier.records import INTERNAL, Record
 from ...frontier.store import RowKey
 from ..meta import DEFERRED, IS_LOGIN, SITEMAP
+from .classify import describe
 
 T = TypeVar("T")
 
@@ -65,7 +67,7 @@ class Verdict(Enum):
 class Fetch(NamedTuple):
     """What came back from the network, before any middleware saw it."""
 
-    ended: float
+    downloaded: float
     address: str | None
     status: int | None = None
     size: int | None = None
@@ -87,7 +89,7 @@ class Download:
     #: Whether nothing waits for it, so that a closing crawl need not either.
     is_expendable: bool = False
 
-    # On its way to the network.
+    # On its way to the network. Downloads, Outbound and the features' ``sending`` write these.
     has_entered: bool = False
     is_in_middlewares: bool = False
     #: The rows of tables that have been loaded for it.
@@ -99,7 +101,7 @@ class Download:
     #: Ends the transfer while it is in a download handler.
     cancel: Callable[[], object] | None = None
 
-    # On its way back.
+    # On its way back. Outbound writes ``fetch``, and Consequences and Downloads the others.
     fetch: Fetch | None = None
     #: What the fetch says of its site, until the frontier has been told.
     result: FetchResult = ANSWERED
@@ -118,7 +120,7 @@ class Download:
     #: Whether it was stopped through no fault of its own, to be queued again.
     is_withdrawn: bool = False
 
-    # At its end.
+    # At its end. Downloads writes the ending, and the features may add to it.
     ending: Ending = _UNSENT
     #: The first error that its callback or a pipeline has raised, and the outcome for that.
     output_error: tuple[Outcome, str] | None = None
@@ -158,7 +160,7 @@ class Download:
 
     @property
     def is_redirected(self) -> bool:
-        """If it has a successor and is not, that is a retry, or a plugin's stand-in for it."""
+        """Whether its successor follows a redirect, and is not a retry or a plugin's stand-in."""
         if self.successor is None:
             return False
         if _hops(self.successor) > _hops(self.request):
@@ -175,6 +177,49 @@ class Download:
         """Downloads that bypass the queues need none: each worker limits its own."""
         is_for_a_queue = self.lease.purpose is Purpose.ROBOTS and self.is_expendable
         return is_for_a_queue or (self.is_from_queue and not self.lease.exempt)
+
+
+def ending_with_error(download: Download, error: Exception) -> Ending:
+    """For a download that leaves the middlewares with an exception."""
+    if download.lease.refusal is not None:
+        return download.lease.refusal
+    if isinstance(error, IgnoreRequest):
+        return Ending(Outcome.IGNORED, describe(error))
+    return _given_up(download, describe(error))
+
+
+def ending_with_answer(download: Download) -> Ending:
+    """For one that leaves them with a successor or a response."""
+    if (successor := download.successor) is not None:
+        if successor.url == download.request.url:  # So is a redirect that only sets a cookie.
+            return Ending(Outcome.RETRIED, successor.url)
+        outcome = Outcome.REDIRECTED if download.is_redirected else Outcome.REPLACED
+        return Ending(outcome, successor.url)
+    response = download.response
+    assert response is not None
+    if download.lease.decision is not None:
+        return _given_up(download, f"HTTP {response.status}")
+    if response.status >= 500 and "cached" in response.flags:  # Its retries were cache hits.
+        return Ending(Outcome.GIVEN_UP, f"HTTP {response.status}, from the HTTP cache")
+    outcome = Outcome.HTTP_ERROR if response.status >= 400 else Outcome.SUCCEEDED
+    return Ending(outcome, str(response.status))
+
+
+def final_ending(download: Download) -> Ending:
+    """Take into account what has become of its successor, and of its callback's output."""
+    ending = download.ending
+    if download.is_withdrawn:
+        return SENT_BACK if download.fetch is None else ending
+    if ending.outcome is Outcome.RETRIED and not download.is_successor_queued:
+        return Ending(Outcome.IGNORED, "it led to the same URL, and a filter dropped that request")
+    if download.output_error is not None and ending.outcome.status == FETCHED:
+        return ending._replace(outcome=download.output_error[0])
+    return ending
+
+
+def _given_up(download: Download, last: str) -> Ending:
+    failures = ", ".join(download.failures)
+    return Ending(Outcome.GIVEN_UP, f"{failures} ({last})" if failures else last)
 
 
 def _owner_of(request: Request, lease: Lease) -> Owner:

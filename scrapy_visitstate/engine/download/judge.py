@@ -28,7 +28,7 @@ class Judge:
         status, result = response.status, download.result
         kind = result.rule.kind if result.rule else None
 
-        if kind == "banned":
+        if kind == "banned":  # Its headers show a challenge.
             return Verdict.CHALLENGE
         if kind == "throttled":
             return Verdict.THROTTLED
@@ -49,6 +49,7 @@ class Judge:
         return Verdict.PAGE
 
     def _shows_challenge(self, download: Download, response: Response) -> bool:
+        """If its page is a challenge, that becomes the download's result."""
         lease = download.lease
         challenge = self._classifier.challenge_in_body(response, lease) if lease.limiters else None
         if challenge is not None:
@@ -72,8 +73,8 @@ class Judge:
             return False
 
 
-def can_read_on_arrival(response: Response) -> bool:
-    """A middleware may take a redirect or an error away, so those are read at once if possible."""
+def is_read_on_arrival(response: Response) -> bool:
+    """Only a redirect or an error is, if it can be, since a middleware may take it away."""
     if response.status < 400:
         return response.status >= 300
     return b"Content-Encoding" not in response.headers

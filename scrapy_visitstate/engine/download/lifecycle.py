@@ -23,8 +23,7 @@ from ..records import RecordMaker, take_delay
 from .checks import Checker
 from .classify import Classifier
 from .consequences import Consequences, Sequel
-from .download import Download, Owner
-from .endings import ending_with_answer, ending_with_error, final_ending
+from .download import Download, Owner, ending_with_answer, ending_with_error, final_ending
 from .judge import Judge
 from .outbound import Outbound
 from .processors import Chain, Processor, Withdrawn, log_fault
@@ -37,7 +36,10 @@ Take = Callable[[Request, Download | None], Record | None]
 class Downloads:
     """Has every open ``Download``, and takes each through the numbered steps below, in order.
 
-    Scrapy's own code runs between the steps. Each heading says what calls its methods.
+    Scrapy's own code runs between the steps. Each heading says what calls its methods, which
+    ``Internals`` has arranged where Scrapy has no hook. At each step, ``chain`` calls the features.
+    After a change to the frontier, ``driver.sync`` acts on its events and sets the timer that wakes
+    the engine.
     """
 
     def __init__(
@@ -93,7 +95,7 @@ class Downloads:
         return downloads[-1] if downloads else None
 
     def has_work(self) -> bool:
-        """The engine does not see a download that has stepped aside."""
+        """Whether a queued request is being downloaded. The engine misses those that wait."""
         return any(download.is_from_queue and download.is_in_middlewares for download in self)
 
     # 1. A request arrives. Scheduler.enqueue_request calls this, and ``take`` is Intake.take.
@@ -121,7 +123,7 @@ class Downloads:
     # 2. It is handed out. Scheduler.next_request calls this.
 
     def begin(self, request: Request, lease: Lease) -> Download:
-        """Its request is the one to give the engine, which cannot have one object twice at once."""
+        """Open a download. A request that is already under way is copied, as the engine needs."""
         download = Download.of(request.copy() if request in self._open else request, lease)
         self._open[download.request] = [download]
         return download
@@ -139,12 +141,14 @@ class Downloads:
         try:
             return await self._download(middlewares, download)
         finally:
+            # A request of the frontier's own, as for robots.txt, has no callback to wait for.
             if not download.is_from_queue and download.fetch is not None:
                 self._chain.tell(Processor.finishing, download)
 
     async def _download(
         self, middlewares: MiddlewareChain, download: Download
     ) -> Response | Request:
+        """Run the middlewares, within which steps 4 to 7 happen, and then take step 8."""
         request, store = download.request, self._frontier.store
         download.has_entered = True
         if store.is_shared:
@@ -228,13 +232,14 @@ class Downloads:
             self._refused[download.request.url] = download
 
     def _leave_middlewares(self, download: Download, answer: Sequel) -> None:
+        """Give it an ending for now, and have the frontier count a response that has passed."""
         download.is_in_middlewares = False
         download.response = answer if isinstance(answer, Response) else None
         self._replace(download, answer if isinstance(answer, Request) else None)
         if answer is not None:
             download.ending = ending_with_answer(download)
         self._connections.trim()
-        self._chain.tell(Processor.ended, download)
+        self._chain.tell(Processor.left_middlewares, download)
         self._frontier.free_slots(download.lease, answered=download.response is not None)
         self._frontier.confirm(download.lease)
         self._driver.sync()
@@ -282,6 +287,7 @@ class Downloads:
     # 10. It is done. The engine calls this when all the callback's output has been handled.
 
     def _done(self, request: Request) -> None:
+        """Settle its ending, let the features write what goes with it, and finish its lease."""
         downloads = self._open.get(request)
         if not downloads or downloads[0].owner in (Owner.DIRECT, Owner.LOGIN):
             return

@@ -12,6 +12,7 @@ from scrapy.http import Response
 from scrapy.utils.asyncio import call_later, is_asyncio_available
 from twisted.internet.defer import Deferred
 
+from ... import exceptions
 from ...common.logs import get_logger
 from ...common.origins import slot_key
 from ...frontier.events import GateOpened, LimitsChanged, Purged
@@ -22,12 +23,22 @@ from ..loop import EventLoopDriver, answer_of
 from ..meta import HOME, SLOT_ON_THE_WAY
 from .classify import describe
 from .download import Download, Fetch
-from .endings import exception_for
 from .own_requests import without_credentials
 from .processors import Chain, Processor, Withdrawn
 
 logger = get_logger(__name__)
 
+_EXCEPTIONS: dict[Outcome, type[exceptions.RequestRefused]] = {
+    Outcome.PURGED: exceptions.HostPurged,
+    Outcome.FROZEN: exceptions.HostFrozen,
+    Outcome.BLOCKED: exceptions.HostBlocked,
+    Outcome.OVER_BUDGET: exceptions.BudgetExhausted,
+    Outcome.FORBIDDEN: exceptions.ForbiddenByRobots,
+    Outcome.ROBOTS_UNREACHABLE: exceptions.RobotsUnreachable,
+    Outcome.MALFORMED: exceptions.MalformedURL,
+    Outcome.TRAP: exceptions.CrawlerTrap,
+    Outcome.GIVEN_UP: exceptions.AskedToWait,
+}
 _address_text = lru_cache(maxsize=4096)(str)
 
 
@@ -186,7 +197,7 @@ class Outbound:
             stats.inc_value("visitstate/withdrawn")
             raise Withdrawn("This worker has no claim on its host")
         if refusal is not None:
-            error = exception_for(download.lease.record, refusal)
+            error = _EXCEPTIONS[refusal.outcome](download.record.queue.origin, refusal.detail)
             stats.inc_value(f"visitstate/refused/{type(error).__name__}")
             if refusal.outcome is Outcome.FORBIDDEN:
                 stats.inc_value("robotstxt/forbidden")

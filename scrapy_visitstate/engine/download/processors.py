@@ -72,8 +72,10 @@ class Processor:
     def bypassing(self, record: Record, request: Request, predecessor: Download | None) -> None:
         """In place of those three steps, for a download that does not go through the queues."""
 
+    # It is about to be handed out.
+
     def refusal(self, record: Record) -> Ending | None:
-        """Refuse a record that is about to be handed out. It may be asked many times."""
+        """Refuse the record. This may be asked many times."""
         return None
 
     # It is downloaded. From here on, what a step raises is logged, and stops nothing.
@@ -113,7 +115,7 @@ class Processor:
         """It has that verdict, and will be fetched again unless this gives it up."""
         return None
 
-    def ended(self, download: Download) -> None:
+    def left_middlewares(self, download: Download) -> None:
         """It has left the middlewares, and no callback has run yet."""
 
     # It is done.

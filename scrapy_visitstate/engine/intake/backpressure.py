@@ -86,8 +86,8 @@ class StartBackpressure(Processor):
 
     def _may_read_on(self) -> bool:
         frontier = self._frontier
-        self._ahead = max(0, self._ahead - (frontier.ended - self._ended))
-        self._ended = frontier.ended
+        self._ahead = max(0, self._ahead - (frontier.downloaded - self._ended))
+        self._ended = frontier.downloaded
         most = READ_AHEAD * max(1, frontier.working_queues)
         return self._ahead < most or self._has_room(most)
 

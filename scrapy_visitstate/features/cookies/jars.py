@@ -68,7 +68,7 @@ class Cookies(Processor):
         if self._max_bytes:  # Another host may have added to the cookies that they share.
             self._cut(jar, domains)
 
-    def ended(self, download: Download) -> None:
+    def left_middlewares(self, download: Download) -> None:
         if (in_use := download.state(_InUse)) is None:
             return
         jar, domains = in_use

@@ -129,7 +129,7 @@ class CrawlLog(Processor):
             worker=self._worker,
         )
         if fetch is not None:
-            entry.duration = fetch.ended - lease.started
+            entry.duration = fetch.downloaded - lease.started
             entry.address = fetch.address
             entry.bytes = fetch.size
         if (answer := download.response or fetch) is not None and answer.headers is not None:

@@ -71,9 +71,9 @@ def log_filter(options: Namespace, job: Job) -> LogFilter:
         moment and moment(job.archive.date()) for moment in (options.since, options.until)
     )
     if options.run is not None:
-        began, ended = _span_of_run(job, options.run)
+        began, downloaded = _span_of_run(job, options.run)
         since = max(since or began, began)
-        until = min(filter(None, (until, ended)), default=None)
+        until = min(filter(None, (until, downloaded)), default=None)
     return LogFilter(
         host=(target_of_url(pattern).host or None) if is_one_host else None,
         statuses=tuple(options.status or ()),

@@ -32,6 +32,7 @@ logger = get_logger(__name__)
 
 #: The spider's method that yields its logins.
 METHOD = "visitstate_logins"
+#: The most requests of a declared login.
 MOST_STEPS = 20
 #: A page that is logged out so often, though others are not, is given up.
 MOST_BOUNCES = 3
@@ -125,7 +126,7 @@ class Logins(Processor):
             return Ending(Outcome.GIVEN_UP, f"it was logged out {earlier + 1} times")
         return None
 
-    def ended(self, download: Download) -> None:
+    def left_middlewares(self, download: Download) -> None:
         """Take a page of the spider's that is not logged out as proof that the login works."""
         response = download.response
         if not (download.has_login and download.owner is Owner.SPIDER):
@@ -157,7 +158,7 @@ class Logins(Processor):
         if self._driver.closed or (failure and self._internals.is_closing):
             return
         site.is_proven = False
-        frontier.logins.ended(lease, is_open=not failure)
+        frontier.logins.downloaded(lease, is_open=not failure)
         if failure:
             self._failed(lease, for_log(failure, LONGEST_TEXT))
         frontier.finish(lease)

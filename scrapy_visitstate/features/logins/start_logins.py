@@ -113,7 +113,7 @@ class StartLogins(Processor):
         trails = [each for each in trails if not self._is_done(each)]
         return self._wait_for(trails, host) if trails or self._is_start_logging_in() else None
 
-    def ended(self, download: Download) -> None:
+    def left_middlewares(self, download: Download) -> None:
         is_step = download.is_from_queue and TRAIL in download.request.meta
         if is_step and (trail := self._trails.learn(download)) is not None:
             self._taken[trail.seed] = max(self._taken.get(trail.seed, 0), len(trail.steps))

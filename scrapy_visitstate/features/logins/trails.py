@@ -13,7 +13,7 @@ from ...engine.meta import TRAIL
 from ...frontier.store import RowKey, Store
 from ...frontier.tables import CachedTable
 
-#: The most steps of a login.
+#: The most steps of a login from ``start()``.
 MOST_STEPS = 5
 #: The most start requests that are kept for one cookie jar of a domain.
 MOST_FOR_A_JAR = 3

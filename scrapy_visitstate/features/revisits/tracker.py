@@ -148,7 +148,7 @@ class RevisitTracker(Processor):
         visit.validators = validators_of(response)
         return visit.digest == entry.digest
 
-    def ended(self, download: Download) -> None:
+    def left_middlewares(self, download: Download) -> None:
         if (visit := download.state(_Visit)) is None:
             return
         if visit.is_conditional:  # Copies must not inherit what only we can make sense of.

@@ -89,7 +89,7 @@ class SitemapReader(Processor):
         elif download.is_from_queue and "proxy" in request.meta:
             download.keep(_Proxy(request.meta["proxy"]))
 
-    def ended(self, download: Download) -> None:
+    def left_middlewares(self, download: Download) -> None:
         if download.response is not None:  # Its callback may pass its meta on.
             download.request.meta.pop(IS_LISTED, None)
         host, origin, _, _, group = download.record.queue

@@ -36,7 +36,7 @@ class SpamScorer(Processor):
     def rows(self, download: Download) -> list[RowKey]:
         return [self._table.row(download.record.queue.host)] if download.is_from_queue else []
 
-    def ended(self, download: Download) -> None:
+    def left_middlewares(self, download: Download) -> None:
         host, response = download.record.queue.host, download.response
         if not (download.owner is Owner.SPIDER and download.verdict in _PAGES and host):
             return

@@ -123,7 +123,7 @@ class Traps(Processor):
             return later
         return None
 
-    def ended(self, download: Download) -> None:
+    def left_middlewares(self, download: Download) -> None:
         host, response = download.record.queue.host, download.response
         if response is None or not (host and _is_readable(download, response)):
             return

@@ -40,7 +40,7 @@ class FailureHandler:
         self._learner = PaceLearner(emit) if policy.learns_pace else None
         self._refusals = Refusals(self._learner, inquiries)
         self.backoffs = Backoffs(policy, guard, inquiries, self._learner, emit, cache, run, now)
-        inquiries.ended.add(self._act_on)
+        inquiries.downloaded.add(self._act_on)
 
     def fetched(self, lease: Lease, result: FetchResult, attempts: Attempts, now: float) -> None:
         """Record the result. If the fetch failed, decide on the lease, or hold it."""

@@ -33,7 +33,7 @@ class Inquiries:
         self._lease_check = lease_check
         self._visit_changed = visit_changed
         self._patience = patience
-        self.ended: Hook[[Finding, float]] = Hook()
+        self.downloaded: Hook[[Finding, float]] = Hook()
         self._open: dict[VisitState, Inquiry] = {}
         #: Those that wait for another page to be fetched, by when they give up on that.
         self.waiting: KeyedHeap[Inquiry] = KeyedHeap()
@@ -103,7 +103,7 @@ class Inquiries:
             self._end(inquiry, Fault.PAGES, now)
         elif cleared and not inquiry.has_begun:
             del inquiry.held[: len(cleared)]
-            self.ended(Finding(Fault.PAGES, cleared, cleared[-1]), now)
+            self.downloaded(Finding(Fault.PAGES, cleared, cleared[-1]), now)
 
     def checked(self, lease: Lease, result: FetchResult | None, now: float) -> None:
         """Take the result of a check. None means that it has told nothing of the site."""
@@ -273,7 +273,7 @@ class Inquiries:
             inquiry.evidence.note_good_check()
             if (visit.health.broken or inquiry.failed_checks) and not inquiry.is_of_long_wait:
                 fault = Fault.NEITHER  # The site may have come back only after they failed.
-        self.ended(Finding(fault, inquiry.held, inquiry.cause, is_up), now)
+        self.downloaded(Finding(fault, inquiry.held, inquiry.cause, is_up), now)
         self._visit_changed(visit)
         self._unpin(visit.host, now)
 

@@ -36,7 +36,7 @@ class LoginHolds:
         self._changed(host)
         return is_first
 
-    def ended(self, lease: Lease, *, is_open: bool) -> None:
+    def downloaded(self, lease: Lease, *, is_open: bool) -> None:
         host = lease.visit.host
         host.is_logging_in = False
         host.needs_login = not is_open

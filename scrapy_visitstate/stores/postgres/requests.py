@@ -186,8 +186,8 @@ class PostgresRequests:
         """End the records, and return those that the store still had."""
         endings = [(each.record, each.ending) for each in calls]
         self._seen.write_endings(endings)
-        ended = [(record.id,) for record, ending in endings if ending.kept_in is None]
-        deleted = self._db.run_on("id bigint", ended, _DELETE)
+        downloaded = [(record.id,) for record, ending in endings if ending.kept_in is None]
+        deleted = self._db.run_on("id bigint", downloaded, _DELETE)
         keeping = [
             (record.id, ending.kept_in.value) for record, ending in endings if ending.kept_in
         ]
