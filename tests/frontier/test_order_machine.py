@@ -9,7 +9,7 @@ from hypothesis.stateful import invariant, rule
 
 from scrapy_visitstate.common.origins import Target, parse_target
 from scrapy_visitstate.frontier import events
-from scrapy_visitstate.frontier.orders.catalog import STATE_ORDERS, StateOrder
+from scrapy_visitstate.frontier.orders.catalog import StateOrder
 from scrapy_visitstate.frontier.orders.executor import DELETED, SET_ASIDE, HostOrder
 from scrapy_visitstate.frontier.outcomes import Outcome
 from scrapy_visitstate.frontier.policy import Budget, Limits, Ranking

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from scrapy_visitstate.common.origins import parse_target
-from scrapy_visitstate.frontier.orders.catalog import STATE_ORDERS, SetLimits, carry_out
+from scrapy_visitstate.frontier.orders.catalog import SetLimits, carry_out
 from scrapy_visitstate.frontier.outcomes import Outcome
 from scrapy_visitstate.frontier.policy import Budget, Footprint, Limits
 from scrapy_visitstate.stores.memory import MemoryStore

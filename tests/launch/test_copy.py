@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from scrapy_visitstate.common.origins import parse_target
-from scrapy_visitstate.frontier.orders.catalog import STATE_ORDERS
 from scrapy_visitstate.stores.folders import SPOOLS, WORKERS
 from scrapy_visitstate.stores.postgres import copying
 from scrapy_visitstate.stores.postgres.store import PostgresStore

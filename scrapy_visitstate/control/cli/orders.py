@@ -46,19 +46,21 @@ _TAKES_TURNS = " That priority counts only with VISITSTATE_PRIORITY_ACROSS_HOSTS
 _HOST = Argument("host", type=read_target, help="a host name, or an origin")
 
 
-@sub_command("freeze", Freeze.summary, arguments=[_HOST, TIMEOUT])
+@sub_command(
+    "freeze", "fetch nothing more from a host, and keep its requests", arguments=[_HOST, TIMEOUT]
+)
 def freeze(call: Call) -> None:
     _steer(call, Freeze(call.options.host))
 
 
-@sub_command("unfreeze", Unfreeze.summary, arguments=[_HOST, TIMEOUT])
+@sub_command("unfreeze", "undo a freeze", arguments=[_HOST, TIMEOUT])
 def unfreeze(call: Call) -> None:
     _steer(call, Unfreeze(call.options.host))
 
 
 @sub_command(
     "snooze",
-    Snooze.summary,
+    "leave a host alone for a time",
     arguments=[
         _HOST,
         Argument("seconds", metavar="TIME", type=read_duration, help="such as 90, 10m, 2h or 1d"),
@@ -71,12 +73,14 @@ def snooze(call: Call) -> None:
     _steer(call, Snooze(call.options.host, until))
 
 
-@sub_command("wake", Wake.summary, arguments=[_HOST, TIMEOUT])
+@sub_command("wake", "end a snooze or a backoff", arguments=[_HOST, TIMEOUT])
 def wake(call: Call) -> None:
     _steer(call, Wake(call.options.host))
 
 
-@sub_command("purge", Purge.summary, arguments=[_HOST, DRY_RUN, TIMEOUT])
+@sub_command(
+    "purge", "refuse a host's queued and later requests", arguments=[_HOST, DRY_RUN, TIMEOUT]
+)
 def purge(call: Call) -> None:
     if call.options.dry_run:
         with open_job(call.backend) as job:
@@ -85,7 +89,9 @@ def purge(call: Call) -> None:
         _steer(call, Purge(call.options.host))
 
 
-@sub_command("revive", Revive.summary, arguments=[_HOST, TIMEOUT])
+@sub_command(
+    "revive", "undo a purge, and queue the refused requests again", arguments=[_HOST, TIMEOUT]
+)
 def revive(call: Call) -> None:
     _steer(call, Revive(call.options.host))
 

@@ -7,7 +7,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ...frontier.outcomes import FAILED, Outcome
+from ...frontier.outcomes import FAILED, LOGGED
 from ...frontier.status.live import CONDITIONS
 from ..job.status import Status
 
@@ -45,7 +45,7 @@ class _StatusCollector(Collector):
         outcomes = CounterMetricFamily(
             "visitstate_outcomes", "Attempts and refusals", labels=["outcome", "failed"]
         )
-        for outcome in Outcome:
+        for outcome in LOGGED:
             labels = outcome.value, str(outcome in FAILED).lower()
             outcomes.add_metric(labels, status.outcomes.get(outcome.value, 0))
         yield outcomes

@@ -128,7 +128,7 @@ class Downloads:
         self._open[download.request] = [download]
         return download
 
-    # 3. It enters the downloader middlewares. This wraps their whole chain.
+    # 3. It enters the downloader middlewares. Internals has this wrap their whole chain.
 
     async def _through_middlewares(
         self, middlewares: MiddlewareChain, request: Request
@@ -175,8 +175,8 @@ class Downloads:
             self._leave_middlewares(download, answer)
         return answer
 
-    # 4. It is checked for refusals. This is the first process_request, or stands in for that of
-    # RobotsTxtMiddleware, so that not even the HTTP cache gets past it.
+    # 4. It is checked for refusals. Runtime has made this the first process_request, or put it in
+    # the place of RobotsTxtMiddleware's, so that not even the HTTP cache gets past it.
 
     def check(self, request: Request) -> Awaitable[None] | Request | None:
         download = self.find(request)
@@ -188,7 +188,7 @@ class Downloads:
         if (download := self.find(request)) and download.is_in_middlewares:
             await self.outbound.pass_gate(download)
 
-    # 6. It goes to the network. This wraps the download handlers.
+    # 6. It goes to the network. Internals has this wrap the download handlers.
 
     def _transfer(self, handler: Transfer, request: Request) -> Awaitable[Response]:
         if (download := self.find(request)) and download.is_in_middlewares:
@@ -284,7 +284,7 @@ class Downloads:
             text = f"{type(failure.value).__name__}: {failure.getErrorMessage()}"
             download.output_error = outcome, text
 
-    # 10. It is done. The engine calls this when all the callback's output has been handled.
+    # 10. It is done. Internals calls this when the engine has handled all the callback's output.
 
     def _done(self, request: Request) -> None:
         """Settle its ending, let the features write what goes with it, and finish its lease."""

@@ -1,4 +1,4 @@
-"""The orders, one class each. The command offers each ``StateOrder`` that has a summary."""
+"""The orders, one class each."""
 
 import json
 import re
@@ -35,7 +35,6 @@ class StateOrder(HostOrder):
     """
 
     transition: ClassVar[Transition]
-    summary: ClassVar[str] = ""
     #: Whether it is worth giving for a host that the crawl has not met yet.
     is_standing: ClassVar[bool] = False
 
@@ -68,7 +67,6 @@ class StateOrder(HostOrder):
 class Freeze(StateOrder):
     name = "freeze"
     transition = transition(_IN_USE, to="frozen")
-    summary = "fetch nothing more from a host, and keep its requests"
     is_standing = True
     reason: str = "frozen by order"
 
@@ -81,7 +79,6 @@ class Freeze(StateOrder):
 class Unfreeze(StateOrder):
     name = "unfreeze"
     transition = transition("frozen", to="inactive snoozed")
-    summary = "undo a freeze"
 
     def amend(self, orders: StandingOrders) -> None:
         orders.frozen = ""
@@ -95,7 +92,6 @@ class Unfreeze(StateOrder):
 class Snooze(StateOrder):
     name = "snooze"
     transition = transition(_IN_USE, to="snoozed")
-    summary = "leave a host alone for a time"
     is_standing = True
     #: On the crawl's clock.
     until: float
@@ -107,7 +103,6 @@ class Snooze(StateOrder):
 class Wake(StateOrder):
     name = "wake"
     transition = transition("snoozed", to="ready snoozed empty inactive")
-    summary = "end a snooze or a backoff"
 
     def amend(self, orders: StandingOrders) -> None:
         orders.snoozed_until = PAST
@@ -121,7 +116,6 @@ class Wake(StateOrder):
 class Purge(StateOrder):
     name = "purge"
     transition = transition(f"{_IN_USE} frozen", to="purged")
-    summary = "refuse a host's queued and later requests"
     is_standing = True
     reason: str = PURGED_BY_ORDER
 
@@ -143,7 +137,6 @@ class Purge(StateOrder):
 class Revive(StateOrder):
     name = "revive"
     transition = transition("purged", to="inactive snoozed")
-    summary = "undo a purge, and queue the refused requests again"
 
     def amend(self, orders: StandingOrders) -> None:
         orders.purge = ""
@@ -282,9 +275,6 @@ class Retry(Order):
                     await executor.steer(Reprieve(target, by_robots))
                 count += await executor.queue_afresh(target.host, [record for _, record in failed])
         return {"retried": count}
-
-
-STATE_ORDERS = {each.name: each for each in StateOrder.__subclasses__()}
 
 
 async def carry_out(text: str, executor: OrderExecutor) -> OrderResult:

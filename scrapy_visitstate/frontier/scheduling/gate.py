@@ -21,8 +21,8 @@ class FetchGate:
     """Starts each lease when its limits allow, counting only fetches that have started.
 
     The workbench hands out a request when it expects the gate to be open, and reserves its slots
-    so as not to hand out too many. Reservations mean nothing here. That is why a download that
-    bypasses the queues goes ahead of them, and why one made on behalf of a reserved request
+    so as not to hand out too many. A start is not held back by reservations. So a download that
+    bypasses the queues goes ahead of them, and one made on behalf of a reserved request
     cannot deadlock with it.
     """
 

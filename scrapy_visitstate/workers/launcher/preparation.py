@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...control.errors import CommandError
 from ...control.job.job import Job, open_job
-from ...frontier.outcomes import Outcome
+from ...frontier.outcomes import STATUSES
 from ...frontier.rounds import is_round_over
 from ...frontier.tables import SUMMARY_TABLE
 from ...stores.errors import NoSuchCrawl
@@ -66,7 +66,7 @@ def _restart_or_resume(plan: Plan) -> bool:
         is_done = _is_round_over(job)
         if plan.restarts and is_done and not job.meta["running"] and archive.reset():
             return False
-        return bool(job.meta["unfinished"] or any(counters[each.value] for each in Outcome))
+        return bool(job.meta["unfinished"] or any(counters[status] for status in STATUSES))
     return False
 
 
