@@ -9,6 +9,7 @@ from scrapy_visitstate.common.containers import NEVER
 from scrapy_visitstate.frontier import events
 from scrapy_visitstate.frontier.claims.shared_frontier import frontier_for
 from scrapy_visitstate.frontier.lease import Attempts, FetchResult, Purpose
+from scrapy_visitstate.frontier.orders.catalog import StateOrder
 from scrapy_visitstate.frontier.outcomes import SENT_BACK, Ending, Outcome
 from scrapy_visitstate.frontier.policy import DEFAULT_RULES, Limits, Policy
 from scrapy_visitstate.frontier.records import URGENT, WAITING, QueueKey, Record
@@ -16,6 +17,7 @@ from scrapy_visitstate.frontier.records import URGENT, WAITING, QueueKey, Record
 OK = FetchResult(responded=True)
 FORBIDDEN = FetchResult(True, detail="HTTP 403", may_be_ban=True)
 CHALLENGE = FetchResult(True, DEFAULT_RULES["banned"], "a challenge", may_be_ban=True)
+STATE_ORDERS = {each.name: each for each in StateOrder.__subclasses__()}
 START = 1000.0
 
 

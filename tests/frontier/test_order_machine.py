@@ -17,6 +17,7 @@ from scrapy_visitstate.frontier.records import Place
 from scrapy_visitstate.frontier.states import QueueState
 from tests.frontier.awaiting import Work, wait
 from tests.frontier.model import ADDRESSES
+from tests.frontier.simulation import STATE_ORDERS
 from tests.frontier.test_machine import ALL_SETUPS, ORIGINS, FrontierMachine, run_machine
 from tests.support.runner import slow_after
 

@@ -8,7 +8,7 @@ from scrapy_visitstate.frontier.outcomes import Outcome
 from scrapy_visitstate.frontier.policy import Budget, Footprint, Limits
 from scrapy_visitstate.stores.memory import MemoryStore
 from tests.frontier.awaiting import complete, wait
-from tests.frontier.simulation import OK, Simulation, failure, pages
+from tests.frontier.simulation import OK, STATE_ORDERS, Simulation, failure, pages
 
 PACED = Limits(concurrency=1, delay=10)
 

@@ -18,6 +18,7 @@ from scrapy_visitstate.stores.sqlite.inbox import InboxFile
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
 from tests.control.command import make_job, pages
 from tests.disk.test_modes import open_to_others
+from tests.frontier.simulation import STATE_ORDERS
 from tests.launch.conftest import items_in, server_runs
 from tests.launch.project import Walk
 from tests.recorded import record

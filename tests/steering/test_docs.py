@@ -4,18 +4,16 @@ import re
 from dataclasses import fields
 from itertools import product
 
-from scrapy_visitstate.frontier.orders.catalog import StateOrder
 from scrapy_visitstate.frontier.outcomes import STATUSES
 from scrapy_visitstate.frontier.states import CRAWL_TRANSITIONS, QueueState
 from scrapy_visitstate.frontier.status.explanation import Explanation
 from scrapy_visitstate.frontier.status.snapshots import QueueSnapshot
 from scrapy_visitstate.handle import FrontierHandle
+from tests.frontier.simulation import STATE_ORDERS
 from tests.support.settings import read_settings
 from tests.test_docs import DOCS, read, rows
 
 PAGE = read(DOCS / "steering.md")
-
-STATE_ORDERS = {each.name: each for each in StateOrder.__subclasses__()}
 
 
 def names_under(heading):
