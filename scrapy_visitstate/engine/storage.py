@@ -22,7 +22,7 @@ from ..stores.choice import open_backend
 from ..stores.codec import RequestCodec, may_have_user_agent
 from ..stores.errors import StoreRefused, Unreadable, Unstorable, is_disk_full
 from ..stores.memory import MemoryStore
-from .compat.process import is_one_off_command
+from .compat.process import forget_parsed_url, is_one_off_command
 from .config.settings import Config
 from .job_folder import fill_in_jobdir, guard_spider_state
 from .loop import in_background, thread_safe_caller
@@ -118,6 +118,7 @@ class Storage:
     def pack(self, record: Record) -> None:
         """Give the record the payload that its store can keep, or raise Unstorable."""
         if self.backend is None:
+            forget_parsed_url(record.payload)  # It may be queued for long.
             return
         try:
             payload = self.codec.encode(record)

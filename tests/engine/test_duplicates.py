@@ -2,6 +2,10 @@
 
 from hashlib import sha1
 
+from scrapy import Request
+from scrapy.utils.httpobj import urlparse_cached
+
+from scrapy_visitstate.engine.compat.process import forget_parsed_url
 from tests.support.behaviours import failing, page, redirect, status
 from tests.support.settings import short_waits
 from tests.support.spiders import posts, seed
@@ -59,3 +63,11 @@ def test_usual_stats_are_those_of_scrapy(web, crawl):
     assert (ours.fetched, ours.failed) == (theirs.fetched, theirs.failed)
     for prefix in ("scheduler/", "dupefilter/", "retry/"):
         assert ours.stats_under(prefix) == theirs.stats_under(prefix) != {}
+
+
+def test_a_queued_request_does_not_keep_its_parsed_url():
+    request = Request("http://a.test/")
+    parsed = urlparse_cached(request)
+    assert urlparse_cached(request) is parsed
+    forget_parsed_url(request)
+    assert urlparse_cached(request) is not parsed

@@ -1,4 +1,4 @@
-"""Reaches into Scrapy's commands, cookie jars and DNS cache, which have no public way in."""
+"""Reaches into Scrapy's commands, cookie jars and caches, which have no public way in."""
 
 import logging
 import traceback
@@ -8,16 +8,20 @@ from http.cookiejar import Cookie
 from typing import Any
 
 import scrapy.resolver
+from scrapy import Request
 from scrapy.commands import ScrapyCommand
 from scrapy.crawler import Crawler
 from scrapy.http.cookies import CookieJar
 from scrapy.resolver import dnscache
+from scrapy.utils import httpobj
 from twisted.logger import globalLogBeginner
 
 from ...common.logs import get_logger
 from ...exceptions import ConfigurationError
 
 logger = get_logger(__name__)
+
+_parsed_urls: dict[Request, object] = getattr(httpobj, "_urlparse_cache", {})
 
 
 @contextmanager
@@ -85,3 +89,8 @@ def forget_cached_port(name: str) -> None:
     """Drop a cached answer from which older Scrapy would take our look-up's port for downloads."""
     if isinstance(dnscache.get(name), list) and not hasattr(scrapy.resolver, "_address_with_port"):
         forget_cached_address(name)
+
+
+def forget_parsed_url(request: Request) -> None:
+    """Scrapy keeps one for each request, and every full garbage collection goes through them."""
+    _parsed_urls.pop(request, None)

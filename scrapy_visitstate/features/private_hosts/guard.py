@@ -87,6 +87,10 @@ class PrivateHosts(Processor):
         """Remember a start request's host, and accept again a refused URL that is now allowed."""
         if predecessor is not None:
             return terms
+        source = _source.get()
+        is_link = source is not None and source.is_open and "is_start_request" not in request.meta
+        if is_link and not self._store.counters.get(_REFUSED):  # As for nearly every request.
+            return terms
         is_public = self._is_led_by_public(request)
         if is_public is None:
             self._name(target_of_url(request.url).host)
