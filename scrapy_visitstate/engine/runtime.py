@@ -107,6 +107,10 @@ class Runtime:
     def find(self, kind: type[T]) -> T | None:
         return cast("T | None", self._parts.get(kind))
 
+    @property
+    def has_orders_under_way(self) -> bool:
+        return self._orders_under_way > 0
+
     def has_work(self) -> bool:
         """Whether anything is left, for this worker or for any other."""
         if self._orders_under_way or any(has_work() for has_work in self.other_work):

@@ -31,6 +31,7 @@ class Worker:
         assert runtime.inbox_reader is not None
         self.store = store = frontier.store
         self.locks = Locks(store)
+        self._runtime = runtime
         self._stats = crawler.stats
         self._frontier = frontier
         self._driver = driver
@@ -77,6 +78,8 @@ class Worker:
             self.store.check_silence()
 
     def _is_idle(self) -> bool:
+        if self._runtime.has_orders_under_way:  # The queues may not yet show what one has restored.
+            return False
         is_asking = (
             self._backpressure.expects_work() or self.locks.is_waiting or self._inbox.is_busy
         )
