@@ -55,6 +55,12 @@ class BudgetExhausted(RequestRefused):
     _summary = "The budget for {origin} is spent"
 
 
+class URLExcluded(RequestRefused):
+    """The URL matches a rule that was given with ``exclude``."""
+
+    _summary = "This URL of {origin} is excluded"
+
+
 class ForbiddenByRobots(RequestRefused):
     """robots.txt disallows the URL."""
 

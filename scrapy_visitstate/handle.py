@@ -165,6 +165,29 @@ class FrontierHandle:
         with self._runtime.kept_open():
             return await self._executor.restore(_scope(host), matches, (Place.ASIDE,))
 
+    async def exclude(self, pattern: str) -> int:
+        """Refuse the URLs that match from now on. Return how many queued requests do."""
+        from .features.exclusions.orders import Exclude
+        from .features.exclusions.rules import read_pattern
+
+        with self._runtime.kept_open():
+            return int((await Exclude(None, read_pattern(pattern)).run(self._executor))["excluded"])
+
+    async def undo_exclude(self, pattern: str) -> int:
+        """Drop a rule, and queue again what only it has kept out. Return how many that is."""
+        from .features.exclusions.orders import UndoExclude
+        from .features.exclusions.rules import read_pattern
+
+        order = UndoExclude(None, [read_pattern(pattern)])
+        with self._runtime.kept_open():
+            return int((await order.run(self._executor))["restored"])
+
+    async def exclusions(self) -> tuple[str, ...]:
+        """The patterns of the rules that ``exclude`` has made."""
+        from .features.exclusions.rules import read_rules
+
+        return (await read_rules(*self._executor.reader)).patterns
+
     async def retry(
         self,
         host: str | None = None,

@@ -6,6 +6,8 @@ from functools import lru_cache
 from typing import Any
 
 MASK = "***"
+#: Stands for a part of a URL in a shape. It is no secret.
+ANY = "{any}"
 
 # What comes before a host's name. An ellipsis is where a text has been cut short.
 _USER = re.compile(
@@ -116,7 +118,8 @@ def _mask_parameters(text: str) -> str:
         if parameter.start() < done or not _is_secret(parameter["name"]):
             continue
         start = parameter.end()
-        if value := _value_at(text, start, parameter["lead"]):
+        value = _value_at(text, start, parameter["lead"])
+        if value and value != ANY.rstrip(_PUNCTUATION):
             pieces += [text[done:start], MASK]
             done = start + len(value)
     return "".join(pieces) + text[done:]

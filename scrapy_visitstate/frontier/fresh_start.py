@@ -9,7 +9,16 @@ from .tables import ROUND, SUMMARY_TABLE, UNLOGGED
 
 #: The tables whose rows stay. A store starts afresh before any feature is installed, so the
 #: features' stored names are listed here.
-KEPT_TABLES = SUMMARY_TABLE, "feeds", "inbox", "cookies", "terms", "traps", "trap verdicts"
+KEPT_TABLES = (
+    SUMMARY_TABLE,
+    "feeds",
+    "inbox",
+    "cookies",
+    "terms",
+    "exclusions",
+    "traps",
+    "trap verdicts",
+)
 KEPT_COUNTERS = ("sites_with_traps",)
 #: The keys of the rows that are deleted even from those tables.
 DROPPED_ROWS = "summary", UNLOGGED, ROUND

@@ -28,6 +28,7 @@ class Outcome(str, Enum):
     PURGED = "purged"
     BLOCKED = "blocked"
     OVER_BUDGET = "over_budget"
+    EXCLUDED = "excluded"
     MALFORMED = "malformed"
     DELETED = "deleted"
     SET_ASIDE = "set_aside"

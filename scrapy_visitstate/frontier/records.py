@@ -80,13 +80,15 @@ class Record:
 
 
 class Place(str, Enum):
-    """Where a store keeps a record. The last four keep ended ones. The values are stored."""
+    """Where a store keeps a record. The last five keep ended ones. The values are stored."""
 
     QUEUE = "queue"
     #: It waits for a time of its own.
     DELAYED = "calendar"
     #: Kept until it is restored.
     ASIDE = "aside"
+    #: Kept until no rule excludes it.
+    EXCLUDED = "excluded"
     #: Queued again when the crawl is resumed. Only a durable store has this place and the next.
     NEXT_RUN = "next_run"
     #: Kept until its visit state is revived.

@@ -21,6 +21,8 @@ from ..frontier.store import DOMAIN_PAGES, Store, Then
 
 _NONE: Any = MappingProxyType({})
 _RANK, _ID = attrgetter("rank"), attrgetter("id")
+#: The places whose records are all kept, however many.
+_SHELVES = Place.ASIDE, Place.EXCLUDED
 
 
 #: Of the crawl log, it keeps only the last so many failures, so that they can be retried.
@@ -90,12 +92,12 @@ class MemoryStore(Store):
 
     def finish(self, record: Record, ending: Ending, entry: LogEntry | None) -> None:
         self._take(record)
-        if entry is not None and ending.kept_in not in (None, Place.ASIDE):
+        if entry is not None and ending.kept_in not in (None, *_SHELVES):
             self._failed[record.id] = entry, record
             if len(self._failed) > MOST_FAILED:
                 self._failed.popitem(last=False)
-        if ending.kept_in is Place.ASIDE:
-            self._put(record, Place.ASIDE, 0.0)
+        if ending.kept_in is not None and ending.kept_in in _SHELVES:
+            self._put(record, ending.kept_in, 0.0)
             self._kept_endings[record.id] = ending._replace(kept_in=None)
             return
         latest = self._seen.get(record.key)
@@ -117,7 +119,7 @@ class MemoryStore(Store):
     def restore(
         self, records: Sequence[Record], now: float, afresh: bool, then: Then[list[Record]]
     ) -> None:
-        kept = [self._take(each) for each in records if self._place_of(each) is Place.ASIDE]
+        kept = [self._take(each) for each in records if self._place_of(each) in _SHELVES]
         for record in [self._failed.pop(each.id)[1] for each in records if each.id in self._failed]:
             record.failures = ()
             record.is_afresh = afresh
@@ -328,7 +330,7 @@ class MemoryStore(Store):
     def _put(self, record: Record, place: Place, now: float) -> None:
         host = record.queue.host
         self._records[place].setdefault(host, {}).setdefault(record.queue, {})[record.id] = record
-        if place is not Place.ASIDE:
+        if place not in _SHELVES:
             self._unfinished += 1
         if place is Place.DELAYED:
             self._delayed[record.recurs].put(record, record.not_before)
@@ -360,7 +362,7 @@ class MemoryStore(Store):
             del queues[queue]
             if not queues:
                 del self._records[place][queue.host]
-        if self._kept_endings.pop(record.id, None) is None:  # Only those set aside have one.
+        if self._kept_endings.pop(record.id, None) is None:  # Only the shelved have one.
             self._unfinished -= 1
         if place is Place.DELAYED:
             self._delayed[record.recurs].discard(record)

@@ -24,6 +24,9 @@ from .sender import Sender, is_for_page, mark_as_check, terms_for
 from .task import PageVisit, Task, TaskRecord
 from .walk import Walk
 
+#: The pages that end so do not count toward ``max_pages``.
+_FORBIDDEN = Outcome.FORBIDDEN, Outcome.EXCLUDED
+
 
 class _Unwanted:
     """The state of a download whose task has no more use for it. Any other has a ``PageVisit``."""
@@ -131,7 +134,7 @@ class Runner(Processor):
             if record.is_finished:
                 self.registry.reopen(record)
             record.count("failed", -1)
-            if entry.failure == Outcome.FORBIDDEN.value:
+            if entry.failure in _FORBIDDEN:
                 record.forbidden -= 1
             entry.outcome = PageOutcome.OPEN
             entry.status = None
@@ -268,7 +271,7 @@ class Runner(Processor):
         record, entry = visit.record, visit.entry
         entry.status = visit.status
         if visit.outcome in (PageOutcome.OPEN, PageOutcome.FAILED):
-            if ending.outcome is Outcome.FORBIDDEN:
+            if ending.outcome in _FORBIDDEN:
                 record.forbidden += 1
             error = visit.error or "a middleware dropped the response"
             record.end(entry, PageOutcome.FAILED, error, visit.failure or "ignored")

@@ -220,7 +220,7 @@ class TaskRecord:
     ended_at: float | None = None
     counters: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_COUNTERS, 0))
     entries: int = 0
-    #: How many URLs robots.txt forbade. They do not count toward ``max_pages``.
+    #: How many URLs robots.txt or an exclusion forbade. They do not count toward ``max_pages``.
     forbidden: int = 0
     has_links: bool = False
     #: The numbers of the first and the next "cut" row. Each names a page with links left out.

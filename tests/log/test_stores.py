@@ -11,6 +11,7 @@ from scrapy_visitstate.frontier.records import Place
 from scrapy_visitstate.stores.postgres.store import PostgresStore
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
 from tests.frontier.simulation import make_record
+from tests.frontier.test_exclusions import SHAPES, cases
 from tests.stores.test_contract import Client
 
 URLS = [
@@ -73,6 +74,17 @@ def test_filters(client):
             == [e for e in wanted if e.id > 16_300][:300]
         )
         assert client.ask("read_log", chosen, 50, None, True) == wanted[::-1][:50]
+
+
+def test_shapes(client):
+    urls = sorted({url for _, wanted, others in map(cases, SHAPES) for url in wanted + others})
+    client.tell("write_log", [LogEntry(for_log(url), "a.test", Outcome.LOST, 1) for url in urls])
+    entries = client.ask("read_log", LogFilter(), 1000, None, False)
+    for pattern, *_ in map(cases, SHAPES):
+        chosen = LogFilter(pattern=pattern)
+        wanted = list(filter(chosen.matches, entries))
+        assert wanted
+        assert client.ask("read_log", chosen, 1000, None, False) == wanted
 
 
 def fail(client, url, start):

@@ -7,7 +7,7 @@ from scrapy import FormRequest, Request
 from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import Rule
 
-from scrapy_visitstate import CrawlSpider, Login, Scope, Task, TaskSpider
+from scrapy_visitstate import CrawlSpider, Login, Scope, Task, TaskSpider, get_frontier
 from tests.support.behaviours import redirect, respond, robots
 from tests.support.recorder import record_failure
 from tests.support.spiders import LinkSpider
@@ -118,6 +118,8 @@ class Shopper:
         return self.first_requests()
 
     async def start(self):
+        if "exclusions" in self.features and self.first == "/":
+            await get_frontier(self.crawler).exclude(self.origin + "/{any}?lang={any}&view=print")
         if "start logins" in self.features:
             yield Request(f"{self.origin}/login", self.send_form, dont_filter=True)
             if "logins" not in self.features:

@@ -84,6 +84,20 @@ class Traps(Feature):
         assert TRAP[-1] not in paths(trial.shop.site.visits)
 
 
+class Exclusions(Feature):
+    folder = "features.exclusions"
+    needs_second_run = True
+
+    def prepare(self, trial):
+        trial.shop.link("/apples?view=print&lang=en")
+        trial.shop.pages["/later"] += ("/later?lang=de&view=print",)
+
+    def check(self, trial):
+        """Only the first run is given the rule."""
+        assert [list(run.failed.values()).count("URLExcluded") for run in trial.runs] == [1, 1]
+        assert not any("print" in path for path in paths(trial.shop.site.visits))
+
+
 class Feeds(Feature):
     folder = "features.feeds"
     needs_second_run = True
@@ -211,6 +225,7 @@ TABLE = {
     "revisits": Revisits,
     "sitemaps": Sitemaps,
     "traps": Traps,
+    "exclusions": Exclusions,
     "feeds": Feeds,
     "crawl log": CrawlLog,
     "cookies": Cookies,

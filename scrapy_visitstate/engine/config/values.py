@@ -81,7 +81,7 @@ def switch_or_age(name: str, value: Any) -> bool | float:
 
 
 def url_patterns(name: str, value: Any) -> re.Pattern[str] | None:
-    """One expression for a list of whole URLs, in which only ``*`` is special."""
+    """One expression for a list of patterns for whole URLs."""
     patterns = value.split(",") if isinstance(value, str) else value
     if not isinstance(patterns, list | tuple) or not all(isinstance(p, str) for p in patterns):
         reject(name, value, 'a list of patterns such as ["*/events/*"]')

@@ -33,6 +33,7 @@ _EXCEPTIONS: dict[Outcome, type[exceptions.RequestRefused]] = {
     Outcome.FROZEN: exceptions.HostFrozen,
     Outcome.BLOCKED: exceptions.HostBlocked,
     Outcome.OVER_BUDGET: exceptions.BudgetExhausted,
+    Outcome.EXCLUDED: exceptions.URLExcluded,
     Outcome.FORBIDDEN: exceptions.ForbiddenByRobots,
     Outcome.ROBOTS_UNREACHABLE: exceptions.RobotsUnreachable,
     Outcome.MALFORMED: exceptions.MalformedURL,

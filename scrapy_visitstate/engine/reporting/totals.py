@@ -117,6 +117,8 @@ class RunTotals(Processor):
             f"{outcomes[Outcome.REDIRECTED]:,}",
             f"{self._causes.total():,}",
         )
+        if excluded := outcomes[Outcome.EXCLUDED]:
+            log("Excluded by rules: %s", plural(excluded, "request"))
         if counts := self._changes:
             log("Recurring pages: %s", ", ".join(f"{counts[each]:,} {each}" for each in PageChange))
         if skipped := outcomes[Outcome.TRAP]:

@@ -66,7 +66,7 @@ CHANGE = Argument("--change", type=_list_of(parse_change), metavar="new|gone", *
 def log_filter(options: Namespace, job: Job) -> LogFilter:
     pattern = options.match and read_url_pattern(options.match)
     # A pattern that names its host need not be tried on the others.
-    is_one_host = pattern and re.match(r"https?://[^/*@]+/", pattern)
+    is_one_host = pattern and re.match(r"https?://[^/*@{]+/", pattern)
     since, until = (
         moment and moment(job.archive.date()) for moment in (options.since, options.until)
     )

@@ -162,6 +162,9 @@ class RevisitTracker(Processor):
             return
         if download.is_deferred and download.is_successor_queued:
             return  # The same record is at the back of its queue.
+        is_kept = download.ending.outcome is Outcome.EXCLUDED and not download.is_taken_over
+        if is_kept and download.record.recurs:
+            return  # Its visits pause, and its history stays, until the rule is undone.
         if download.output_error is not None or download.verdict is Verdict.DECLARED_REFUSAL:
             visit.is_answered = False  # The page must come to its callback again.
         entry = self._settle(download, visit)

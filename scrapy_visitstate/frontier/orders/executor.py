@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
 
+from ...common.containers import Hook
 from ...common.origins import Target
 from ..events import Event, Removed
 from ..hosts.cache import HostCache
@@ -94,6 +95,8 @@ class OrderExecutor:
         self.queries = CrawlQueries(store, wait, live)
         self.reader = store, wait
         self.reschedule = loader.reschedule
+        #: An order calls it with a table that it has changed, for those who keep that in memory.
+        self.table_changed: Hook[[str]] = Hook()
 
     @property
     def recurrence(self) -> Recurrence:
@@ -121,6 +124,14 @@ class OrderExecutor:
         # The delayed ones come first, because they move to the queue meanwhile.
         places = (Place.DELAYED, Place.QUEUE)
         return await self._edit(scope, places, matches, partial(self._remove, ending=ending))
+
+    async def review(self, matches: Match) -> int:
+        """Count the queued records that match, and see afresh what their queues wait for."""
+
+        async def count(records: list[Record]) -> int:
+            return sum(record.id not in self._leases for record in records)
+
+        return await self._edit(None, (Place.DELAYED, Place.QUEUE), matches, count)
 
     async def restore(self, scope: Target | None, matches: Match, places: Iterable[Place]) -> int:
         return await self._edit(scope, places, matches, self._restore)

@@ -28,6 +28,8 @@ class CrawlQueries:
         self.level: Callable[[], int | None] = live.level if live else lambda: None
         #: Gives what is known of a recurring page, by its key.
         self.look_up_revisit: Callable[[Archive, bytes, Await], Awaitable[Any]] | None = None
+        #: Each lets a feature amend the answer to ``why``.
+        self.amendments: list[Callable[[Archive, Await, Explanation], Awaitable[Explanation]]] = []
 
     def look(self, target: Target, then: Callable[[list[QueueSnapshot]], None]) -> None:
         self._archive.census(target.host, lambda found: then(self._snapshots(found, target)))
@@ -100,6 +102,8 @@ class CrawlQueries:
 
     async def why(self, url: str, target: Target, fingerprint: bytes) -> Explanation:
         explanation = await self._explain(url, target, fingerprint)
+        for amend in self.amendments:
+            explanation = await amend(self._archive, self._wait, explanation)
         attempts = await attempts_at(self._archive, self._wait, url)
         chain = await chain_to(self._archive, self._wait, attempts[-1]) if attempts else ()
         revisit = await self.revisit(fingerprint)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+from ...common.patterns import is_shape, sql_regex_of
 from ...frontier.crawl_log import LogEntry, LogFilter
 from .. import log_columns
 from ..log_columns import COLUMNS, LogSums
@@ -84,5 +85,7 @@ class PostgresLog:
 
 
 def like_test(pattern: str) -> tuple[str, str]:
-    """Return the operator and the operand for a pattern in which only ``*`` is special."""
+    """Return the operator and the operand for a pattern."""
+    if is_shape(pattern):
+        return "~", sql_regex_of(pattern)
     return "LIKE", re.sub(r"[%_\\]", r"\\\g<0>", pattern).replace("*", "%")

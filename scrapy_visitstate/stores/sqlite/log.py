@@ -8,6 +8,7 @@ import re
 import sqlite3
 from collections.abc import Iterable, Iterator
 
+from ...common.patterns import is_shape, matches
 from ...frontier.crawl_log import LogEntry, LogFilter
 from ...frontier.outcomes import Outcome
 from .. import log_columns
@@ -21,6 +22,7 @@ _INSERT = f"INSERT INTO log ({COLUMNS}) VALUES ({', '.join('?' for _ in COLUMNS.
 class SQLiteLog:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+        db.create_function("regexp", 2, matches)  # What the operator REGEXP calls.
 
     def write(self, entry: LogEntry, request: int | None = None) -> None:
         number = self._db.execute(_INSERT, log_columns.to_row(entry, request)).lastrowid
@@ -122,5 +124,7 @@ class SQLiteLog:
 
 
 def glob_test(pattern: str) -> tuple[str, str]:
-    """Return the operator and the operand for a pattern in which only ``*`` is special."""
+    """Return the operator and the operand for a pattern."""
+    if is_shape(pattern):
+        return "REGEXP", pattern
     return "GLOB", re.sub(r"[?[]", r"[\g<0>]", pattern)
