@@ -1,0 +1,1 @@
+"""A list of commits, with an admin, public pages and a sitemap."""
