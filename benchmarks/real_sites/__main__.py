@@ -23,7 +23,7 @@ from typing import Any
 from benchmarks.real_sites.hosting import Home
 from benchmarks.real_sites.relay import Fetch, relay
 from benchmarks.real_sites.site import RealPage, SetupError
-from benchmarks.real_sites.sites import SITES, TUNED_ON
+from benchmarks.real_sites.sites import HELD_OUT, SITES, TUNED_ON
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "visitstate-real-sites")
 OURS = {"SCHEDULER": "scrapy_visitstate.Scheduler"}
@@ -99,7 +99,7 @@ def arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("sites", nargs="*", metavar="SITE", help=f"default: {' '.join(TUNED_ON)}")
-    add("--held-out", action="store_true", help="add the sites that traps are not tuned on")
+    add("--held-out", action="store_true", help=f"the same as naming {' '.join(HELD_OUT)}")
     add("--orders", type=lambda text: text.split(","), default=[*ORDERS], help=",".join(ORDERS))
     add("--cap", type=int, default=4000, help="the fetches after which a crawl is stopped")
     add("--stock", action="store_true", help="use Scrapy's own scheduler")
@@ -112,7 +112,7 @@ def arguments() -> argparse.Namespace:
     add("--cache", type=Path, default=CACHE, metavar="FOLDER", help="default: %(default)s")
     job = parser.parse_args()
     if job.held_out:
-        job.sites += [name for name in SITES if name not in TUNED_ON]
+        job.sites = [*job.sites, *HELD_OUT]
     for names, known in ((job.sites, SITES), (job.orders, ORDERS)):
         if unknown := [name for name in names if name not in known]:
             parser.error(f"{unknown[0]} is not one of {', '.join(known)}")

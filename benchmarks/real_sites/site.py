@@ -25,6 +25,10 @@ class RealPage:
     def at(cls, path: str, suffix: str = "") -> RealPage:
         return cls(path, re.escape(path) + suffix)
 
+    @classmethod
+    def at_any(cls, paths: list[str]) -> RealPage:
+        return cls(paths[0], "|".join(map(re.escape, paths)))
+
     def is_at(self, path: str) -> bool:
         return re.fullmatch(self.pattern, path) is not None
 

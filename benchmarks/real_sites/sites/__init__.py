@@ -1,6 +1,15 @@
 """A module for each program."""
 
-from benchmarks.real_sites.sites import datasette, django_admin, dokuwiki, mediawiki, wordpress
+from benchmarks.real_sites.sites import (
+    cgit,
+    datasette,
+    django_admin,
+    dokuwiki,
+    machina,
+    mediawiki,
+    oscar,
+    wordpress,
+)
 
 TUNED_ON = {
     "dokuwiki": dokuwiki.SITE,
@@ -10,4 +19,6 @@ TUNED_ON = {
     "django-admin": django_admin.SITE,
     "wordpress": wordpress.SITE,
 }
-SITES = TUNED_ON
+#: These show how the handling of traps fares on sites that it was not fitted to.
+HELD_OUT = {"machina": machina.SITE, "cgit": cgit.SITE, "oscar": oscar.SITE}
+SITES = TUNED_ON | HELD_OUT

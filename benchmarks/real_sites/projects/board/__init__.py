@@ -1,0 +1,1 @@
+"""A django-machina forum that anyone may read."""
