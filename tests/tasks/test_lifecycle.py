@@ -62,7 +62,8 @@ def test_one_report_however_the_requests_end(web, run):
     failed = sorted(each.task for each in of_kind(result.items, "failure"))
     assert failed == ["dead", "down", "ignored"]
     assert result.reports["down"].by_path["/down"].error == "HTTP 500"
-    assert 2 <= len(site.visits_to("/again")) <= 2 + result.stats["visitstate/ban_checks"]
+    checks = result.stats.get("visitstate/ban_checks", 0)  # A success in between spares a check.
+    assert 2 <= len(site.visits_to("/again")) <= 2 + checks
     assert len(result.logged("Traceback")) == 1
 
 
