@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -159,20 +159,27 @@ class _Dispatcher:
     # Stored requests name the three callbacks below, so these names must never change.
 
     async def _task_page(self, response: Response) -> AsyncIterator[Any]:
-        visit = self.parts.runner.visit_for(response.request)
-        if visit and (page := self.parts.pages.receive(visit, response)) is not None:
-            async for output in self.pass_on(self._spider.parse_page(page, visit.record.task)):
-                yield output
+        with _unless_store_fails():
+            visit = self.parts.runner.visit_for(response.request)
+            if visit and (page := self.parts.pages.receive(visit, response)) is not None:
+                async for output in self.pass_on(self._spider.parse_page(page, visit.record.task)):
+                    yield output
 
     async def _task_failure(self, failure: Failure) -> AsyncIterator[Any]:
         visit = self.parts.runner.visit_for(failure.request)  # type: ignore[attr-defined]
-        if visit and failure.value is not None:
+        if not visit or failure.value is None or isinstance(failure.value, StoreFailed):
+            return
+        with _unless_store_fails():
             self.parts.pages.fail(visit, failure.value)
             async for output in self.pass_on(self._spider.page_failed(failure, visit.record.task)):
                 yield output
 
     async def _task_report(self, source: Response | Failure) -> AsyncIterator[Any]:
-        request: Request = source.request  # type: ignore[assignment, union-attr]
+        with _unless_store_fails():
+            async for output in self._report(source.request):  # type: ignore[arg-type, union-attr]
+                yield output
+
+    async def _report(self, request: Request) -> AsyncIterator[Any]:
         registry = self.parts.runner.registry
         task_id = request.meta[TASK][0]
         if (record := registry.get(task_id)) is None or not registry.unreported.get(task_id):
@@ -189,3 +196,8 @@ class _Dispatcher:
         )
         async for output in self.pass_on(self._spider.task_finished(record.task)):
             yield output
+
+
+def _unless_store_fails() -> AbstractContextManager[None]:
+    """A read that fails is no error of the spider's, and the request will be done again."""
+    return suppress(StoreFailed)

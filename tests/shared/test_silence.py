@@ -1,15 +1,21 @@
 """A database that stops answering does not stop a worker's event loop."""
 
+import time
+import traceback
+
 import pytest
 from scrapy import signals
 from scrapy.utils.asyncio import create_looping_call
 
 from scrapy_visitstate import Task, TaskSpider
+from scrapy_visitstate.engine.runtime import runtime_of
+from scrapy_visitstate.stores.postgres.tables import RowCache
 from tests.shared.cluster import pause
-from tests.support.behaviours import page, slow
+from tests.support.behaviours import page, slow, status
 from tests.support.runner import slow_after
 from tests.support.settings import HOUR
 from tests.support.spiders import LinkSpider
+from tests.tasks.support import Reporting, of_kind, task
 
 #: Each of these reads from the database as it goes.
 READERS = {
@@ -71,3 +77,35 @@ def test_ctrl_c_ends_it(web, fragile_cluster, spider):
     with fragile_cluster.server.frozen():
         pause(worker, 1)
         assert worker.stop().reason == "shutdown"
+
+
+class LateRead:
+    """An extension. The first read of a row within the function ``LATE_IN`` times out."""
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        read = RowCache.read
+
+        def read_or_time_out(cache, key):
+            if any(each.name == crawler.settings["LATE_IN"] for each in traceback.extract_stack()):
+                RowCache.read = read
+                # Commits are late too, so the request goes on before the worker starts afresh.
+                runtime_of(crawler).store._connections[0].submit(lambda _: time.sleep(1))
+                raise TimeoutError
+            return read(cache, key)
+
+        RowCache.read = read_or_time_out
+        return cls()
+
+
+@pytest.mark.parametrize(
+    "function", slow_after("_task_page", "_task_failure", "_task_report", "_regain")
+)
+def test_a_read_that_times_out_is_no_fault_of_a_task_or_its_spider(web, cluster, function):
+    site = web.site(routes={"/": page("/gone"), "/gone": status(404)})
+    options = {"spider": Reporting, "EXTENSIONS": {LateRead: 0}, "LATE_IN": function}
+    [worker] = cluster([task("t", site.url())], **options)
+    assert (worker.reason, worker.stats["visitstate/claims_lost"]) == ("finished", 1)
+    assert not worker.signals("spider_error")
+    assert {each.url for each in of_kind(worker.items, "failure")} == {site.url("/gone")}
+    assert {(each.downloaded, each.failed) for each in of_kind(worker.items, "report")} == {(1, 1)}
