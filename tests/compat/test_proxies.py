@@ -4,7 +4,7 @@ from itertools import cycle
 
 import pytest
 
-from tests.support.behaviours import page, redirect, robots, slow
+from tests.support.behaviours import after_the_first, gathering, page, redirect, robots, slow
 from tests.support.proxy import proxy_site, with_credentials
 from tests.support.runner import on_both_http_clients
 from tests.support.settings import short_waits
@@ -86,7 +86,9 @@ def test_proxy_in_the_environment(web, both):
 
 def test_targets_behind_one_proxy_keep_limits_of_their_own(web, crawl):
     proxy = proxy_site(web)
-    sites = web.sites(3, default=slow(0.4))
+    sites, crowd = web.sites(3), gathering(6, slow(0.4))
+    for site in sites:
+        site.default = after_the_first(crowd)
     seeds = through(proxy.origin, urls_of(sites, 5))
     crawl(seeds, CONCURRENT_REQUESTS_PER_DOMAIN=2, VISITSTATE_IP_CONCURRENCY=2)
     assert [peak_overlap(site.visits) for site in sites] == [2, 2, 2]

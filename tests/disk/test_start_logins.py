@@ -8,7 +8,7 @@ from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
 
 from scrapy_visitstate.features.cookies import jars as cookies
 from tests.shared.cluster import Cluster
-from tests.support.behaviours import failing, page, respond, status
+from tests.support.behaviours import failing, page, respond, status, when
 from tests.support.runner import on_every_reactor, slow_after
 from tests.support.settings import short_waits
 from tests.support.shop import LOGINS, Customer, Shop
@@ -66,11 +66,13 @@ def test_a_finished_job_logs_in_again_and_finds_new_pages(web, job, login):
 
 @pytest.mark.parametrize("login", slow_after("form", "token"))
 def test_a_second_worker_is_logged_in_too(web, crawl, postgres, login):
-    shop, cluster = Shop(web, 60, pause=0.05), Cluster(crawl, postgres)
+    shop, cluster = Shop(web, 60), Cluster(crawl, postgres)
+    held = when(lambda: first.logged("Closing spider"), shop.page)  # It must leave some pages.
+    shop.site.routes |= {f"/{number}": held for number in range(13, 60)}
     first = cluster.add(**customer(shop, login))
     first.wait_until(lambda: first.items)
     second = cluster.add(**customer(shop, login))
-    first.wait_until(lambda: cluster.has_members(2) or len(first.items) > 40)
+    first.wait_until(lambda: cluster.has_members(2))
     first.stop()
     assert second.wait().items
     assert in_order(cluster.items) == as_member(shop)

@@ -2,7 +2,15 @@
 
 import pytest
 
-from tests.support.behaviours import cut_off, failing, robots, slow, status
+from tests.support.behaviours import (
+    after_the_first,
+    cut_off,
+    failing,
+    gathering,
+    robots,
+    slow,
+    status,
+)
 from tests.support.runner import on_every_reactor
 from tests.support.settings import IPV6_RESOLVER, short_waits
 from tests.support.traffic import peak_overlap, rests
@@ -24,13 +32,13 @@ def test_names_on_one_address_never_overlap_and_always_rest(web, crawl):
 
 
 def test_concurrency_is_reached_and_not_passed(web, crawl):
-    sites = web.sites(6, address=SHARED, default=slow(0.6))
+    sites = web.sites(6, address=SHARED, default=gathering(3, slow(0.6)))
     crawl(urls_of(sites), VISITSTATE_IP_CONCURRENCY=3)
     assert peak_overlap(web.visits) == 3
 
 
 def test_default_never_slows_a_host_that_is_alone(web, crawl):
-    site = web.site(default=slow(1))
+    site = web.site(default=after_the_first(gathering(12, slow(1))))
     crawl(site.urls(14), CONCURRENT_REQUESTS_PER_DOMAIN=12)
     assert peak_overlap(site.visits) == 12
 
@@ -50,7 +58,7 @@ def test_address_rests_after_failed_fetches_too(web, crawl, failure):
 
 def test_overrides_by_address_and_by_range(web, crawl):
     rested = web.sites(3, prefix="rested", address="127.0.0.2")
-    network = web.sites(5, prefix="network", address="127.0.7.1", default=slow(0.7))
+    network = web.sites(5, prefix="network", address="127.0.7.1", default=gathering(4, slow(0.7)))
     overrides = {"127.0.0.2": {"rest": 0.5}, "127.0.7.0/24": {"concurrency": 4, "rest": 0}}
     crawl(
         urls_of(rested + network),
@@ -85,7 +93,7 @@ def test_ipv6_address(web, crawl):
 
 
 def test_grouping_can_be_turned_off(web, crawl):
-    sites = web.sites(4, address=SHARED, default=slow(1))
+    sites = web.sites(4, address=SHARED, default=gathering(4))
     result = crawl(urls_of(sites), VISITSTATE_IP_ENABLED=False, VISITSTATE_IP_CONCURRENCY=1)
     assert peak_overlap(web.visits) == 4
     assert "visitstate/lookups" not in result.stats

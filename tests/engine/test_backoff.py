@@ -42,13 +42,24 @@ def test_any_response_mends_a_visit_state(web, crawl):
 
 def test_one_failing_url_does_not_hold_up_its_site(web, crawl):
     site = web.site(routes={"/bad": status(503)})
-    result = crawl(
+    running = crawl.start(
         [site.url("/bad"), *site.urls(5)],
         CONCURRENT_REQUESTS_PER_DOMAIN=1,
-        VISITSTATE_FAILURES=short_waits(1.5),
-        VISITSTATE_MAX_RETRY_WAIT=1.5,
+        VISITSTATE_FAILURES=short_waits(HOUR),
+        VISITSTATE_MAX_RETRY_WAIT=HOUR,
     )
-    assert paths(site.visits)[:8] == ["/bad", "/0", "/1", "/2", "/3", "/4", "/bad", "/bad"]
+    running.wait_until(lambda: running.fetched == site.urls(5))
+    assert paths(site.visits) == ["/bad", "/0", "/1", "/2", "/3", "/4"]
+
+
+def test_one_failing_url_is_given_up_after_a_check_of_its_site(web, crawl):
+    site = web.site(routes={"/bad": status(503)})
+    result = crawl(
+        [*site.urls(5), site.url("/bad")],
+        CONCURRENT_REQUESTS_PER_DOMAIN=1,
+        VISITSTATE_FAILURES=short_waits(),
+    )
+    assert paths(site.visits)[:8] == ["/0", "/1", "/2", "/3", "/4", "/bad", "/bad", "/bad"]
     assert len(site.visits[8:]) == result.stats["visitstate/ban_checks"] <= 2
     assert list(result.failed) == [site.url("/bad")]
     assert not result.signals("visit_state_broken")

@@ -1,6 +1,6 @@
 """Crawl-delay and Request-rate in robots.txt."""
 
-from tests.support.behaviours import robots, slow
+from tests.support.behaviours import gathering, robots, slow
 from tests.support.settings import HOUR
 from tests.support.traffic import peak_overlap, rests
 
@@ -26,7 +26,7 @@ def test_delay_for_another_agent_is_ignored(web, crawl):
 
 
 def test_it_can_be_turned_off(web, crawl):
-    site = web.site(routes={"/robots.txt": robots("Crawl-delay: 10")}, default=slow(0.5))
+    site = web.site(routes={"/robots.txt": robots("Crawl-delay: 10")}, default=gathering(3))
     crawl(site.urls(3), ROBOTSTXT_OBEY=True, VISITSTATE_OBEY_CRAWL_DELAY=False)
     assert peak_overlap(site.visits) == 3
 

@@ -4,7 +4,7 @@ from statistics import pstdev
 
 from scrapy.core.downloader import Downloader
 
-from tests.support.behaviours import redirect, slow
+from tests.support.behaviours import after_the_first, gathering, redirect, slow
 from tests.support.runner import TIMEOUT, on_every_reactor
 from tests.support.settings import HOUR, NO_HEARTBEAT
 from tests.support.spiders import LinkSpider, seed
@@ -52,7 +52,7 @@ def test_jitter_varies_the_delay(web, crawl):
 
 
 def test_concurrency_is_reached_and_not_passed(web, crawl):
-    site = web.site(default=slow(0.5))
+    site = web.site(default=after_the_first(gathering(3, slow(0.5))))
     crawl(site.urls(8), CONCURRENT_REQUESTS_PER_DOMAIN=3)
     assert peak_overlap(site.visits) == 3
 
@@ -103,7 +103,7 @@ def test_redirect_obeys_the_limits_of_its_target(web, crawl):
 def test_overrides_by_name_and_by_pattern(web, crawl):
     delayed = web.site("delayed.test")
     rested = web.site("www.rested.test")
-    plain = web.site("unrested.test", default=slow(0.5))
+    plain = web.site("unrested.test", default=after_the_first(gathering(3)))
     overrides = {"delayed.test": {"delay": 0.4}, "*.rested.test": {"rest": 0.3, "concurrency": 1}}
     crawl(urls_of([delayed, rested, plain], 4), VISITSTATE_HOSTS=overrides)
     assert_paced(delayed.visits, 0.4)
@@ -118,7 +118,7 @@ def test_override_can_be_faster_than_the_default(web, crawl):
 
 
 def test_override_can_raise_the_valence(web, crawl):
-    site = web.site(default=slow(0.5))
+    site = web.site(default=after_the_first(gathering(4, slow(0.5))))
     overrides = {"a.test": {"concurrency": 4}}
     crawl(site.urls(7), CONCURRENT_REQUESTS_PER_DOMAIN=1, VISITSTATE_HOSTS=overrides)
     assert peak_overlap(site.visits) == 4
@@ -126,7 +126,7 @@ def test_override_can_raise_the_valence(web, crawl):
 
 def test_download_slots_setting(web, crawl):
     delayed = web.site("delayed.test")
-    narrow = web.site("narrow.test", default=slow(0.5))
+    narrow = web.site("narrow.test", default=after_the_first(gathering(2, slow(0.5))))
     slots = {"delayed.test": {"delay": 0.4}, "narrow.test": {"concurrency": 2}}
     crawl(urls_of([delayed, narrow], 5), DOWNLOAD_SLOTS=slots)
     assert_paced(delayed.visits, 0.4)

@@ -92,9 +92,9 @@ def test_a_lazy_start_finds_the_hosts_of_a_broad_crawl(web, crawl):
     origins = [site.origin for site in sites]
     options = {"CONCURRENT_REQUESTS_PER_DOMAIN": 1, "LOG_LEVEL": "INFO"}
     running = crawl.start(origins, spider=Lazy, arguments={"pages": 300}, **options)
-    running.wait_until(lambda: len(sites[-1].visits) > 1)
+    running.wait_until(lambda: len(sites[-1].visits) > 1 and peak_overlap(web.visits) == 8)
+    assert len(sites[0].visits) < 100
     running.stop()
-    assert (len(sites[0].visits) < 100, peak_overlap(web.visits)) == (True, 8)
 
 
 class Cancelling:

@@ -60,16 +60,21 @@ def test_two_pages_that_are_always_refused_leave_the_pace_as_it_was(web, crawl):
     assert not result.stats_under("visitstate/learned_pace/")
 
 
-def with_an_outage(code, seconds):
-    """From its tenth request on."""
-    count, until = 0, 0.0
+def with_an_outage(crawl, code, seconds):
+    """From its tenth request on, and at least until the crawl has noticed."""
+    count, until, is_over = 0, 0.0, False
+
+    def is_noticed(origin):
+        return any(each.origin == origin for each in crawl.crawls[0].signals("visit_state_broken"))
 
     def behaviour(exchange):
-        nonlocal count, until
+        nonlocal count, until, is_over
         count += 1
         until = monotonic() + seconds if count == 10 else until
-        if monotonic() < until:
-            return status(code)
+        if until and not is_over:
+            is_over = monotonic() >= until and is_noticed(exchange.visit.origin)
+            if not is_over:
+                return status(code)
         return page(*section("page", 300)) if exchange.visit.path == "/" else page()
 
     return behaviour
@@ -80,7 +85,7 @@ def with_an_outage(code, seconds):
 )
 def test_an_outage_behind_a_proxy_costs_no_page(web, crawl, seconds, settings):
     codes = (502, 500, 504, 521, 522) if seconds > 10 else (502, 521)
-    sites = [web.site(f"s{code}.test", default=with_an_outage(code, seconds)) for code in codes]
+    sites = [web.site(f"s{n}.test", default=with_an_outage(crawl, n, seconds)) for n in codes]
     result = crawl([site.url() for site in sites], LOG_LEVEL="INFO", **settings)
     assert (len(set(result.fetched)), result.failed) == (301 * len(sites), {})
     assert len(result.signals("visit_state_broken")) == len(sites)

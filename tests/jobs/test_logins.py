@@ -12,7 +12,7 @@ from scrapy_visitstate import Login
 from tests.disk.job import QuickCommits
 from tests.jobs.recipes import code_of, module_of
 from tests.shared.cluster import Cluster
-from tests.support.behaviours import redirect, respond, slow, status
+from tests.support.behaviours import redirect, respond, slow, status, when
 from tests.support.runner import on_every_reactor
 from tests.support.settings import short_waits
 from tests.support.spiders import LinkSpider
@@ -128,7 +128,7 @@ class Simple(LinkSpider):
 
 @on_every_reactor
 def test_only_the_page_that_always_bounces_is_given_up(web, job, command):
-    site = web.site(routes={"/3": status(401), "/in?pw=secret": slow(1.5)})
+    site = web.site(routes={"/3": status(401), "/in?pw=secret": when(lambda: other.visits)})
     other, arguments = web.site("b.test"), {"login": site.url("/in?pw=secret")}
     result = job([*site.urls(6), other.url()], spider=Simple, arguments=arguments)
     assert (result.failed, len(result.fetched)) == ({site.url("/3"): "LoggedOut"}, 6)

@@ -2,6 +2,7 @@
 
 import time
 import traceback
+from contextlib import contextmanager
 
 import pytest
 from scrapy import signals
@@ -11,7 +12,7 @@ from scrapy_visitstate import Task, TaskSpider
 from scrapy_visitstate.engine.runtime import runtime_of
 from scrapy_visitstate.stores.postgres.tables import RowCache
 from tests.shared.cluster import pause
-from tests.support.behaviours import page, slow, status
+from tests.support.behaviours import page, slow, status, when
 from tests.support.runner import slow_after
 from tests.support.settings import HOUR
 from tests.support.spiders import LinkSpider
@@ -49,22 +50,26 @@ class Tasks(TaskSpider):
         yield {"url": response.url}
 
 
-def start(web, cluster, spider, **options):
-    site = web.site()
+@contextmanager
+def frozen_in_mid_crawl(web, cluster, spider, **options):
+    site, has_frozen = web.site(), False
     for number in range(30):
         site.routes[f"/{number}"] = slow(0.2, page(*(f"/{(number + n) % 30}" for n in (1, 2, 3))))
+    site.routes["/29"] = when(lambda: has_frozen, site.routes["/29"])  # It must not end before.
     options = READERS | {"EXTENSIONS": {Pulse: 0}, "spider": spider, **options}
     worker = cluster.add([site.url("/0")], **options)
     worker.wait_until(lambda: len(site.visits) > 5)
-    return site, worker
+    with cluster.server.frozen():
+        has_frozen = True
+        pause(worker, 1)
+        yield site, worker
 
 
 @pytest.mark.parametrize("spider", slow_after(LinkSpider, Tasks))
 def test_the_worker_waits_and_then_carries_on(web, fragile_cluster, spider):
     # With so long a claim, its end cannot be what frees a blocked event loop.
-    site, worker = start(web, fragile_cluster, spider, VISITSTATE_CLAIM_TIME=HOUR)
-    with fragile_cluster.server.frozen():
-        pause(worker, 1)
+    options = {"VISITSTATE_CLAIM_TIME": HOUR}
+    with frozen_in_mid_crawl(web, fragile_cluster, spider, **options) as (site, worker):
         before = len(worker.logged("Pulse"))
         worker.wait_until(lambda: len(worker.logged("Pulse")) > before + 20)
     assert worker.wait().reason == "finished"
@@ -73,9 +78,7 @@ def test_the_worker_waits_and_then_carries_on(web, fragile_cluster, spider):
 
 @pytest.mark.parametrize("spider", slow_after(LinkSpider, Tasks))
 def test_ctrl_c_ends_it(web, fragile_cluster, spider):
-    _, worker = start(web, fragile_cluster, spider, VISITSTATE_CLAIM_TIME=3)
-    with fragile_cluster.server.frozen():
-        pause(worker, 1)
+    with frozen_in_mid_crawl(web, fragile_cluster, spider, VISITSTATE_CLAIM_TIME=3) as (_, worker):
         assert worker.stop().reason == "shutdown"
 
 

@@ -94,6 +94,12 @@ def when(condition, then=None):
     return behaviour
 
 
+def gathering(count, then=None):
+    """Answer nothing until *count* requests have come, so that they overlap on any machine."""
+    arrivals = []
+    return doing(lambda: arrivals.append(None), when(lambda: len(arrivals) >= count, then))
+
+
 def doing(action, then=None):
     """Call ``action()`` before the answer, to change the web at an exact point of a crawl."""
 
@@ -108,6 +114,11 @@ def sequence(*behaviours):
     """Use each behaviour for one request, and the last for all the rest."""
     remaining = chain(behaviours, repeat(behaviours[-1]))
     return lambda exchange: next(remaining)
+
+
+def after_the_first(then):
+    """Answer the first request at once, since a crawl sends no second until it has an answer."""
+    return sequence(page(), then)
 
 
 def failing(times, failure, then=None):

@@ -11,6 +11,7 @@ from tests.support.behaviours import (
     drop,
     endless,
     failing,
+    gathering,
     hang,
     page,
     redirect,
@@ -67,7 +68,7 @@ def test_every_misbehaviour_fails_a_download(web, crawl):
 
 
 def test_overlap_is_seen(web, crawl):
-    site = web.site(default=slow(0.5))
+    site = web.site(default=gathering(3, slow(0.5)))
     crawl(site.urls(6), stock=True, CONCURRENT_REQUESTS_PER_DOMAIN=3)
     assert peak_overlap(site.visits) == 3
 

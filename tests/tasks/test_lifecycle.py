@@ -7,7 +7,7 @@ from scrapy.downloadermiddlewares.retry import get_retry_request
 from scrapy.exceptions import IgnoreRequest
 
 from scrapy_visitstate import Task, get_frontier, signals
-from tests.support.behaviours import failing, page, redirect, slow, status
+from tests.support.behaviours import failing, page, redirect, status, when
 from tests.support.runner import on_every_reactor
 from tests.support.traffic import paths
 from tests.tasks.support import Reporting, of_kind, task
@@ -126,12 +126,17 @@ class Impatient(Reporting):
         yield from super().parse_page(response, task)
         if response.url.endswith("/quick"):
             task.stop()
+            self.logger.info("Told to stop")
 
 
-def test_stopped_task_waits_for_what_is_under_way_and_starts_nothing(web, run):
+def test_stopped_task_waits_for_what_is_under_way_and_starts_nothing(web, crawl, run):
+    def once_stopped(then):
+        return when(lambda: crawl.crawls[0].logged("Told to stop"), then)
+
     site = web.site(routes={"/": page("/page", "/moved", "/error", "/quick")})
-    site.routes |= {"/page": slow(2, page("/more")), "/moved": slow(2, redirect("/more"))}
-    site.routes |= {"/error": slow(2, status(500)), "/quick": slow(0.3)}
+    site.routes |= {"/page": once_stopped(page("/more")), "/moved": once_stopped(redirect("/more"))}
+    site.routes |= {"/error": once_stopped(status(500))}
+    site.routes |= {"/quick": when(lambda: len(site.visits) == 5)}
     report = run(task("t", site.url()), spider=Impatient).reports["t"]
     assert (report.paths, report.cancelled, report.reason) == (
         ["/", "/page", "/quick"],
