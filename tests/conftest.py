@@ -1,3 +1,4 @@
+import gc
 import multiprocessing.process
 import os
 import subprocess
@@ -42,6 +43,11 @@ def no_processes(request):
             patch.setattr(subprocess, "Popen", skip)
             patch.setattr(multiprocessing.process.BaseProcess, "start", skip)
         yield
+
+
+def pytest_collection_finish():
+    # The sites are served by this process, so a long collection of garbage would blur their times.
+    gc.freeze()
 
 
 def pytest_terminal_summary(terminalreporter):
