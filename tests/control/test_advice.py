@@ -1,5 +1,6 @@
 """A crawl that is built to have a bottleneck is told of it, and is faster for taking the advice."""
 
+import math
 import time
 from time import monotonic
 
@@ -7,6 +8,7 @@ import pytest
 import scrapy
 
 from scrapy_visitstate.engine.loop import sleep
+from scrapy_visitstate.engine.reporting import limits
 from tests.control.test_status import status_when
 from tests.support.behaviours import page, slow, status
 from tests.support.runner import slow_after
@@ -19,6 +21,15 @@ PER_HOST, SLOT_SIZE = "CONCURRENT_REQUESTS_PER_DOMAIN", "SCRAPER_SLOT_MAX_ACTIVE
 #: At 0.7 s each, too many for a crawl to fetch in the time that it is given.
 PAGES = 300
 WITH_SHORT_WAITS = {"VISITSTATE_FAILURES": {"server": {"wait": 0.05}}}
+
+
+class NeverShortOfACore:
+    def __init__(self):
+        limits.BUSY_SHARE = math.inf
+
+
+#: On a busy machine any crawl may wait for a core, which would then rightly be named.
+SPARE_CORES = {"EXTENSIONS": {NeverShortOfACore: 0}}
 
 
 class Remote:
@@ -93,7 +104,7 @@ def is_relieved(cause, run, visits):
     ids=[case[0] for case in CASES],
 )
 def test_taking_the_advice_helps(web, job, command, cause, plant, setting, bad, good, others):
-    running = job.start(plant(web), **others, **{setting: bad})
+    running = job.start(plant(web), **others, **{setting: bad}, **SPARE_CORES)
     running.wait_until(lambda: len(web.visits) > 6)
     found = status_when(running, command, lambda found: found["bottleneck"]["cause"] == cause)
     assert setting in found["bottleneck"]["advice"]
@@ -142,8 +153,11 @@ def test_a_crawl_that_stopped_early_blames_nothing_that_it_lacks(web, job, comma
 
 def test_a_host_that_fails_is_not_to_be_asked_more(web, job, command):
     site = web.site(routes={"/good": page()}, default=slow(0.1, status(500)))
-    running = job.start([site.url("/good"), *site.urls(500)], **WITH_SHORT_WAITS, **{PER_HOST: 1})
+    options = WITH_SHORT_WAITS | SPARE_CORES | {PER_HOST: 1}
+    running = job.start([site.url("/good"), *site.urls(500)], **options)
     running.wait_until(lambda: len(site.visits) > 15)
+    # The command reads the last commit, which may be well behind the site's log.
+    running.wait_until(lambda: command.json("hosts", "--state", "failing"))
     deadline = monotonic() + 2
     while monotonic() < deadline:
         assert command.json("status")["bottleneck"]["cause"] == "its failures"
