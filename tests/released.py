@@ -158,7 +158,7 @@ SETTINGS = {
     "IS_REFUSAL": None,
     "RESTART_FINISHED": False,
     "RENAMED_FROM": None,
-    "TRAPS": "warn",
+    "TRAPS": "skip",  # It was "warn", which the changelog tells.
     "TRAPS_ALLOW": [],
     "LOG": True,
     "TUNE": False,

@@ -18,6 +18,7 @@ from benchmarks.command import COMMANDS
 from benchmarks.loopback import address_of, one_port
 from benchmarks.server import LAG, Server
 from benchmarks.workloads import WORKLOADS, Workload
+from scrapy_visitstate.features.traps.site import PATIENCE
 from tests.control.command import Command
 from tests.support.runner import scrapy_has
 
@@ -160,7 +161,7 @@ def test_crawl_spider(nginx):
 def test_traps():
     figures = json.loads(run("traps", "subdomains", "--seeds=100"))["subdomains"]
     assert figures["lost"] == [0]
-    assert 500 < figures["fetches"][0] <= 1000
+    assert 500 + PATIENCE <= figures["fetches"][0] <= 500 + 2 * PATIENCE
 
 
 @pytest.mark.slow

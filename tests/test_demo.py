@@ -69,10 +69,9 @@ def test_demo(tmp_path, options):
 
 def check_every_url_ends_once(items):
     assert len({item["url"] for item in items}) == len(items)
-    trapped = [item for item in items if host_of(item) == "forum.test"]
-    assert len({urlsplit(item["url"]).path for item in trapped if "error" not in item}) == 5
-    assert {item.get("error") for item in trapped} == {None, "CrawlerTrap"}
-    items = [item for item in items if item not in trapped]
+    forum = [item for item in items if host_of(item) == "forum.test"]
+    assert Counter(urlsplit(item["url"]).query for item in forum) == {"": 5, "view=print": 5}
+    items = [item for item in items if item not in forum]
     assert Counter(host_of(item) for item in items if "error" not in item) == PAGES
     assert Counter((host_of(item), item["error"]) for item in items if "error" in item) == {
         ("shop.test", "ForbiddenByRobots"): 2,
@@ -104,7 +103,7 @@ def check_summary(text):
     assert re.search(r"flaky\.test .* 6/6 .* 3 dropped", text)
     assert re.search(r"busy\.test .* 6/6 .* 1 answered 429", text)
     assert re.search(r"dead\.test .* 0/25 .* 25 HostPurged", text)
-    assert re.search(r"Rule +\w+: forum\.test", text)
+    assert re.search(r"forum\.test.*\?view=.*\n  \d fetched, 0 new", text)
     assert re.search(r"purged +26", text)
     assert re.search(r"\.test: one request in", text)
 

@@ -49,7 +49,7 @@ def main() -> None:
     print("\nThe paces that were learned")
     for host, pace in re.findall(r"learned_pace/(\S+)': '(.*)'", crawl_log):
         print(f"  {host}: {pace}")
-    for words in (["traps"], ["report", "--limit", "3"]):
+    for words in (["patterns", "--host", "forum.test"], ["report", "--limit", "3"]):
         print(f"\n$ scrapy visitstate {' '.join(words)}\n{ask(job, *words)}")
     print(f"\nFinished in {duration:.0f} s. The seeds, items, job and both logs are in {output}")
 

@@ -31,7 +31,6 @@ _SETTINGS = {
     "VISITSTATE_FAILURES": json.dumps(
         {kind: {"wait": 1} for kind in ("dns", "connect", "dropped", "throttled")}
     ),
-    "VISITSTATE_TRAPS": "skip",
     "DOWNLOAD_TIMEOUT": 5,
     "LOGSTATS_INTERVAL": 2,
     "CLOSESPIDER_TIMEOUT": 120,

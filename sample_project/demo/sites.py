@@ -13,7 +13,7 @@ class Site:
     about: str
     pages: int = 5
     robots: str | None = None
-    trouble: Literal["flaky", "throttling", "limited", "trap", "dead"] | None = None
+    trouble: Literal["flaky", "throttling", "limited", "copies", "dead"] | None = None
 
     @property
     def paths(self) -> list[str]:
@@ -37,7 +37,7 @@ SEEDED_SITES = [
     Site("flaky.test", "127.0.0.5", "drops connections", pages=6, trouble="flaky"),
     Site("busy.test", "127.0.0.6", f"Retry-After: {RETRY_AFTER}", pages=6, trouble="throttling"),
     Site("strict.test", "127.0.0.8", "unstated rate limit", pages=16, trouble="limited"),
-    Site("forum.test", "127.0.0.9", "session ids in URLs", pages=5, trouble="trap"),
+    Site("forum.test", "127.0.0.9", "a copy of each page", pages=5, trouble="copies"),
     Site("dead.test", "127.0.0.7", "port closed", pages=25, trouble="dead"),
     Site("gone.test", None, "not in DNS", pages=1),
 ]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import secrets
 import socket
 import time
 from contextlib import ExitStack
@@ -74,13 +73,14 @@ class DemoWeb(ExitStack):
         accepted = [hit.start for hit in earlier if hit.status == 200]
         if site.trouble == "limited" and accepted and self.now() < accepted[-1] + sites.LEAST_GAP:
             return 429, ""
-        session = f"?sid={secrets.token_hex(16)}" if site.trouble == "trap" else ""
         path = path.partition("?")[0]
         paths = site.paths + (sites.PRIVATE_PATHS if "Disallow" in (site.robots or "") else [])
         if path not in paths:
             return 404, ""
         targets = [*paths, self.url(sites.OFFSITE, "/")]
-        links = "".join(f'<a href="{to}{session}">{to}</a>' for to in targets)
+        links = "".join(f'<a href="{to}">{to}</a>' for to in targets)
+        if site.trouble == "copies":
+            links += f'<a href="{path}?view=print">Print</a>'
         return 200, f"<!doctype html><title>{site.name}{path}</title><h1>This is {path}</h1>{links}"
 
     def _open_port(self, site: Site) -> int:

@@ -19,8 +19,6 @@ HOME = "_visitstate_home"
 GIVEN_HEADERS = "_visitstate_given_headers"
 #: Has the way from ``start()`` to a request that may be a step of a login.
 TRAIL = "_visitstate_trail"
-#: Marks a request that has been sent to the back of its queue. Its value is its own priority.
-DEFERRED = "_visitstate_deferred"
 #: Marks a request of our own for a sitemap, and describes the file.
 SITEMAP = "_visitstate_sitemap"
 #: The page that a request was found on, where its Referer does not give that.

@@ -145,7 +145,12 @@ class Runtime:
         refusals = self.chain.steps[Processor.refusal]
         refusals.append(refuse_malformed)
         self.frontier = frontier_for(
-            self.policy, self.store, rules.allows, filters=refusals, expects_work=self._expects_work
+            self.policy,
+            self.store,
+            rules.allows,
+            filters=refusals,
+            postponers=self.chain.steps[Processor.postponed],
+            expects_work=self._expects_work,
         )
         self.driver = EventLoopDriver(self.frontier, self.internals.wake_engine)
         self.executor = self.frontier.executor(self.driver.wait)

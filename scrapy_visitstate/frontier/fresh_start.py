@@ -16,16 +16,10 @@ KEPT_TABLES = (
     "cookies",
     "terms",
     "exclusions",
-    "traps",
     "trap verdicts",
 )
-KEPT_COUNTERS = ("sites_with_traps",)
 #: The keys of the rows that are deleted even from those tables.
 DROPPED_ROWS = "summary", UNLOGGED, ROUND
-
-
-def fresh_counters(old: Counter[str]) -> Counter[str]:
-    return Counter({name: old[name] for name in KEPT_COUNTERS})
 
 
 def fresh_host(state: str, counters: Counter[str]) -> dict[str, Any]:

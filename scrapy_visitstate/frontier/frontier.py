@@ -37,6 +37,8 @@ from .status.summary import CrawlSummary
 from .store import Await, Store
 
 _STATUSES = {outcome: outcome.status for outcome in Outcome}
+#: After so many, ``next_lease`` lets the event loop have a turn.
+_POSTPONED_PER_CALL = 100
 
 
 class Frontier:
@@ -56,11 +58,15 @@ class Frontier:
         allows: RulesCheck,
         *,
         filters: Sequence[HandOutFilter] = (),
+        postponers: Sequence[Callable[[Record], Record | None]] = (),
         expects_work: Callable[[], bool] = lambda: False,
         ownership: Ownership | None = None,
         rng: random.Random | None = None,
     ) -> None:
-        """``expects_work`` says whether requests are on their way, as from ``start()``."""
+        """``expects_work`` says whether requests are on their way, as from ``start()``.
+
+        When a record's turn has come, any of ``postponers`` may give one to queue in its place.
+        """
         self.store = store
         self.clock = clock = store.clock
         self.events: deque[Event] = deque()
@@ -73,6 +79,7 @@ class Frontier:
         self._uncounted = 0
         #: Those that ``next_lease`` has yet to return.
         self._ready: deque[Lease] = deque()
+        self._postponers = postponers
         self.is_ranked = policy.ranking is not None
         self._ownership = ownership = ownership or Ownership()
         emit = self.events.append
@@ -139,13 +146,16 @@ class Frontier:
         host and of its address for it.
         """
         now = self.advance()
-        while not (self._ready or self._is_held()):
+        postponed = 0
+        while not (self._ready or self._is_held()) and postponed < _POSTPONED_PER_CALL:
             picked = self._selector.pick(now, leases_open=bool(self._leases))
             if picked is None:
                 break
             queue, waiver = picked
             is_put_back = queue.visit.purged and self._reprieves.consider(queue, now)
-            if not is_put_back:
+            if self._postponers and not is_put_back and self._postpone(queue):
+                postponed += 1
+            elif not is_put_back:
                 self._outage.probe_allowed = False
                 self._hand_out(queue, waiver, now)
             if not self._ready:
@@ -468,6 +478,20 @@ class Frontier:
     def _is_held(self) -> bool:
         is_cut_off = self._outage.declared and not self._outage.probe_allowed
         return is_cut_off or self._ownership.is_paused
+
+    def _postpone(self, queue: HostQueue) -> bool:
+        """Return whether the queue's next record has been put further back. That costs no turn."""
+        record = queue.head()
+        assert record is not None
+        for postponer in self._postponers:
+            if (later := postponer(record)) is not None:
+                queue.discard(record)
+                self.store.finish(record, SENT_BACK, None)
+                later.unique, later.not_before = False, 0.0
+                self.add(later)
+                self._cache.queue_changed(queue)
+                return True
+        return False
 
     def _hand_out(self, queue: HostQueue, waiver: Waiver | None, now: float) -> None:
         """Make a lease for the queue's next record, or for the robots.txt or login it needs."""

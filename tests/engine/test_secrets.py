@@ -22,7 +22,7 @@ from tests.support.settings import short_waits
 from tests.support.spiders import LinkSpider, seed
 
 MARK = "hunter2"
-#: Pages that are the same whatever their session, which makes that parameter a trap.
+#: Pages that are the same whatever their session, which must not get into their shape.
 TOPICS = "apples", "boats", "clocks", "drums", "eagles", "forests"
 
 
@@ -156,7 +156,6 @@ class Planted:
             LOG_LEVEL="DEBUG",
             ROBOTSTXT_OBEY=True,
             VISITSTATE_SITEMAPS=True,
-            VISITSTATE_TRAPS="skip",
             VISITSTATE_REVISIT_PATTERNS={"/cart": True},
             VISITSTATE_FAILURES=short_waits(0.01),
         )
@@ -178,6 +177,7 @@ def command_outputs(command, planted, tmp_path):
     host = planted.waiting.name
     questions = [
         *([name] for name in ("status", "hosts", "tasks", "traps")),
+        ["patterns", "--limit", 0],
         *([name, "--limit", 0] for name in ("log", "report")),
         *(["queue", site.name] for site in (planted.site, planted.waiting, planted.banning)),
         *(["why", url] for url in (planted.start, planted.missing, planted.queued)),
@@ -228,8 +228,9 @@ def test_no_secret_is_shown(web, job, command, tmp_path):
     tasks = job([task], spider=SecretiveTasks, DEFAULT_REQUEST_HEADERS=DEFAULT_HEADERS)
 
     # The features have been at work, and with the real secrets.
-    for name in "logins", "ban_checks", "traps", "sitemaps/urls", "revisits/added":
+    for name in "logins", "ban_checks", "sitemaps/urls", "revisits/added":
         assert result.stats[f"visitstate/{name}"]
+    assert "PHPSESSID={any}" in command("patterns", "--limit", 0)
     assert planted.proxied.url() in result.fetched
     assert all("***" not in visit.path for visit in web.visits)
     assert planted.queued in command.queued()

@@ -20,6 +20,7 @@ from tests.jobs.test_traps import SKIP, Trapped
 from tests.plugins.test_playwright import QUIET
 from tests.support.behaviours import respond, status
 from tests.support.settings import short_waits
+from tests.support.traps import Plain
 
 expect.set_options(timeout=30_000)
 
@@ -215,7 +216,8 @@ def test_text_from_the_web_stays_text(tmp_path):
 
 
 def test_a_trap_is_shown_with_its_evidence(web, job):
-    job(Trapped(web, "pagination").seeds, **SKIP)
+    job(Trapped(web, "pagination").seeds, spider=Plain, **SKIP)
     with dashboard_of(job.folder) as server, page_at(server.url) as page:
-        expect(page.locator("#trap-panel")).to_contain_text("pages in a row had no new text")
+        expect(page.locator("#trap-panel")).to_contain_text("pages in a row had nothing new")
+        expect(page.locator("#pattern-panel")).to_contain_text("/blog?page={any}")
         expect(page.locator("#trap-panel").get_by_role("link")).to_contain_text("/blog?page=")

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from scrapy_visitstate.common.patterns import matches
+from scrapy_visitstate.common.text import digest_of
 from scrapy_visitstate.stores import log_columns, migrations
 from scrapy_visitstate.stores.backend import StoreOptions
 from scrapy_visitstate.stores.errors import StoreFailed, StoreRefused
@@ -188,6 +190,24 @@ def test_log_entries_are_masked_anew_and_found_by_their_urls(old, monkeypatch):
     assert attempt["found_on"] == "https://a.test/?jwt=***"
     assert "hunter2" not in str(old.sql("SELECT * FROM log"))
     assert old.sql(others) == before != []
+
+
+@only_format([2])
+def test_rules_for_traps_keep_their_counts_and_verdicts(old):
+    rules = [
+        ["chain", "a.test/cal…", 130, ["https://a.test:8443/cal/2417/3"], 7, 1],
+        ["copies", "a.test/…/print?lang&x", 40, ["https://a.test/a/print?lang=de&x=1"], 5, 0],
+        ["parameter", "sid", 4, ["https://www.a.test/a?b=1&sid=7"], 0, 0],
+    ]
+    verdicts = {digest_of("a.test chain a.test/cal…")[:6]: "cleared"}
+    for table, value in ("traps", {"rules": rules}), ("trap verdicts", verdicts):
+        row = f"'{table}', 'a.test', '{json.dumps(value)}'"
+        old.sql(f"INSERT INTO notes (book, key, text) VALUES ({row})")
+    found = json.loads(output(old, "traps", "--json"))
+    assert [(r["skipped"], r["verdict"]) for r in found] == [(7, "cleared"), (5, None), (0, None)]
+    for rule in found:
+        assert matches(rule["pattern"], rule["example"])
+        assert not matches(rule["pattern"], "https://a.test/about")
 
 
 @each_old_format

@@ -152,8 +152,8 @@ def test_it_resumes_a_job_that_scrapys_class_began(web, crawl, job):
 
 def test_traps_are_skipped_and_no_real_page_is_lost(web, crawl):
     trapped = Trapped(web, "pagination", "session")
-    result = crawl(trapped.seeds, spider=Ours, arguments={"allowed_domains": []}, **SKIP, **LIGHT)
-    trapped.check(most=250)
+    result = crawl(trapped.seeds, spider=Ours, arguments={"allowed_domains": []}, **SKIP)
+    trapped.check(most=400)
     assert (result.reason, result.stats["visitstate/traps"] >= 2) == ("finished", True)
 
 

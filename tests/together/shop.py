@@ -30,7 +30,7 @@ REAL = ["/", "/apples", "/moved", "/pears", "/plums", "/terms.pdf"]
 COOKIES = {"/": "theme=dark", "/apples": f"history={'x' * 300}"}
 #: The trap is a ring of pages, whose links have new session ids.
 ADVICE = "Order by noon", "Pay on delivery", "Keep them cool", "Return what is bruised"
-TRAP = [f"/help/{'wxyz'[n % 4]}?sid={sha256(bytes(n)).hexdigest()[:32]}" for n in range(16)]
+TRAP = [f"/help/{'wxyz'[n % 4]}?sid={sha256(bytes(n)).hexdigest()[:32]}" for n in range(80)]
 
 
 class Shop:

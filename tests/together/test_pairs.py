@@ -9,6 +9,7 @@ from scrapy_visitstate.feature_list import FEATURES
 from tests.shared.cluster import Cluster, SharedCommand
 from tests.support.settings import short_waits
 from tests.support.traffic import paths
+from tests.support.traps import IMPATIENT
 from tests.together.pages import ALWAYS_DUE, FOOTER, REVISITS, html, lacks_footer
 from tests.together.shop import REAL, TRAP, Plain, Ruled, Shop, Tasked, cookies_of
 
@@ -74,7 +75,7 @@ class Sitemaps(Feature):
 
 class Traps(Feature):
     folder = "features.traps"
-    settings = {"VISITSTATE_TRAPS": "skip"}
+    settings = IMPATIENT
 
     def prepare(self, trial):
         trial.shop.link(TRAP[0])

@@ -5,13 +5,16 @@ from collections import Counter
 import pytest
 
 from tests.disk.job import LIGHT, ONE_AT_A_TIME
+from tests.support.behaviours import status
+from tests.support.runner import slow_after
 from tests.support.traffic import paths
+from tests.support.traps import IMPATIENT, Plain
 from tests.together.pages import REVISITS, html, listing
 
-SKIP = {"VISITSTATE_TRAPS": "skip", "CLOSESPIDER_PAGECOUNT": 150, **LIGHT}
+SKIP = {"spider": Plain, "CLOSESPIDER_PAGECOUNT": 150, **IMPATIENT, **LIGHT}
 REAL = {"/": "Welcome", "/apples": "Apples are crisp", "/pears": "Pears are soft"}
-#: Two pages of the trap, which its rule refuses for their three parameters.
-LISTED, UNLISTED = "/list?sort=up&size=9&page=900", "/list?sort=up&size=9&page=800"
+#: Two pages of the trap.
+LISTED, UNLISTED = "/list?page=900", "/list?page=800"
 
 
 @pytest.fixture
@@ -34,13 +37,13 @@ def visited(site, run, *seeds, **settings):
 
 
 def test_a_trap_is_found_among_pages_that_recur(site, crawl):
-    result = crawl([site.url()], **REVISITS, **LIGHT, CLOSESPIDER_PAGECOUNT=90)
+    result = crawl([site.url()], **REVISITS, **SKIP)
     assert result.logged("Found a crawler trap", "/list?page=", level="WARNING")
 
 
 def test_a_request_that_waits_behind_others_is_not_counted_as_replaced(site, job, command):
     result = job([site.url()], **SKIP)
-    assert result.stats["scheduler/enqueued"] > len(site.visits) + 1, "Nothing had to wait"
+    assert result.stats["scheduler/enqueued"] == len(site.visits) + 1
     assert command.json("status")["outcomes"] == {"succeeded": len(site.visits), "trap": 1}
     assert "replaced" not in command("status")
 
@@ -69,31 +72,18 @@ def test_a_page_that_is_brought_back_has_the_interval_of_its_pattern(site, job, 
     assert command.json("why", url)["revisit"]["interval"] == 7200
 
 
-def test_a_page_that_a_sitemap_lists_is_never_skipped(site, job):
+@pytest.mark.parametrize("is_linked", [False, True], ids=["only listed", "linked first"])
+@pytest.mark.parametrize(
+    "settings", slow_after(REVISITS, {"VISITSTATE_REVISIT_PATTERNS": {".": False}})
+)
+def test_a_page_that_a_sitemap_lists_is_never_set_aside(site, job, settings, is_linked):
     job([site.url()], **SKIP)
     site.routes["/sitemap.xml"] = listing(LISTED)
-    site.routes["/plums"] = html("<p>Plums are sweet</p>", UNLISTED)
-    for_once = {"VISITSTATE_REVISIT_PATTERNS": {".": False}, "VISITSTATE_SITEMAPS": True}
-    _, visits = visited(site, job, site.url("/plums"), **for_once)
-    assert (visits[LISTED], visits[UNLISTED]) == (1, 0)
-
-
-def test_a_listed_page_that_recurs_is_never_skipped(site, job):
-    job([site.url()], **SKIP)
-    site.routes["/sitemap.xml"] = listing(LISTED)
-    site.routes["/plums"] = html("<p>Plums are sweet</p>", UNLISTED)
-    for _ in range(2):
-        _, visits = visited(site, job, site.url("/plums"), VISITSTATE_SITEMAPS=True, **REVISITS)
-        assert (visits[LISTED], visits[UNLISTED]) == (1, 0)
-
-
-@pytest.mark.slow
-def test_a_listed_page_is_not_skipped_though_a_link_has_queued_it_first(site, job):
-    job([site.url()], **SKIP)
-    site.routes["/sitemap.xml"] = listing(LISTED)
-    site.routes["/plums"] = html("<p>Plums are sweet</p>", LISTED, UNLISTED)
-    slowly = {"VISITSTATE_HOST_REST": 0.3, **ONE_AT_A_TIME}  # So the sitemap is read before it.
-    _, visits = visited(
-        site, job, site.url("/plums"), VISITSTATE_SITEMAPS=True, **REVISITS, **slowly
-    )
+    # It must not be new, which would clear its shape. The gone pages give the sitemap its time.
+    gone = [f"/gone/{number}" for number in range(40)]
+    site.routes |= dict.fromkeys([LISTED, *gone], status(404))
+    trap = "".join(f'<a rel="nofollow" href="{to}">' for to in [UNLISTED, *[LISTED] * is_linked])
+    site.routes["/plums"] = html(f"<p>Plums are sweet</p>{trap}", *gone)
+    settings = settings | ONE_AT_A_TIME | {"VISITSTATE_SITEMAPS": True}
+    _, visits = visited(site, job, site.url("/plums"), **settings)
     assert (visits[LISTED], visits[UNLISTED]) == (1, 0)

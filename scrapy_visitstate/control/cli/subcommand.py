@@ -9,8 +9,9 @@
     COMMANDS = [traps]
 
 A feature does this in its ``command.py``. That module may also have a ``status_part(job)``, which
-returns a ``StatusPart`` for ``status``, and a ``dashboard_panels(job, rows)``, which returns more
-fields for the dashboard's overview.
+returns a ``StatusPart`` for ``status``, a ``report_part(job, host, limit)``, which returns a
+``ReportPart``, and a ``dashboard_panels(job, rows)``, which returns more fields for the dashboard's
+overview.
 """
 
 import glob

@@ -1,6 +1,7 @@
 """How a crawl is doing, at a cost that hardly grows with its size."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cache
 from random import Random
@@ -32,6 +33,22 @@ class StatusPart:
     text: str
     #: The fields for JSON, which go beside those of ``Status``.
     data: dict[str, Any]
+    #: The queued requests that may well never be fetched, and what to do if most are such.
+    doubtful: int = 0
+    advice: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class ReportPart:
+    """A feature's table in the report, through ``report_part`` in its ``command.py``."""
+
+    #: Its field in JSON, and that field's value.
+    name: str
+    data: Any
+    title: str
+    headings: tuple[str, ...]
+    rows: Sequence[tuple[Any, ...]]
+    is_cut: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +116,16 @@ def read_status(job: Job) -> Status:
     )
     bounds = finder.bounds(slow)
     bottleneck = finder.bottleneck(bounds, queued - frozen - refused, rate)
+    parts = [
+        module.status_part(job)
+        for module in feature_modules("command")
+        if hasattr(module, "status_part")
+    ]
+    if doubt := next((part for part in parts if 0 < queued < 2 * part.doubtful), None):
+        # No time can be told, and more speed would only be wasted.
+        cause = "URLs that bring nothing new"
+        bottleneck = Bound("crawl", "all hosts", queued, rate, None, cause, None, doubt.advice)
+        bounds = []
     return Status(
         jobdir=job.name,
         spider=job.setup.get("spider"),
@@ -124,11 +151,7 @@ def read_status(job: Job) -> Status:
         urls_in_inbox=job.archive.inbox_size("urls"),
         orders_in_inbox=job.archive.inbox_size("orders"),
         workers=job.workers(),
-        parts=[
-            module.status_part(job)
-            for module in feature_modules("command")
-            if hasattr(module, "status_part")
-        ],
+        parts=parts,
     )
 
 

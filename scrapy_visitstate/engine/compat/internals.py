@@ -92,6 +92,8 @@ class Internals:
         self.yielding_page: str | None = None
         #: The request of that response.
         self.yielding_request: Request | None = None
+        #: After ``watch_callbacks``, called with each item and its response, before any pipeline.
+        self.item_yielded: Hook[[Any, Response]] = Hook()
         self._collecting: dict[Response, list[Any]] = {}
         self.is_closing = False
         self._start_has_given = False
@@ -145,8 +147,11 @@ class Internals:
         def take_any(output: Any, response: Any) -> Any:
             if self._collecting and response in self._collecting:
                 return collect(output, response)
-            is_link = isinstance(output, Request) and hasattr(response, "request")
-            return (take_request if is_link else take_output)(output, response)
+            if isinstance(output, Request) and hasattr(response, "request"):
+                return take_request(output, response)
+            if output is not None and isinstance(response, Response):
+                self.item_yielded(output, response)
+            return take_output(output, response)
 
         scraper._process_spidermw_output_async = take_any
 

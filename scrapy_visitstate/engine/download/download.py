@@ -14,7 +14,7 @@ from ...frontier.lease import FetchResult, Lease, Purpose, RetryDecision
 from ...frontier.outcomes import FETCHED, SENT_BACK, Ending, Outcome
 from ...frontier.records import INTERNAL, Record
 from ...frontier.store import RowKey
-from ..meta import DEFERRED, IS_LOGIN, SITEMAP
+from ..meta import IS_LOGIN, SITEMAP
 from .classify import describe
 
 T = TypeVar("T")
@@ -96,8 +96,6 @@ class Download:
     rows: Collection[RowKey] = ()
     #: Whether its site has a login, so that a 403 may only mean that the session has ended.
     has_login: bool = False
-    #: Whether its page is known to be real: it has been visited before, or a sitemap lists it.
-    is_vouched_for: bool = False
     #: Ends the transfer while it is in a download handler.
     cancel: Callable[[], object] | None = None
 
@@ -166,11 +164,6 @@ class Download:
         if _hops(self.successor) > _hops(self.request):
             return True
         return self.verdict is Verdict.REDIRECT and self.successor.url != self.request.url
-
-    @property
-    def is_deferred(self) -> bool:
-        """Whether it has been sent to the back of its queue, before any middleware changed it."""
-        return self.is_withdrawn and self.successor is not None and DEFERRED in self.successor.meta
 
     @property
     def needs_claim(self) -> bool:

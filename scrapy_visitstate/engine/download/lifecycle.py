@@ -178,7 +178,7 @@ class Downloads:
     # 4. It is checked for refusals. Runtime has made this the first process_request, or put it in
     # the place of RobotsTxtMiddleware's, so that not even the HTTP cache gets past it.
 
-    def check(self, request: Request) -> Awaitable[None] | Request | None:
+    def check(self, request: Request) -> Awaitable[None] | None:
         download = self.find(request)
         return self.outbound.check(download) if download and download.is_in_middlewares else None
 

@@ -67,19 +67,15 @@ class Outbound:
         # Later, so that no download ends in the middle of what caused the purge.
         driver.on(Purged, lambda event: call_later(0, self._cut_off_purged, event.origin))
 
-    def check(self, download: Download) -> Awaitable[None] | Request | None:
-        """Raise any refusal, or return a request to queue in this one's place."""
+    def check(self, download: Download) -> Awaitable[None] | None:
+        """Raise any refusal."""
         self._raise_if_stopped(download)
         if not download.is_from_queue:
             is_a_page = download.lease.purpose is Purpose.PAGE
             return self._check_direct(download) if is_a_page else None
-        if (answer := self._chain.first(Processor.screen, download)) is None:
-            return None
-        self._frontier.uncount(download.lease)
-        if isinstance(answer, Request):
-            download.is_withdrawn = True
-            return answer
-        self._refuse(download, answer)
+        if (refusal := self._chain.first(Processor.screen, download)) is not None:
+            self._frontier.uncount(download.lease)
+            self._refuse(download, refusal)
         return None
 
     async def pass_gate(self, download: Download) -> None:

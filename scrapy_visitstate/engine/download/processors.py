@@ -67,7 +67,7 @@ class Processor:
         """It has passed the duplicate test. What is put in its meta now is stored."""
 
     def recorded(self, record: Record, request: Request, predecessor: Download | None) -> None:
-        """Its record is about to be stored."""
+        """Its record is about to be stored, and may be given another priority."""
 
     def bypassing(self, record: Record, request: Request, predecessor: Download | None) -> None:
         """In place of those three steps, for a download that does not go through the queues."""
@@ -76,6 +76,10 @@ class Processor:
 
     def refusal(self, record: Record) -> Ending | None:
         """Refuse the record. This may be asked many times."""
+        return None
+
+    def postponed(self, record: Record) -> Record | None:
+        """Give a copy with a new id and a lower priority, to be queued in the record's place."""
         return None
 
     # It is downloaded. From here on, what a step raises is logged, and stops nothing.
@@ -91,8 +95,8 @@ class Processor:
         """Give what a queued request must wait for. That raises ``Withdrawn`` to send it back."""
         return None
 
-    def screen(self, download: Download) -> Request | Ending | None:
-        """Refuse a queued request, or give another to queue in its place."""
+    def screen(self, download: Download) -> Ending | None:
+        """Refuse a queued request."""
         return None
 
     def connecting(self, download: Download) -> Awaitable[Ending | None] | None:

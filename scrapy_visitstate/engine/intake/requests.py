@@ -223,9 +223,6 @@ class Intake:
         for queuing in self._chain.steps[Processor.queuing]:
             queuing(request, predecessor)
         record = self._maker.record(request, self._store.new_id(), key)
-        for recorded in self._chain.steps[Processor.recorded]:
-            recorded(record, request, predecessor)
-
         record.unique = unique
         record.revisit_key = terms.revisit_key
         if terms.group:
@@ -245,6 +242,8 @@ class Intake:
             self._inherit(record, request, predecessor)
         elif DELAY in request.meta:
             self._delay(record, request, 0.0)
+        for recorded in self._chain.steps[Processor.recorded]:
+            recorded(record, request, predecessor)
         return record
 
     def _inherit(self, record: Record, request: Request, predecessor: Download) -> None:
@@ -283,7 +282,7 @@ class Intake:
     def _is_retry(self, request: Request, record: Record, predecessor: Download | None) -> bool:
         """Whether its page has already been counted against its host's budget."""
         if predecessor is not None and predecessor.is_withdrawn:
-            return not predecessor.is_deferred  # That has given its page back to the budget.
+            return True
         if (
             predecessor is not None
             and predecessor.failures

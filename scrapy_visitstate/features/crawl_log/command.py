@@ -55,9 +55,9 @@ def report(call: Call) -> None:
         else:
             found = read_report(job, chosen, options.limit)
     if options.html:
-        call.answer(found, f"Wrote {options.html}.")
+        call.answer(found.as_data(), f"Wrote {options.html}.")
     else:
-        call.answer(found, lambda: show_report(call.terminal, found))
+        call.answer(found.as_data(), lambda: show_report(call.terminal, found))
 
 
 @sub_command("retry", "queue failed requests again", arguments=[*FILTERS, DRY_RUN, TIMEOUT])

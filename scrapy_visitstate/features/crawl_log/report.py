@@ -4,13 +4,15 @@ import heapq
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from itertools import groupby, islice
 from operator import attrgetter, sub
 from typing import Any
 
 from ...control.job.editor import at_once, complete
 from ...control.job.job import Job
+from ...control.job.status import ReportPart
+from ...feature_list import feature_modules
 from ...frontier.crawl_log import LogEntry, LogFilter, PageChange, cause_of
 from ...frontier.outcomes import FAILED, Outcome
 from ...frontier.status.history import linking_page
@@ -99,6 +101,12 @@ class Report:
     addresses: list[Traffic]
     #: The names of the lists that were cut at the limit.
     cut: list[str]
+    parts: list[ReportPart]
+
+    def as_data(self) -> dict[str, Any]:
+        """Return the fields for JSON, with those of the features' parts among them."""
+        data = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {part.name: part.data for part in data.pop("parts")} | data
 
 
 def read_report(job: Job, chosen: LogFilter, limit: int) -> Report:
@@ -149,6 +157,11 @@ def read_report(job: Job, chosen: LogFilter, limit: int) -> Report:
         step=step,
         timeline=totals.timeline(),
         cut=[name for name, found in lists.items() if 0 < limit < len(found)],
+        parts=[
+            module.report_part(job, chosen.host, limit)
+            for module in feature_modules("command")
+            if hasattr(module, "report_part")
+        ],
         **shown,
     )
 

@@ -72,6 +72,7 @@ def sections(found: Report) -> list[Section]:
             "slowest_hosts" in found.cut,
             charted=2,
         ),
+        *(Section(p.title, p.headings, list(p.rows), p.is_cut) for p in found.parts),
         audit("Politeness by host", "Host", "hosts"),
         audit("Politeness by address", "Address", "addresses"),
     ]

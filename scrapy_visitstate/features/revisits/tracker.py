@@ -11,7 +11,6 @@ from ...common.text import digest_of
 from ...engine.download.download import Download, Owner, Verdict
 from ...engine.download.processors import Admission, Processor
 from ...engine.intake.requests import EVERY_RUN
-from ...engine.meta import DEFERRED
 from ...engine.runtime import Runtime
 from ...frontier.crawl_log import PageChange
 from ...frontier.events import Duplicate
@@ -85,10 +84,6 @@ class RevisitTracker(Processor):
         if terms.key is not None or not (cause or listing or REVISIT in meta or self._has_patterns):
             return terms
         if predecessor is not None and cause is not None:
-            if predecessor.is_deferred:
-                return Admission(
-                    cause.key, unique=False, group=cause.queue.group, revisit_key=cause.revisit_key
-                )
             if wanted := self._recurs_by_itself(request, predecessor):
                 cause = None
         elif not (wanted := self._choice.of(request, is_listed=listing is not None)):
@@ -124,12 +119,11 @@ class RevisitTracker(Processor):
             return
         visit = download.keep(_Visit(key, _template(request) if record.recurs else None))
         if (entry := self._revisits.get(key)) is None:
-            if record.recurs and record.is_afresh:  # It was skipped as a trap, and is retried.
+            if record.recurs and record.is_afresh:  # It was set aside as a trap, and is retried.
                 wanted = self._choice.of(request, is_listed=False)
                 interval = None if isinstance(wanted, bool) else wanted
                 self._revisits.begin(key, interval, self._frontier.clock())
             return
-        download.is_vouched_for = entry.is_listed or entry.visits > 0
         if entry.visits:
             request.meta["dont_cache"] = True  # A cached copy could never show a change.
             if not request.meta.get(WANTS_UNCHANGED):
@@ -160,8 +154,6 @@ class RevisitTracker(Processor):
     def done(self, download: Download) -> None:
         if (visit := download.state(_Visit)) is None:
             return
-        if download.is_deferred and download.is_successor_queued:
-            return  # The same record is at the back of its queue.
         is_kept = download.ending.outcome is Outcome.EXCLUDED and not download.is_taken_over
         if is_kept and download.record.recurs:
             return  # Its visits pause, and its history stays, until the rule is undone.
@@ -271,7 +263,6 @@ def _first_url(download: Download) -> str:
 def _template(request: Request) -> Request:
     # With dont_filter it would pass the offsite filter too.
     template = request.replace(dont_filter=False)
-    template.priority = template.meta.pop(DEFERRED, template.priority)
     for name in _FIRST_TIME_META:
         template.meta.pop(name, None)
     return template

@@ -30,8 +30,8 @@ from .parser import Kind, Sitemap
 
 #: For each file: when it was read, what was wrong with it, and the keys of what it lists.
 FILES_TABLE = "sitemaps"
-#: Marks the request for a page that a sitemap lists, until it has its response.
-IS_LISTED = "_visitstate_listed"
+#: A queued link gets this priority when a sitemap lists its page, so it is never taken for a trap.
+VOUCHED = 1
 BATCH = 200
 _KEY_BYTES = len(seen_key(b""))
 _GONE = (FETCHED, "404"), (FETCHED, "410")
@@ -68,6 +68,7 @@ class ListedPage(NamedTuple):
     listing: Listing
     #: Whether its lastmod is later than the file's last reading.
     has_changed: bool
+    is_first_reading: bool
 
 
 class Listings:
@@ -159,12 +160,13 @@ class Listings:
     def _page(
         self, file: SitemapFile, request: Request, listing: Listing, last_read: float | None
     ) -> ListedPage:
-        request.meta.update({FOUND_ON: file.url, IS_LISTED: True, **file.route})
+        request.meta.update({FOUND_ON: file.url, **file.route})
         host = target_of_url(request.url).host
         if registered_domain(host) != file.domain:
             listing = Listing("")
         has_changed = last_read is not None and (listing.lastmod or 0) > last_read
-        return ListedPage(request, host, self._maker.fingerprint(request), listing, has_changed)
+        fingerprint = self._maker.fingerprint(request)
+        return ListedPage(request, host, fingerprint, listing, has_changed, last_read is None)
 
     async def _take_batch(self, pages: list[ListedPage]) -> set[bytes]:
         """Return the keys of the pages that have a lastmod."""
@@ -174,6 +176,9 @@ class Listings:
             by_host[page.host].append((key, page.listing))
         known: dict[bytes, float | None] = {}
         async with self.loaded([*map(revisit_row, by_key), *((TRUST_TABLE, h) for h in by_host)]):
+            for key in by_key:
+                if (entry := self.revisits.get(key)) and not (entry.visits or entry.is_listed):
+                    self._frontier.raise_priority(key, VOUCHED)
             for host, listings in by_host.items():
                 known |= self.revisits.listed(host, listings, self.clock())
             for key, opens in known.items():
@@ -203,6 +208,8 @@ class Listings:
         """Queue a listed page. One that a link had led to first is queued only when it changes."""
         was_seen = any(self.has_seen(seen_key(page.fingerprint, each)) for each in NAMESPACES)
         if was_seen and not page.has_changed:
+            if page.is_first_reading:
+                self._frontier.raise_priority(seen_key(page.fingerprint), VOUCHED)
             return
         page.request.meta[LISTING] = page.listing._replace(was_seen=was_seen)
         unless_seen = self._store.provided_new(seen_key(page.fingerprint))

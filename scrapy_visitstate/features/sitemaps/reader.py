@@ -27,7 +27,7 @@ from ...frontier.outcomes import Ending, Outcome
 from ...frontier.records import INTERNAL, REVISITS, UNFILTERED, seen_key
 from ..revisits.lastmod import TRUST_TABLE
 from ..revisits.tracker import WANTS_UNCHANGED
-from .listings import IS_LISTED, Listings, SitemapFile
+from .listings import Listings, SitemapFile
 from .pages import PageRequests
 from .parser import MAX_BYTES, Entry, Kind, Sitemap, parse_robots, parse_sitemap
 
@@ -81,8 +81,6 @@ class SitemapReader(Processor):
 
     def sending(self, download: Download) -> None:
         request = download.request
-        if IS_LISTED in request.meta:
-            download.is_vouched_for = True
         if download.is_from_queue and (file := SitemapFile.of(request)) is not None:
             self._under_way[file.domain] += 1
             request.meta.setdefault(HOME, _home_of(file))  # A stored request may lack it.
@@ -90,8 +88,6 @@ class SitemapReader(Processor):
             download.keep(_Proxy(request.meta["proxy"]))
 
     def left_middlewares(self, download: Download) -> None:
-        if download.response is not None:  # Its callback may pass its meta on.
-            download.request.meta.pop(IS_LISTED, None)
         host, origin, _, _, group = download.record.queue
         is_page = download.owner is Owner.SPIDER and group in ("", REVISITS)
         if not (self._pages and is_page and download.response is not None):

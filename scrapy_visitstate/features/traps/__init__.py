@@ -1,9 +1,10 @@
-"""Finds crawler traps, and warns of them or skips them."""
+"""Fetches first the shapes of URLs that bring something new, and sets traps aside at the end."""
 
 from scrapy.crawler import Crawler
 
 from ...engine.runtime import Runtime
 from . import orders  # noqa: F401 (an order must be known by its name)
+from .nofollow import Nofollow
 from .settings import Settings
 from .watcher import Traps
 
@@ -13,6 +14,7 @@ def prepare(crawler: Crawler) -> Settings:
 
 
 def install(runtime: Runtime, settings: Settings) -> None:
+    if settings.obey_nofollow:
+        runtime.add(Nofollow(runtime))
     if settings.traps != "off":
-        traps = runtime.add(Traps(runtime, settings))
-        runtime.committer.before_commit.add(traps.save)
+        runtime.add(Traps(runtime, settings))

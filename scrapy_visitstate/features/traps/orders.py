@@ -1,23 +1,23 @@
-"""The order by which an operator clears or confirms a rule."""
+"""The order by which an operator clears or confirms a trap."""
 
 from dataclasses import dataclass
 
 from ...frontier.orders.executor import Order, OrderExecutor, OrderResult
 from ...frontier.tables import Table
-from .rules import JUDGEMENTS
+from .stored import VERDICTS
 
 
 @dataclass(frozen=True)
 class JudgeTrap(Order):
     name = "judge_trap"
 
-    #: The rule's domain and id, and CLEARED or CONFIRMED.
+    #: The trap's domain and pattern, and CLEARED or CONFIRMED.
     judgement: list[str]
 
     async def run(self, executor: OrderExecutor) -> OrderResult:
-        domain, rule, word = self.judgement
+        domain, pattern, word = self.judgement
         store, wait = executor.reader
-        judgements = Table(store, JUDGEMENTS)
-        async with judgements.loaded([domain], wait):
-            judgements.put(domain, judgements.get(domain, {}) | {rule: word})
+        verdicts = Table(store, VERDICTS)
+        async with verdicts.loaded([domain], wait):
+            verdicts.put(domain, verdicts.get(domain, {}) | {pattern: word})
         return {}

@@ -9,5 +9,6 @@ from ...engine.config.settings import SettingGroup, setting
 
 @dataclass(frozen=True, repr=False)
 class Settings(SettingGroup):
-    traps: str = setting("warn", values.one_of("warn", "skip", "off"))
+    traps: str = setting("skip", values.one_of("skip", "warn", "off"))
     traps_allow: Any = setting([], values.url_patterns)
+    obey_nofollow: bool = setting(False, values.boolean)

@@ -2,133 +2,123 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
 from typing import NamedTuple
-from urllib.parse import unquote_plus, urlsplit
+from urllib.parse import urlsplit
 
-#: Beyond so many, a site's first segments and subdomains are not told apart.
-MOST_SECTIONS, MOST_SUBDOMAINS = 48, 12
-#: A last segment that so many folders have, such as /print, is a shape of its own.
-COMMON_ENDING = 4
-REPEATS = "a part that repeats"
-_MOST_ENDINGS = 500
-_MOST_SEGMENTS = 6
-_VARIES = re.compile(r"\d|(?:[-_].*){2}|.{20}")
-_DATE = re.compile(
-    r"(?<![\da-z])[12]\d{3}(?:[-/_.]|&\w+=)(?:0?[1-9]|1[0-2])(?![\da-z])"
-    r"|(?:year|month|date|day|week|\by)=|(?:cal|event|agenda).*\d{4}"
-)
-_PAGE_NUMBER = re.compile(r"(?:pag(?:e|ed|ina)|\bpg?|offset|start|skip)[-=/_]?\d")
+from ...common.masking import ANY, masked
+
+#: A part of a URL is a fixed name once so many URLs have had it, if that is one in SHARE of them.
+COMMON = 4
+SHARE = 12
+#: A site has so many fixed names at most, and counts so many candidates.
+MOST_NAMES = 200
+MOST_COUNTED = 2000
+#: The rest of a longer path is not told apart, and neither are longer queries.
+MOST_SEGMENTS = 6
+MOST_PARAMETERS = 4
+_NAME = re.compile(r"(?=.*[A-Za-z])[^{}*]{1,40}")
+_EXTENSION = re.compile(r"\.[a-z]{2,5}$")
 _PATH_PARAMETER = re.compile(r";([^/;=]+)=([^/;]*)")
+_TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w.,-]{16,}")
+_PLACE_IN_A_LIST = re.compile(
+    r"(?<![\da-z])[12]\d{3}[-/_.](?:0?[1-9]|1[0-2])(?![\da-z])"
+    r"|(?:pag(?:e|ed|ina)|\bpg?|offset|start|skip|year|month|date|day|week)[-=/_]?\d"
+)
 
 
 class Parts(NamedTuple):
+    scheme: str
+    #: With its port.
     host: str
     #: With no parameters.
     path: str
-    #: Those of the query, and those such as ;jsessionid= in the path.
+    #: Those of the query, and those such as ;jsessionid= in the path, in order of name.
     parameters: tuple[tuple[str, str], ...]
 
     @classmethod
     def of(cls, url: str) -> "Parts":
-        _, host, path, query, _ = urlsplit(url)
+        scheme, host, path, query, _ = urlsplit(url)
         pairs = [pair.partition("=")[::2] for pair in query.split("&") if pair]
         if ";" in path:
             pairs += _PATH_PARAMETER.findall(path)
             path = _PATH_PARAMETER.sub("", path)
-        return cls(host.rpartition("@")[2], path, tuple(sorted(pairs)))
+        return cls(scheme, host.rpartition("@")[2], path or "/", tuple(sorted(pairs)))
 
-    def without(self, names: Collection[str]) -> "Parts":
-        return self._replace(parameters=tuple(p for p in self.parameters if p[0] not in names))
-
-    @property
-    def has_date(self) -> bool:
-        return _DATE.search(self._target) is not None
-
-    @property
-    def has_page_number(self) -> bool:
-        return _PAGE_NUMBER.search(self._target) is not None
+    def without_tokens(self) -> "Parts":
+        """Leave out the parameters whose values look random, as a session's id does."""
+        kept = tuple(pair for pair in self.parameters if not _TOKEN.fullmatch(pair[1]))
+        return self._replace(parameters=kept)
 
     @property
     def may_name_an_item(self) -> bool:
         """Whether it may be one item's URL, and not a date, a place in a list or some filters."""
-        return len(self.parameters) < 2 and not (self.has_date or self.has_page_number)
+        target = " ".join([self.path, *map("=".join, self.parameters)]).lower()
+        return len(self.parameters) < 2 and not _PLACE_IN_A_LIST.search(target)
 
     @property
-    def _target(self) -> str:
-        return str(self).removeprefix(self.host).lower()
-
-    def __str__(self) -> str:
-        return f"{self.host}{self.path}?{'&'.join(map('='.join, self.parameters))}"
+    def names_an_item(self) -> bool:
+        """Whether it is likely to be one: it has a path of its own, or a number for its query."""
+        return self.may_name_an_item and all(value.isdigit() for _, value in self.parameters)
 
 
-class Shape(NamedTuple):
-    #: A part of the site, such as all under /shop, and the URLs of one pattern in it.
-    family: str
-    pattern: str
-    is_dated: bool = False
+class Names:
+    """Learns which parts of a site's URLs are fixed names, such as /shop or action=edit."""
 
-
-class Shapes:
-    """Gives URLs their shapes. It learns a bounded number of names as the fixed parts of URLs."""
-
-    def __init__(
-        self, domain: str, sections: list[str], subdomains: list[str], endings: Iterable[str] = ()
-    ) -> None:
+    def __init__(self, domain: str, fixed: list[str]) -> None:
         self._domain = domain
-        self.sections = sections
-        self.subdomains = subdomains
-        self._endings = Counter(dict.fromkeys(endings, COMMON_ENDING))
+        #: Each is the pattern up to the name, and the name.
+        self.fixed = set(fixed)
+        self._counts: Counter[str] = Counter()
 
-    @property
-    def endings(self) -> list[str]:
-        return [name for name, count in self._endings.most_common(20) if count >= COMMON_ENDING]
+    def __len__(self) -> int:
+        return len(self.fixed) + len(self._counts)
 
-    def learn(self, parts: Parts) -> None:
-        """Call once for each page that is fetched."""
-        segments = _segments(parts)
-        if len(segments) > 1 and not _VARIES.search(segments[-1]):
-            self._endings[segments[-1]] += 1
-            if len(self._endings) > _MOST_ENDINGS:
-                self._endings = Counter(dict(self._endings.most_common(_MOST_ENDINGS // 10)))
-
-    def of(self, parts: Parts) -> Shape:
-        segments = _segments(parts)
-        host = self._host(parts.host.partition(":")[0])
-        names = [name[:20] for name, _ in parts.parameters]
-        if len(set(segments)) < len(segments) - sum(map(str.isdigit, segments)) or _grows(parts):
-            return Shape(f"{host} with {REPEATS}", f"{host} with {REPEATS} {min(len(segments), 9)}")
-        first = _known(segments[0], self.sections, MOST_SECTIONS) if segments else ""
-        query = f"?{'&'.join(dict.fromkeys(names[:8]))}" if names else ""
-        if len(segments) > 1 and self._endings[segments[-1]] >= COMMON_ENDING:
-            path = f"/…/{segments[-1]}"
+    def pattern(self, parts: Parts) -> str:
+        """Learn from a URL, and return its shape."""
+        if len(self._counts) > MOST_COUNTED:
+            self._counts = Counter(dict(self._counts.most_common(MOST_COUNTED // 4)))
+        pattern = f"{parts.scheme}://"
+        subdomain, found, port = parts.host.rpartition(f".{self._domain}")
+        if found:
+            pattern += self._name(pattern, subdomain, is_first_fixed=True) + found + port
         else:
-            path = f"/{first}" + "/*" * len(segments[1:_MOST_SEGMENTS])
-        if parts.has_date:  # Empty days say nothing about the months.
-            return Shape(f"{host}{path}{query} by date", f"{host}{path}{query}", is_dated=True)
-        family = f"{host}/…" if host.startswith("*") else f"{host}/{first}…"
-        return Shape(family, f"{host}{path}{query}")
+            pattern += parts.host
 
-    def _host(self, host: str) -> str:
-        subdomain = host.removesuffix(self._domain)
-        is_one_of_many = subdomain and _known(subdomain, self.subdomains, MOST_SUBDOMAINS) == "*"
-        return f"*.{self._domain}" if is_one_of_many else host
+        segments = parts.path.split("/")[1:]
+        for segment in segments[:MOST_SEGMENTS]:
+            pattern += "/"
+            name = segment and self._name(pattern, segment)
+            if name == ANY and ":" in segment:  # A wiki's namespace.
+                prefix = self._name(f"{pattern}:", segment.partition(":")[0])
+                name = ANY if prefix == ANY else f"{prefix}:{ANY}"
+            if name.endswith(ANY) and (extension := _EXTENSION.search(segment)):
+                name += extension[0]
+            pattern += name
+        if len(segments) > MOST_SEGMENTS:
+            pattern += "/*"
 
+        values = dict(parts.parameters)
+        if not values:
+            return pattern
+        if len(values) > MOST_PARAMETERS or not all(map(_NAME.fullmatch, values)):
+            return f"{pattern}?*"
+        query = (f"{key}={self._name(f'{pattern}?{key}=', value)}" for key, value in values.items())
+        return f"{pattern}?{'&'.join(query)}"
 
-def _segments(parts: Parts) -> list[str]:
-    return [segment for segment in parts.path.split("/") if segment]
-
-
-def _known(name: str, known: list[str], most: int) -> str:
-    if name not in known and len(known) < most and not _VARIES.search(name):
-        known.append(name)
-    return name if name in known else "*"
-
-
-def _grows(parts: Parts) -> bool:
-    """Whether a parameter has been escaped once more, or holds a URL that has it again."""
-    return any(
-        name.startswith("amp;") or f"{name}=" in unquote_plus(unquote_plus(value))
-        for name, value in parts.parameters
-        if name
-    )
+    def _name(self, place: str, text: str, *, is_first_fixed: bool = False) -> str:
+        if (key := f"{place} {text}") in self.fixed:
+            self._counts[place] += 1
+            return text
+        self._counts[place] += 1
+        if len(self.fixed) >= MOST_NAMES or not _NAME.fullmatch(text):
+            return ANY
+        self._counts[key] += 1
+        count, total = self._counts[key], self._counts[place]
+        is_common = count >= COMMON and count * SHARE >= total
+        if not (is_common or (is_first_fixed and total == 1)):
+            return ANY
+        # A pattern is shown and stored, so it must not have a secret.
+        if _TOKEN.fullmatch(text) or masked(place + text) != place + text:
+            return ANY
+        self.fixed.add(key)
+        return text

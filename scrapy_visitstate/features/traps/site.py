@@ -1,271 +1,321 @@
-"""What the shapes of one site's URLs have yielded, and what to do with the next URL.
+"""What each shape of a site's URLs has brought, and from that, how far back its requests wait.
 
-A page is *barren* if it has no new text. A shape yields when one of its pages is not barren, or
-leads to one that is not. As with IRLbot's budgets, a suspect only waits until there is proof.
+A page is *barren* if it has nothing new. A request waits at a *level*: all of a host's requests at
+one level go before those at the next. A shape's level rises each time its waste doubles, so shapes
+take turns, and those that bring something new have more of them.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import astuple, dataclass, field
 from typing import Any, NamedTuple
 
+from ...common.masking import ANY
 from ...frontier.crawl_log import for_log
-from .parameters import Parameters, Votes
-from .rules import CHAIN, CLEARED, CONFIRMED, COPIES, PARAMETER, Rule
-from .shapes import REPEATS, Parts, Shape, Shapes
-from .text import Novelty, PageText, SeenText
+from .shapes import MOST_PARAMETERS, Names, Parts
 
-#: After so many barren pages in a row, a shape's requests wait behind the others.
-SUSPECT = 8
-#: So many prove a trap. The first allows a site's calendar five empty years in each direction.
-DATES_PROOF = 130
-CHAIN_PROOF = 64
-COPIES_PROOF = 40
-REPEATS_PROOF = 24
-#: A shape that has yielded after a long gap is given twice that, up to this.
-MOST_PROOF = 1000
-#: A shape with more yields than this is never refused for its copies.
-FEW_YIELDS = 5
-#: A shape with so many pages like "Product 7", each linked from elsewhere, is a catalogue.
-CATALOGUE = 20
-#: URLs with so many parameters multiply without end, whichever page they are found on.
-MANY_PARAMETERS = 3
-#: A trap's request of this number is let through as a sample, and so is each at twice the last.
-FIRST_SAMPLE = 16
-#: So many samples in a row that yield clear a rule.
-CLEARING = 3
-MOST_SHAPES = 200
-#: How many shapes a lineage has, and how many URLs a rule gives as examples.
+#: A site keeps Scrapy's order until it has had so many barren pages, or until one shape has had
+#: BURYING pages while another waits for its first.
+WASTEFUL, BURYING = 16, 1000
+#: The levels that a hint is worth: each parameter, nofollow, a link on a barren page, and a URL
+#: that only combines the parts of earlier ones.
+PARAMETER, NOFOLLOW, BARREN, VARIANT = 2, 1, 2, 3
+#: A shape's lanes. Only the requests in the last two, to which a page really links, are set aside.
+SURE, DOUBTFUL, VARIANTS = range(3)
+#: A shape's waste is shared among its new pages, up to so many.
+CREDIT = 7
+#: A page with more links than this into one shape is a list, which gives the shape a new chance.
+LIST = 3
+#: The level of the requests that are set aside when their turn comes.
+LAST = 32
+#: A shape rises two levels for each doubling of its fetches over FLOOD, and one for each doubling
+#: of its waiting requests over CROWD.
+FLOOD, CROWD = 256, 128
+#: A shape that does not drain is a trap if it has brought nothing during so many barren pages of
+#: its site. That is looked into at each REVIEW of them.
+PATIENCE, REVIEW = 600, 100
+#: Its own must be at least TRIES over the length of its queue, within these bounds. So a chain,
+#: which costs little, is followed far.
+TRIES, LEAST_TRIES, MOST_TRIES = 1000, 3, 150
+#: A shape's queue explodes when it has so many requests, and that many for each new page.
+EXPLOSION, FOR_EACH_NEW = 1000, 100
+#: With so many shapes, a site's new queries are not told apart, and with twice that, nothing is.
+MOST_SHAPES = 150
+#: A page with something new gives credit to the shapes of so many barren pages that led to it.
 ANCESTORS = 3
-EXAMPLES = 3
 
 
-class Lineage(NamedTuple):
-    """The barren pages that have led to a request. As a list, it travels with the request."""
+class Trail(NamedTuple):
+    """How a request was found. It is stored with the request."""
 
-    length: int = 0
-    #: The shapes of the last few.
-    shapes: Sequence[Sequence[str]] = ()
+    pattern: str
+    #: The levels that its URL and its link are worth.
+    hints: int = 0
+    lane: int = SURE
+    #: The shapes of the barren pages that have led to it.
+    ancestors: tuple[str, ...] = ()
+
+    @property
+    def is_promising(self) -> bool:
+        """Whether it is a new place that a page with something new has led to."""
+        return self.lane != VARIANTS and not self.ancestors
+
+    def to_json(self) -> list[Any]:
+        return [*self[:3], *self.ancestors]
+
+    @classmethod
+    def from_json(cls, stored: list[Any]) -> "Trail":
+        return cls(stored[0], stored[1], stored[2], tuple(stored[3:]))
 
 
-class Advice(NamedTuple):
-    rule: Rule | None = None
-    is_suspect: bool = False
-    is_sample: bool = False
+@dataclass(slots=True)
+class Lane:
+    """Some of a shape's requests, alike in promise. Many poor ones must not bury the others."""
+
+    queued: int = 0
+    fetched: int = 0
+    new: int = 0
+    #: Its barren pages. Most are forgiven when one is new.
+    waste: int = 0
+    #: Its requests that have been put behind others.
+    behind: int = 0
 
 
-@dataclass
-class _Yield:
-    #: The barren pages since its last yield, and those that were copies and found on good pages.
+@dataclass(slots=True)
+class Shape:
+    pattern: str
+    example: str
+    fetched: int = 0
+    new: int = 0
+    #: Its barren pages since its last new one.
     streak: int = 0
-    copies: int = 0
-    longest_gap: int = 0
-    yields: int = 0
-    items: int = 0
+    #: The site's count of barren pages at that time, or when the shape was first seen.
+    dry_since: int = 0
+    is_trap: bool = False
+    #: Its requests that have been set aside, and have not come back by themselves.
+    skipped: int = 0
+    is_announced: bool = False
+    #: Since the last review: its pages, the doubtful requests that it got, and those that it gave.
+    tried: int = 0
+    got: int = 0
+    gave: int = 0
+    lanes: list[Lane] = field(default_factory=lambda: [Lane(), Lane(), Lane()])
 
-    def proof(self, least: int) -> int:
-        return min(max(least, 2 * self.longest_gap), MOST_PROOF)
+    @property
+    def queued(self) -> int:
+        return sum(lane.queued for lane in self.lanes)
 
-    def reset(self) -> None:
-        self.longest_gap = max(self.longest_gap, self.streak)
-        self.streak = 0
-        self.copies = 0
-        self.yields += 1
+    @property
+    def is_named_by_path(self) -> bool:
+        """Whether its pages differ in their paths, so that a query gives only a view of one."""
+        return ANY in self.pattern.partition("?")[0]
+
+    @property
+    def is_filtered(self) -> bool:
+        return "&" in self.pattern or self.pattern.endswith("?*")
+
+    @property
+    def is_exploding(self) -> bool:
+        enough = max(EXPLOSION, FOR_EACH_NEW * self.new)
+        return (
+            self.queued >= enough
+            and self.streak >= LEAST_TRIES
+            and self.queued > 2 * self.lanes[SURE].queued
+        )
+
+    @property
+    def is_flooded(self) -> bool:
+        return self.is_trap or self.is_exploding or self.skipped > 0
+
+    @property
+    def drains(self) -> bool:
+        """Whether fetching it shortens the queues. A chain of single requests does not."""
+        return max(self.got, self.gave) < max(1, 0.9 * self.tried)
 
 
-@dataclass(eq=False)
-class SiteTraps:
-    """What is known of one registered domain's traps. A trap may be made of subdomains."""
+class Site:
+    """The shapes of one registered domain, since a trap may be made of subdomains."""
 
-    domain: str
-    rules: dict[tuple[str, str], Rule] = field(default_factory=dict)
-    #: CLEARED or CONFIRMED, by the id of each rule that the operator has judged.
-    judgements: Mapping[str, str] = field(default_factory=dict)
-    judgements_expire: float = 0.0
-
-    def __post_init__(self) -> None:
-        self._shapes = Shapes(self.domain, [], [])
-        self._text = SeenText()
-        self._parameters = Parameters()
-        self._yields: dict[str, _Yield] = {}
-        self._examples: dict[str, list[str]] = {}
-        self._good_samples: dict[str, int] = {}
+    def __init__(self, key: str, fixed_names: list[str] | None = None) -> None:
+        #: The domain, and for a task's own site, a space and the task's group.
+        self.key = key
+        self.domain = key.partition(" ")[0]
+        self.shapes: dict[str, Shape] = {}
+        self._names = Names(self.domain, fixed_names or [])
+        self.fetched = self.barren = 0
+        #: Whether its shapes take turns.
+        self.is_ordered = False
+        #: The directives for robots of its first page. On other pages they say nothing.
+        self.directives: list[str] = []
 
     @property
     def weight(self) -> int:
         """About the bytes that it takes."""
-        return 2000 + 70 * len(self._text) + 400 * (len(self._yields) + self._parameters.size)
+        return 1500 + 800 * len(self.shapes) + 170 * len(self._names)
 
     @property
-    def is_worth_saving(self) -> bool:
-        return bool(self.rules) or any(each.streak >= SUSPECT for each in self._yields.values())
+    def is_flooded(self) -> bool:
+        return self.is_ordered and any(shape.is_flooded for shape in self.shapes.values())
 
     def to_json(self) -> dict[str, Any]:
-        """Return what is stored of the site, which leaves out the text that it has seen."""
-        return {
-            "rules": [astuple(rule)[1:-1] for rule in self.rules.values()],
-            "yields": {name: astuple(each) for name, each in self._yields.items()},
-            "votes": {name: astuple(each) for name, each in self._parameters.votes.items()},
-            "names": [self._shapes.sections, self._shapes.subdomains, self._shapes.endings],
-        }
+        shapes = [astuple(shape) for shape in self.shapes.values()]
+        state = [self.fetched, self.barren, self.is_ordered, self.directives]
+        return {"shapes": shapes, "names": sorted(self._names.fixed), "state": state}
 
     @classmethod
-    def from_json(cls, domain: str, state: dict[str, Any]) -> "SiteTraps":
-        rules = (Rule(domain, *fields) for fields in state["rules"])
-        site = cls(domain, {(rule.kind, rule.subject): rule for rule in rules})
-        site._yields = {name: _Yield(*each) for name, each in state["yields"].items()}
-        site._parameters = Parameters({name: Votes(*each) for name, each in state["votes"].items()})
-        site._shapes = Shapes(domain, *state["names"])
+    def from_json(cls, key: str, stored: dict[str, Any]) -> "Site":
+        site = cls(key, stored["names"])
+        site.fetched, site.barren, site.is_ordered, site.directives = stored["state"]
+        for *fields, lanes in stored["shapes"]:
+            shape = site.shapes[fields[0]] = Shape(*fields)
+            shape.lanes = [Lane(*lane) for lane in lanes]
         return site
 
-    def variant(self, url: str) -> tuple[str, Rule | None] | None:
-        """If the site has idle parameters, the URL without them, and the rule of one in it."""
-        rules = {n: r for n in self._parameters.idle if (r := self._in_force(PARAMETER, n))}
-        if not rules:
-            return None
-        parts = Parts.of(url)
-        used = (rules[name] for name, _ in parts.parameters if name in rules)
-        return str(parts.without(list(rules))), next(used, None)
+    def shape_of(self, url: str, parts: Parts) -> Shape:
+        pattern = self._names.pattern(parts)
+        if pattern not in self.shapes and len(self.shapes) >= MOST_SHAPES and parts.parameters:
+            pattern = pattern.partition("?")[0] + "?*"
+        if pattern not in self.shapes and len(self.shapes) >= 2 * MOST_SHAPES:
+            host = "/".join(pattern.split("/")[:3])
+            pattern = f"{host}/*?*" if parts.parameters else f"{host}/*"
+        return self.shape(pattern, url)
 
-    def advise(self, url: str, lineage: Lineage, *, is_known_variant: bool = False) -> Advice:
-        if is_known_variant and (variant := self.variant(url)) and variant[1]:
-            return self._by_rule(variant[1])
-        parts = Parts.of(url).without(self._parameters.idle)
-        shape = self._shapes.of(parts)
-        own, family = (self._yields.get(name, _Yield()) for name in (shape.pattern, shape.family))
-        if not _is_chained(parts, lineage):
-            rule = self._in_force(COPIES, shape.pattern)
-            return self._by_rule(rule) if rule else Advice(is_suspect=own.copies >= SUSPECT)
-        # A part of the site may have good shapes beside its trap.
-        if own.yields > 2 and own.streak < min(5 * own.yields, own.proof(_least_proof(shape))):
-            return Advice(is_suspect=own.streak >= SUSPECT)
-        rule = self._in_force(CHAIN, shape.family)
-        return self._by_rule(rule) if rule else Advice(is_suspect=family.streak >= SUSPECT)
+    def shape(self, pattern: str, url: str) -> Shape:
+        if pattern not in self.shapes:
+            self.shapes[pattern] = Shape(pattern, for_log(url, 200), dry_since=self.barren)
+        return self.shapes[pattern]
 
-    def observe(
-        self,
-        url: str,
-        text: PageText,
-        lineage: Lineage,
-        canonical: str | None = None,
-        task: str = "",
-    ) -> tuple[Lineage, list[Rule]]:
-        """Return the lineage of the page's links, and the rules that it has proved."""
-        parts = Parts.of(url)
-        if self._is_second_reading(url, parts, task):
-            return Lineage(), []
-        self._shapes.learn(parts)
-        shape = self._shape(parts)
-        known = set(self.rules)
-        novelty = self._text.take(text, parts, shape.pattern)
-        self._parameters.learn(parts, text, novelty, Parts.of(canonical) if canonical else None)
-        self._review_parameters(url, parts)
-        parts = parts.without(self._parameters.idle)
-        ancestors = lineage.shapes
-        is_chained = _is_chained(parts, lineage)
-        is_endless = REPEATS in shape.family or shape.family.startswith("*")
-        if novelty in (Novelty.MIX, Novelty.ECHO) and parts.may_name_an_item and not is_endless:
-            own = self._yield_of(shape.pattern)
-            if all(family != shape.family for family, _ in ancestors):
-                own.items += 1
-            if own.items >= CATALOGUE:
-                novelty = Novelty.NEW
-        if novelty is Novelty.NEW:
-            self._yielded(shape, is_chained=is_chained)
-            for family, pattern in ancestors:
-                if pattern != shape.pattern:
-                    self._yielded(Shape(family, pattern), is_chained=True)
-            following = Lineage()
-        else:
-            self._was_barren(url, shape, novelty, is_chained=is_chained)
-            others = [each for each in ancestors if each[1] != shape.pattern]
-            following = Lineage(lineage.length + 1, [*others, list(shape[:2])][-ANCESTORS:])
-        return following, [rule for key, rule in self.rules.items() if key not in known]
+    def note_queued(self, shape: Shape, trail: Trail, siblings: int) -> None:
+        """Count a request. Its page has had so many ``siblings`` of that shape queued before it."""
+        lane = shape.lanes[trail.lane]
+        lane.queued += 1
+        if trail.is_promising and siblings >= LIST:
+            lane.waste //= 2
+        if trail.lane != SURE:
+            shape.got += 1
+            if trail.ancestors and (source := self.shapes.get(trail.ancestors[-1])):
+                source.gave += 1
 
-    def _is_second_reading(self, url: str, parts: Parts, task: str) -> bool:
-        """Whether the page has been read before, as by another task. It is no copy of itself."""
-        page = str(parts.without(self._parameters.idle))
-        is_ours, is_anyones = self._text.is_known("task", task, page), self._text.is_known(page)
-        return self._text.is_known("url", url) or (is_anyones and not is_ours)
+    def note_dequeued(self, shape: Shape, trail: Trail, level: int) -> None:
+        lane = shape.lanes[trail.lane]
+        lane.queued = max(0, lane.queued - 1)  # A crash or a retry may leave the counts off.
+        lane.behind = min(max(0, lane.behind - bool(level)), lane.queued)
 
-    def _shape(self, parts: Parts) -> Shape:
-        return self._shapes.of(parts.without(self._parameters.idle))
+    def place(self, shape: Shape, trail: Trail, level: int | None = None) -> int:
+        """Return the level of a new request, or of one whose turn has come at ``level``."""
+        if not self.is_ordered:
+            return level or 0
+        if shape.is_trap and trail.lane != SURE:
+            return LAST
+        lane = shape.lanes[trail.lane]
+        # What the shape has shown counts for more than any hint. Variants must show their own.
+        shown = lane if trail.lane == VARIANTS else shape
+        due = 0 if shown.fetched < 3 * shown.new else trail.hints
+        if level is not None or not trail.is_promising:
+            due += (lane.waste // (1 + min(shown.new, CREDIT))).bit_length()
+        if level is not None and due <= level:
+            return level
+        # Those at the end of a long queue go further back at once, which spares moving them often.
+        due += (lane.behind // CROWD).bit_length() if due else 0
+        due = min(max(due, 2 * (shape.fetched // FLOOD).bit_length()), LAST - 1)
+        lane.behind += bool(due and not level)
+        return due
 
-    def _in_force(self, kind: str, subject: str) -> Rule | None:
-        rule = self.rules.get((kind, subject))
-        return rule if rule and self.judgements.get(rule.id) != CLEARED else None
+    def note_new(self, shape: Shape, trail: Trail | None) -> list[Shape]:
+        """Count a page with something new. Return the shapes that prove to be no traps."""
+        self._count(shape)
+        shape.new += 1
+        shape.tried += 1
+        own = shape.lanes[trail.lane if trail else SURE]
+        own.fetched += 1
+        own.new += 1
+        cleared = []
+        for each in self._credited(shape, trail):
+            each.streak = 0
+            each.dry_since = self.barren
+            for lane in each.lanes:
+                if each is not shape or lane is own or lane is not each.lanes[VARIANTS]:
+                    lane.waste //= 4
+            if each.is_trap:
+                each.is_trap = False
+                cleared.append(each)
+        return cleared
 
-    def _by_rule(self, rule: Rule) -> Advice:
-        number = rule.skipped + rule.let_through + 1
-        is_due = number >= FIRST_SAMPLE and number.bit_count() == 1
-        return Advice(rule, is_sample=is_due and self.judgements.get(rule.id) != CONFIRMED)
+    def note_barren(
+        self, shape: Shape, trail: Trail | None, *, is_disowned: bool, is_entry: bool
+    ) -> list[Shape]:
+        """Count a barren page, and return the shapes that prove to be traps.
 
-    def _yield_of(self, name: str) -> _Yield:
-        if name not in self._yields and len(self._yields) >= MOST_SHAPES:
-            del self._yields[min(self._yields, key=lambda each: sum(astuple(self._yields[each])))]
-        return self._yields.setdefault(name, _Yield())
+        A page is disowned if it says itself that it is a copy, or not worth an index. An entry
+        names one item and leads nowhere, like "Product 7", so it may be part of a catalogue.
+        """
+        self._count(shape)
+        if trail is None:  # The spider may have its reasons to fetch it.
+            return []
+        shape.tried += 1
+        shape.streak += 1
+        shape.lanes[trail.lane].fetched += 1
+        shape.lanes[trail.lane].waste += 1 + is_disowned
+        self.barren += 1
+        self.is_ordered |= self.barren >= WASTEFUL
+        if is_entry and not is_disowned and trail.lane != VARIANTS:
+            for each in self._credited(shape, trail):
+                each.dry_since = self.barren
+        return [] if self.barren % REVIEW else self._review()
 
-    def _yielded(self, shape: Shape, *, is_chained: bool) -> None:
-        own = self._yield_of(shape.pattern)
-        if (CHAIN, shape.family) in self.rules and own.streak >= CHAIN_PROOF:
-            if self._clears(CHAIN, shape.family):
-                own.reset()
-                self._yield_of(shape.family).reset()
-            return
-        if self._clears(COPIES, shape.pattern):
-            own.reset()
-        if is_chained and self._clears(CHAIN, shape.family):
-            self._yield_of(shape.family).reset()
+    def _count(self, shape: Shape) -> None:
+        self.fetched += 1
+        shape.fetched += 1
+        if not (self.is_ordered or shape.fetched % BURYING):
+            self.is_ordered = any(s.queued and not s.fetched for s in self.shapes.values())
 
-    def _clears(self, kind: str, subject: str) -> bool:
-        """Count a good sample. One is not enough, as a trap seems new after a restart."""
-        if (rule := self.rules.get((kind, subject))) is None:
-            return True
-        self._good_samples[subject] = self._good_samples.get(subject, 0) + 1
-        if self._good_samples[subject] < CLEARING or self.judgements.get(rule.id) == CONFIRMED:
-            return False
-        del self.rules[kind, subject], self._good_samples[subject]
-        return True
+    def _credited(self, shape: Shape, trail: Trail | None) -> list[Shape]:
+        ancestors = trail.ancestors if trail else ()
+        others = (self.shapes.get(each) for each in ancestors if each != shape.pattern)
+        return [shape, *filter(None, others)]
 
-    def _was_barren(self, url: str, shape: Shape, novelty: Novelty, *, is_chained: bool) -> None:
-        own = self._yield_of(shape.pattern)
-        own.streak += 1
-        if is_chained:
-            family = self._yield_of(shape.family)
-            family.streak += 1
-            proof = family.proof(_least_proof(shape))
-            self._weigh(CHAIN, shape.family, url, family.streak, proof)
-        elif novelty is Novelty.NONE and own.yields <= FEW_YIELDS:
-            own.copies += 1
-            self._weigh(COPIES, shape.pattern, url, own.copies, COPIES_PROOF)
-        else:
-            own.copies = 0
-
-    def _weigh(self, kind: str, subject: str, url: str, pages: int, proof: int) -> None:
-        self._good_samples.pop(subject, None)
-        if pages > proof - EXAMPLES and (kind, subject) not in self.rules:
-            self._examples.setdefault(subject, []).append(for_log(url, 200))
-            if pages >= proof and len(self.rules) < MOST_SHAPES:
-                examples = self._examples.pop(subject)[-EXAMPLES:]
-                self.rules[kind, subject] = Rule(self.domain, kind, subject, pages, examples)
-            elif len(self._examples) > EXAMPLES * MOST_SHAPES or pages >= proof:
-                self._examples.clear()
-
-    def _review_parameters(self, url: str, parts: Parts) -> None:
-        for name, _ in parts.parameters:
-            votes = self._parameters.votes.get(name)
-            rule = self.rules.get((PARAMETER, name))
-            if votes and votes.is_idle and rule is None:
-                rule = Rule(self.domain, PARAMETER, name, votes.same, [for_log(url, 200)])
-                self.rules[PARAMETER, name] = rule
-            elif votes and rule and not votes.is_idle and self.judgements.get(rule.id) != CONFIRMED:
-                del self.rules[PARAMETER, name]
+    def _review(self) -> list[Shape]:
+        traps = []
+        for shape in self.shapes.values():
+            tries = max(LEAST_TRIES, min(TRIES / (shape.queued or 1), MOST_TRIES))
+            is_dry = self.barren - shape.dry_since >= PATIENCE and shape.streak >= tries
+            if is_dry and not (shape.drains or shape.is_trap):
+                shape.is_trap = True
+                traps.append(shape)
+            # A long list of single items drains as soon as it is whole. Filters never are.
+            if not (shape.is_filtered and shape.streak):
+                shape.tried = shape.got = shape.gave = 0
+        return traps
 
 
-def _is_chained(parts: Parts, lineage: Lineage) -> bool:
-    return bool(lineage.length) or (len(parts.parameters) >= MANY_PARAMETERS and not parts.has_date)
+def trail_for(
+    shape: Shape,
+    parts: Parts,
+    ancestors: tuple[str, ...],
+    is_new: Callable[[Hashable], bool],
+    *,
+    is_nofollow: bool,
+) -> Trail:
+    """Rate a link. ``is_new`` remembers the parts of URLs, and says whether each was unseen."""
+    is_variant = not _has_new_part(shape, parts, is_new)
+    hints = NOFOLLOW * is_nofollow + BARREN * bool(ancestors) + VARIANT * is_variant
+    if is_variant or not shape.is_named_by_path:
+        hints += PARAMETER * min(len(parts.parameters), MOST_PARAMETERS)
+    lane = VARIANTS if is_variant else DOUBTFUL if ancestors or is_nofollow else SURE
+    return Trail(shape.pattern, hints, lane, ancestors)
 
 
-def _least_proof(shape: Shape) -> int:
-    if shape.is_dated:
-        return DATES_PROOF
-    return REPEATS_PROOF if REPEATS in shape.family else CHAIN_PROOF
+def _has_new_part(shape: Shape, parts: Parts, is_new: Callable[[Hashable], bool]) -> bool:
+    place = parts.host, parts.path
+    is_new_place = is_new(place) or not parts.parameters
+    if shape.is_named_by_path:
+        return is_new_place
+    values = parts.without_tokens().parameters
+    # A lone parameter is a page of its own, whatever has been seen together with others.
+    keys = [(place, *value, len(values) > 1) for value in values[:MOST_PARAMETERS]]
+    return any([is_new_place, *map(is_new, keys)])
+
+
+def lineage(shape: Shape, trail: Trail) -> tuple[str, ...]:
+    """The ancestors of a barren page's links."""
+    others = [each for each in trail.ancestors if each != shape.pattern]
+    return (*others, shape.pattern)[-ANCESTORS:]

@@ -1,185 +1,149 @@
-"""Tells whether a page has any text that its site has not shown before."""
+"""Tells whether a page has anything that its site has not shown before."""
 
 import re
 from collections import Counter
-from enum import IntEnum
-from typing import NamedTuple
-from urllib.parse import unquote_plus
+from collections.abc import Collection, Hashable
+from typing import TypeVar
+from urllib.parse import unquote_to_bytes
 
+from .memory import Memory
 from .shapes import Parts
 
-#: The blocks in each of the two generations that a site remembers.
-GENERATION = 20_000
-#: A page with more unseen blocks than this is new, with no closer look.
-MOST_EXAMINED = 120
-#: A closer look ends at so many new blocks. The echoes among the rest are learned later.
-ENOUGH_NEW = 6
-#: A number in the text this near to one in the URL is taken for a link to its neighbour.
+T = TypeVar("T", bound=Hashable)
+
+#: A page with more unseen text than this is new, and the rest of it is not looked into.
+MOST_EXAMINED = 2**17
+#: A number this near to one in the URL is taken for a link to its neighbour.
 NEAR = 12
-#: The first pages of so many shapes show what all of a site's pages have.
-TEMPLATE_PAGES = 8
-_HIDDEN = re.compile(rb"<[sS](?i:tyle|cript(?![^<>]*json))\b[^<]*(?:<(?!/(?i:script|style))[^<]*)*")
-_BLOCK = re.compile(rb">\s*([^<\s][^<]*)")
-_PICTURE = re.compile(rb"<(?:img|source|video|iframe)\s[^<>]*?src=.?([^\s\"'<>;]+)", re.IGNORECASE)
-_VALUE = re.compile(rb"[^\s{}\[\],][^\n{}\[\],]*")
-_WORD = re.compile(r"[^\W_]+")
+#: A new word counts as so many new phrases or numbers.
+WORD = 5
+#: How much must be new on a page of a list or a calendar, whose filters and whose "21 to 30 of 300"
+#: come in endless combinations, and on a page that says itself that it is not worth an index.
+ENOUGH_FOR_A_LIST, ENOUGH_FOR_ANY = 5, 40
+#: A number is a clock if it is new on pages with so many sets of parameters.
+CLOCK_QUERIES = 3
+MOST_LABELS = 50
+
+#: Links count by what they lead to, and the others differ from one response to the next.
+_NOT_CONTENT = re.compile(rb""" (?:href|action|nonce)=(?:"[^"<]*"|'[^'<]*')""")
+_HIDDEN_FIELD = re.compile(rb"(?:input|meta)\s[^>]*(?:type=.?hidden|csrf)", re.IGNORECASE)
+_QUERY = re.compile(rb"""\?[\w.\[\]-]+=[^\s"'<>\0]*""")
+_CODE = re.compile(rb"[\w+/~-]{20,}")
+#: Where a template may join one text to another: a tag's end, a quotation mark or a dash.
+_JOINT = re.compile(rb"""(?:[>":|] *|&#?\w{1,8}; *|\xe2\x80. *)+""")
 _DIGIT = re.compile(rb"\d")
-_DIGITS = b"0123456789"
-_REQUEST_ID = re.compile(r".{0,20}(?:request|trace|ray|correlation|incident)[ _-]?id\b.{0,50}$")
-#: As in "Showing 21-30 of 300".
-_RANGE = re.compile(r"\b\d[\d,.]{0,12} ?(?:[^\w\s]|&\w+;|to) ?\d[\d,.]{0,12} [^\W\d]{2,3} \d")
-_DATES = re.compile(
-    r"(?:jan|febr?|ma[ry]|apr|ju[nl]|aug|sept?|oct|nov|dec)(?:uary|ch|il|[ey]|ust|[eo]m?ber)?"
-    r"|(?:mon|tues?|wed|wednes|thu|thurs|fri|sat|satur|sun)(?:day)?|\d\d?(?:st|nd|rd|th)"
+_BREAK, _NUMBER = b" \0 \0 ", b"#"
+#: Marks the ends of the values in a list, as in JSON, whose order says nothing.
+_VALUES = bytes.maketrans(b",{}[]", bytes(5))
+#: Makes letters small, and all that is no part of a word a space.
+_WORDS = bytes(
+    byte if byte > 127 or byte in b"\0>" else ord(chr(byte).lower()) if chr(byte).isalnum() else 32
+    for byte in range(256)
 )
 
-
-class Novelty(IntEnum):
-    #: It is a copy of an earlier page.
-    NONE = 0
-    #: Its lines have all been seen, but not together, as when a list has named each product.
-    MIX = 1
-    #: What is new only repeats its URL, as "March 2417" or "Page 9001" does.
-    ECHO = 2
-    NEW = 3
-
-
-class PageText(NamedTuple):
-    """A page's text as blocks. A block is what is between two tags, or one value of other text."""
-
-    blocks: set[bytes]
-    is_html: bool = False
-
-    @classmethod
-    def of(cls, body: bytes, *, is_html: bool, is_text: bool) -> "PageText":
-        if is_html:
-            shown = _HIDDEN.sub(b"", body)
-            return cls({*_BLOCK.findall(shown), *_PICTURE.findall(shown)}, is_html=True)
-        return cls(set(_VALUE.findall(body)) if is_text else {b"%d" % hash(body)})
-
-    def signature(self) -> int:
-        """Hash the blocks that have no digits, which leaves out clocks and counters."""
-        return hash(frozenset(block for block in self.blocks if not _DIGIT.search(block)))
+#: The two words before a number.
+_Label = tuple[bytes, bytes]
 
 
 class SeenText:
-    """The text that a site has shown lately. What it forgets seems new, and so is fetched."""
+    """What a site has shown lately. What it forgets seems new, and so is fetched.
 
-    def __init__(self) -> None:
-        self._young: set[int] = set()
-        self._old: set[int] = set()
-        self._shapes: set[str] = set()
-        self._templates: Counter[bytes] = Counter()
-        self._clocks: set[bytes] = set()
+    A page is cut into pieces at its tags, with their attributes and scripts. An unseen piece is
+    new for a word, a phrase of three words or a number that is, unless that repeats the URL.
+    """
 
-    def __len__(self) -> int:
-        return len(self._young) + len(self._old) + len(self._templates)
+    def __init__(self, memory: Memory, site: str) -> None:
+        self._memory = memory
+        self._salt = hash(site)
+        self._first_kind: object = None
+        self._clocks: set[_Label] = set()
+        #: By label, the queries of the pages on which nothing but numbers was new.
+        self._queries: dict[_Label, set[tuple[str, ...]]] = {}
 
-    def take(self, page: PageText, parts: Parts, shape: str) -> Novelty:
-        if page.is_html and len(self._shapes) < TEMPLATE_PAGES and shape not in self._shapes:
-            self._learn_clocks(page, shape)
-        blocks, clocks = page.blocks, self._clocks
-        if clocks:
-            blocks = {block for block in blocks if block.translate(None, _DIGITS) not in clocks}
-        hashes = dict(zip(map(hash, blocks), blocks, strict=True))
-        unseen = hashes.keys() - self._young - self._old
-        novelty = Novelty.NEW if unseen else Novelty.NONE
-        forms = set[int]()
-        noise = set[int]()
-        if 0 < len(unseen) <= MOST_EXAMINED:
-            novelty, forms, noise = self._examine(sorted(hashes[each] for each in unseen), parts)
-        whole = hash(frozenset(hashes.keys() - noise))
-        if novelty is Novelty.NONE and not self._has(whole):
-            novelty = Novelty.MIX
-        self._young.update(hashes.keys() - noise, forms, [whole])
-        if len(self._young) > GENERATION:
-            self._old = self._young
-            self._young = set()
-        return novelty
+    @property
+    def weight(self) -> int:
+        """About the bytes that it takes, beside the memory."""
+        return 600 + 200 * len(self._clocks) + 600 * len(self._queries)
 
-    def is_known(self, *key: str) -> bool:
-        """Remember a key for as long as the text, and say whether it was there already."""
-        is_known = self._has(hash(key))
-        self._young.add(hash(key))
-        return is_known
+    def measure(self, body: bytes, parts: Parts, *, is_html: bool) -> int:
+        """Remember the text, and return how much of it is new, or 0 if too little is."""
+        if is_html:
+            pieces = _NOT_CONTENT.sub(b"", body).split(b"<")
+        else:
+            pieces = body.translate(_VALUES).replace(b"\n", b"\0").split(b"\0")
+        text = b"\0".join(piece for piece in self._take(pieces) if not _HIDDEN_FIELD.match(piece))
+        if not text:
+            return 0
+        count = self._examine(text[:MOST_EXAMINED], parts) + max(0, len(text) - MOST_EXAMINED)
+        return count if count >= ENOUGH_FOR_A_LIST or parts.may_name_an_item else 0
 
-    def _learn_clocks(self, page: PageText, shape: str) -> None:
-        """Find the lines that pages of most shapes have once, each with other numbers."""
-        self._shapes.add(shape)
-        numbered = sorted(block for block in page.blocks if _DIGIT.search(block))[:MOST_EXAMINED]
-        counts = Counter(block.translate(None, _DIGITS) for block in numbered if len(block) < 200)
-        self._templates.update(t for t, count in counts.items() if count == 1 and t.strip(b"., "))
-        least = max(2, 0.75 * len(self._shapes))
-        self._clocks = {template for template, count in self._templates.items() if count >= least}
+    def is_new(self, key: Hashable) -> bool:
+        """Remember anything else for as long as the text, and return whether it is new."""
+        return bool(self._take([key]))
 
-    def _examine(self, blocks: list[bytes], parts: Parts) -> tuple[Novelty, set[int], set[int]]:
-        """Rate unseen blocks. Also return their forms without the URL, and which are noise."""
-        novelty = Novelty.NONE
-        echo = _Echo(parts)
-        new = 0
-        forms, noise = set[int](), set[int]()
-        for block in sorted(blocks, key=len):
-            text = _decoded(block)
-            plain = echo.without_url(text)
-            if _REQUEST_ID.match(text) or self._has(hash(plain)):
-                noise.add(hash(block))
-                continue
-            bare = echo.without_words(plain)
-            forms |= {hash(plain), hash(bare)}
-            if not self._has(hash(bare)):
-                new += 1
-            novelty = Novelty.NEW if new else Novelty.ECHO
-            if new == ENOUGH_NEW:
-                break
-        return novelty, forms, noise
+    def _examine(self, text: bytes, parts: Parts) -> int:
+        text = _CODE.sub(_as_one_word, unquote_to_bytes(_QUERY.sub(b"", text)))
+        text = (b"\0%b\0" % text).translate(_VALUES).replace(b"\0", _BREAK)
+        words = _JOINT.sub(b" > ", text).translate(_WORDS).split()
+        masks = dict.fromkeys(filter(_DIGIT.search, set(words)), _NUMBER)
+        masked = list(map(masks.get, words, words))
+        echoes = _echoes(parts)
 
-    def _has(self, form: int) -> bool:
-        return form in self._young or form in self._old
-
-
-class _Echo:
-    """Takes out of a text what it repeats of its page's URL."""
-
-    def __init__(self, parts: Parts) -> None:
-        values = [unquote_plus(value).lower() for _, value in parts.parameters]
-        path = unquote_plus(parts.path).lower()
-        # A path or a token says where the page is, but a plain number or word may be its subject.
-        quoted = [
-            text for text in (path, *values) if len(text) > 1 and ("/" in text or len(text) > 15)
+        # A word is kept in a tuple, or it would be taken for a piece that is spelled the same.
+        new_words = [word for (word,) in self._take(list(zip(masked))) if word not in echoes]
+        phrases = self._take(list(zip(masked, masked[1:], masked[2:], strict=False)))
+        # Known text is not new for standing in another place.
+        count = sum(phrase[1] != b">" and echoes.isdisjoint(phrase) for phrase in phrases)
+        count += WORD * len(new_words)
+        numbers = [
+            ((masked[at - 2], masked[at - 1]), word)
+            for at, word in enumerate(words)
+            if word in masks and word not in echoes
         ]
-        self._has_date = parts.has_date
-        self._has_page_number = parts.has_page_number
-        self._quoted = sorted(quoted, key=len, reverse=True)
-        names = [name.lower() for name, _ in parts.parameters]
-        self._words = set(
-            _WORD.findall(" ".join([parts.host.partition(":")[0], path, *names, *values]))
-        )
-        runs = re.findall(r"\d{1,9}", " ".join([path, *values]))
-        self._numbers = {
-            int(run[:length]) for run in runs for length in (9, 4 if len(run) in (6, 8) else 9)
-        }
+        return count + self._count_new(numbers, parts, are_alone=not count)
 
-    def without_url(self, text: str) -> str:
-        for quoted in self._quoted:
-            text = text.replace(quoted, "")
-        return text
+    def _count_new(
+        self, numbers: list[tuple[_Label, bytes]], parts: Parts, *, are_alone: bool
+    ) -> int:
+        """A number that changes on pages of other kinds too is a clock, or a response's id."""
+        query = tuple(dict(parts.parameters))
+        kind = parts.host, parts.path.count("/"), parts.path == "/", query
+        if self._first_kind is None:
+            self._first_kind = kind
+            self._clocks = set(_single([label for label, _ in numbers]))
+        elif kind != self._first_kind:
+            numbers = [each for each in numbers if each[0] not in self._clocks]
+        labels = [label for label, _ in self._take(numbers)]
+        for label in _single(labels) if are_alone else ():
+            if label in self._queries or len(self._queries) < MOST_LABELS:
+                queries = self._queries.setdefault(label, set())
+                queries.add(query)
+                if len(queries) >= CLOCK_QUERIES:
+                    self._clocks.add(label)
+        return len(labels)
 
-    def without_words(self, text: str) -> str:
-        words = _WORD.findall(_RANGE.sub("", text) if self._has_page_number else text)
-        kept = [word for word in words if not self._is_echo(word)]
-        if len(kept) < len(words):  # The rest of a date varies with it.
-            kept = [w for w in kept if not (_DATES.fullmatch(w) or (len(w) < 3 and w.isdigit()))]
-            if self._has_date and len(kept) == 1 and len(words) < 4:
-                kept = []  # The name of a month, in any language.
-        return "\0" + " ".join(kept)
-
-    def _is_echo(self, word: str) -> bool:
-        if word in self._words:
-            return True
-        is_number = word.isascii() and word.isdigit() and len(word) < 10
-        return is_number and any(abs(int(word) - number) <= NEAR for number in self._numbers)
+    def _take(self, values: Collection[T]) -> list[T]:
+        """Remember them, and return those that were unseen."""
+        hashes = dict(zip(map(hash, values), values, strict=True))
+        return [hashes[each] for each in self._memory.take(hashes, self._salt)]
 
 
-def _decoded(block: bytes) -> str:
-    text = block[:2000].decode(errors="replace").lower().strip()
-    return f"{text} x{hash(block):x}" if len(block) > 2000 else text
+def _single(labels: list[_Label]) -> list[_Label]:
+    """Return the last of those that come once, since a clock is mostly at a page's foot."""
+    return [label for label, count in Counter(labels).items() if count == 1][-MOST_LABELS:]
+
+
+def _as_one_word(found: re.Match[bytes]) -> bytes:
+    """Keep a token or a cursor from falling into pieces, some of which would look like words."""
+    text = found[0]
+    is_random = not (text.islower() or text.isupper()) and _DIGIT.search(text)
+    return b"0" + text.translate(None, b"+/~_-") if is_random or b"+" in text else text
+
+
+def _echoes(parts: Parts) -> set[bytes]:
+    """Return the words that repeat the URL."""
+    url = " ".join([parts.host, parts.path, *map(" ".join, parts.parameters)])
+    spelled = unquote_to_bytes(unquote_to_bytes(url.encode(errors="replace")))
+    words = set(spelled.translate(_WORDS).split()) - {b"\0", b">"}
+    numbers = [int(word) for word in sorted(words) if word.isdigit() and len(word) < 10]
+    return words | {b"%d" % (n + step) for n in numbers[:8] for step in range(-NEAR, NEAR + 1)}

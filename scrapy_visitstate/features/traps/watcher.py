@@ -1,248 +1,277 @@
-"""Shows each page to the trap detector, and defers or refuses what it advises against."""
+"""Shows each page to its site's shapes, and orders the links by what those have brought."""
 
-import re
-import time
-from collections import OrderedDict
-from contextlib import suppress
-from typing import NamedTuple
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from scrapy import Request
 from scrapy.http import HtmlResponse, Response, TextResponse
 
-from ...common.containers import RecentCache
-from ...common.domains import registered_domain
-from ...common.logs import get_logger
 from ...engine.download.download import Download, Owner, Verdict
 from ...engine.download.processors import Processor
-from ...engine.meta import DEFERRED, TASK
 from ...engine.runtime import Runtime
+from ...frontier.events import Duplicate, Removed
 from ...frontier.outcomes import Ending, Outcome
-from ...frontier.records import seen_key
+from ...frontier.records import REVISITS, Record
 from ...frontier.store import RowKey
-from ...frontier.tables import Table
-from .rules import CONFIRMED, HAS_TRAPS, JUDGEMENTS, TRAPS, Rule
+from .hints import Hints
+from .items import item_key
+from .news import News
 from .settings import Settings
-from .site import Lineage, SiteTraps
-from .text import PageText
+from .shapes import Parts
+from .site import LAST, SURE, Shape, Trail, lineage, trail_for
+from .sites import Sites, Watched, site_key
+from .stored import CLEARED, CONFIRMED, rule_name
+from .text import ENOUGH_FOR_ANY
 
-logger = get_logger(__name__)
-
-LINEAGE = "_visitstate_lineage"
-#: A suspect's priority is lowered by this, and by one more for each barren page that led to it.
-BEHIND = 2**32
-#: While the detector only warns, it has this share of the time, in spells of so many seconds.
-WARNING_SHARE = 0.01
-SPELL = 0.25
-#: About the seconds that it takes to store a page's lineage with its links.
-LINEAGE_COST = 0.0004
-#: The share of VISITSTATE_MEMORY_MB that the detector may take.
-MEMORY_SHARE = 0.15
-#: A larger page is compared as a whole, and not by its text.
-MOST_BYTES = 2**20
-#: The operator's judgements are read again after so many seconds.
-JUDGEMENTS_TTL = 1.0
-_VARIANTS = b"variants"
-_CANONICAL = re.compile(rb"""<link(?=[^<>]*rel=.?canonical)[^<>]*href=["']([^"'<>]+)""")
+TRAIL = "_visitstate_shape"
+#: Each level lowers a record's priority by this. The request keeps its own.
+STEP = 2**32
+#: After so many new pages in a row, on a site where under one in SAMPLE has been barren, only one
+#: in SAMPLE is read. The others are taken to be new.
+TRUSTED, SAMPLE = 16, 8
 
 
-class _Variant(NamedTuple):
-    """The key of a download's page, without the parameters that do not matter."""
+@dataclass(slots=True)
+class _Page:
+    """The state of a download whose page goes to its callback."""
 
-    key: bytes
+    watched: Watched
+    shape: Shape
+    trail: Trail | None
+    response: Response
+    parts: Parts
+    hints: Hints
+    is_read: bool = False
+    is_new: bool = True
+    #: How many of its links have been queued, by shape.
+    links: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def is_entry(self) -> bool:
+        return not self.links and self.response.status == 200 and self.parts.names_an_item
 
 
 class Traps(Processor):
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
-        self._stats = runtime.crawler.stats
-        self._store = store = runtime.store
+        self._store = runtime.store
+        self._storage = runtime.storage
         self._internals = runtime.internals
-        self._skips = settings.traps == "skip"
+        self._acts = settings.traps == "skip"
         self._allowed = settings.traps_allow
-        self._learned = Table(store, TRAPS)
-        self._judgements = Table(store, JUDGEMENTS)
-        #: Least recently used first, each with its weight.
-        self._sites: OrderedDict[str, tuple[SiteTraps, int]] = OrderedDict()
-        self._room = runtime.config.memory_mb * 2**20 * MEMORY_SHARE
-        self._unsaved: set[SiteTraps] = set()
-        #: For the latest barren pages, by URL, the lineage of their links.
-        self._lineages = RecentCache[str, Lineage](2000)
-        #: When the time spent on reading so far will be down to WARNING_SHARE.
-        self._paid_at = 0.0
-        self._rests_until = 0.0
+        self._depth_priority = runtime.crawler.settings.getint("DEPTH_PRIORITY")
+        self._redirect_priority = runtime.crawler.settings.getint("REDIRECT_PRIORITY_ADJUST")
+        self._sites = Sites(runtime.store, runtime.config.memory_mb)
+        self._news = News(runtime, acts=self._acts)
+        #: The pages whose callbacks have not ended, by their sites and URLs.
+        self._pages: dict[tuple[str, str], _Page] = {}
+
         self._internals.watch_callbacks()
+        self._internals.item_yielded.add(self._item_yielded)
+        self._downloads = runtime.downloads
+        runtime.committer.before_commit.add(self._sites.save_if_due)
+        runtime.closing.add(self._sites.save)
+        runtime.driver.on(Duplicate, lambda event: self._forget([event.record]))
+        runtime.driver.on(Removed, lambda event: self._forget(event.records))
 
-    def queuing(self, request: Request, predecessor: Download | None) -> None:
-        """Give the request its lineage. A redirect or a retry keeps the one that it has."""
-        if predecessor is None:
-            page = self._internals.yielding_page
-            lineage = self._lineages.get(page) if page else None
-            if lineage is None or not lineage.length:
-                request.meta.pop(LINEAGE, None)
-            else:
-                request.meta[LINEAGE] = list(lineage)
+    # A request is queued.
 
-    def rows(self, download: Download) -> list[RowKey]:
-        if not (download.is_from_queue and self._store.counters[HAS_TRAPS]):
-            return []
-        domain = registered_domain(download.record.queue.host)
-        if domain not in self._sites:
-            return [self._learned.row(domain), self._judgements.row(domain)]
-        return [self._judgements.row(domain)] if _needs_judgements(self._sites[domain][0]) else []
+    def recorded(self, record: Record, request: Request, predecessor: Download | None) -> None:
+        """Give a request from one of its site's pages a trail, and put it at its level."""
+        request.meta.pop(TRAIL, None)
+        if predecessor is None and self._internals.yielding_page is None:
+            return
+        key, page = site_key(record), None
+        if predecessor is not None:
+            trail = predecessor.state(Trail) if key == site_key(predecessor.record) else None
+            watched = self._sites.get(key) if trail else None
+        elif (page := self._pages.get((key, self._internals.yielding_page or ""))) is not None:
+            watched, trail = page.watched, self._trail(page, request)
+        else:
+            return
+        if watched is None or trail is None or not self._may_wait(record.priority, request):
+            return
+        site = watched.site
+        shape = site.shape(trail.pattern, request.url)
+        site.note_queued(shape, trail, page.links[shape.pattern] if page else 0)
+        if page is not None:
+            page.links[shape.pattern] += 1
+        request.meta[TRAIL] = trail.to_json()
+        if self._acts:
+            _put_back(record, trail, site.place(shape, trail))
+        self._sites.changed(watched)
 
-    def screen(self, download: Download) -> Request | Ending | None:
-        """Return the request to queue in its place, or the ending of one that is refused."""
-        request, record = download.request, download.record
-        has_waited = DEFERRED in request.meta
-        if has_waited:
-            request.priority = request.meta.pop(DEFERRED)
-            request.dont_filter = False
-        if not (self._skips or self._store.counters[HAS_TRAPS]) or not record.queue.host:
+    def _trail(self, page: _Page, request: Request) -> Trail | None:
+        url, watched = request.url, page.watched
+        if (
+            request.dont_filter
+            or request.method != "GET"
+            or (self._allowed and self._allowed.fullmatch(url))
+        ):
             return None
-        site = self._site(record.queue.host)
-        if _needs_judgements(site) and self._judgements.is_at_hand(site.domain):
-            site.judgements = self._judgements.get(site.domain, {})
-            site.judgements_expire = time.monotonic() + JUDGEMENTS_TTL
-        if not (self._skips or CONFIRMED in site.judgements.values()) or self._is_exempt(download):
+        try:
+            parts = Parts.of(url)
+        except ValueError:
             return None
-        lineage = _lineage_of(request)
-        variant = site.variant(request.url)
-        is_known = variant is not None and self._store.has_seen(_key(request, variant[0]))
-        rule, is_suspect, is_sample = site.advise(request.url, lineage, is_known_variant=is_known)
-        if rule is not None:
-            self._unsaved.add(site)
-            if is_sample or not (self._skips or site.judgements.get(rule.id) == CONFIRMED):
-                rule.let_through += 1
-                return None
-            rule.skipped += 1
-            return Ending(Outcome.TRAP, str(rule))
-        if is_suspect and self._skips and not has_waited:
-            later = request.replace(
-                dont_filter=True, priority=request.priority - BEHIND - lineage.length
-            )
-            later.meta[DEFERRED] = request.priority
-            return later
+        ancestors = () if page.is_new or page.trail is None else lineage(page.shape, page.trail)
+        shape, is_nofollow = watched.site.shape_of(url, parts), page.hints.discourages(url)
+        trail = trail_for(shape, parts, ancestors, watched.text.is_new, is_nofollow=is_nofollow)
+        if trail.lane != SURE and not page.hints.links_to(url):
+            return Trail(shape.pattern)  # The spider has made it up, and knows why.
+        return trail
+
+    def _may_wait(self, priority: int, request: Request) -> bool:
+        """Whether it may be put behind others. One that has been given a priority may not."""
+        meta = request.meta
+        depth, redirects = meta.get("depth", 0), meta.get("redirect_times", 0)
+        usual = self._redirect_priority * redirects - self._depth_priority * depth
+        return bool(-STEP // 2 < priority <= usual)
+
+    # Its turn comes.
+
+    def postponed(self, record: Record) -> Record | None:
+        if not self._acts or (level := _level(record)) >= LAST:
+            return None
+        watched = self._sites.get(site_key(record))
+        if watched is None or not watched.site.is_ordered:
+            return None
+        if (found := self._movable(record)) is None:
+            return None
+        request, trail = found
+        shape = watched.site.shape(trail.pattern, record.url)
+        if (due := watched.site.place(shape, trail, level)) == level:
+            return None
+        later = replace(record, id=self._store.new_id(), payload=request)
+        _put_back(later, trail, due - level)
+        self._storage.pack(later)
+        return later
+
+    def refusal(self, record: Record) -> Ending | None:
+        watched = self._sites.get(site_key(record))
+        if watched is None or not (watched.verdicts or _level(record) == LAST):
+            return None
+        if (found := self._movable(record)) is None or (trail := found[1]).lane == SURE:
+            return None
+        pattern, verdict = watched.verdict_on(trail.pattern, record.url) or (trail.pattern, None)
+        is_due = self._acts and _level(record) == LAST
+        is_trap = is_due and watched.site.shape(trail.pattern, record.url).is_trap
+        if verdict == CONFIRMED or (is_trap and verdict != CLEARED):
+            return Ending(Outcome.TRAP, rule_name(pattern))
         return None
 
+    def _movable(self, record: Record) -> tuple[Request, Trail] | None:
+        """Return the request and its trail, unless it is to be fetched in its turn."""
+        if record.is_afresh or record.queue.group == REVISITS:
+            return None
+        request = self._storage.peek(record)
+        if request is None or TRAIL not in request.meta:
+            return None
+        is_allowed = self._allowed and self._allowed.fullmatch(record.url)
+        if is_allowed or not self._may_wait(record.priority + STEP * _level(record), request):
+            return None
+        return request, Trail.from_json(request.meta[TRAIL])
+
+    # It is downloaded.
+
+    def rows(self, download: Download) -> list[RowKey]:
+        return self._sites.rows(site_key(download.record)) if _is_watched(download) else []
+
+    def sending(self, download: Download) -> None:
+        if TRAIL in download.request.meta and _is_watched(download):
+            download.keep(Trail.from_json(download.request.meta[TRAIL]))
+
     def left_middlewares(self, download: Download) -> None:
-        host, response = download.record.queue.host, download.response
-        if response is None or not (host and _is_readable(download, response)):
+        response, url = download.response, download.record.url
+        if response is None or download.verdict is not Verdict.PAGE or response.status >= 500:
             return
-        if self._skips or self._has_confirmed(host):
-            self._observe(self._site(host), download, response)
-        elif (now := time.monotonic()) >= self._rests_until:
-            began = time.thread_time()  # A busy machine must not shorten the spell.
-            self._observe(self._site(host), download, response)
-            cost = time.thread_time() - began + LINEAGE_COST
-            self._paid_at = max(self._paid_at, now) + cost / WARNING_SHARE
-            if self._paid_at - now > SPELL / WARNING_SHARE:
-                self._rests_until = self._paid_at
+        if not _is_watched(download) or download.request.method != "GET":
+            return
+        if (watched := self._sites.get(key := site_key(download.record))) is None:
+            return
+        site, parts, trail = watched.site, Parts.of(url), download.state(Trail)
+        shape = site.shape(trail.pattern, url) if trail else site.shape_of(url, parts)
+        if not site.fetched:
+            site.directives = sorted(Hints(response).directives)
+        page = _Page(watched, shape, trail, response, parts, Hints(response, site.directives))
+        self._pages[key, response.url] = download.keep(page)
+        if response.status >= 400:
+            page.is_read, page.is_new = True, False
+        elif (
+            watched.run < TRUSTED or not watched.run % SAMPLE or SAMPLE * site.barren > site.fetched
+        ):
+            page.is_read, page.is_new = True, _has_new(page)
+        watched.run = watched.run + 1 if page.is_new else 0
 
-    def done(self, download: Download) -> None:
-        """Mark the page's variants as seen. Any sooner, a crash could lose the page."""
-        if (variant := download.state(_Variant)) is not None:
-            self._store.mark_seen(variant.key, Ending(Outcome.SUCCEEDED))
+    def _item_yielded(self, item: Any, response: Response) -> None:
+        download = self._downloads.find(response.request)
+        if download is None or (page := download.state(_Page)) is None or not page.is_read:
+            return
+        referer = (download.request.headers.get(b"Referer") or b"").decode("latin-1")
+        echoes = {response.url, download.request.url, page.parts.path, referer}
+        echoes.update(download.request.meta.get("redirect_urls", ()))
+        is_filtered = page.parts.parameters and not page.parts.may_name_an_item
+        if not page.is_new and (is_filtered or page.hints.is_disowned):
+            echoes.add(page.hints.title)  # It spells out the URL, and has been judged as text.
+        if page.watched.text.is_new(item_key(item, echoes)):
+            page.is_new = True
 
-    def save(self) -> None:
-        """Store what has been learned. Call before each commit."""
-        for site in self._unsaved:
-            self._learned.put(site.domain, site.to_json())
-        self._unsaved.clear()
+    def finishing(self, download: Download) -> None:
+        """Count the page. Only now has a task queued its links."""
+        page, trail, record = download.state(_Page), download.state(Trail), download.record
+        if page is not None:
+            self._pages.pop((page.watched.site.key, page.response.url), None)
+            watched, shape = page.watched, page.shape
+        elif trail is not None and (found := self._sites.get(site_key(record))) is not None:
+            watched, shape = found, found.site.shape(trail.pattern, record.url)
+        else:
+            return
+        site = watched.site
+        if trail is not None:
+            site.note_dequeued(shape, trail, _level(record))
+        if download.ending.outcome is Outcome.TRAP:
+            shape.skipped += 1
+        elif page is not None and page.is_new:
+            self._news.cleared(site, site.note_new(shape, trail))
+        elif page is not None or (download.is_redirected and not download.is_successor_queued):
+            is_disowned = page is not None and page.hints.is_disowned
+            is_entry = page is not None and page.is_entry
+            self._news.trapped(
+                site.note_barren(shape, trail, is_disowned=is_disowned, is_entry=is_entry)
+            )
+            self._news.watch(shape)
+        self._sites.changed(watched)
 
-    def _is_exempt(self, download: Download) -> bool:
-        request, record = download.request, download.record
-        return bool(
-            request.dont_filter
-            or request.meta.get("is_start_request")
-            or request.method != "GET"
-            or record.is_afresh
-            or download.owner is not Owner.SPIDER
-            or download.is_vouched_for
-            or (self._allowed and self._allowed.fullmatch(request.url))
-        )
-
-    def _has_confirmed(self, host: str) -> bool:
-        known = (
-            self._sites.get(registered_domain(host)) if self._store.counters[HAS_TRAPS] else None
-        )
-        return known is not None and CONFIRMED in known[0].judgements.values()
-
-    def _observe(self, site: SiteTraps, download: Download, response: Response) -> None:
-        request = download.request
-        body = response.body
-        is_html = isinstance(response, HtmlResponse)
-        canonical = None
-        is_text = isinstance(response, TextResponse) and len(body) <= MOST_BYTES
-        text = PageText.of(body, is_html=is_html and is_text, is_text=is_text)
-        if not text.blocks:
-            return  # Its text may come from scripts.
-        has_parameters = "?" in response.url or ";" in response.url
-        if is_html and has_parameters and (found := _CANONICAL.search(body, 0, 2**16)):
-            with suppress(ValueError):
-                canonical = response.urljoin(found[1].decode("latin-1").replace("&amp;", "&"))
-        lineage = _lineage_of(request)
-        task = _task_of(request)
-        lineage, proved = site.observe(request.url, text, lineage, canonical, task)
-        if lineage.length or self._lineages.get(response.url):
-            self._lineages.put(response.url, lineage)
-        for rule in proved:
-            self._announce(rule)
-        if (variant := site.variant(request.url)) is not None:
-            download.keep(_Variant(_key(request, variant[0])))
-        if proved or (lineage.length and site.is_worth_saving):
-            self._unsaved.add(site)
-            if not self._store.counters[HAS_TRAPS]:
-                self._store.counters[HAS_TRAPS] = 1
-        self._keep(site)
-
-    def _site(self, host: str) -> SiteTraps:
-        if (domain := registered_domain(host)) not in self._sites:
-            is_readable = self._store.counters[HAS_TRAPS] and self._learned.is_at_hand(domain)
-            state = self._learned.get(domain) if is_readable else None
-            self._keep(SiteTraps.from_json(domain, state) if state else SiteTraps(domain))
-        return self._sites[domain][0]
-
-    def _keep(self, site: SiteTraps) -> None:
-        self._room += self._sites.pop(site.domain, (site, 0))[1] - site.weight
-        self._sites[site.domain] = site, site.weight
-        while self._room < 0 and len(self._sites) > 1:
-            _, (old, weight) = self._sites.popitem(last=False)
-            self._room += weight
-            if old in self._unsaved:
-                self._unsaved.remove(old)
-                self._learned.put(old.domain, old.to_json())
-
-    def _announce(self, rule: Rule) -> None:
-        self._stats.inc_value("visitstate/traps")
-        what = "It is skipped" if self._skips else 'To skip it, set VISITSTATE_TRAPS = "skip"'
-        logger.warning(
-            "Found a crawler trap, %s: %s. For example: %s. %s.",
-            rule,
-            rule.evidence,
-            ", ".join(rule.examples),
-            what,
-        )
+    def _forget(self, records: list[Record]) -> None:
+        """Take requests that will not be handed out from the counts."""
+        for record in records:
+            if (found := self._movable(record)) and (watched := self._sites.get(site_key(record))):
+                trail = found[1]
+                shape = watched.site.shape(trail.pattern, record.url)
+                watched.site.note_dequeued(shape, trail, _level(record))
+                self._sites.changed(watched)
 
 
-def _needs_judgements(site: SiteTraps) -> bool:
-    return bool(site.rules) and time.monotonic() >= site.judgements_expire
+def _level(record: Record) -> int:
+    return max(0, (STEP // 2 - record.priority) // STEP)
 
 
-def _is_readable(download: Download, response: Response) -> bool:
-    if download.owner is not Owner.SPIDER or download.verdict is not Verdict.PAGE:
-        return False
-    is_whole = bool(response.body) and "truncated" not in response.flags
-    is_page = download.request.method == "GET" and response.status == 200
-    return is_page and is_whole and not download.is_vouched_for
+def _put_back(record: Record, trail: Trail, levels: int) -> None:
+    record.priority -= STEP * levels
+    if levels and trail.ancestors:  # The oldest go first, or a calendar is followed one way alone.
+        record.sequence = record.id
 
 
-def _lineage_of(request: Request) -> Lineage:
-    return Lineage(*request.meta.get(LINEAGE, ()))
+def _is_watched(download: Download) -> bool:
+    """A page that recurs is no copy of itself, so only its first visit counts."""
+    queue = download.record.queue
+    return download.owner is Owner.SPIDER and bool(queue.host) and queue.group != REVISITS
 
 
-def _task_of(request: Request) -> str:
-    return str(request.meta[TASK][0]) if TASK in request.meta else ""
-
-
-def _key(request: Request, variant: str) -> bytes:
-    """The key that all variants of a page share. Each task has its own."""
-    return seen_key(f"{_task_of(request)} {variant}".encode(errors="replace"), _VARIANTS)
+def _has_new(page: _Page) -> bool:
+    response, text = page.response, page.watched.text
+    if not response.body or "truncated" in response.flags:
+        return True
+    if not isinstance(response, TextResponse):
+        return text.is_new(response.body)
+    count = text.measure(response.body, page.parts, is_html=isinstance(response, HtmlResponse))
+    return count >= ENOUGH_FOR_ANY or (count > 0 and not page.hints.is_disowned)

@@ -67,12 +67,15 @@ class QueueWindow:
 
     def take(self, record: Record) -> None:
         """Move a record from the window to the leased ones."""
+        self.discard(record)
+        self.leased[record.id] = record
+
+    def discard(self, record: Record) -> None:
         if self._window[0][2] is record:
             heapq.heappop(self._window)
         else:
             self._window.remove((*record.rank, record))
             heapq.heapify(self._window)
-        self.leased[record.id] = record
 
     def arrive(self, record: Record, capacity: int | None) -> None:
         rank = record.rank

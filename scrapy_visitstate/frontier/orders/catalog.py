@@ -273,7 +273,8 @@ class Retry(Order):
                 if target.host:
                     by_robots = any(entry.outcome in _BY_ROBOTS for entry, _ in failed)
                     await executor.steer(Reprieve(target, by_robots))
-                count += await executor.queue_afresh(target.host, [record for _, record in failed])
+                records = [record for _, record in failed]
+                count += await executor.queue_again(target.host, records, afresh=True)
         return {"retried": count}
 
 

@@ -136,9 +136,9 @@ class OrderExecutor:
     async def restore(self, scope: Target | None, matches: Match, places: Iterable[Place]) -> int:
         return await self._edit(scope, places, matches, self._restore)
 
-    async def queue_afresh(self, host: str, records: list[Record]) -> int:
+    async def queue_again(self, host: str, records: list[Record], *, afresh: bool) -> int:
         async with self.holding(host):
-            return await self._restore(records, afresh=True)
+            return await self._restore(records, afresh=afresh)
 
     async def raise_priority(self, fingerprint: bytes, priority: int) -> bool:
         """Raise an unfinished request's priority, and return whether it was lower."""

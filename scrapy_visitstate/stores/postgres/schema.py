@@ -8,7 +8,14 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 
 from ..errors import StoreFailed, StoreRefused
-from ..migrations import LOG_TEXTS, PAGE, complete_task_rows, mask_log_rows
+from ..migrations import (
+    LOG_TEXTS,
+    PAGE,
+    TRAP_ROWS,
+    complete_task_rows,
+    convert_trap_rows,
+    mask_log_rows,
+)
 from .columns import rewrite_hosts
 from .location import SCHEMA_PREFIX, Location
 from .session import NOW, Rows, Session, quoted
@@ -228,6 +235,13 @@ def _format_3(db: Session) -> None:
             FROM given WHERE log.id = given.id
             """,
         )
+    traps = db.run(f"DELETE FROM notes WHERE {TRAP_ROWS} RETURNING book, key, text")
+    rows = convert_trap_rows((table, key.decode(), text) for table, key, text in traps)
+    db.run_on(
+        "book text, key bytea, text text",
+        [(table, key.encode(), text) for table, key, text in rows],
+        "INSERT INTO notes (book, key, text) SELECT * FROM given",
+    )
 
 
 MIGRATIONS: Sequence[Migration] = (_FORMAT_1, _format_2, _format_3)

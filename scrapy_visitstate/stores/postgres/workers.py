@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ...frontier.fresh_start import DROPPED_ROWS, KEPT_TABLES, fresh_counters, fresh_host
+from ...frontier.fresh_start import DROPPED_ROWS, KEPT_TABLES, fresh_host
 from ...frontier.records import Place
 from ...frontier.rounds import is_round_over
 from ...frontier.shared_store import table_of
@@ -118,7 +118,7 @@ def reset(db: Session) -> None:
     )
     for table in ("entries", "hosts"):
         db.run(f"UPDATE {table} SET due = NULL, worker = 0 WHERE due IS NOT NULL OR worker <> 0")
-    counters = fresh_counters(Counter(json.loads(db.one("SELECT counters FROM crawl"))))
+    counters = Counter[str]()
     rewrite_hosts(db, lambda state: fresh_host(state, counters))
     db.run("UPDATE crawl SET counters = %(text)s, has_stopped = true", text=json.dumps(counters))
 

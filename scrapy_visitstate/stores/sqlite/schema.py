@@ -10,7 +10,14 @@ from typing import Any
 
 from ...frontier.records import QueueKey
 from .. import host_index, record_columns
-from ..migrations import LOG_TEXTS, PAGE, complete_task_rows, mask_log_rows
+from ..migrations import (
+    LOG_TEXTS,
+    PAGE,
+    TRAP_ROWS,
+    complete_task_rows,
+    convert_trap_rows,
+    mask_log_rows,
+)
 
 APPLICATION_ID = int.from_bytes(b"VSta", "big")
 #: A script of SQL, or a function that changes the database.
@@ -134,6 +141,9 @@ def _format_3(db: sqlite3.Connection) -> None:
     for page in _pages(db, f"SELECT {LOG_TEXTS}, id FROM log WHERE id > ? ORDER BY id", after=0):
         update = f"UPDATE log SET ({LOG_TEXTS}) = (?, ?, ?, ?, ?, ?, ?) WHERE id = ?"
         db.executemany(update, mask_log_rows(page))
+    traps = db.execute(f"SELECT book, key, text FROM notes WHERE {TRAP_ROWS}").fetchall()
+    db.execute(f"DELETE FROM notes WHERE {TRAP_ROWS}")
+    db.executemany("INSERT INTO notes VALUES (?, ?, ?)", convert_trap_rows(traps))
 
 
 MIGRATIONS: Sequence[Migration] = (_FORMAT_1, _FORMAT_2, _format_3)

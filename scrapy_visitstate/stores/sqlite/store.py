@@ -13,7 +13,7 @@ from typing import Any
 from ...common.containers import NEVER, PAST
 from ...frontier.answers import BestClaim, Census, ClaimedHost, Rejection, SavedHost
 from ...frontier.crawl_log import LogEntry
-from ...frontier.fresh_start import DROPPED_ROWS, KEPT_TABLES, fresh_counters, fresh_host
+from ...frontier.fresh_start import DROPPED_ROWS, KEPT_TABLES, fresh_host
 from ...frontier.outcomes import Ending, Outcome
 from ...frontier.policy import Ranking
 from ...frontier.records import Place, QueueKey, Record
@@ -328,9 +328,7 @@ class SQLiteStore(SQLiteQueries, Store):
         db.execute("UPDATE queues SET size = 0, due = NULL, last = NULL")
         dropped = f"book = '{SUMMARY_TABLE}' AND key IN {DROPPED_ROWS}"
         db.execute(f"DELETE FROM notes WHERE book NOT IN {KEPT_TABLES} OR ({dropped})")
-        kept = fresh_counters(self.counters)
         self.counters.clear()
-        self.counters.update(kept)
         self._requests.unfinished = 0
         after, read = 0, "SELECT rowid, name, state FROM hosts WHERE rowid > ? LIMIT 5000"
         while page := db.execute(read, (after,)).fetchall():

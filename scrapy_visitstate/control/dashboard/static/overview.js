@@ -11,12 +11,13 @@ const sum = (numbers) => Object.values(numbers).reduce((a, b) => a + b, 0);
 const only = (numbers, names) => Object.fromEntries(names.map((name) => [name, numbers[name] ?? 0]));
 const draw = (id, ...data) => fill(id, ...chart(byId(id).getBoundingClientRect(), ...data));
 
-export function showOverview({ status, words, names, history, troubled, traps, tasks }) {
+export function showOverview({ status, words, names, history, troubled, patterns, traps, tasks }) {
   showFigures(status, words, names);
   showCharts(history);
   showStates(status, names);
   showBottleneck(status, words);
   showTrouble(troubled, only(status.conditions, names.troubles));
+  if (patterns) showPatterns(patterns);
   if (traps) showTraps(traps);
   showWorkers(status);
   if (tasks) showTasks(tasks, status.tasks);
@@ -97,6 +98,18 @@ function showTrouble(queues, totals) {
   const all = link("hosts", "", `Show all: ${counts(totals)}`, { state: "trouble" });
   fill("trouble-note", sum(totals) ? all : "");
   fill("troubled", queues.length ? queueTable(queues) : quiet("None."));
+}
+
+function showPatterns({ rows, has_more }) {
+  byId("pattern-panel").hidden = !rows.length;
+  fill("pattern-note", has_more ? "scrapy visitstate patterns lists the rest" : "");
+  fill("patterns", table(
+    ["Pattern", "#Fetched", "#New", "#Queued", "#Set aside", "State", "Example"],
+    rows.map((each) => [
+      each.pattern, count(each.fetched), count(each.new), count(each.queued), count(each.skipped),
+      each.state ?? "", link("why", each.example),
+    ]),
+  ));
 }
 
 function showTraps({ rules, has_more }) {

@@ -1,0 +1,44 @@
+"""Remembers what all sites have shown lately, in a fixed number of bytes."""
+
+import random
+from array import array
+from collections.abc import Iterable
+from functools import cache
+
+#: The hashes that a word of 64 bits holds. About one unseen hash in 150 then seems seen.
+_PER_WORD = 4
+_MASKS = 4096
+
+
+class Memory:
+    """Two generations of a Bloom filter. What goes unseen for a whole one is forgotten."""
+
+    def __init__(self, size: float) -> None:
+        self._words = max(1, int(size / 16))
+        self._young = array("Q", [0]) * self._words
+        self._old: array[int] | None = None
+        self._room = self._words * _PER_WORD
+
+    def take(self, hashes: Iterable[int], salt: int) -> list[int]:
+        """Remember the hashes, and return those that were unseen with this salt."""
+        young, old, words, masks = self._young, self._old, self._words, _masks()
+        unseen = []
+        for each in hashes:
+            index, mask = (each ^ salt) % words, masks[each >> 48 & (_MASKS - 1)]
+            if young[index] & mask != mask:
+                young[index] |= mask
+                self._room -= 1
+                if old is None or old[index] & mask != mask:
+                    unseen.append(each)
+        if self._room < 0:
+            self._old = young
+            self._young = array("Q", [0]) * words
+            self._room = words * _PER_WORD
+        return unseen
+
+
+@cache
+def _masks() -> list[int]:
+    """All of a hash's bits are in one word, since each look costs much in Python."""
+    pick = random.Random(0)
+    return [sum(1 << bit for bit in pick.sample(range(64), 5)) for _ in range(_MASKS)]
