@@ -1,7 +1,7 @@
 """Crawls sites with traps, sites that look like them, and folders of real pages.
 
 python -m benchmarks.traps calendar all products --seeds 100,101
-python -m benchmarks.traps /usr/share/doc/git-doc --modes off,skip --rounds 3
+python -m benchmarks.traps /usr/share/doc/git-doc --rounds 3
 
 The server is the crawl's proxy, so that it can answer for any subdomain with no DNS.
 """
@@ -16,7 +16,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -67,9 +68,9 @@ def folder_page(folder: Path, url: str) -> Page:
     return Page(file.read_text(encoding="utf-8", errors="replace"), file, kind)
 
 
-def measure(answer: Callable[[str], Page], mode: str) -> tuple[list[object], float]:
-    """Return the real page that each fetch has found, if any, and the crawl's CPU time."""
-    found: list[object] = []
+@contextmanager
+def proxy_for(answer: Callable[[str], Page]) -> Iterator[str]:
+    """Serve the pages, and yield the address to use as a proxy."""
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
@@ -77,7 +78,6 @@ def measure(answer: Callable[[str], Page], mode: str) -> tuple[list[object], flo
 
         def do_GET(self) -> None:
             page = answer(self.path)
-            found.append(page.real)
             self.send_response(200 if (body := page.body.encode()) else 404)
             self.send_header("Content-Type", page.content_type)
             self.send_header("Content-Length", str(len(body)))
@@ -89,10 +89,21 @@ def measure(answer: Callable[[str], Page], mode: str) -> tuple[list[object], flo
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        proxy = f"http://127.0.0.1:{server.server_port}"
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def measure(answer: Callable[[str], Page], mode: str) -> tuple[list[object], float]:
+    """Return the real page that each fetch has found, if any, and the crawl's CPU time."""
+    found: list[object] = []
+
+    def noted(url: str) -> Page:
+        found.append((page := answer(url)).real)
+        return page
+
+    with proxy_for(noted) as proxy:
         command = [sys.executable, "-m", "benchmarks.traps", "--crawl", proxy, mode]
         seconds = float(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-        server.shutdown()
     return found, seconds
 
 
@@ -120,7 +131,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("sites", nargs="*", default=[*TRAPS, "all", *LOOKALIKES])
     parser.add_argument("--seeds", default="100,101,102")
-    parser.add_argument("--modes", default="off,warn,skip")
+    parser.add_argument("--modes", default="off,skip")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--crawl", nargs=2, help=argparse.SUPPRESS)
     job = parser.parse_args()

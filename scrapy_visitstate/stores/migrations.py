@@ -62,7 +62,7 @@ def convert_trap_rows(rows: Iterable[Sequence[Any]]) -> Iterator[tuple[str, str,
         yield (
             "shapes",
             domain,
-            json.dumps({"shapes": shapes, "names": [], "state": [0, 0, True, []]}),
+            json.dumps({"shapes": shapes, "names": [], "state": [0, 0, 0, True, []]}),
         )
         yield "flooded sites", domain, "true"
         yield "trap verdicts", domain, json.dumps(verdicts)

@@ -9,7 +9,7 @@ from urllib.parse import urljoin
 from benchmarks.trap_sites import HOST, Page, links_of
 from scrapy_visitstate.features.traps.memory import Memory
 from scrapy_visitstate.features.traps.shapes import Parts
-from scrapy_visitstate.features.traps.site import SURE, Site, lineage, trail_for
+from scrapy_visitstate.features.traps.site import Site, lineage, trail_for
 from scrapy_visitstate.features.traps.text import SeenText
 
 START = f"http://{HOST}/"
@@ -44,7 +44,7 @@ def crawl(pages, *, newest_first=True, most=20_000, orders=True):
                 )
                 continue
             site.note_dequeued(shape, trail, level)
-            if shape.is_trap and trail.lane != SURE:
+            if shape.sets_aside(trail):
                 set_aside.append(url)
                 continue
 

@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime, timezone
+from itertools import count
 
 import pytest
 
@@ -13,7 +14,7 @@ from tests.support.behaviours import respond
 from tests.support.runner import slow_after
 from tests.support.spiders import seed
 from tests.support.traffic import paths
-from tests.support.traps import IMPATIENT, Plain
+from tests.support.traps import IMPATIENT, Cramped, Plain
 
 SIZE = 40
 SKIP = {"CLOSESPIDER_PAGECOUNT": 900, **IMPATIENT, **LIGHT}
@@ -154,6 +155,43 @@ def test_what_is_never_set_aside(web, crawl, spider, settings):
 def test_an_items_url_and_time_are_nothing_new(web, crawl):
     result = crawl([empty_list(web).url()], spider=Stamping, **ENDLESS)
     assert (result.reason, list(result.failed.values())) == ("finished", ["CrawlerTrap"])
+
+
+class Unprintable:
+    def __str__(self):
+        raise RuntimeError("as planned")
+
+
+class Odd(Plain):
+    def parse(self, response):
+        yield {"url": response.url, "odd": Unprintable()}
+        yield from self.follow(response)
+
+
+class Tidy:
+    def process_item(self, item):
+        return {"url": item["url"]}
+
+
+def test_an_item_that_cannot_be_compared_is_kept_and_counts_as_new(web, crawl):
+    result = crawl([empty_list(web).url()], spider=Odd, ITEM_PIPELINES={Tidy: 0}, **ENDLESS)
+    assert (result.reason, result.failed) == ("closespider_pagecount", {})
+    assert len(result.items) >= 150
+
+
+@pytest.mark.slow
+def test_more_sites_than_memory_holds_all_end(web, crawl):
+    def answer(exchange):
+        number = number_in(exchange.visit.path)
+        return html(f"Served in {next(clock)} ms", f"/list?page={number + 1}")
+
+    clock = count(1000)
+    sites = [web.site(f"site{n}.test", default=answer) for n in range(40)]
+    settings = {**LIGHT, "EXTENSIONS": {Cramped: 0}, "CLOSESPIDER_PAGECOUNT": 5000}
+    result = crawl(
+        [site.url("/list?page=0") for site in sites], spider=Plain, timeout=180, **settings
+    )
+    assert (result.reason, len(result.failed)) == ("finished", len(sites))
 
 
 class TwoTasks(TaskSpider):

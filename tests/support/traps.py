@@ -1,6 +1,6 @@
 """What tests of traps share."""
 
-from scrapy_visitstate.features.traps import site
+from scrapy_visitstate.features.traps import site, sites
 from tests.support.spiders import LinkSpider
 
 
@@ -9,6 +9,14 @@ class Impatience:
 
     def __init__(self):
         site.PATIENCE, site.REVIEW, site.MOST_TRIES, site.EXPLOSION = 30, 10, 15, 100
+
+
+class Cramped(Impatience):
+    """With this one, memory also holds only a few sites."""
+
+    def __init__(self):
+        super().__init__()
+        sites.SITES_SHARE = 0.0002
 
 
 IMPATIENT = {"EXTENSIONS": {Impatience: 0}}

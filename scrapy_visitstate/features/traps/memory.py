@@ -3,7 +3,8 @@
 import random
 from array import array
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, reduce
+from operator import or_
 
 #: The hashes that a word of 64 bits holds. About one unseen hash in 150 then seems seen.
 _PER_WORD = 4
@@ -36,9 +37,15 @@ class Memory:
             self._room = words * _PER_WORD
         return unseen
 
+    def has(self, key: int, salt: int) -> bool:
+        """Whether the hash has been seen. If so, it is remembered anew."""
+        index, mask = (key ^ salt) % self._words, _masks()[key >> 48 & (_MASKS - 1)]
+        is_old = self._old is not None and self._old[index] & mask == mask
+        return self._young[index] & mask == mask or (is_old and not self.take([key], salt))
+
 
 @cache
 def _masks() -> list[int]:
     """All of a hash's bits are in one word, since each look costs much in Python."""
-    pick = random.Random(0)
-    return [sum(1 << bit for bit in pick.sample(range(64), 5)) for _ in range(_MASKS)]
+    bits = random.Random(0).choices([1 << bit for bit in range(64)], k=5 * _MASKS)
+    return [reduce(or_, bits[start : start + 5]) for start in range(0, len(bits), 5)]

@@ -12,7 +12,7 @@ COMMON = 4
 SHARE = 12
 #: A site has so many fixed names at most, and counts so many candidates.
 MOST_NAMES = 200
-MOST_COUNTED = 2000
+MOST_COUNTED = 400
 #: The rest of a longer path is not told apart, and neither are longer queries.
 MOST_SEGMENTS = 6
 MOST_PARAMETERS = 4
@@ -76,7 +76,7 @@ class Names:
     def pattern(self, parts: Parts) -> str:
         """Learn from a URL, and return its shape."""
         if len(self._counts) > MOST_COUNTED:
-            self._counts = Counter(dict(self._counts.most_common(MOST_COUNTED // 4)))
+            self._counts = Counter(dict(self._counts.most_common(MOST_COUNTED // 2)))
         pattern = f"{parts.scheme}://"
         subdomain, found, port = parts.host.rpartition(f".{self._domain}")
         if found:

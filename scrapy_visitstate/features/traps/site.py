@@ -6,7 +6,8 @@ take turns, and those that bring something new have more of them.
 """
 
 from collections.abc import Callable, Hashable
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ...common.masking import ANY
@@ -131,6 +132,15 @@ class Shape:
         """Whether fetching it shortens the queues. A chain of single requests does not."""
         return max(self.got, self.gave) < max(1, 0.9 * self.tried)
 
+    def sets_aside(self, trail: Trail) -> bool:
+        """Endless variants say nothing of a shape's new places, so each lane must be tried."""
+        return self.is_trap and trail.lane != SURE and self.lanes[trail.lane].waste >= LEAST_TRIES
+
+
+# These are much quicker than astuple.
+_OF_LANE = attrgetter(*(each.name for each in fields(Lane)))
+_OF_SHAPE = attrgetter(*(each.name for each in fields(Shape) if each.name != "lanes"))
+
 
 class Site:
     """The shapes of one registered domain, since a trap may be made of subdomains."""
@@ -142,6 +152,8 @@ class Site:
         self.shapes: dict[str, Shape] = {}
         self._names = Names(self.domain, fixed_names or [])
         self.fetched = self.barren = 0
+        #: How many of its pages in a row have been new.
+        self.run = 0
         #: Whether its shapes take turns.
         self.is_ordered = False
         #: The directives for robots of its first page. On other pages they say nothing.
@@ -153,20 +165,24 @@ class Site:
         return 1500 + 800 * len(self.shapes) + 170 * len(self._names)
 
     @property
+    def is_wasteful(self) -> bool:
+        return 4 * self.barren > self.fetched
+
+    @property
     def is_flooded(self) -> bool:
         return self.is_ordered and any(shape.is_flooded for shape in self.shapes.values())
 
     def to_json(self) -> dict[str, Any]:
-        shapes = [astuple(shape) for shape in self.shapes.values()]
-        state = [self.fetched, self.barren, self.is_ordered, self.directives]
+        shapes = [(*_OF_SHAPE(s), [*map(_OF_LANE, s.lanes)]) for s in self.shapes.values()]
+        state = [self.fetched, self.barren, self.run, self.is_ordered, self.directives]
         return {"shapes": shapes, "names": sorted(self._names.fixed), "state": state}
 
     @classmethod
     def from_json(cls, key: str, stored: dict[str, Any]) -> "Site":
         site = cls(key, stored["names"])
-        site.fetched, site.barren, site.is_ordered, site.directives = stored["state"]
-        for *fields, lanes in stored["shapes"]:
-            shape = site.shapes[fields[0]] = Shape(*fields)
+        site.fetched, site.barren, site.run, site.is_ordered, site.directives = stored["state"]
+        for *values, lanes in stored["shapes"]:
+            shape = site.shapes[values[0]] = Shape(*values)
             shape.lanes = [Lane(*lane) for lane in lanes]
         return site
 
@@ -200,11 +216,16 @@ class Site:
         lane.queued = max(0, lane.queued - 1)  # A crash or a retry may leave the counts off.
         lane.behind = min(max(0, lane.behind - bool(level)), lane.queued)
 
-    def place(self, shape: Shape, trail: Trail, level: int | None = None) -> int:
-        """Return the level of a new request, or of one whose turn has come at ``level``."""
+    def place(
+        self, shape: Shape, trail: Trail, level: int | None = None, *, gives_way: bool = True
+    ) -> int:
+        """Return the level of a new request, or of one whose turn has come at ``level``.
+
+        With ``gives_way``, even a shape that wastes nothing goes back as it grows.
+        """
         if not self.is_ordered:
             return level or 0
-        if shape.is_trap and trail.lane != SURE:
+        if shape.sets_aside(trail):
             return LAST
         lane = shape.lanes[trail.lane]
         # What the shape has shown counts for more than any hint. Variants must show their own.
@@ -216,7 +237,9 @@ class Site:
             return level
         # Those at the end of a long queue go further back at once, which spares moving them often.
         due += (lane.behind // CROWD).bit_length() if due else 0
-        due = min(max(due, 2 * (shape.fetched // FLOOD).bit_length()), LAST - 1)
+        if gives_way:
+            due = max(due, 2 * (shape.fetched // FLOOD).bit_length())
+        due = min(due, LAST - 1)
         lane.behind += bool(due and not level)
         return due
 

@@ -15,7 +15,7 @@ from .stored import FLOODED, SITES, VERDICTS
 from .text import SeenText
 
 #: The shares of VISITSTATE_MEMORY_MB for the text that has been seen, and for the sites' shapes.
-TEXT_SHARE, SITES_SHARE = 0.08, 0.07
+TEXT_SHARE, SITES_SHARE = 0.08, 0.12
 #: Sites are saved once a second, or less often, so that no more than so many are in a second.
 SAVES_PER_SECOND = 50
 #: The operator's verdicts are read again after so many seconds.
@@ -30,8 +30,6 @@ class Watched:
     text: SeenText
     verdicts: dict[str, str] = field(default_factory=dict)
     verdicts_expire: float = PAST
-    #: How many of its pages in a row have been new.
-    run: int = 0
     weight: int = 0
     is_flooded: bool = False
 
@@ -83,8 +81,7 @@ class Sites:
 
     def changed(self, watched: Watched) -> None:
         self._keep(watched)
-        if self._store.durable:
-            self._unsaved.add(watched)
+        self._unsaved.add(watched)
 
     def save_if_due(self) -> None:
         """Call before each commit."""
@@ -93,7 +90,7 @@ class Sites:
 
     def save(self) -> None:
         self._saved_at = self._store.clock()
-        while self._unsaved:
+        while self._unsaved and self._store.durable:
             self._save(self._unsaved.pop())
 
     def _wants_verdicts(self, watched: Watched) -> bool:
@@ -107,7 +104,7 @@ class Sites:
     def _keep(self, watched: Watched) -> None:
         if (known := self._watched.pop(watched.site.key, None)) is not None:
             self._room += known.weight
-        watched.weight = watched.site.weight + watched.text.weight
+        watched.weight = watched.site.weight
         self._watched[watched.site.key] = watched
         self._room -= watched.weight
         while self._room < 0 and len(self._watched) > 1:
@@ -119,8 +116,9 @@ class Sites:
 
     def _save(self, watched: Watched) -> None:
         site = watched.site
-        if site.key != site.domain and not site.is_ordered:
-            return  # A job may have millions of tasks.
+        is_listed = site.key == site.domain and self._store.durable
+        if not (is_listed or site.barren):
+            return  # There may be millions of tasks, or of sites in memory.
         self._sites.put(site.key, site.to_json())
         if site.is_flooded != watched.is_flooded:
             watched.is_flooded = site.is_flooded

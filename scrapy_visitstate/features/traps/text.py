@@ -11,8 +11,11 @@ from .shapes import Parts
 
 T = TypeVar("T", bound=Hashable)
 
-#: A page with more unseen text than this is new, and the rest of it is not looked into.
+#: A page with more unseen text than this is new, with no closer look.
 MOST_EXAMINED = 2**17
+#: If so many bytes show that a page is new, the rest is looked into only as a site's allowance
+#: lasts. Each barren page adds to that, so a site that wastes nothing costs little.
+GLANCE, FOR_EACH_BARREN, MOST_ALLOWANCE = 2**10, 2**15, 2**24
 #: A number this near to one in the URL is taken for a link to its neighbour.
 NEAR = 12
 #: A new word counts as so many new phrases or numbers.
@@ -20,8 +23,8 @@ WORD = 5
 #: How much must be new on a page of a list or a calendar, whose filters and whose "21 to 30 of 300"
 #: come in endless combinations, and on a page that says itself that it is not worth an index.
 ENOUGH_FOR_A_LIST, ENOUGH_FOR_ANY = 5, 40
-#: A number is a clock if it is new on pages with so many sets of parameters.
-CLOCK_QUERIES = 3
+#: A number is a clock if nothing else is new on pages of so many kinds.
+CLOCK_KINDS = 3
 MOST_LABELS = 50
 
 #: Links count by what they lead to, and the others differ from one response to the next.
@@ -55,15 +58,7 @@ class SeenText:
     def __init__(self, memory: Memory, site: str) -> None:
         self._memory = memory
         self._salt = hash(site)
-        self._first_kind: object = None
-        self._clocks: set[_Label] = set()
-        #: By label, the queries of the pages on which nothing but numbers was new.
-        self._queries: dict[_Label, set[tuple[str, ...]]] = {}
-
-    @property
-    def weight(self) -> int:
-        """About the bytes that it takes, beside the memory."""
-        return 600 + 200 * len(self._clocks) + 600 * len(self._queries)
+        self._allowance = 0
 
     def measure(self, body: bytes, parts: Parts, *, is_html: bool) -> int:
         """Remember the text, and return how much of it is new, or 0 if too little is."""
@@ -72,9 +67,16 @@ class SeenText:
         else:
             pieces = body.translate(_VALUES).replace(b"\n", b"\0").split(b"\0")
         text = b"\0".join(piece for piece in self._take(pieces) if not _HIDDEN_FIELD.match(piece))
-        if not text:
-            return 0
-        count = self._examine(text[:MOST_EXAMINED], parts) + max(0, len(text) - MOST_EXAMINED)
+        # The end comes first, since a clock is mostly at a page's foot.
+        rest = text[: max(0, text.rfind(b"\0", 0, max(0, len(text) - GLANCE)))]
+        count = self._examine(text[len(rest) :], parts)
+        if count < ENOUGH_FOR_ANY:
+            count += self._examine(rest, parts)
+        elif len(rest) <= self._allowance:
+            self._allowance -= len(rest)
+            self._examine(rest, parts)
+        if count < ENOUGH_FOR_ANY:
+            self._allowance = min(self._allowance + FOR_EACH_BARREN, MOST_ALLOWANCE)
         return count if count >= ENOUGH_FOR_A_LIST or parts.may_name_an_item else 0
 
     def is_new(self, key: Hashable) -> bool:
@@ -82,6 +84,8 @@ class SeenText:
         return bool(self._take([key]))
 
     def _examine(self, text: bytes, parts: Parts) -> int:
+        if not text or len(text) > MOST_EXAMINED:
+            return len(text)
         text = _CODE.sub(_as_one_word, unquote_to_bytes(_QUERY.sub(b"", text)))
         text = (b"\0%b\0" % text).translate(_VALUES).replace(b"\0", _BREAK)
         words = _JOINT.sub(b" > ", text).translate(_WORDS).split()
@@ -106,21 +110,24 @@ class SeenText:
         self, numbers: list[tuple[_Label, bytes]], parts: Parts, *, are_alone: bool
     ) -> int:
         """A number that changes on pages of other kinds too is a clock, or a response's id."""
-        query = tuple(dict(parts.parameters))
-        kind = parts.host, parts.path.count("/"), parts.path == "/", query
-        if self._first_kind is None:
-            self._first_kind = kind
-            self._clocks = set(_single([label for label, _ in numbers]))
-        elif kind != self._first_kind:
-            numbers = [each for each in numbers if each[0] not in self._clocks]
+        kind = parts.host, parts.path.count("/"), parts.path == "/", *dict(parts.parameters)
+        if self.is_new("a first page"):
+            self.is_new(("first", kind))
+            self._take([("clock", label) for label in _single([label for label, _ in numbers])])
         labels = [label for label, _ in self._take(numbers)]
+        if len(labels) > MOST_LABELS:
+            return len(labels)
         for label in _single(labels) if are_alone else ():
-            if label in self._queries or len(self._queries) < MOST_LABELS:
-                queries = self._queries.setdefault(label, set())
-                queries.add(query)
-                if len(queries) >= CLOCK_QUERIES:
-                    self._clocks.add(label)
-        return len(labels)
+            # Each further kind sets the next of these marks.
+            marks = [*((label, count) for count in range(1, CLOCK_KINDS)), ("clock", label)]
+            if self.is_new((label, kind)):
+                any(map(self.is_new, marks))
+        if self._has(("first", kind)):
+            return len(labels)
+        return sum(not self._has(("clock", label)) for label in labels)
+
+    def _has(self, key: Hashable) -> bool:
+        return self._memory.has(hash(key), self._salt)
 
     def _take(self, values: Collection[T]) -> list[T]:
         """Remember them, and return those that were unseen."""
@@ -129,7 +136,7 @@ class SeenText:
 
 
 def _single(labels: list[_Label]) -> list[_Label]:
-    """Return the last of those that come once, since a clock is mostly at a page's foot."""
+    """Return the last of those that come once."""
     return [label for label, count in Counter(labels).items() if count == 1][-MOST_LABELS:]
 
 

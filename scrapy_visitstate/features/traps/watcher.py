@@ -1,15 +1,19 @@
 """Shows each page to its site's shapes, and orders the links by what those have brought."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from scrapy import Request
 from scrapy.http import HtmlResponse, Response, TextResponse
 
+from ...common.logs import get_logger
 from ...engine.download.download import Download, Owner, Verdict
 from ...engine.download.processors import Processor
 from ...engine.runtime import Runtime
+from ...frontier.crawl_log import for_log
 from ...frontier.events import Duplicate, Removed
 from ...frontier.outcomes import Ending, Outcome
 from ...frontier.records import REVISITS, Record
@@ -24,12 +28,14 @@ from .sites import Sites, Watched, site_key
 from .stored import CLEARED, CONFIRMED, rule_name
 from .text import ENOUGH_FOR_ANY
 
+logger = get_logger(__name__)
+
 TRAIL = "_visitstate_shape"
 #: Each level lowers a record's priority by this. The request keeps its own.
 STEP = 2**32
-#: After so many new pages in a row, on a site where under one in SAMPLE has been barren, only one
-#: in SAMPLE is read. The others are taken to be new.
-TRUSTED, SAMPLE = 16, 8
+#: After so many new pages in a row, on a site that wastes little, only one in SAMPLE is read. The
+#: others are taken to be new. Filters need a longer run, as they show a site's items bit by bit.
+TRUSTED, TRUSTED_FILTERS, SAMPLE = 8, 256, 16
 
 
 @dataclass(slots=True)
@@ -58,6 +64,8 @@ class Traps(Processor):
         self._storage = runtime.storage
         self._internals = runtime.internals
         self._acts = settings.traps == "skip"
+        # Where priorities count across hosts, a large site would give way to all the others.
+        self._gives_way = not runtime.frontier.is_ranked
         self._allowed = settings.traps_allow
         self._depth_priority = runtime.crawler.settings.getint("DEPTH_PRIORITY")
         self._redirect_priority = runtime.crawler.settings.getint("REDIRECT_PRIORITY_ADJUST")
@@ -86,7 +94,9 @@ class Traps(Processor):
             trail = predecessor.state(Trail) if key == site_key(predecessor.record) else None
             watched = self._sites.get(key) if trail else None
         elif (page := self._pages.get((key, self._internals.yielding_page or ""))) is not None:
-            watched, trail = page.watched, self._trail(page, request)
+            watched, trail = page.watched, None
+            with _harmless(request.url):
+                trail = self._trail(page, request)
         else:
             return
         if watched is None or trail is None or not self._may_wait(record.priority, request):
@@ -98,7 +108,7 @@ class Traps(Processor):
             page.links[shape.pattern] += 1
         request.meta[TRAIL] = trail.to_json()
         if self._acts:
-            _put_back(record, trail, site.place(shape, trail))
+            _put_back(record, trail, site.place(shape, trail, gives_way=self._gives_way))
         self._sites.changed(watched)
 
     def _trail(self, page: _Page, request: Request) -> Trail | None:
@@ -124,6 +134,8 @@ class Traps(Processor):
         """Whether it may be put behind others. One that has been given a priority may not."""
         meta = request.meta
         depth, redirects = meta.get("depth", 0), meta.get("redirect_times", 0)
+        if not (isinstance(depth, int) and isinstance(redirects, int)):
+            return False
         usual = self._redirect_priority * redirects - self._depth_priority * depth
         return bool(-STEP // 2 < priority <= usual)
 
@@ -139,7 +151,7 @@ class Traps(Processor):
             return None
         request, trail = found
         shape = watched.site.shape(trail.pattern, record.url)
-        if (due := watched.site.place(shape, trail, level)) == level:
+        if (due := watched.site.place(shape, trail, level, gives_way=self._gives_way)) == level:
             return None
         later = replace(record, id=self._store.new_id(), payload=request)
         _put_back(later, trail, due - level)
@@ -154,7 +166,7 @@ class Traps(Processor):
             return None
         pattern, verdict = watched.verdict_on(trail.pattern, record.url) or (trail.pattern, None)
         is_due = self._acts and _level(record) == LAST
-        is_trap = is_due and watched.site.shape(trail.pattern, record.url).is_trap
+        is_trap = is_due and watched.site.shape(trail.pattern, record.url).sets_aside(trail)
         if verdict == CONFIRMED or (is_trap and verdict != CLEARED):
             return Ending(Outcome.TRAP, rule_name(pattern))
         return None
@@ -196,11 +208,9 @@ class Traps(Processor):
         self._pages[key, response.url] = download.keep(page)
         if response.status >= 400:
             page.is_read, page.is_new = True, False
-        elif (
-            watched.run < TRUSTED or not watched.run % SAMPLE or SAMPLE * site.barren > site.fetched
-        ):
+        elif _is_worth_reading(page):
             page.is_read, page.is_new = True, _has_new(page)
-        watched.run = watched.run + 1 if page.is_new else 0
+        site.run = site.run + 1 if page.is_new else 0
 
     def _item_yielded(self, item: Any, response: Response) -> None:
         download = self._downloads.find(response.request)
@@ -212,8 +222,10 @@ class Traps(Processor):
         is_filtered = page.parts.parameters and not page.parts.may_name_an_item
         if not page.is_new and (is_filtered or page.hints.is_disowned):
             echoes.add(page.hints.title)  # It spells out the URL, and has been judged as text.
-        if page.watched.text.is_new(item_key(item, echoes)):
-            page.is_new = True
+        is_new = True
+        with _harmless(response.url):
+            is_new = page.watched.text.is_new(item_key(item, echoes))
+        page.is_new |= is_new
 
     def finishing(self, download: Download) -> None:
         """Count the page. Only now has a task queued its links."""
@@ -251,6 +263,15 @@ class Traps(Processor):
                 self._sites.changed(watched)
 
 
+@contextmanager
+def _harmless(url: str) -> Iterator[None]:
+    """An odd page or item must not cost the spider its request or its item."""
+    try:
+        yield
+    except Exception:
+        logger.debug("%s has no part in the order of its site", for_log(url), exc_info=True)
+
+
 def _level(record: Record) -> int:
     return max(0, (STEP // 2 - record.priority) // STEP)
 
@@ -265,6 +286,13 @@ def _is_watched(download: Download) -> bool:
     """A page that recurs is no copy of itself, so only its first visit counts."""
     queue = download.record.queue
     return download.owner is Owner.SPIDER and bool(queue.host) and queue.group != REVISITS
+
+
+def _is_worth_reading(page: _Page) -> bool:
+    site = page.watched.site
+    is_plain = not page.parts.parameters or page.parts.names_an_item
+    is_trusted = site.run >= (TRUSTED if is_plain else TRUSTED_FILTERS) and not site.is_wasteful
+    return not (is_trusted and site.run % SAMPLE)
 
 
 def _has_new(page: _Page) -> bool:
