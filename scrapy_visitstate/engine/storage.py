@@ -29,10 +29,10 @@ from .loop import in_background, thread_safe_caller
 
 logger = get_logger(__name__)
 
-#: The shares of VISITSTATE_MEMORY_MB. The rest is for calls that wait while a commit is written.
-_CACHE = 0.3
-_HOSTS = 0.35
-_RECORDS = 0.15
+#: The shares of VISITSTATE_MEMORY_MB. The rest is for known links, and for the shapes of URLs.
+_CACHE = 0.22
+_HOSTS = 0.3
+_RECORDS = 0.13
 _ROBOTS = 0.1
 
 #: What a record takes in memory, and how many of one queue are kept there.

@@ -245,5 +245,5 @@ def test_one_odd_page_is_read_and_proves_nothing(target, body, is_html):
     assert text.measure(body, parts, is_html=is_html) == 0
     shape = site.shape_of(url, parts)
     trail = Trail(shape.pattern, 9, DOUBTFUL)
-    assert site.note_barren(shape, trail, is_disowned=True, is_entry=False) == []
+    assert site.note_barren(shape, trail, is_disowned=True, is_spared=False) == []
     assert site.place(shape, trail) == 0

@@ -9,7 +9,7 @@ from urllib.parse import urljoin
 from benchmarks.trap_sites import HOST, Page, links_of
 from scrapy_visitstate.features.traps.memory import Memory
 from scrapy_visitstate.features.traps.shapes import Parts
-from scrapy_visitstate.features.traps.site import Site, lineage, trail_for
+from scrapy_visitstate.features.traps.site import VARIANTS, Site, lineage, trail_for
 from scrapy_visitstate.features.traps.text import SeenText
 
 START = f"http://{HOST}/"
@@ -67,8 +67,9 @@ def crawl(pages, *, newest_first=True, most=20_000, orders=True):
         if is_new:
             site.note_new(shape, trail)
         else:
-            is_entry = not siblings and Parts.of(url).names_an_item
-            site.note_barren(shape, trail, is_disowned=False, is_entry=is_entry)
+            is_variant = trail is not None and trail.lane == VARIANTS
+            is_entry = not (siblings or is_variant) and Parts.of(url).names_an_item
+            site.note_barren(shape, trail, is_disowned=False, is_spared=is_entry)
     return SimpleNamespace(
         fetched=fetched,
         set_aside=set_aside,

@@ -157,6 +157,15 @@ def test_an_items_url_and_time_are_nothing_new(web, crawl):
     assert (result.reason, list(result.failed.values())) == ("finished", ["CrawlerTrap"])
 
 
+def test_items_that_differ_only_in_their_titles_are_all_fetched(web, crawl):
+    def answer(exchange):
+        number = number_in(exchange.visit.path)
+        return html(f"<title>Product {number}</title>", f"/product/{(number + 1) % 100}")
+
+    result = crawl([web.site(default=answer).url("/product/0")], spider=Stamping, **SKIP)
+    assert (len(result.items), result.failed) == (100, {})
+
+
 class Unprintable:
     def __str__(self):
         raise RuntimeError("as planned")

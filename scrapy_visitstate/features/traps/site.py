@@ -264,12 +264,12 @@ class Site:
         return cleared
 
     def note_barren(
-        self, shape: Shape, trail: Trail | None, *, is_disowned: bool, is_entry: bool
+        self, shape: Shape, trail: Trail | None, *, is_disowned: bool, is_spared: bool
     ) -> list[Shape]:
         """Count a barren page, and return the shapes that prove to be traps.
 
-        A page is disowned if it says itself that it is a copy, or not worth an index. An entry
-        names one item and leads nowhere, like "Product 7", so it may be part of a catalogue.
+        A page is disowned if it says itself that it is a copy, or not worth an index. One that is
+        spared counts for the order alone, and keeps its shape and its ancestors from being traps.
         """
         self._count(shape)
         if trail is None:  # The spider may have its reasons to fetch it.
@@ -280,7 +280,7 @@ class Site:
         shape.lanes[trail.lane].waste += 1 + is_disowned
         self.barren += 1
         self.is_ordered |= self.barren >= WASTEFUL
-        if is_entry and not is_disowned and trail.lane != VARIANTS:
+        if is_spared:
             for each in self._credited(shape, trail):
                 each.dry_since = self.barren
         return [] if self.barren % REVIEW else self._review()

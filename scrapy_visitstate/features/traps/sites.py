@@ -15,7 +15,7 @@ from .stored import FLOODED, SITES, VERDICTS
 from .text import SeenText
 
 #: The shares of VISITSTATE_MEMORY_MB for the text that has been seen, and for the sites' shapes.
-TEXT_SHARE, SITES_SHARE = 0.08, 0.12
+TEXT_SHARE, SITES_SHARE = 0.06, 0.09
 #: Sites are saved once a second, or less often, so that no more than so many are in a second.
 SAVES_PER_SECOND = 50
 #: The operator's verdicts are read again after so many seconds.

@@ -23,7 +23,7 @@ from .items import item_key
 from .news import News
 from .settings import Settings
 from .shapes import Parts
-from .site import LAST, SURE, Shape, Trail, lineage, trail_for
+from .site import LAST, SURE, VARIANTS, Shape, Trail, lineage, trail_for
 from .sites import Sites, Watched, site_key
 from .stored import CLEARED, CONFIRMED, rule_name
 from .text import ENOUGH_FOR_ANY
@@ -50,12 +50,17 @@ class _Page:
     hints: Hints
     is_read: bool = False
     is_new: bool = True
+    #: Whether an item of its differs from the earlier ones only in the page's title.
+    has_new_title: bool = False
     #: How many of its links have been queued, by shape.
     links: Counter[str] = field(default_factory=Counter)
 
     @property
     def is_entry(self) -> bool:
-        return not self.links and self.response.status == 200 and self.parts.names_an_item
+        """Whether it names one item and leads nowhere, like "Product 7" in a catalogue."""
+        is_variant = self.trail is not None and self.trail.lane == VARIANTS
+        is_leaf = not self.links and self.response.status == 200
+        return is_leaf and self.parts.names_an_item and not (is_variant or self.hints.is_disowned)
 
 
 class Traps(Processor):
@@ -219,12 +224,13 @@ class Traps(Processor):
         referer = (download.request.headers.get(b"Referer") or b"").decode("latin-1")
         echoes = {response.url, download.request.url, page.parts.path, referer}
         echoes.update(download.request.meta.get("redirect_urls", ()))
-        is_filtered = page.parts.parameters and not page.parts.may_name_an_item
-        if not page.is_new and (is_filtered or page.hints.is_disowned):
-            echoes.add(page.hints.title)  # It spells out the URL, and has been judged as text.
-        is_new = True
+        is_new, text = True, page.watched.text
         with _harmless(response.url):
-            is_new = page.watched.text.is_new(item_key(item, echoes))
+            is_new = text.is_new(item_key(item, echoes | {page.hints.title}))
+            # A title has been judged as text. That of some filters only spells out their URL.
+            is_filtered = page.parts.parameters and not page.parts.may_name_an_item
+            if not (is_filtered or page.hints.is_disowned):
+                page.has_new_title |= text.is_new(item_key(item, echoes))
         page.is_new |= is_new
 
     def finishing(self, download: Download) -> None:
@@ -246,9 +252,9 @@ class Traps(Processor):
             self._news.cleared(site, site.note_new(shape, trail))
         elif page is not None or (download.is_redirected and not download.is_successor_queued):
             is_disowned = page is not None and page.hints.is_disowned
-            is_entry = page is not None and page.is_entry
+            is_spared = page is not None and (page.has_new_title or page.is_entry)
             self._news.trapped(
-                site.note_barren(shape, trail, is_disowned=is_disowned, is_entry=is_entry)
+                site.note_barren(shape, trail, is_disowned=is_disowned, is_spared=is_spared)
             )
             self._news.watch(shape)
         self._sites.changed(watched)
