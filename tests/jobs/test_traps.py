@@ -90,10 +90,11 @@ def test_with_nothing_set_the_crawl_ends(web, crawl, order):
 
 
 def test_a_site_that_wastes_nothing_keeps_its_order(web, crawl):
-    trapped = Trapped(web)
-    for mode in ("skip", "off"):
-        crawl(trapped.seeds, spider=Plain, VISITSTATE_TRAPS=mode, **ONE_AT_A_TIME)
-    assert trapped.found[: SIZE + 1] == trapped.found[SIZE + 1 :]
+    links = [f"/story/{n}" if n % 2 else f"/view?id={n}&as=page" for n in range(40)]
+    site = web.site(routes={"/": html("Welcome", *links)})
+    site.routes |= {link: html("z" * (n + 2)) for n, link in enumerate(links)}
+    crawl([site.url()], spider=Plain, **BREADTH_FIRST, **ONE_AT_A_TIME)
+    assert paths(site.visits) == ["/", *links]
 
 
 class Extracting(Plain):
