@@ -60,7 +60,7 @@ def empty_list(web, *, links=True):
 
 class Following(Plain):
     def follow(self, response):
-        return get_frontier(self.crawler).follow(response)
+        return get_frontier(self.crawler).follow(response, errback=self.failed)
 
 
 class Tasked(TaskSpider):
@@ -82,7 +82,7 @@ def test_the_crawl_ends_and_has_every_real_page(web, crawl, spider):
 @pytest.mark.parametrize("order", slow_after({}, BREADTH_FIRST), ids=["default", "breadth first"])
 def test_with_nothing_set_the_crawl_ends(web, crawl, order):
     trapped = Trapped(web, "filters")
-    result = crawl(trapped.seeds, spider=Plain, timeout=180, **order, **LIGHT)
+    result = crawl(trapped.seeds, spider=Following, timeout=180, **order, **LIGHT)
     trapped.check(most=1200)
     assert (result.reason, set(result.failed.values())) == ("finished", {"CrawlerTrap"})
     assert result.logged(f"Skipped as crawler traps: {len(result.failed):,} requests")
@@ -293,7 +293,7 @@ def test_a_confirmed_rule_is_obeyed_by_a_crawl_that_only_warns(web, job, command
     assert len(site.visits) == before
 
 
-class Prioritized(Plain):
+class Prioritized(Following):
     def parse(self, response):
         yield {"url": response.url, "priority": response.request.priority}
         yield from self.follow(response)
@@ -302,7 +302,7 @@ class Prioritized(Plain):
 def test_a_flood_is_shown_survives_a_restart_and_can_be_excluded(web, job, command):
     trapped = Trapped(web, "filters")
     options = {"spider": Prioritized, "CLOSESPIDER_PAGECOUNT": 400, **LIGHT}
-    first = job(trapped.seeds, **options)
+    first = job.start(trapped.seeds, **options).wait(180)
     assert {item["priority"] for item in first.items} == {0}
     assert first.logged("is exploding", "/shop?*", level="WARNING")
 
@@ -320,7 +320,7 @@ def test_a_flood_is_shown_survives_a_restart_and_can_be_excluded(web, job, comma
         if shape["queued"]:
             command("exclude", shape["pattern"])
     before = len(trapped.found)
-    assert job(**options).reason == "finished"
+    assert job.start(**options).wait(180).reason == "finished"
     assert len(trapped.found) == before
 
 
