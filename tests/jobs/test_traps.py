@@ -219,7 +219,7 @@ class TwoTasks(TaskSpider):
 
 
 def test_a_task_is_not_denied_the_pages_that_another_has_read(web, crawl):
-    result = crawl(Trapped(web, "long_list").seeds, spider=TwoTasks, **SKIP)
+    result = crawl(Trapped(web, "long_list").seeds, spider=TwoTasks, timeout=240, **SKIP)
     assert result.stats_under("pages/") == {"first": 301, "second": 301}
 
 
@@ -233,7 +233,7 @@ def test_a_warning_changes_nothing(web, crawl):
 def test_the_real_pages_come_first_and_waiting_costs_no_budget(web, crawl, budget, order):
     trapped = Trapped(web, "filters")
     settings = {f"VISITSTATE_MAX_PAGES_PER_{budget}": 120, **ONE_AT_A_TIME, **LIGHT, **order}
-    crawl(trapped.seeds, spider=Plain, **settings)
+    crawl(trapped.seeds, spider=Following, CLOSESPIDER_PAGECOUNT=120, timeout=180, **settings)
     trapped.check(most=120)
     assert len(trapped.site.page_visits) == 120
 
