@@ -140,8 +140,8 @@ class DownloaderMiddleware:
             require_our_scheduler(crawler, "scrapy_visitstate.DownloaderMiddleware")
         return cls()
 
-    async def process_request(self, request: Request) -> None:
-        await self._downloads.pass_gate(request)
+    async def process_request(self, request: Request) -> Response | None:
+        return await self._downloads.pass_gate(request)
 
     def process_response(self, request: Request, response: Response) -> Sequel | Awaitable[Sequel]:
         return self._downloads.arrived(request, response)

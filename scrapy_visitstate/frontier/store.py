@@ -263,8 +263,11 @@ class Store(Archive):
         """Add entries that end no record."""
 
     @abstractmethod
-    def trim_log(self, before: float, limit: int, /) -> None:
-        """Of the first entries, drop those that began too early, and the records they keep."""
+    def trim_log(self, before: float, limit: int, with_records: bool, /) -> None:
+        """Of the first entries, drop those that began too early.
+
+        Those that keep a record go with it, or else are passed over.
+        """
 
     @property
     @abstractmethod

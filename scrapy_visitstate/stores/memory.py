@@ -315,7 +315,7 @@ class MemoryStore(Store):
     def write_log(self, entries: Sequence[LogEntry]) -> None:
         return
 
-    def trim_log(self, before: float, limit: int) -> None:
+    def trim_log(self, before: float, limit: int, with_records: bool) -> None:
         return
 
     def _in(self, place: Place, queue: QueueKey) -> dict[int, Record]:

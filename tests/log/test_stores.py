@@ -108,10 +108,21 @@ def test_a_kept_request_that_goes_on_has_a_new_final_entry(client):
 
 def test_old_entries_take_their_failed_requests_with_them(client):
     old, new = fail(client, "http://a.test/old", 5.0), fail(client, "http://a.test/new", 50.0)
-    client.tell("trim_log", 10.0, 100)
+    client.tell("trim_log", 10.0, 100, True)
     assert [entry.url for entry in client.ask("read_log", LogFilter(), 9, None, False)] == [new.url]
     assert [client.ask("find", each.key).place for each in (old, new)] == [None, Place.FAILED]
     assert client.ask("find", old.key).ending.outcome is Outcome.GIVEN_UP
+
+
+def test_trim_may_pass_over_the_entries_of_failed_requests(client):
+    failed = [fail(client, f"http://a.test/{number}", 5.0).url for number in range(3)]
+    starts = 1.0, 2.0, 50.0
+    client.tell("write_log", [LogEntry(f"{s}", "a.test", Outcome.SUCCEEDED, s) for s in starts])
+    assert len(client.ask("read_log", LogFilter(), 9, None, False)) == 6
+    client.tell("trim_log", 10.0, 2, False)
+    left = client.ask("read_log", LogFilter(), 9, None, False)
+    assert sorted(entry.url for entry in left) == ["50.0", *failed]
+    assert len(client.ask("list_failed", LogFilter(), 9, 0)) == 3
 
 
 def test_text_that_a_database_would_refuse(client):

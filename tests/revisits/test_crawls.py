@@ -111,6 +111,7 @@ def test_intervals_part_and_carry_on_across_a_restart(web, crawl, tmp_path):
     )
     seeds = [recurring(site.url(path), 0.4) for path in ("/always", "/sometimes", "/never")]
     settings = {**FOREVER, "VISITSTATE_REVISIT_MIN": 0.1, "JOBDIR": str(tmp_path / "job")}
+    settings["VISITSTATE_REVISIT_POLICY"] = "scrapy_visitstate.revisits.AdaptiveInterval"
     items = []
     for visits in (3, 5):
         running = crawl.start(seeds, spider=CronSpider, **settings)

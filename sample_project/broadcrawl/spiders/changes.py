@@ -14,7 +14,6 @@ class ChangesSpider(Spider):
     link_extractor = LinkExtractor()
     custom_settings = {
         "VISITSTATE_REVISIT_PATTERNS": {".": True},
-        "VISITSTATE_REVISIT_POLICY": "scrapy_visitstate.revisits.BalancedInterval",
         "VISITSTATE_SITEMAPS": True,
     }
 
@@ -25,6 +24,10 @@ class ChangesSpider(Spider):
         yield Request(self.url)
 
     def parse(self, response: Response) -> Iterator[dict[str, Any] | Request]:
-        yield {"url": response.url, "is_new": response.meta.get("visitstate_new", True)}
+        yield {
+            "url": response.url,
+            "is_new": response.meta.get("visitstate_new", True),
+            "difference": response.meta.get("visitstate_difference"),
+        }
         if isinstance(response, HtmlResponse):
             yield from response.follow_all(self.link_extractor.extract_links(response))

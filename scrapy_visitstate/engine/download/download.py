@@ -122,8 +122,9 @@ class Download:
     ending: Ending = _UNSENT
     #: The first error that its callback or a pipeline has raised, and the outcome for that.
     output_error: tuple[Outcome, str] | None = None
-    #: What a visit to a recurring page has found.
+    #: What a visit to a recurring page has found, and in words what has changed.
     change: PageChange | None = None
+    change_detail: str = ""
     #: Whether a feature will try it again, so that the store need not keep it.
     is_taken_over: bool = False
     entry: LogEntry | None = None

@@ -184,9 +184,12 @@ class Downloads:
 
     # 5. It waits for its turn. This is the last process_request, through DownloaderMiddleware.
 
-    async def pass_gate(self, request: Request) -> None:
+    async def pass_gate(self, request: Request) -> Response | None:
         if (download := self.find(request)) and download.is_in_middlewares:
+            if (response := self._chain.first(Processor.answer, download)) is not None:
+                return response
             await self.outbound.pass_gate(download)
+        return None
 
     # 6. It goes to the network. Internals has this wrap the download handlers.
 

@@ -99,6 +99,10 @@ class Processor:
         """Refuse a queued request."""
         return None
 
+    def answer(self, download: Download) -> Response | None:
+        """Give a response that is at hand, so that it need not wait its turn at the network."""
+        return None
+
     def connecting(self, download: Download) -> Awaitable[Ending | None] | None:
         """Give a last check, which may refuse it just before it goes to the network."""
         return None

@@ -6,6 +6,7 @@ from functools import partial
 from scrapy import Request
 
 from ...common.origins import target_of_url
+from ...engine.config.settings import is_chosen
 from ...engine.download.download import Download, Owner
 from ...engine.download.processors import Processor
 from ...engine.meta import FOUND_ON, TASK
@@ -18,6 +19,8 @@ from ...frontier.shared_store import SharedStore
 
 #: The most entries that one commit drops for their age, which is more than it can add.
 TRIM_BATCH = 3000
+#: The age at which a job with recurring pages drops its entries, unless the user has chosen.
+USUAL_AGE = 30 * 86400
 
 _UNSUCCESSFUL = {*KEPT, *FAILED}
 #: The outcome that is logged for a download that is not of the spider's queued requests.
@@ -42,8 +45,11 @@ class CrawlLog(Processor):
         runtime.intake.unstorable.add(self._log_unstorable)
         if self._keeps_all:
             runtime.internals.watch_callbacks()
+        self._until_trim = 0
         if not isinstance(max_age := runtime.config.log, bool):
             runtime.committer.before_commit.add(partial(self._trim, max_age))
+        elif not is_chosen(runtime.crawler.settings, "VISITSTATE_LOG"):
+            runtime.committer.before_commit.add(self._trim_if_recurring)
 
     def queuing(self, request: Request, predecessor: Download | None) -> None:
         """Put the page that the request was found on in its meta, unless its Referer has that."""
@@ -105,13 +111,20 @@ class CrawlLog(Processor):
         )
 
     def _trim(self, max_age: float) -> None:
-        self._store.trim_log(self._store.date() - max_age, TRIM_BATCH)
+        self._store.trim_log(self._store.date() - max_age, TRIM_BATCH, True)
+
+    def _trim_if_recurring(self) -> None:
+        """The failed requests stay. A trim has to pass over them, so it is not in each commit."""
+        if self._until_trim <= 0 and self._store.counters["dormant"]:
+            self._until_trim = TRIM_BATCH // 3
+            self._store.trim_log(self._store.date() - USUAL_AGE, TRIM_BATCH, False)
 
     def _entry(self, download: Download, outcome: Outcome, detail: str) -> LogEntry:
         request, lease, fetch = download.request, download.lease, download.fetch
         record = lease.record
         meta = request.meta
         now = self._store.clock()
+        self._until_trim -= 1
         # The crawl's own clock gives true gaps, so the date is followed only when it jumps.
         if abs((offset := self._store.date() - now) - self._offset) > 1:
             self._offset = offset
@@ -153,7 +166,7 @@ def _detail(download: Download) -> str:
     if outcome is Outcome.RETRIED:
         return download.fetch.error if download.fetch else ""
     if outcome.status == FETCHED:
-        return download.output_error[1] if download.output_error else ""
+        return download.output_error[1] if download.output_error else download.change_detail
     return "" if outcome.status == REPLACED else download.ending.detail
 
 

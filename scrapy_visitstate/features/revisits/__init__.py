@@ -15,7 +15,7 @@ from ...exceptions import ConfigurationError
 from ...frontier.frontier import Frontier
 from ...frontier.status.queries import CrawlQueries
 from . import orders  # noqa: F401 (an order must be known by its name)
-from .intervals import AdaptiveInterval, BalancedInterval, History, RevisitRules
+from .intervals import BalancedInterval, History, RevisitRules
 from .record import look_up_revisit
 from .schedule import RevisitSchedule
 from .settings import Settings
@@ -50,7 +50,7 @@ def _rules(crawler: Crawler, settings: Settings) -> RevisitRules:
     if settings.revisit_min > settings.revisit_max:
         allowed = f"no more than VISITSTATE_REVISIT_MAX, which is {settings.revisit_max:g}"
         values.reject("VISITSTATE_REVISIT_MIN", settings.revisit_min, allowed)
-    policy = build_from_crawler(settings.revisit_policy or AdaptiveInterval, crawler)
+    policy = build_from_crawler(settings.revisit_policy or BalancedInterval, crawler)
     is_balanced = isinstance(policy, BalancedInterval)
     if settings.revisit_budget and settings.revisit_policy and not is_balanced:
         raise ConfigurationError(

@@ -1,69 +1,230 @@
-"""Tells whether a page has changed: by its digest, or by asking the server."""
+"""Keeps the last version of each recurring page, and compares a response with it."""
 
-from collections.abc import Sequence
+from base64 import b64decode, b64encode
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import astuple, dataclass, field, replace
+from typing import Any
+from urllib.parse import urljoin
 
 from scrapy import Request
-from scrapy.http import Response
+from scrapy.http import HtmlResponse, Response
+from scrapy.linkextractors import IGNORED_EXTENSIONS
+from scrapy.utils.url import url_has_any_extension
 
+from ...common.containers import RecentCache
 from ...common.logs import get_logger
 from ...common.text import digest_of
-from ...engine.page_text import page_digest
+from ...engine.download.download import Download
+from ...engine.page_text import is_html, page_digest
+from ...engine.runtime import Runtime
+from ...frontier.records import seen_key
+from ...frontier.store import RowKey
+from ...frontier.tables import Table
+from .boilerplate import Boilerplate
+from .choice import WANTS_UNCHANGED
+from .comparison import Difference, Finding, Visitor, compare
+from .lines import MARK_BYTES, Line, lines_of
+from .record import VERSION_TABLE, RevisitRecord
 from .settings import Settings
 
 logger = get_logger(__name__)
 
 SELECTOR = "visitstate_revisit_selector"
-#: Each validator, and the header that sends it back.
-_CONDITIONS = {b"ETag": b"If-None-Match", b"Last-Modified": b"If-Modified-Since"}
-_MAX_VALIDATOR_BYTES = 256
+SITE_TABLE = "boilerplate"
+#: A page with more lines is compared by its digest alone.
+MOST_LINES = 20_000
+#: Begins a basis that is a function's name, as no selector can.
+_FUNCTION = "()"
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    """What is kept of a page. The order of the fields is stored."""
+
+    digest: str
+    #: The selector or the function that has picked out what counts, if any.
+    basis: str = ""
+    packed_marks: str = ""
+    #: Whether a later visit has left it to the next to say if the page has changed, and whether
+    #: that next one is in the same run.
+    is_undecided: bool = False
+    is_put_off: bool = False
+
+    @classmethod
+    def of(cls, lines: list[Line], basis: str) -> "Version":
+        marks = b"".join(line.mark.to_bytes(MARK_BYTES, "big") for line in lines)
+        packed = b64encode(marks).decode() if len(lines) <= MOST_LINES else ""
+        return cls(digest_of("\n".join(line.said for line in lines)), basis, packed)
+
+    @property
+    def marks(self) -> list[int]:
+        marks = b64decode(self.packed_marks)
+        starts = range(0, len(marks), MARK_BYTES)
+        return [int.from_bytes(marks[start : start + MARK_BYTES], "big") for start in starts]
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    #: What to keep once the page's callback has ended well.
+    version: Version
+    is_changed: bool
+    finding: Finding = field(default_factory=Finding)
+    #: Why it counts as changed, where no lines can show that.
+    reason: str = ""
 
 
 class Changes:
-    def __init__(self, settings: Settings) -> None:
-        self._selector = settings.revisit_selector
+    def __init__(self, runtime: Runtime, settings: Settings) -> None:
+        self._selector = settings.revisit_selector or ""
         self._content_of = settings.revisit_content
+        self._store = runtime.store
+        self._maker = runtime.maker
+        self._versions = Table(runtime.store, VERSION_TABLE)
+        self._sites = Table(runtime.store, SITE_TABLE)
+        self._may_put_off = not settings.revisit_forever
+        #: The keys that a store across a network has turned out to have.
+        self._found = RecentCache[bytes, bool](1000)
+        self._has_warned = False
 
-    def digest(self, request: Request, response: Response) -> str:
+    def rows(self, key: bytes, download: Download) -> list[RowKey]:
+        return [self._versions.row(key.hex()), self._sites.row(download.record.queue.host)]
+
+    def needs_body(self, key: bytes, entry: RevisitRecord, url: str) -> bool:
+        """Whether a page has no lines to compare yet, as in a job of format 2."""
+        lacks_lines = not (entry.is_sitemap or self._last(key, entry))
+        return lacks_lines and not url_has_any_extension(url, IGNORED_EXTENSIONS)
+
+    def compare(
+        self, key: bytes, entry: RevisitRecord, download: Download, response: Response
+    ) -> Comparison:
+        request = response.request or download.request
+        new, lines = self._read(request, response)
+        old = self._last(key, entry)
+        if old is not None and old.basis != new.basis:
+            return self._across_bases(old, new, key, download, response)
+        if old is None:
+            self._learn(download, new, lines, None)
+            is_same = bool(entry.digest) and entry.digest in (
+                new.digest,
+                self._plain(new, response),
+            )
+            return Comparison(new, not is_same)
+        return self._like_with_like(old, new, lines, key, download)
+
+    def note_unmodified(self, key: bytes, entry: RevisitRecord, download: Download) -> None:
+        if (old := self._last(key, entry)) is not None:
+            self._learn(download, old, [], old)
+
+    def keep(self, key: bytes, version: Version) -> None:
+        row = list(astuple(version))
+        if self._versions.get(key.hex()) != row:
+            self._versions.put(key.hex(), row)
+
+    def _last(self, key: bytes, entry: RevisitRecord) -> Version | None:
+        """A version that the record has left behind, as when the page was gone, does not count."""
+        row = self._versions.get(key.hex())
+        return Version(*row) if row and row[0] == entry.digest else None
+
+    def _read(self, request: Request, response: Response) -> tuple[Version, list[Line]]:
         selector = request.meta.get(SELECTOR)
         try:
-            if self._content_of is None or selector:
-                return page_digest(response, selector or self._selector)
-            # The engine has yet to tie the response to its request, which response.meta needs.
-            content = self._content_of(response.replace(request=request))
-            if content is None:
-                return page_digest(response, self._selector)
-            if not isinstance(content, str | bytes):
-                raise TypeError(f"text, bytes or None was expected, not {type(content).__name__}")
-            return digest_of(content)
+            if self._content_of is not None and not selector:
+                # The engine has yet to tie the response to its request, which response.meta needs.
+                content = self._content_of(response.replace(request=request))
+                if isinstance(content, str | bytes):
+                    name = getattr(self._content_of, "__qualname__", "")
+                    return Version(digest_of(content), _FUNCTION + name), []
+                if content is not None:
+                    raise TypeError(
+                        f"text, bytes or None was expected, not {type(content).__name__}"
+                    )
+            return _selected(response, selector or self._selector)
         except Exception:
             logger.exception("Could not pick out what matters in %s, so all of it counts", response)
-            return digest_of(response.body)
+            return _selected(response, "")
 
+    def _plain(self, new: Version, response: Response) -> str:
+        """The digest that a job of format 2 has."""
+        return "" if new.basis.startswith(_FUNCTION) else page_digest(response, new.basis)
 
-def validators_of(response: Response) -> tuple[str, ...]:
-    """A digest of its URL, its ETag and Last-Modified, or nothing if it has neither."""
-    found = [response.headers.get(name) or b"" for name in _CONDITIONS]
-    usable = [each.decode("latin-1") if len(each) <= _MAX_VALIDATOR_BYTES else "" for each in found]
-    return (digest_of(response.url), *usable) if any(usable) else ()
+    def _across_bases(
+        self, old: Version, new: Version, key: bytes, download: Download, response: Response
+    ) -> Comparison:
+        """What counts has been changed since the last visit, so compare what counted then."""
+        if not old.basis.startswith(_FUNCTION):
+            then, lines = _selected(response, old.basis)
+            result = self._like_with_like(old, then, lines, key, download)
+            return result if result.version.is_undecided else replace(result, version=new)
+        reason = "VISITSTATE_REVISIT_CONTENT no longer picks out what it did at the last visit"
+        if not self._has_warned:
+            self._has_warned = True
+            logger.warning("%s, so pages such as %s count as changed once.", reason, response)
+        return Comparison(new, True, reason=reason)
 
+    def _like_with_like(
+        self, old: Version, new: Version, lines: list[Line], key: bytes, download: Download
+    ) -> Comparison:
+        if old.digest == new.digest:
+            self._learn(download, new, lines, old)
+            return Comparison(new, False)
+        if not (old.packed_marks and new.packed_marks):
+            return Comparison(new, True)
+        if new.basis:
+            difference = Difference.between(old.marks, lines, is_boilerplate=False)
+            return Comparison(new, True, Finding(difference))
 
-def make_conditional(request: Request, validators: Sequence[str]) -> bool:
-    """Add the headers that ask for a page only if it has changed, and return whether it did.
+        request = download.request
+        callback, depth = getattr(request.callback, "__name__", "parse"), request.meta.get("depth")
+        visitor = Visitor(
+            page=key.hex()[-12:],
+            callback=f"{callback} {request.meta.get('rule')}",
+            depth=depth if isinstance(depth, int) else 0,
+            is_new_link=lambda link: self._is_new_link(request.url, link),
+            may_wait=self._may_put_off
+            and download.record.recurs
+            and not (request.meta.get(WANTS_UNCHANGED) or old.is_put_off),
+            is_second_look=old.is_undecided,
+        )
+        with self._site(download) as site:
+            finding = compare(site, old.marks, lines, visitor)
+        if finding.is_put_off or finding.is_in_doubt:
+            return Comparison(
+                replace(old, is_undecided=True, is_put_off=finding.is_put_off), False, finding
+            )
+        return Comparison(new, finding.difference is not None, finding)
 
-    It does not if the validators are of another URL, or the request has conditions of its own.
-    """
-    if not validators or validators[0] != digest_of(request.url):
+    def _learn(
+        self, download: Download, new: Version, lines: list[Line], old: Version | None
+    ) -> None:
+        if new.packed_marks and not new.basis and not (old and old.is_undecided):
+            with self._site(download) as site:
+                site.check(new.marks, new.marks)
+                if old is None or old.packed_marks != new.packed_marks:
+                    site.take(lines, None)
+
+    @contextmanager
+    def _site(self, download: Download) -> Iterator[Boilerplate]:
+        host = download.record.queue.host
+        row: dict[str, Any] = self._sites.get(host, {})
+        site = Boilerplate.from_json(row)
+        yield site
+        if site.to_json() != row:
+            self._sites.put(host, site.to_json())
+
+    def _is_new_link(self, page: str, link: str) -> bool:
+        with suppress(ValueError):
+            url = urljoin(page, link)
+            if url.startswith(("http://", "https://")):
+                key = seen_key(self._maker.fingerprint(Request(url)))
+                if self._store.is_shared:  # The answer comes in time for a page that is put off.
+                    self._store.find(key, lambda found: self._found.put(key, found is not None))
+                return not (self._found.get(key) or self._store.has_seen(key))
         return False
-    if any(header in request.headers for header in _CONDITIONS.values()):
-        return False
-    for header, value in zip(_CONDITIONS.values(), validators[1:], strict=True):
-        if value:
-            request.headers[header] = value.encode("latin-1")
-    return True
 
 
-def make_unconditional(*requests: object) -> None:
-    for request in requests:
-        if isinstance(request, Request):
-            for header in _CONDITIONS.values():
-                request.headers.pop(header, None)
+def _selected(response: Response, selector: str) -> tuple[Version, list[Line]]:
+    if not (response.body and isinstance(response, HtmlResponse) and is_html(response)):
+        return Version(page_digest(response)), []
+    lines = lines_of(response, selector)
+    return Version.of(lines, selector), lines

@@ -11,6 +11,7 @@ from .settings import Settings
 logger = get_logger(__name__)
 
 REVISIT = "visitstate_revisit"
+WANTS_UNCHANGED = "visitstate_revisit_unchanged"
 _METHODS = ("GET", "HEAD")
 
 

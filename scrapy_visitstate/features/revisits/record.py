@@ -12,6 +12,8 @@ from ...frontier.tables import ReadOnlyTable
 from .intervals import DAY
 
 REVISIT_TABLE = "revisits"
+#: The last version of each page, which only a visit reads.
+VERSION_TABLE = "versions"
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,7 +21,7 @@ from .intervals import (
     counter_of,
 )
 from .lastmod import TRUST_TABLE, LastmodJudge, Listing, adopt
-from .record import REVISIT_TABLE, RevisitRecord, read_revisit, revisit_row
+from .record import REVISIT_TABLE, VERSION_TABLE, RevisitRecord, read_revisit, revisit_row
 from .similar import FIRST_REVISITS, RATES_TABLE, SimilarPages
 
 #: The revisits of a page that are remembered.
@@ -43,6 +43,7 @@ class RevisitSchedule(Recurrence):
         #: None if the crawl stays open for its revisits.
         self._run = None if rules.forever else rules.run
         self._table = Table(store, REVISIT_TABLE)
+        self._versions = Table(store, VERSION_TABLE)
         self._counters = store.counters
         self._budget = None
         self._similar = None
@@ -92,12 +93,22 @@ class RevisitSchedule(Recurrence):
         self._write(key, self.get(key), None)
 
     def visited(
-        self, key: bytes, url: str, digest: str | None, validators: list[str], now: float
+        self,
+        key: bytes,
+        url: str,
+        digest: str | None,
+        validators: list[str],
+        now: float,
+        *,
+        counts: bool = True,
     ) -> RevisitRecord | None:
-        """Note an answer. With no digest, the server has said that nothing changed."""
+        """Note an answer. With no digest, the server has said that nothing changed.
+
+        A new digest ``counts`` as a change, unless only the site's boilerplate is behind it.
+        """
 
         def update(entry: RevisitRecord) -> None:
-            is_changed = digest is not None and digest != entry.digest
+            is_changed = counts and digest is not None and digest != entry.digest
             is_a_test = self.lastmods.is_vouched_for(entry) or entry.is_announced
             if entry.visited is not None and not entry.is_sitemap:
                 elapsed = float(f"{max(now - entry.visited, 0.001):.3g}")
@@ -288,6 +299,7 @@ class RevisitSchedule(Recurrence):
             self._budget.note_move()
         if new is None:
             self._table.delete(key.hex())
+            self._versions.delete(key.hex())
         else:
             self._table.put(key.hex(), new.to_json())
 

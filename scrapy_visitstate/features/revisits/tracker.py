@@ -1,12 +1,13 @@
 """Makes requests recur, and keeps pages that have not changed from their callbacks."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 
 from scrapy import Request
 from scrapy.http import Response
 
+from ...common.logs import get_logger
 from ...common.text import digest_of
 from ...engine.download.download import Download, Owner, Verdict
 from ...engine.download.processors import Admission, Processor
@@ -17,16 +18,20 @@ from ...frontier.events import Duplicate
 from ...frontier.outcomes import Ending, Outcome
 from ...frontier.records import RECURRING, REVISITS, UNFILTERED, URGENT, Record, seen_key
 from ...frontier.store import RowKey
-from .changes import Changes, make_conditional, make_unconditional, validators_of
-from .choice import REVISIT, RevisitChoice
+from .changes import Changes, Comparison
+from .choice import REVISIT, WANTS_UNCHANGED, RevisitChoice
 from .lastmod import Listing
 from .record import RevisitRecord
 from .schedule import RevisitSchedule
+from .second_looks import SecondLooks
 from .settings import Settings
+from .validators import make_conditional, make_unconditional, validators_of
 
-WANTS_UNCHANGED = "visitstate_revisit_unchanged"
+logger = get_logger(__name__)
+
 CHANGED = "visitstate_changed"
 NEW = "visitstate_new"
+DIFFERENCE = "visitstate_difference"
 #: What a sitemap says of a page that it has led to. It is not stored.
 LISTING = "_visitstate_listing"
 #: What only held for the first time that the request was sent.
@@ -35,6 +40,7 @@ _FIRST_TIME_META = (
     EVERY_RUN,
     CHANGED,
     NEW,
+    DIFFERENCE,
     "redirect_times",
     "redirect_ttl",
     "redirect_urls",
@@ -56,6 +62,11 @@ class _Visit:
     digest: str | None = None
     validators: tuple[str, ...] = ()
     change: PageChange | None = None
+    comparison: Comparison | None = None
+
+    @property
+    def is_put_off(self) -> bool:
+        return self.is_answered and bool(self.comparison and self.comparison.finding.is_put_off)
 
 
 class RevisitTracker(Processor):
@@ -69,7 +80,8 @@ class RevisitTracker(Processor):
         self._revisits = schedule
         self._choice = RevisitChoice(settings, durable=runtime.store.durable)
         self._has_patterns = bool(settings.revisit_patterns)
-        self._changes = Changes(settings)
+        self._changes = Changes(runtime, settings)
+        self._second_looks = SecondLooks(runtime.downloads)
 
         runtime.driver.on(Duplicate, self._found_late)
         runtime.intake.special_meta.add(REVISIT)
@@ -111,7 +123,8 @@ class RevisitTracker(Processor):
         key = download.record.revisit_key
         if key is None or not download.is_from_queue:
             return []
-        return self._revisits.rows_for_visit(key, _first_url(download))
+        rows = self._revisits.rows_for_visit(key, _first_url(download))
+        return [*rows, *self._changes.rows(key, download)]
 
     def sending(self, download: Download) -> None:
         request, record, key = download.request, download.record, download.record.revisit_key
@@ -126,8 +139,18 @@ class RevisitTracker(Processor):
             return
         if entry.visits:
             request.meta["dont_cache"] = True  # A cached copy could never show a change.
-            if not request.meta.get(WANTS_UNCHANGED):
+            if not (
+                request.meta.get(WANTS_UNCHANGED)
+                or self._changes.needs_body(key, entry, request.url)
+            ):
                 visit.is_conditional = make_conditional(request, entry.validators)
+
+    def hold(self, download: Download) -> Awaitable[None] | None:
+        is_second_look = self._second_looks.has(download.record.key)
+        return self._second_looks.wait_for_others(download) if is_second_look else None
+
+    def answer(self, download: Download) -> Response | None:
+        return self._second_looks.take(download.record.key) if download.record.recurs else None
 
     def is_unchanged(self, download: Download, response: Response) -> bool:
         visit = download.state(_Visit)
@@ -135,12 +158,13 @@ class RevisitTracker(Processor):
             return False
         if (entry := self._revisits.get(visit.key)) is None:
             return False
+        visit.validators = validators_of(response)
         if entry.is_sitemap:
             visit.digest = digest_of(response.body)
-        else:
-            visit.digest = self._changes.digest(response.request or download.request, response)
-        visit.validators = validators_of(response)
-        return visit.digest == entry.digest
+            return visit.digest == entry.digest
+        visit.comparison = self._changes.compare(visit.key, entry, download, response)
+        visit.digest = visit.comparison.version.digest
+        return not visit.comparison.is_changed
 
     def left_middlewares(self, download: Download) -> None:
         if (visit := download.state(_Visit)) is None:
@@ -163,13 +187,32 @@ class RevisitTracker(Processor):
         if entry is None and download.owner is Owner.SPIDER:
             self._stats.inc_value("visitstate/revisits/ended")
         if visit.change is not None and (visit.is_answered or visit.is_gone):
-            download.change = visit.change
-            self._stats.inc_value(f"visitstate/revisits/{visit.change}")
+            self._report(download, visit.change, visit.comparison)
         if visit.template is None:
             self._frontier.reschedule(visit.key, entry.opens if entry else None)
         elif entry is not None:
-            self._frontier.add(self._next_visit(download.record, visit.template, entry))
+            following = self._next_visit(download.record, visit.template, entry)
+            if visit.is_put_off and download.response is not None:
+                self._second_looks.keep(visit.key, download.response)
+                following.not_before, following.priority = 0.0, -1
+            self._frontier.add(following)
         download.is_taken_over = download.ending.outcome is not Outcome.TRAP
+
+    def _report(self, download: Download, change: PageChange, found: Comparison | None) -> None:
+        download.change = change
+        self._stats.inc_value(f"visitstate/revisits/{change}")
+        if found is None:
+            return
+        if what := str(found.finding.difference or found.reason):
+            download.change_detail = what
+            logger.debug("%s has changed: %s", download.request, what)
+        if news := found.finding.news:
+            self._stats.inc_value("visitstate/revisits/boilerplate")
+            logger.info(
+                "The site's other pages do not count as changed for what %s shows: %s",
+                download.request,
+                news,
+            )
 
     def _recurs_by_itself(self, request: Request, predecessor: Download) -> bool | float:
         """Whether a redirect's target recurs as a page of its own, to which the first points."""
@@ -218,7 +261,11 @@ class RevisitTracker(Processor):
         visit.is_answered = True
         is_changed = request.meta[CHANGED] = download.verdict is Verdict.PAGE
         request.meta[NEW] = not entry.visits
-        if not entry.is_sitemap:
+        difference = visit.comparison and visit.comparison.finding.difference
+        request.meta[DIFFERENCE] = difference and difference.to_meta()
+        if is_not_modified:
+            self._changes.note_unmodified(visit.key, entry, download)
+        if not (entry.is_sitemap or visit.is_put_off):
             known = PageChange.CHANGED if is_changed else PageChange.UNCHANGED
             visit.change = known if entry.visits else PageChange.NEW
         if not is_changed and not request.meta.get(WANTS_UNCHANGED):
@@ -238,8 +285,19 @@ class RevisitTracker(Processor):
             return self._revisits.missed(key, now)
         if not visit.is_answered:  # A redirect or retry that follows will set the time again.
             return self._revisits.postpone(key, now)
-        url = _first_url(download)
-        return self._revisits.visited(key, url, visit.digest, list(visit.validators), now)
+        digest, counts = visit.digest, True
+        if (found := visit.comparison) is not None:
+            self._changes.keep(key, found.version)
+            if found.finding.is_put_off:
+                return self._revisits.get(key)
+            if found.version.is_undecided:  # With its new validators, it would get a 304.
+                digest = None
+            difference = found.finding.difference
+            counts = found.is_changed and not (
+                found.reason or (difference and difference.is_boilerplate)
+            )
+        url, validators = _first_url(download), list(visit.validators)
+        return self._revisits.visited(key, url, digest, validators, now, counts=counts)
 
     def _next_visit(self, record: Record, template: Request, entry: RevisitRecord) -> Record:
         number = self._frontier.store.new_id()

@@ -25,8 +25,8 @@ from ...engine.runtime import Runtime
 from ...exceptions import ForbiddenByRobots, RequestRefused
 from ...frontier.outcomes import Ending, Outcome
 from ...frontier.records import INTERNAL, REVISITS, UNFILTERED, seen_key
+from ..revisits.choice import WANTS_UNCHANGED
 from ..revisits.lastmod import TRUST_TABLE
-from ..revisits.tracker import WANTS_UNCHANGED
 from .listings import Listings, SitemapFile
 from .pages import PageRequests
 from .parser import MAX_BYTES, Entry, Kind, Sitemap, parse_robots, parse_sitemap

@@ -14,7 +14,7 @@ from .session import NOW, Session
 _TRIM = """
     WITH trimmed AS (
         DELETE FROM log WHERE id = ANY(ARRAY(
-            SELECT id FROM log WHERE start < %(before)s
+            SELECT id FROM log WHERE start < %(before)s AND (%(with_records)s OR request IS NULL)
             ORDER BY start LIMIT %(limit)s FOR UPDATE SKIP LOCKED
         )) RETURNING request
     )
@@ -38,8 +38,8 @@ class PostgresLog:
         update = "UPDATE log SET final = false, request = NULL FROM given WHERE request = given.id"
         self._db.run_on("id bigint", [(number,) for number in requests], update)
 
-    def trim(self, before: float, limit: int) -> None:
-        self._db.run(_TRIM, before=round(before * 1000), limit=limit)
+    def trim(self, before: float, limit: int, with_records: bool) -> None:
+        self._db.run(_TRIM, before=round(before * 1000), limit=limit, with_records=with_records)
 
     def settled_id(self) -> int:
         """Return the last id, once all entries up to it are committed.

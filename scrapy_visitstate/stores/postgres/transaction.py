@@ -263,8 +263,8 @@ class Transaction:
     def write_log(self, entries: Sequence[LogEntry]) -> None:
         self._gathered.entries += entries
 
-    def trim_log(self, before: float, limit: int) -> None:
-        self._queries.log.trim(before, limit)
+    def trim_log(self, before: float, limit: int, with_records: bool) -> None:
+        self._queries.log.trim(before, limit, with_records)
 
     def move(self, name: str, entry: str, then: Then[Claim | None]) -> None:
         self._gathered.moves[name] = entry

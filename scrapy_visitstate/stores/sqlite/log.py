@@ -40,9 +40,12 @@ class SQLiteLog:
         update = f"UPDATE log SET final = 0, request = NULL WHERE request IN ({requests})"
         self._db.execute(update, values)
 
-    def trim(self, before: float, limit: int) -> None:
+    def trim(self, before: float, limit: int, with_records: bool) -> None:
         db, first = self._db, self._bounds()[0]
-        old = f"FROM log WHERE id < {first + limit} AND start < {round(before * 1000)}"
+        chosen = f"< {first + limit}"
+        if not with_records:
+            chosen = f"IN (SELECT id FROM log WHERE request IS NULL ORDER BY id LIMIT {limit})"
+        old = f"FROM log WHERE id {chosen} AND start < {round(before * 1000)}"
         failed = f"FROM shelf WHERE request IN (SELECT request {old}) AND +name = 'failed'"
         db.execute(f"DELETE FROM requests WHERE id IN (SELECT request {failed})")
         db.execute(f"DELETE {failed}")

@@ -293,8 +293,8 @@ class SQLiteStore(SQLiteQueries, Store):
         for entry in entries:
             self.log.write(entry)
 
-    def trim_log(self, before: float, limit: int) -> None:
-        self.log.trim(before, limit)
+    def trim_log(self, before: float, limit: int, with_records: bool) -> None:
+        self.log.trim(before, limit, with_records)
 
     def commit(self, now: float) -> None:
         self.prepare_commit(now)

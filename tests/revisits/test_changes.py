@@ -1,0 +1,113 @@
+"""Changes of pages and of their boilerplate, in real crawls."""
+
+from collections import Counter
+
+import pytest
+
+from benchmarks.nightly import DAY, Later
+from tests.shared.cluster import Cluster, SharedCommand
+from tests.support.behaviours import respond, status
+from tests.support.spiders import LinkSpider
+from tests.support.traffic import paths
+
+EVERYTHING = {"VISITSTATE_REVISIT_PATTERNS": {".": True}}
+
+
+class DifferenceSpider(LinkSpider):
+    def parse(self, response):
+        yield {"url": response.url, "difference": response.meta.get("visitstate_difference")}
+        yield from self.follow(response)
+
+
+class Blog:
+    """Each page links to all, in a menu, and to the next."""
+
+    def __init__(self, web):
+        self.texts = {f"/{number}": f"Post {number}" for number in range(12)}
+        self.site = web.site(default=self.answer)
+
+    def answer(self, exchange):
+        order, path = list(self.texts), exchange.visit.path
+        if path not in order:
+            return status(404)
+        menu = "".join(f'<li><a href="{each}">{each}</a></li>' for each in order)
+        following = order[(order.index(path) + 1) % len(order)]
+        return respond(
+            f"<html><body><nav><ul>{menu}</ul></nav><main><p>{self.texts[path]}</p>"
+            f'<a rel="next" href="{following}">Next</a></main></body></html>',
+            headers={"Content-Type": "text/html"},
+        )
+
+    def differences(self, items):
+        return {item["url"].removeprefix(self.site.url("")): item["difference"] for item in items}
+
+
+@pytest.mark.parametrize("store", ["job", "shared"])
+def test_new_link_in_the_menu_is_followed_and_reported_once(
+    web, crawl, job, command, capsys, request, store
+):
+    blog, run = Blog(web), job
+    if store == "shared":
+        run = Cluster(crawl, request.getfixturevalue("postgres"))
+        command = SharedCommand(run, capsys)
+
+    def night():
+        before = len(blog.site.visits)
+        if before:
+            command("revisit")
+        result = run([blog.site.url("/0")], spider=DifferenceSpider, **EVERYTHING)
+        assert set(Counter(paths(blog.site.visits[before:])).values()) == {1}
+        return blog.differences((result[0] if store == "shared" else result).items)
+
+    assert night() == dict.fromkeys(blog.texts)
+    blog.texts |= {"/11": "Edited", "/new": "Fresh"}
+    del blog.texts["/5"]
+    edit = {"added": ["Edited"], "removed": 1, "boilerplate": False}
+    assert night() == {"/11": edit, "/new": None}
+    changes = command.json("report", "--run", "last")["changes"]
+    assert changes == {"new": 1, "changed": 1, "unchanged": 10, "gone": 1}
+    listed = command("log", "--run", "last", "--change", "changed", "--format", "csv")
+    assert "1 line added and 1 removed: Edited" in listed
+
+    blog.texts["/newer"] = "Fresher"
+    found = night()
+    assert found.pop("/newer") is None
+    assert list(found.values()) == [
+        {"added": ["/newer </newer>"], "removed": 0, "boilerplate": True}
+    ]
+
+
+def test_crawl_in_memory_that_is_always_on_reports_the_menu_once(web, crawl):
+    blog = Blog(web)
+    intervals = {"VISITSTATE_REVISIT_MIN": 0.2, "VISITSTATE_REVISIT_MAX": 0.2}
+    settings = {**EVERYTHING, **intervals, "VISITSTATE_REVISIT_FOREVER": True}
+    running = crawl.start([blog.site.url("/0")], spider=DifferenceSpider, **settings)
+
+    def wait_for_rounds(count):
+        seen = len(blog.site.visits)
+        running.wait_until(
+            lambda: all(paths(blog.site.visits[seen:]).count(p) >= count for p in blog.texts)
+        )
+
+    wait_for_rounds(2)
+    blog.texts = {"/new": "Fresh"} | blog.texts
+    wait_for_rounds(3)
+    later = running.stop().items[12:]
+    assert blog.site.url("/new") in [item["url"] for item in later]
+    assert len(later) in (2, 3)  # The start page may come before the link has been followed.
+
+
+def test_log_of_a_recurring_job_keeps_a_month_and_its_failures(web, job, command):
+    site = web.site(routes={"/broken": status(404)})
+
+    def logged(day, **settings):
+        settings |= {"EXTENSIONS": {Later: 0}, "BENCH_LATER": day * DAY}
+        seeds = [site.url("/broken")] * (not day) + [site.url("/page")]
+        job(seeds, VISITSTATE_REVISIT_PATTERNS={"/page": True}, **settings)
+        listed = command("log", "--format", "csv")
+        return listed.count("/page,"), listed.count("/broken,")
+
+    assert logged(0) == (1, 1)
+    assert logged(40, VISITSTATE_LOG=True) == (2, 1)
+    assert logged(60) == (2, 1)
+    assert "1 request" in command("retry", "--status", 404, "--dry-run")
