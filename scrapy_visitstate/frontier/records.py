@@ -18,6 +18,10 @@ class QueueKey(NamedTuple):
     #: The groups of one host take turns, whatever their priorities.
     group: str = ""
 
+    @property
+    def is_of_task(self) -> bool:
+        return self.group.startswith("task ")
+
 
 #: The group of the records that recur. While they wait for their time, a crawl may end.
 REVISITS = "revisits"

@@ -45,12 +45,14 @@ class ReadOnlyTable:
         text = self._archive.read_row(self.name, key)
         return default if text is None else json.loads(text)
 
-    async def items(self, wait: Await) -> AsyncIterator[tuple[str, Any]]:
-        """Yield the keys and values, in the order of the keys."""
-        start = ""
+    async def items(self, wait: Await, prefix: str = "") -> AsyncIterator[tuple[str, Any]]:
+        """Yield the keys that begin with the prefix, in order, each with its value."""
+        start = prefix
         rows: list[tuple[str, str]]
         while rows := await wait(partial(self._archive.list_rows, self.name, start, _BATCH)):
             for key, text in rows:
+                if not key.startswith(prefix):
+                    return
                 yield key, json.loads(text)
             start = rows[-1][0] + "\0"
 

@@ -31,8 +31,7 @@ class Callbacks(NamedTuple):
 
 
 def is_for_page(record: Record) -> bool:
-    group = record.queue.group
-    return group.startswith("task ") and group != INTERNAL
+    return record.queue.is_of_task and record.queue.group != INTERNAL
 
 
 def terms_for(record: TaskRecord, entry: TaskPage) -> Admission:

@@ -154,7 +154,7 @@ class CrawlLog(Processor):
             entry.found_on = for_log(source)
         if download.successor is not None and download.successor.url != request.url:
             entry.redirect = for_log(download.successor.url)
-        if download.is_from_queue and record.queue.group.startswith("task "):
+        if download.is_from_queue and record.queue.is_of_task:
             with suppress(KeyError):
                 entry.task = for_log(meta[TASK][0], LONGEST_TEXT)
         return entry

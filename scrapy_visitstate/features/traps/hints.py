@@ -48,7 +48,7 @@ class Hints:
             return self.links_to(url)
         return self.discourages(url) and _key(url) not in self._other_links
 
-    @property
+    @cached_property
     def is_disowned(self) -> bool:
         """Whether the page says that it is a copy of another, or is not worth an index."""
         if not self.directives.isdisjoint(("noindex", "none")):

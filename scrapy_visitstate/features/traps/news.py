@@ -1,12 +1,13 @@
 """Acts on what is found out about a shape: tells the user, and brings back what was set aside."""
 
 from collections import defaultdict
+from contextlib import ExitStack
 
 from ...common.logs import get_logger
 from ...engine.loop import in_background
 from ...engine.runtime import Runtime
 from ...frontier.crawl_log import LogFilter
-from ...frontier.orders.catalog import failed_requests
+from ...frontier.orders.catalog import failed_requests, retry_filter
 from ...frontier.outcomes import Outcome
 from ...frontier.records import Record
 from .site import Shape, Site
@@ -19,10 +20,8 @@ class News:
     def __init__(self, runtime: Runtime, *, acts: bool) -> None:
         self._stats = runtime.crawler.stats
         self._executor = runtime.executor
-        self._returning = 0
-        self._driver = runtime.driver
+        self._kept_open = runtime.kept_open
         self._acts = acts
-        runtime.other_work.append(lambda: self._returning > 0)
 
     def watch(self, shape: Shape) -> None:
         if not shape.is_announced and shape.is_exploding:
@@ -61,13 +60,15 @@ class News:
             for shape in skipped:
                 logger.info("%s has brought something new, so its requests return.", shape.pattern)
                 shape.skipped = 0
-            self._returning += 1
-            in_background(self._bring_back(tuple(f"rule {id_of(s.pattern)}," for s in skipped)))
+            held = ExitStack()  # From now on, since this page may be the crawl's last.
+            held.enter_context(self._kept_open())
+            rules = tuple(f"rule {id_of(shape.pattern)}," for shape in skipped)
+            in_background(self._bring_back(rules, held))
 
-    async def _bring_back(self, rules: tuple[str, ...]) -> None:
+    async def _bring_back(self, rules: tuple[str, ...], held: ExitStack) -> None:
         store, wait = self._executor.reader
-        chosen = LogFilter(outcomes=(Outcome.TRAP,), until=store.date() + 0.001)
-        try:
+        chosen = retry_filter(LogFilter(outcomes=(Outcome.TRAP,)), store.date())
+        with held:
             async for batch in failed_requests(store, wait, chosen):
                 by_host: defaultdict[str, list[Record]] = defaultdict(list)
                 for entry, record in batch:
@@ -75,6 +76,3 @@ class News:
                         by_host[record.queue.host].append(record)
                 for host, records in by_host.items():
                     await self._executor.queue_again(host, records, afresh=False)
-        finally:
-            self._returning -= 1
-            self._driver.attend()

@@ -42,8 +42,8 @@ class Watched:
 
 def site_key(record: Record) -> str:
     """Each task has sites of its own, so that its pages are no copies of another's."""
-    domain, group = registered_domain(record.queue.host), record.queue.group
-    return f"{domain} {group}" if group.startswith("task ") else domain
+    domain, queue = registered_domain(record.queue.host), record.queue
+    return f"{domain} {queue.group}" if queue.is_of_task else domain
 
 
 class Sites:

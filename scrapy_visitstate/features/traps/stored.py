@@ -61,7 +61,7 @@ async def list_patterns(
 ) -> AsyncIterator[Pattern]:
     """Yield the shapes of all sites, or of a host's."""
     domain = host and registered_domain(host)
-    async for key, state in ReadOnlyTable(archive, SITES).items(wait):
+    async for key, state in ReadOnlyTable(archive, SITES).items(wait, domain or ""):
         if domain in (None, key.partition(" ")[0]):
             for shape in Site.from_json(key, state).shapes.values():
                 yield Pattern.of(shape, key)
