@@ -12,11 +12,11 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-OURS = "scrapy-visitstate, tuned"
+OURS = "scrapy-visitstate"
 #: The sides that are drawn, with their labels. Of those that share a label, the fastest is drawn.
 LABELS = {
-    "ours+tune": OURS,
-    "ours+tune+rules": OURS,
+    "ours": OURS,
+    "ours+crawlspider": OURS,
     "stock": "Scrapy",
     "stock+crawlspider": "Scrapy",
     "stock+items1+gc": "Scrapy, tuned",

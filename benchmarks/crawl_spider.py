@@ -1,11 +1,11 @@
-"""Scrapy's CrawlSpider beside this package's, on pages with many links.
+"""Scrapy's CrawlSpider under its own scheduler and under this one, on pages with many links.
 
 python -m benchmarks.crawl_spider
 python -m benchmarks.crawl_spider /usr/share/doc/git-doc --sides stock,ours,ours+jobdir
 
 A site is a folder of HTML, or "dense": the workload of that name, cut to a tree of --pages pages on
 each host so that a crawl ends. nginx serves it, and the pages are those in its log. The time runs
-from the first request to the spider's closing. The sides differ in the import and the scheduler.
+from the first request to the spider's closing.
 """
 
 from __future__ import annotations
@@ -25,7 +25,6 @@ from typing import Any
 from scrapy import Request, signals, spiders
 from scrapy.crawler import AsyncCrawlerProcess
 
-import scrapy_visitstate
 from benchmarks.loopback import crawl_settings, host_name
 from benchmarks.sides import SETTINGS
 from benchmarks.workloads import WORKLOADS
@@ -43,7 +42,7 @@ def crawl(side: str, *seeds: str) -> None:
     def note_time() -> None:
         times.append((time.monotonic(), time.process_time()))
 
-    class Site(scrapy_visitstate.CrawlSpider if "ours" in parts else spiders.CrawlSpider):
+    class Site(spiders.CrawlSpider):
         name = "bench"
         allowed_domains = [host_name(number) for number in range(len(seeds))]
         rules = (spiders.Rule(callback="parse_page", follow=True),)
@@ -57,6 +56,7 @@ def crawl(side: str, *seeds: str) -> None:
             yield {"url": response.url}
 
     settings = crawl_settings(1) | {"CONCURRENT_REQUESTS_PER_DOMAIN": DENSE.concurrency}
+    del settings["CONCURRENT_ITEMS"]
     for part in parts:
         settings |= SETTINGS[part]
     process = AsyncCrawlerProcess(settings)

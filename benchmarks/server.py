@@ -34,6 +34,7 @@ class Server:
         self._due: dict[int, float] = {}
         self._numbers = itertools.count(1000)
         self._navigation = "".join(_link(f"/nav/{n}") for n in range(workload.navigation))
+        self._text = f"<p>{'Some words. ' * 8}</p>\n" * (workload.text // 104)
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[Server]:
@@ -67,7 +68,7 @@ class Server:
         else:
             children = itertools.islice(self._numbers, 5)
         links = "".join(_link(f"/{number}") for number in children)
-        body = f"<html><body>{self._navigation}{links}</body></html>".encode()
+        body = f"<html><body>{self._navigation}{links}{self._text}</body></html>".encode()
         head = b"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nContent-Length: %d\r\n\r\n"
         return head % len(body) + body
 

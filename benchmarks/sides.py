@@ -55,7 +55,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "postgres": {**_OURS, "VISITSTATE_STORE": os.environ.get("BENCH_STORE")},
     "16": {"CONCURRENT_REQUESTS": 16},
     "items1": {"CONCURRENT_ITEMS": 1},
-    "tune": {"VISITSTATE_TUNE": True},
+    "notune": {"VISITSTATE_TUNE": False},
     "uvloop": {"ASYNCIO_EVENT_LOOP": "uvloop.Loop"},
     "noreactor": {"TWISTED_REACTOR_ENABLED": False},
     "threads50": {"REACTOR_THREADPOOL_MAXSIZE": 50},
@@ -82,6 +82,17 @@ class Links(Spider):
         # As cheap as a spider can be, so that the scheduler's share of the time is large.
         for link in _LINK.findall(response.text):
             yield Request(response.urljoin(link))
+
+
+class Cycles(Links):
+    """Leaves each page's text and tree in a cycle, which only the garbage collector frees."""
+
+    async def parse(self, response: Response) -> AsyncIterator[Request]:
+        node: dict[str, Any] = {"text": response.text.upper(), "links": response.css("a")}
+        node["itself"] = node
+        await asyncio.sleep(0.01)
+        for request in super().parse(response):
+            yield request
 
 
 class FollowAll(Links):
@@ -120,6 +131,7 @@ def task_spider() -> type[Spider]:
 
 
 SPIDERS = {
+    "cycles": lambda: Cycles,
     "follow": lambda: Follow,
     "followall": lambda: FollowAll,
     "crawlspider": lambda: Rules,

@@ -30,13 +30,14 @@ from benchmarks.workloads import WORKLOADS
 
 _STOCK = "stock,stock+fifo+1000+items1+gc"
 PLAN = [
-    "flat:ours,ours+tune,ours+jobdir,ours+tune+jobdir,stock,stock+jobdir,stock+items1+gc",
-    "flat:stock+sqlite,redis,crawlee",
-    f"wide:ours,ours+tune,ours+tune+jobdir,ours+tune+ranked,{_STOCK}",
-    f"mixed:ours,ours+tune,ours+tune+jobdir,{_STOCK},crawlee",
-    f"hostile:ours,ours+tune,ours+tune+jobdir,{_STOCK}",
-    "dense:ours+rules,ours+tune+rules,ours+tune+rules+jobdir,stock+crawlspider,crawlee",
-    "dense:ours+tune+follow,ours+tune+tasks",
+    "flat:ours,ours+jobdir,ours+notune,stock,stock+jobdir,stock+items1+gc,crawlee",
+    "flat:stock+sqlite,redis",
+    f"wide:ours,ours+jobdir,ours+ranked,{_STOCK}",
+    f"mixed:ours,ours+jobdir,{_STOCK},crawlee",
+    f"hostile:ours,ours+jobdir,{_STOCK}",
+    "dense:ours+crawlspider,ours+crawlspider+jobdir,stock+crawlspider,crawlee",
+    "dense:ours+follow,ours+tasks",
+    "heavy:ours+cycles,ours+notune+cycles",
     "finite:ours+jobdir,stock+jobdir,stock+sqlite,redis",
 ]
 PATIENCE = 300

@@ -21,6 +21,8 @@ class Workload:
     seeds_per_host: int = 1
     #: Further links on each page, the same on all pages of a host.
     navigation: int = 0
+    #: The bytes of text on each page.
+    text: int = 0
     timeout: float = 180
     #: The seconds for which each look-up holds a thread.
     lookup_time: float = 0.0
@@ -54,6 +56,7 @@ WORKLOADS = {
         300, 300, latency=0.05, delay=1, concurrency=1, dead_in_ten=3, seeds_per_host=5, timeout=3
     ),
     "dense": Workload(20, 20, navigation=95, warm_up=8),
+    "heavy": Workload(20, 20, text=10**6),
     "finite": Workload(10, 10, latency=0.02, pages_per_host=100),
     "latent": Workload(400, 100, latency=0.5, delay=1, concurrency=1, warm_up=10, seconds=30),
     "brisk": Workload(400, 100, latency=0.05, delay=1, concurrency=1, warm_up=5, seconds=30),

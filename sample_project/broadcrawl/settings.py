@@ -14,9 +14,6 @@ CONCURRENT_REQUESTS = 100
 CONCURRENT_REQUESTS_PER_DOMAIN = 1
 DOWNLOAD_DELAY = 1
 
-# For speed. docs/broad-crawls.md says what it changes.
-VISITSTATE_TUNE = True
-
 # Breadth first and not too deep, so that calendars and faceted searches come to an end.
 DEPTH_LIMIT = 3
 DEPTH_PRIORITY = 1

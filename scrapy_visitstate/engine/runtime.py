@@ -19,9 +19,9 @@ from ..frontier.lease import Lease, Purpose
 from ..frontier.rounds import begin_run, join_round
 from ..stores.folders import launch_name
 from .commits import Committer
-from .compat.internals import Internals
+from .compat.internals import Internals, unsupported
 from .compat.output import start_tasks_on_demand
-from .compat.tuning import tune
+from .compat.shortcuts import take_shortcuts
 from .config.policy import build_policy
 from .config.settings import read_config
 from .download.classify import Classifier
@@ -31,7 +31,7 @@ from .download.processors import Chain, Processor
 from .intake.backpressure import StartBackpressure
 from .intake.inbox import InboxReader
 from .intake.requests import Intake
-from .loop import EventLoopDriver
+from .loop import EventLoopDriver, in_background
 from .records import RecordMaker, refuse_malformed
 from .reporting.exit_status import ExitStatus
 from .reporting.limits import LimitFinder
@@ -41,6 +41,7 @@ from .reporting.totals import RunTotals
 from .robots.fetcher import RobotsFetcher
 from .robots.rules import RobotsRules
 from .storage import Storage
+from .tuning import TUNING
 
 logger = get_logger(__name__)
 
@@ -96,6 +97,8 @@ class Runtime:
             self.committer.close()
             raise
         self._build_reports()
+        if config.tune:
+            take_shortcuts(crawler)
 
     def add(self, part: T) -> T:
         """Keep a feature's part for ``find``. A ``Processor`` also joins the chain."""
@@ -190,6 +193,7 @@ class Runtime:
         self.downloads = Downloads(
             crawler, config, driver, internals, self.maker, classifier, self.chain
         )
+        self.downloads.bypassed.add(self._stop_as_unsupported)
         self.robots = RobotsFetcher(
             crawler, config, driver, self.downloads, internals, rules, self.storage.peek
         )
@@ -197,7 +201,7 @@ class Runtime:
 
         threads = crawler.settings.getint("REACTOR_THREADPOOL_MAXSIZE")
         if config.tune:
-            threads = tune(crawler)
+            threads = TUNING.begin(crawler)
         self.addresses = KnownAddresses()
         self._lookups = Lookups(crawler, driver, threads, self.addresses)
 
@@ -212,6 +216,13 @@ class Runtime:
         if self._inbox is not None:
             self._publisher = SummaryPublisher(crawler, frontier, internals, limits, self.committer)
 
+    def _stop_as_unsupported(self, need: str) -> None:
+        if not self.crawler.engine.paused:
+            logger.error("%s", unsupported(need))
+            self.crawler.engine.pause()
+            self.status.fail("unsupported_scrapy")
+            in_background(self.crawler.engine.close_spider_async(reason="unsupported_scrapy"))
+
     def _expects_work(self) -> bool:
         return self.backpressure.expects_work()
 
@@ -222,6 +233,7 @@ class Runtime:
         self._lookups.close()
         self.driver.close()
         self.intake.close()
+        TUNING.end(self.crawler)
 
 
 #: Has a crawler from its scheduler's ``open()`` to its ``close()``.

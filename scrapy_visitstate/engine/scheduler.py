@@ -140,7 +140,7 @@ class DownloaderMiddleware:
             require_our_scheduler(crawler, "scrapy_visitstate.DownloaderMiddleware")
         return cls()
 
-    async def process_request(self, request: Request) -> Response | None:
+    async def process_request(self, request: Request) -> Sequel:
         return await self._downloads.pass_gate(request)
 
     def process_response(self, request: Request, response: Response) -> Sequel | Awaitable[Sequel]:

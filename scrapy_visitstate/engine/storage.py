@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from scrapy import Request, Spider
 from scrapy.crawler import Crawler
@@ -19,7 +20,7 @@ from ..frontier.shared_store import SharedStore
 from ..frontier.store import Store
 from ..stores.backend import Inbox, Post, StoreOptions
 from ..stores.choice import open_backend
-from ..stores.codec import RequestCodec, may_have_user_agent
+from ..stores.codec import RequestCodec, may_have_user_agent, plain_meta
 from ..stores.errors import StoreRefused, Unreadable, Unstorable, is_disk_full
 from ..stores.memory import MemoryStore
 from .compat.process import forget_parsed_url, is_one_off_command
@@ -162,6 +163,13 @@ class Storage:
 
     def peek(self, record: Record) -> Request | None:
         return found if isinstance(found := self.unpack(record), Request) else None
+
+    def meta_of(self, record: Record) -> dict[str, Any]:
+        """The request's meta, to be read. That is much cheaper than making the request again."""
+        if isinstance(record.payload, bytes) and (meta := plain_meta(record.payload)) is not None:
+            return meta
+        request = self.peek(record)
+        return {} if request is None else request.meta
 
     def user_agent(self, record: Record) -> bytes | None:
         if isinstance(record.payload, bytes) and not may_have_user_agent(record.payload):

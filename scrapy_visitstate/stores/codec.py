@@ -11,6 +11,7 @@ it. If it has no such form either, the bytes are a pickle of the array.
 
 import base64
 import json
+import marshal
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
@@ -41,6 +42,7 @@ class RequestCodec:
         self._on_pickle = on_pickle
         self._values = ValueCodec(allows_pickle=on_pickle is None)
         self._proven_classes: set[type] = {Request}
+        self._last = b"", b""
         #: The package's own callbacks, by their ``__name__``. These names are stored.
         self.internal_callbacks: dict[str, Callable[..., Any]] = {}
 
@@ -96,8 +98,16 @@ class RequestCodec:
         fields = [flags, depth, *callbacks, referer, rest]
         if not rest:
             return _plain_payload(flags, depth, *callbacks, referer)
+        # The links of one page are mostly alike. Unlike ==, marshal tells 1 from True.
+        try:
+            spelled = marshal.dumps(fields, 2)
+        except ValueError:
+            spelled = b""
+        if spelled and spelled == self._last[0]:
+            return self._last[1]
         if is_json(rest):
-            return _encode_json([field or 0 for field in fields]).encode()
+            self._last = spelled, _encode_json([field or 0 for field in fields]).encode()
+            return self._last[1]
         with suppress(UnknownValue):
             tagged = [*fields[:-1], 0, self._values.encode(rest)]
             return _encode_json([field or 0 for field in tagged]).encode()
@@ -131,11 +141,7 @@ class RequestCodec:
         cls = load_object(rest.pop("_class", Request))
         if not issubclass(cls, Request):
             raise Unreadable(f"{cls.__name__} is not a Request class")
-        meta = rest.pop("meta", {})
-        if flags & _START_REQUEST:
-            meta["is_start_request"] = True
-        if depth:
-            meta["depth"] = depth - 1
+        meta = _whole_meta(rest, flags, depth)
         headers = {
             name.encode("latin-1"): [value.encode("latin-1") for value in values]
             for name, values in rest.pop("headers", {}).items()
@@ -195,6 +201,23 @@ def _plain_payload(*fields: object) -> bytes:
 @lru_cache(maxsize=64)
 def _other_attributes(attributes: tuple[str, ...]) -> tuple[tuple[str, str | None], ...]:
     return tuple((name, _DEFAULTS.get(name)) for name in attributes if name not in _WRITTEN_APART)
+
+
+def plain_meta(payload: bytes) -> dict[str, Any] | None:
+    """Return the request's meta, or None if only decoding the request can give that."""
+    if not payload.startswith(b"[") or len(fields := json.loads(payload)) == _FIELDS:
+        return None
+    flags, depth, *_, rest = fields + [0] * (_FIELDS - 1 - len(fields))
+    return _whole_meta(rest or {}, flags, depth)
+
+
+def _whole_meta(rest: dict[str, Any], flags: int, depth: int) -> dict[str, Any]:
+    meta: dict[str, Any] = rest.pop("meta", {})
+    if flags & _START_REQUEST:
+        meta["is_start_request"] = True
+    if depth:
+        meta["depth"] = depth - 1
+    return meta
 
 
 def may_have_user_agent(payload: bytes) -> bool:

@@ -2,12 +2,19 @@
 
 import asyncio
 import gc
+import weakref
+from collections import deque
+from unittest.mock import Mock
 
 import pytest
 from scrapy import Request, Spider, signals
+from scrapy.http import Response
+from scrapy.settings import Settings
+from scrapy.signalmanager import SignalManager
 from scrapy.spidermiddlewares.referer import DefaultReferrerPolicy
 
-from scrapy_visitstate.engine.compat.tuning import QuickReferrerPolicy
+from scrapy_visitstate.engine.compat.shortcuts import QuickReferrerPolicy
+from scrapy_visitstate.engine.tuning import THRESHOLDS, ProcessTuning
 from tests.support.behaviours import page
 from tests.support.runner import on_every_reactor
 from tests.support.spiders import LinkSpider
@@ -66,6 +73,9 @@ class Introspective(Spider):
     async def start(self):
         yield {"thresholds": gc.get_threshold()[0]}
 
+    def closed(self, reason):
+        self.logger.info("Closed with a threshold of %d", gc.get_threshold()[0])
+
 
 class OwnThresholds:
     def __init__(self):
@@ -73,19 +83,56 @@ class OwnThresholds:
 
 
 @on_every_reactor
-def test_tuning_says_what_it_changes(crawl, reactor):
-    result = crawl(spider=Introspective, VISITSTATE_TUNE=True)
+def test_tuning_says_what_it_changes_and_puts_it_back(crawl, reactor):
+    result = crawl(spider=Introspective)
     [line] = result.logged("VISITSTATE_TUNE has set the garbage collector's")
     assert ("THREADPOOL_MAXSIZE to 50" in line) == (reactor != "none")
     assert result.items == [{"thresholds": 50_000}]
+    assert result.logged(f"Closed with a threshold of {gc.get_threshold()[0]}")
 
 
 def test_tuning_leaves_alone_what_the_user_has_set(crawl):
     own = {"EXTENSIONS": {OwnThresholds: 0}, "REACTOR_THREADPOOL_MAXSIZE": 10}
-    result = crawl(spider=Introspective, VISITSTATE_TUNE=True, **own)
-    assert result.logged("VISITSTATE_TUNE has set nothing")
+    result = crawl(spider=Introspective, **own)
+    assert not result.logged("VISITSTATE_TUNE has set")
     assert result.items == [{"thresholds": 1234}]
-    assert crawl(spider=Introspective).items[0]["thresholds"] <= 2000
+    assert crawl(spider=Introspective, VISITSTATE_TUNE=False).items[0]["thresholds"] <= 2000
+
+
+@pytest.fixture
+def tuned():
+    """A tuning, and two crawlers that have begun it."""
+    usual, tuning = gc.get_threshold(), ProcessTuning()
+    settings = Settings({"TWISTED_REACTOR_ENABLED": False})
+    crawlers = [Mock(settings=settings, signals=SignalManager(object())) for _ in range(2)]
+    for crawler in crawlers:
+        tuning.begin(crawler)
+    yield tuning, *crawlers
+    gc.set_threshold(*usual)
+
+
+def test_process_is_put_back_when_the_last_crawl_closes(tuned):
+    tuning, first, second = tuned
+    tuning.end(first)
+    assert gc.get_threshold() == THRESHOLDS
+    tuning.end(second)
+    assert gc.get_threshold()[0] <= 2000
+
+
+def test_cycles_that_large_pages_leave_are_collected(tuned):
+    class Cycle:
+        pass
+
+    alive, held = weakref.WeakSet(), deque(maxlen=2)  # As by a pipeline, so that they grow old.
+    response, most = Response("http://a.test/", body=bytes(2**20)), 0
+    for _ in range(200):
+        cycle = Cycle()
+        cycle.itself = cycle
+        alive.add(cycle)
+        held.append(cycle)
+        tuned[1].signals.send_catch_log(signals.response_received, response=response)
+        most = max(most, len(alive))
+    assert most <= 8 + 2 * 200 // 8 + 2
 
 
 class Wandering(LinkSpider):
@@ -120,7 +167,7 @@ def test_tuned_components_give_the_same_results(web, crawl):
     assert seen[0] == seen[1]
     assert ("/third", a.url("/second")) in seen[1][0]
     assert seen[1][1]["reached"]
-    assert result.logged("quicker: MemoryStatsCollector, RefererMiddleware, OffsiteMiddleware, Sig")
+    assert result.logged("short cuts: stats, referrer, offsite, signals, wake_ups, middlewares")
 
 
 @pytest.mark.parametrize(

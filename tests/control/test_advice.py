@@ -5,7 +5,6 @@ import time
 from time import monotonic
 
 import pytest
-import scrapy
 
 from scrapy_visitstate.engine.loop import sleep
 from scrapy_visitstate.engine.reporting import limits
@@ -20,6 +19,7 @@ SHARED = "127.0.0.78"
 PER_HOST, SLOT_SIZE = "CONCURRENT_REQUESTS_PER_DOMAIN", "SCRAPER_SLOT_MAX_ACTIVE_SIZE"
 #: At 0.7 s each, too many for a crawl to fetch in the time that it is given.
 PAGES = 300
+THROTTLED = {"AUTOTHROTTLE_ENABLED": True, "AUTOTHROTTLE_START_DELAY": 0.7}
 WITH_SHORT_WAITS = {"VISITSTATE_FAILURES": {"server": {"wait": 0.05}}}
 
 
@@ -56,6 +56,10 @@ def quick(web):
     return web.site().urls(PAGES)
 
 
+def brisk(web):
+    return web.site(default=slow(0.02)).urls(PAGES)
+
+
 def sluggish(count, **options):
     return lambda web: urls_of(web.sites(count, default=slow(0.5), **options), 400 // count)
 
@@ -84,6 +88,21 @@ CASES = [
         *("callbacks and pipelines", quick, SLOT_SIZE, 1, 10**6),
         {"ITEM_PIPELINES": {Remote: 1}, "CONCURRENT_REQUESTS": 1},
     ),
+    ("host delay", quick, "VISITSTATE_HOSTS", {"*": {"delay": 0.7}}, {"*": {"delay": 0.01}}, {}),
+    (
+        "host delay",
+        quick,
+        "DOWNLOAD_SLOTS",
+        {"a.test": {"delay": 0.7}},
+        {"a.test": {"delay": 0}},
+        {},
+    ),
+    ("host delay", brisk, "AUTOTHROTTLE_TARGET_CONCURRENCY", 0.03, 100, THROTTLED),
+    ("host rest", brisk, "VISITSTATE_REST_FACTOR", 35, 0.01, {PER_HOST: 1}),
+    (
+        *("address concurrency", sluggish(10, address=SHARED), "VISITSTATE_IPS"),
+        *({SHARED: {"concurrency": 1}}, {SHARED: {"concurrency": 12}}, {}),
+    ),
 ]
 
 
@@ -101,7 +120,7 @@ def is_relieved(cause, run, visits):
 @pytest.mark.parametrize(
     ("cause", "plant", "setting", "bad", "good", "others"),
     slow_after(*CASES),
-    ids=[case[0] for case in CASES],
+    ids=[case[2] for case in CASES],
 )
 def test_taking_the_advice_helps(web, job, command, cause, plant, setting, bad, good, others):
     running = job.start(plant(web), **others, **{setting: bad}, **SPARE_CORES)
@@ -139,7 +158,7 @@ def test_a_crawl_that_its_core_bounds(web, job, command):
     found = status_when(running, command, lambda found: "core" in found["bottleneck"]["cause"])
     advice = found["bottleneck"]["advice"]
     assert "workers" in advice
-    assert ("CONCURRENT_ITEMS = 1" in advice) == (scrapy.version_info >= (2, 19))
+    assert "CONCURRENT_ITEMS" not in advice
 
 
 @pytest.mark.parametrize("hosts", [1, 40])

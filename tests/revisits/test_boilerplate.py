@@ -163,6 +163,72 @@ def test_no_change_of_a_page_is_missed_and_few_are_false(layout, seed):
             assert len(delivered) <= len(edited) + bool(shared)
 
 
+SIDEBAR = "<main><h1>{name}</h1>{text}</main><aside>{stock}</aside>"
+
+
+@pytest.mark.parametrize("layout", ["stock apart", SIDEBAR])
+def test_price_that_has_had_two_values_is_content_wherever_it_stands(layout):
+    job = Job(layout, 20)
+    for n in job.pages:
+        job.pages[n]["stock"] = f"<p>${9 if n < 6 else 19}</p>"
+    job.night()
+    for n in range(6):
+        job.pages[n]["stock"] = "<p>$19</p>"
+    assert job.night() == set(range(6))
+
+
+def test_change_that_a_sitemap_announces_is_believed_outside_of_menus_and_footers():
+    job = crawled("stock apart")
+    job.shared |= SITE_WIDE["new link"]
+    for n in job.pages:
+        job.entries[n].is_announced = True
+    for n in range(4):
+        job.pages[n]["stock"] = "<p id=s>Sold out</p>"
+    assert job.night() == set(range(4))
+
+
+def test_links_in_a_sidebar_that_change_on_some_pages_are_content():
+    job = Job(SIDEBAR, 30)
+
+    def offer(words, pages):
+        for n in pages:
+            job.pages[n]["stock"] = (
+                f'<ul><li><a href="/0">{words}</a></li>{links(["/1", "/2"])}</ul>'
+            )
+        return job.night() | job.night()
+
+    offer("Add to cart", job.pages)
+    for pages in ({5, 6}, {20}, {28, 29}):
+        assert offer("Sold out", pages) == pages
+
+
+def test_few_stale_copies_do_not_make_a_menu_content():
+    job = crawled()
+    for n in (4, 8):
+        job.pages[n]["menu"] = job.shared["menu"]
+    job.shared |= SITE_WIDE["new link"]
+    assert len(job.night()) == 1
+    for n in (4, 8):
+        del job.pages[n]["menu"]
+    assert job.night() == set()
+
+
+def test_random_posts_in_a_sidebar_are_no_change():
+    job = Job(SIDEBAR, 20)
+    for night in range(3):
+        for n in job.pages:
+            job.pages[n]["stock"] = (
+                f"<ul>{links(f'/{(n + 4 * night + m) % 20}' for m in range(4))}</ul>"
+            )
+        assert job.night() == (set() if night else set(job.pages))
+
+
+def test_page_that_only_a_script_draws_counts_byte_for_byte():
+    job = crawled('<div id="app"></div><script type="application/json">{name}</script>')
+    job.pages[3]["name"] = "Renamed"
+    assert job.night() == {3}
+
+
 def test_text_that_comes_and_goes_each_night_stays_boilerplate():
     job = crawled()
     for footer in ["Closed", "Call 555"] * 3:
@@ -195,9 +261,10 @@ def test_sorted_copies_of_the_only_list_are_each_reported():
     ("markup", "is_change"),
     [
         ('<a rel="next" href="/{}">Next</a>', False),
-        ('<nav><a href="/{0}"><p>Next</p><p>Item {0}</p></a></nav>', False),
+        ('<nav><a rel="next" href="/{0}"><p>Next</p><p>Item {0}</p></a></nav>', False),
         ('<p>It costs {} <a rel="next" href="/1">Next</a></p>', True),
-        ('<nav><a href="/new{}">Next</a></nav>', True),
+        ('<a rel="next" href="/new{}">Next</a>', True),
+        ('<nav><a href="/1">Small: ${}</a></nav>', True),
         ("<nav><ul>" + '<li><a href="/{0}">Part {0}</a></li>' * 9 + "</ul></nav>", True),
     ],
 )

@@ -51,6 +51,24 @@ def test_what_counts_as_a_change(old, new, selector, is_change):
     assert (said(PAGE, selector) != said(PAGE.replace(old, new), selector)) is is_change
 
 
+@pytest.mark.parametrize(
+    "markup",
+    [
+        '<img src="/blank.gif" data-lazy-src="/{}.jpg">',
+        '<img src="/blank.gif" data-original="/{}.jpg" height="1">',
+        '<source data-srcset="/{}.jpg 1x">',
+        '<video poster="/{}.jpg"></video>',
+        '<object data="/{}.pdf"></object>',
+        '<iframe data-src="/{}"></iframe>',
+        '<data itemprop="price" value="{}">Price</data>',
+        '<time itemprop="availabilityEnds" datetime="2027-01-0{}">Soon</time>',
+        "<header>It ends at 19:3{}:00</header>",
+    ],
+)
+def test_other_things_that_count(markup):
+    assert said(markup.format(1)) != said(markup.format(2))
+
+
 def protected(address, key):
     return "/cdn-cgi/l/email-protection#" + bytes([key, *(c ^ key for c in address.encode())]).hex()
 
@@ -68,6 +86,8 @@ def protected(address, key):
         ("/p?_wpnonce=a", "/p?_wpnonce=b", False),
         ("/i?X-Amz-Date=1&X-Amz-Signature=a", "/i?X-Amz-Date=2&X-Amz-Signature=b", False),
         ("/p?policy=privacy", "/p?policy=returns", True),
+        ("/story?sid=1", "/story?sid=2", True),
+        (f"/forum?sid={'a' * 32}", f"/forum?sid={'b' * 32}", False),
         ("/p?key=a", "/p?key=b", True),
         ("/i?v=1500000000", "/i?v=1500000001", True),
         ("//[", "http://[", True),

@@ -2,14 +2,16 @@
 
 from collections import Counter
 
+import parsel.selector
 import pytest
-from scrapy import Request, spiders
+from scrapy import Request, signals, spiders
 from scrapy.dupefilters import BaseDupeFilter
 from scrapy.linkextractors import LinkExtractor
 from scrapy.spidermiddlewares.base import BaseSpiderMiddleware
 from scrapy.spiders import Rule
 
 from scrapy_visitstate import CrawlSpider, get_frontier
+from scrapy_visitstate.engine.compat.shortcuts import receivers_of
 from tests.disk.job import ONE_AT_A_TIME
 from tests.engine.test_follow import ByReferer
 from tests.jobs.test_traps import SKIP, Trapped
@@ -117,6 +119,75 @@ def test_same_pages_and_callbacks_as_stock_scrapy(web, crawl, options):
     is_early = len(ours.signals("request_dropped")) < len(stock.signals("request_dropped"))
     assert is_early == (not options)
     assert bool(ours.logged("may want them: Unfiltering")) == ("SPIDER_MIDDLEWARES" in options)
+
+
+class Deaf:
+    """Takes the tests' own handlers off the signals that a duplicate sends."""
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        for signal in (signals.request_scheduled, signals.request_dropped):
+            for receiver in receivers_of(crawler.signals, signal):
+                if receiver.__module__.startswith("tests."):
+                    crawler.signals.disconnect(receiver, signal)
+        return cls()
+
+
+class OwnRules(Stock):
+    def _requests_to_follow(self, response):
+        yield from super()._requests_to_follow(response)
+
+
+def test_scrapys_own_class_drops_known_links_early_unless_something_may_want_them(web, crawl):
+    site, deaf = shop(web), {"EXTENSIONS": {Deaf: 2000}}
+
+    def run(spider=Stock, **options):
+        web.visits.clear()
+        result = crawl([site.url()], spider=spider, DEPTH_STATS_VERBOSE=True, **LIGHT | options)
+        built = sum(result.stats_under("request_depth_count/").values())
+        return outcome(site, result), result.stats["dupefilter/filtered"], built
+
+    *expected, all_links = run(stock=True)
+    *found, built = run(**deaf)
+    assert (found, built < all_links) == (expected, True)
+    for options in ({}, deaf | {"VISITSTATE_TUNE": False}, deaf | {"spider": OwnRules}):
+        assert run(**options) == (*expected, all_links)
+
+
+class CountingParses:
+    @classmethod
+    def from_crawler(cls, crawler):
+        parse = parsel.selector.create_root_node
+
+        def counted(*arguments, **named):
+            crawler.stats.inc_value("parses")
+            return parse(*arguments, **named)
+
+        parsel.selector.create_root_node = counted
+        return cls()
+
+
+class Titles(Stock):
+    def parse_page(self, response, **_):
+        yield {"url": response.url, "text": response.css("a::text").get()}
+
+
+def whole_page(response):
+    return response.css("body").get()
+
+
+@pytest.mark.parametrize("content", [None, f"{__name__}.whole_page"])
+def test_one_parse_serves_the_spider_the_links_the_order_and_the_change_test(web, job, content):
+    site = web.site("shop.test", default=page(*(f"/{n}" for n in range(30))))
+    result = job(
+        [site.url()],
+        spider=Titles,
+        EXTENSIONS={CountingParses: 0},
+        VISITSTATE_REVISIT_PATTERNS={".": True},
+        VISITSTATE_REVISIT_CONTENT=content,
+        VISITSTATE_OBEY_NOFOLLOW=True,
+    )
+    assert result.stats["parses"] == len(site.visits) == 31
 
 
 def test_link_that_the_depth_limit_dropped_is_followed_from_a_nearer_page(web, crawl):

@@ -21,6 +21,7 @@ from scrapy_visitstate.common.containers import Hook
 from scrapy_visitstate.engine.config.settings import Config
 from scrapy_visitstate.engine.intake.requests import EVERY_RUN
 from scrapy_visitstate.engine.runtime import OPEN
+from scrapy_visitstate.features.links.crawl_spider import speed_up
 from scrapy_visitstate.features.links.known import KnownLinks
 from scrapy_visitstate.features.revisits.choice import REVISIT
 from scrapy_visitstate.frontier.records import seen_key
@@ -80,11 +81,13 @@ class Crawler:
     request_fingerprinter = RequestFingerprinter()
     engine = SimpleNamespace(scraper=SimpleNamespace(spidermw=SimpleNamespace(middlewares=())))
 
-    def __init__(self, *bases, **attributes):
+    def __init__(self, *bases, is_sped_up=False, **attributes):
         self.seen, self.accepted, self.offered, self.dropped = set(), [], 0, 0
-        self.signals = SimpleNamespace(connect=lambda *_: None)
+        self.signals = SimpleNamespace(connect=lambda *_: None, sender=self)
         self.stats = self
         self.spider = type("Spider", bases, attributes).from_crawler(self)
+        if is_sped_up:
+            speed_up(self.spider)
 
     def inc_value(self, name, count):
         self.dropped += count
@@ -131,8 +134,10 @@ def compare(responses, *mixins, **attributes):
         Crawler(*mixins, Callbacks, base, **attributes).run(responses)
         for base in (CrawlSpider, spiders.CrawlSpider)
     )
-    assert ours.accepted == stock.accepted
-    assert ours.spider.calls == stock.spider.calls
+    quick = Crawler(*mixins, Callbacks, spiders.CrawlSpider, is_sped_up=True, **attributes)
+    assert quick.run(responses).accepted == ours.accepted == stock.accepted
+    assert quick.spider.calls == ours.spider.calls == stock.spider.calls
+    assert quick.dropped == ours.dropped
     assert ours.offered + ours.dropped == stock.offered
     return ours
 

@@ -180,7 +180,7 @@ def _host_time_left(queues: list[QueueSnapshot]) -> float:
 def _advice(limit: Constraint) -> str | None:
     cause, setting = limit
     if cause == CORE:
-        return f"Set {setting} = 1, or {_MORE_CORES.lower()}" if setting else _MORE_CORES
+        return _MORE_CORES
     if limit == _FAILURES:
         return "Most of its requests fail; scrapy visitstate log has the causes"
     advice = _ADVICE.get(_WAITS.get(cause, Wait.NOTHING))

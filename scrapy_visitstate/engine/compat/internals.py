@@ -29,6 +29,8 @@ _REQUIRED = (
     "scraper._process_spidermw_output_async",
     "_slot.nextcall.schedule",
     "_slot.inprogress",
+    "_slot.add_request",
+    "_slot.remove_request",
     "_slot.close",
     "_slot.close_if_idle",
     "downloader.active",
@@ -55,6 +57,10 @@ class _InProgress(set[Request]):
     def remove(self, request: Request) -> None:
         super().remove(request)
         self.on_done(request)
+
+    def discard(self, request: object) -> None:
+        if isinstance(request, Request) and request in self:
+            self.remove(request)
 
 
 class _OurConcurrency(int):
@@ -118,6 +124,7 @@ class Internals:
 
         slot.close = close_with_hooks
         slot.inprogress = _InProgress(slot.inprogress)
+        _probe_in_progress(slot)
         slot.inprogress.on_done = self.request_done
         manager.download_async = lambda download, request: run(
             self.around_middlewares, partial(chain, download), request
@@ -130,6 +137,7 @@ class Internals:
         if self._watches_callbacks:
             return
         self._watches_callbacks = True
+        _require_use(scraper, "_process_spidermw_output_async")
         take_output = scraper._process_spidermw_output_async
 
         async def take_request(request: Request, source: Any) -> None:
@@ -158,7 +166,7 @@ class Internals:
     def around_scraping(self, wrap: Callable[[Request, Any, Awaitable[None]], Any]) -> None:
         """Wrap all the handling of a response or a failure: its callback and its items."""
         scraper: Any = self._crawler.engine.scraper
-        require(scraper, "_scrape", "Scraper")
+        _require_use(scraper, "_scrape")
         scrape = scraper._scrape
         scraper._scrape = lambda result, request: wrap(request, result, scrape(result, request))
 
@@ -234,7 +242,7 @@ class Internals:
     def before_start_output(self, wait: Callable[[], Awaitable[None]]) -> None:
         """Await this before each item or request that is taken from the spider's ``start()``."""
         engine: Any = self._crawler.engine
-        require(engine, "_process_start_next", "ExecutionEngine")
+        _require_use(engine, "_process_start_next")
         take_next = engine._process_start_next
 
         async def wait_and_take_next() -> None:
@@ -359,7 +367,31 @@ def require(root: object, paths: str, owner: str) -> None:
         except AttributeError:
             continue
         return
-    raise ConfigurationError(
+    raise unsupported(f"{owner}.{path}")
+
+
+def unsupported(need: str) -> ConfigurationError:
+    return ConfigurationError(
         f"scrapy-visitstate does not work with Scrapy {scrapy.__version__} as it is set up here: "
-        f"it needs {owner}.{path}. Upgrade scrapy-visitstate, or pin an older Scrapy."
+        f"it needs {need}. Upgrade scrapy-visitstate, or pin an older Scrapy."
     )
+
+
+def _require_use(owner: object, name: str) -> None:
+    """A wrapper round a method does nothing unless the owner's other methods still call that."""
+    require(owner, name, type(owner).__name__)
+    methods = (each for cls in type(owner).__mro__ for each in vars(cls).values())
+    codes = (getattr(inspect.unwrap(each), "__code__", None) for each in filter(callable, methods))
+    if not any(code and name in code.co_names for code in codes):
+        raise unsupported(f"{type(owner).__name__} to call its {name}")
+
+
+def _probe_in_progress(slot: Any) -> None:
+    """Unless the engine's way of ending a request reaches us, none would ever finish."""
+    request, done = Request("data:,"), list[Request]()
+    slot.inprogress.on_done = done.append
+    slot.add_request(request)
+    is_early = bool(done)
+    slot.remove_request(request)
+    if is_early or done != [request]:
+        raise unsupported("the engine to remove each finished request from its inprogress")

@@ -18,18 +18,27 @@ from scrapy.utils.asyncio import is_asyncio_available
 from scrapy.utils.defer import aiter_errback
 
 from ...common.logs import get_logger
-from .internals import require
+from .shortcuts import uses_only
 
 logger = get_logger(__name__)
+
+_OF_HANDLING = """
+    is_asyncio_available isinstance AsyncIterator aiter_errback handle_spider_error iter_errback
+    _parallel_asyncio concurrent_items _process_spidermw_output_async maybe_deferred_to_future
+    parallel_async _process_spidermw_output parallel
+"""
 
 
 def start_tasks_on_demand(crawler: Crawler) -> None:
     scraper: Any = crawler.engine.scraper
     is_stock = type(scraper) is Scraper and "handle_spider_output_async" not in vars(scraper)
-    if not (is_stock and is_asyncio_available()):
+    is_known = (
+        is_stock
+        and uses_only(getattr(scraper, "handle_spider_output_async", None), _OF_HANDLING)
+        and all(hasattr(scraper, name) for name in ("handle_spider_error", "concurrent_items"))
+    )
+    if not (is_known and is_asyncio_available()):
         return
-    for name in ("handle_spider_output_async", "handle_spider_error", "concurrent_items"):
-        require(scraper, name, "Scraper")
 
     async def handle(result: Any, request: Request, response: Any) -> None:
         outputs = result if isinstance(result, AsyncIterator) else as_async_generator(result)

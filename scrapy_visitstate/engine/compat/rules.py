@@ -5,12 +5,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.link import Link
 from scrapy.linkextractors.lxmlhtml import LxmlLinkExtractor, LxmlParserLinkExtractor
 from scrapy.spiders import CrawlSpider, Rule
+
+from .shortcuts import receivers_of, uses_only
 
 #: A page's requests pass through these on their way to the engine.
 _SPIDER_METHODS = "_parse", "_callback", "parse_with_rules", "_requests_to_follow"
@@ -34,6 +36,11 @@ _IS_FAMILIAR = (
     and vars(_DEFAULT.link_extractor).keys() == _PARSER_OPTIONS
     and all(hasattr(LxmlLinkExtractor, name) for name in _EXTRACTOR_METHODS)
     and all(hasattr(CrawlSpider, name) for name in (*_SPIDER_METHODS, "_build_request"))
+    and uses_only(
+        CrawlSpider._requests_to_follow,
+        """isinstance HtmlResponse set enumerate _rules link_extractor extract_links cast
+        process_links add _build_request process_request""",
+    )
 )
 _TAG = re.compile("[a-z][a-z0-9-]*")
 
@@ -141,3 +148,16 @@ def foreign_output_middlewares(crawler: Crawler) -> list[str]:
         if not type(each).__module__.startswith("scrapy.spidermiddlewares.")
         and (hasattr(each, "process_spider_output") or hasattr(each, "process_spider_output_async"))
     ]
+
+
+def foreign_listeners(crawler: Crawler) -> list[str]:
+    """The names of the signal handlers, other than Scrapy's, that would hear of a duplicate."""
+    heard = signals.request_scheduled, signals.request_dropped
+    receivers = (each for signal in heard for each in receivers_of(crawler.signals, signal))
+    return sorted(
+        {
+            getattr(each, "__qualname__", type(each).__name__)
+            for each in receivers
+            if not getattr(each, "__module__", "").startswith("scrapy.")
+        }
+    )

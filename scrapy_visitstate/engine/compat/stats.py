@@ -6,7 +6,7 @@ from typing import Any
 from scrapy.crawler import Crawler
 from scrapy.statscollectors import MemoryStatsCollector
 
-from .tuning import QuickStatsCollector
+from .shortcuts import QuickStatsCollector
 
 
 def stat_counter(crawler: Crawler) -> Callable[[Iterable[str]], None]:

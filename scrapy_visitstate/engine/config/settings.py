@@ -116,7 +116,7 @@ class Config(SettingGroup):
     robots_ttl: float = setting(86400.0, values.positive)
     robots_unreachable: str = setting("refuse", values.one_of("refuse", "allow"))
     memory_mb: int = setting(128, values.whole(8))
-    tune: bool = setting(False, values.boolean)
+    tune: bool = setting(True, values.boolean)
     keepalive_time: float = setting(0.0, values.non_negative)
     max_idle_connections: int | None = setting(None, values.whole(0))
     priority_across_hosts: bool | None = setting(None, values.boolean)

@@ -10,6 +10,7 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 from twisted.python.failure import Failure
 
+from ...common.containers import Hook
 from ...common.masking import masked
 from ...frontier.lease import Lease, Purpose, RetryDecision, Stage
 from ...frontier.outcomes import Outcome
@@ -80,6 +81,9 @@ class Downloads:
         self._replaced_by: dict[Request, Download] = {}
         #: By URL, those that have been refused, until their errbacks end.
         self._refused: dict[str, Download] = {}
+
+        #: Called with a need that Scrapy has not met, which only a real download can show.
+        self.bypassed: Hook[[str]] = Hook()
 
         internals.around_middlewares.append(self._through_middlewares)
         internals.around_handlers.append(self._transfer)
@@ -184,8 +188,12 @@ class Downloads:
 
     # 5. It waits for its turn. This is the last process_request, through DownloaderMiddleware.
 
-    async def pass_gate(self, request: Request) -> Response | None:
-        if (download := self.find(request)) and download.is_in_middlewares:
+    async def pass_gate(self, request: Request) -> Sequel:
+        if (download := self.find(request)) and not (download.has_entered or self._driver.closed):
+            self.bypassed("the downloader to call its middlewares' download_async")
+            download.is_withdrawn = True
+            return request.replace(dont_filter=True)
+        if download and download.is_in_middlewares:
             if (response := self._chain.first(Processor.answer, download)) is not None:
                 return response
             await self.outbound.pass_gate(download)
@@ -195,6 +203,10 @@ class Downloads:
 
     def _transfer(self, handler: Transfer, request: Request) -> Awaitable[Response]:
         if (download := self.find(request)) and download.is_in_middlewares:
+            if download.lease.stage is Stage.RESERVED:
+                self.bypassed("the downloader to call its middlewares' process_request")
+                download.is_withdrawn = True
+                raise Withdrawn
             return self.outbound.transfer(download, handler)
         return handler(request)
 
@@ -205,6 +217,8 @@ class Downloads:
         download = self.find(request)
         if download is None or download.lease.stage is not Stage.FETCHING:
             return answer if isinstance(answer, Response) else None  # It was never downloaded.
+        if download.fetch is None and isinstance(answer, Response):
+            self.bypassed("the downloader to call its handlers' download_request_async")
         return self._consequences.arrived(download, answer)
 
     # 8. It leaves the middlewares, and its response is judged again, now that it can be read.

@@ -4,7 +4,6 @@ import time
 from collections import Counter, deque
 from pathlib import Path
 
-import scrapy
 from scrapy.crawler import Crawler
 
 from ...frontier.frontier import Frontier
@@ -28,10 +27,6 @@ class LimitFinder:
         self._frontier = frontier
         self._internals = internals
         self._has_rotation = bool(config.max_active_hosts)
-        # Before Scrapy 2.19, a lower value is no faster.
-        is_new_scrapy = scrapy.version_info >= (2, 19)
-        can_tune = is_new_scrapy and crawler.settings.getint("CONCURRENT_ITEMS") > 1
-        self._core = Constraint(CORE, "CONCURRENT_ITEMS" if can_tune else None)
         self._readings = deque([(time.monotonic(), _time_at_work())])
         self._recent: deque[tuple[float, Constraint]] = deque()
 
@@ -45,7 +40,7 @@ class LimitFinder:
         if not frontier.queued:
             return Constraint("nothing")
         if is_core_bound:
-            return self._core
+            return Constraint(CORE)
         # More room helps only if a host is ready to use it.
         if summary.states[QueueState.READY] or frontier.next_due() <= frontier.clock():
             if self._internals.free_download_places() <= 0:

@@ -1,15 +1,15 @@
 """Applies a CrawlSpider's rules, and drops known links as early as each rule permits."""
 
-from collections.abc import AsyncIterator, Iterable, Iterator
-from functools import cached_property
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from functools import cached_property, partial
 from typing import Any
 
-from scrapy import Request, spiders
+from scrapy import Request, Spider, spiders
 from scrapy.http import HtmlResponse, Response
 from scrapy.link import Link
 
 from ...common.logs import get_logger
-from ...engine.compat.rules import RuleInternals, foreign_output_middlewares
+from ...engine.compat.rules import RuleInternals, foreign_listeners, foreign_output_middlewares
 from ...engine.runtime import OPEN
 from .known import KnownLinks
 from .rule_links import find_links
@@ -22,41 +22,59 @@ _KEEP_REQUEST = spiders.Rule().process_request
 class CrawlSpider(spiders.CrawlSpider):
     """Scrapy's CrawlSpider, with the same pages and callbacks, but faster where links are many."""
 
-    async def parse_with_rules(
+    def parse_with_rules(
         self, response: Response, callback: Any, cb_kwargs: dict[str, Any], follow: bool = True
     ) -> AsyncIterator[Any]:
-        follower = self.__follower
-        is_taken = follow and follower.takes(response, callback)
-        outputs = super().parse_with_rules(response, callback, cb_kwargs, follow and not is_taken)
-        async for output in outputs:
-            yield output
-        if is_taken and isinstance(response, HtmlResponse):
-            for output in follower.requests(response):
-                yield output
+        return self.__follower.parse(
+            super().parse_with_rules, response, callback, cb_kwargs, follow
+        )
 
     @cached_property
     def __follower(self) -> "RuleFollower":
         return RuleFollower(self)
 
 
+def speed_up(spider: Spider) -> None:
+    """Give a spider of Scrapy's own class the same way of following its rules."""
+    if isinstance(spider, spiders.CrawlSpider) and not isinstance(spider, CrawlSpider):
+        follower = RuleFollower(spider)
+        if follower.obstacle is None:
+            vars(spider)["parse_with_rules"] = partial(follower.parse, spider.parse_with_rules)
+
+
 class RuleFollower:
     """Follows the rules. It is apart from the spider, so that no subclass's names clash."""
 
-    def __init__(self, spider: CrawlSpider) -> None:
+    def __init__(self, spider: spiders.CrawlSpider) -> None:
         self._spider = spider
         self._internals = RuleInternals(spider)
-        self._obstacle = self._internals.obstacle(CrawlSpider)
-        if self._obstacle:
+        self.obstacle = self._internals.obstacle(CrawlSpider)
+        if self.obstacle:
+            name = type(spider).__name__
             logger.info(
-                "%s is no faster than Scrapy's CrawlSpider, because %s.",
-                type(spider).__name__,
-                self._obstacle,
+                "%s is no faster than Scrapy's CrawlSpider, because %s.", name, self.obstacle
             )
+
+    async def parse(
+        self,
+        scrapys: Callable[..., AsyncIterator[Any]],
+        response: Response,
+        callback: Any,
+        cb_kwargs: dict[str, Any],
+        follow: bool = True,
+    ) -> AsyncIterator[Any]:
+        """Stand in for ``parse_with_rules``. Scrapy's own still calls the callback."""
+        is_taken = follow and self.takes(response, callback)
+        async for output in scrapys(response, callback, cb_kwargs, follow and not is_taken):
+            yield output
+        if is_taken and isinstance(response, HtmlResponse):
+            for output in self.requests(response):
+                yield output
 
     def takes(self, response: Response, callback: object) -> bool:
         """Whether to follow this page's links here. Not if the user's code gets its requests."""
         return (
-            self._obstacle is None
+            self.obstacle is None
             and self._internals.follows_links
             and self._internals.is_called_by_engine(response, callback)
         )
@@ -103,9 +121,15 @@ class RuleFollower:
 
     @cached_property
     def _goes_straight_to_engine(self) -> bool:
-        if names := foreign_output_middlewares(self._spider.crawler):
+        crawler = self._spider.crawler
+        names = foreign_output_middlewares(crawler)
+        if not isinstance(
+            self._spider, CrawlSpider
+        ):  # Its project has not asked for fewer signals.
+            names += foreign_listeners(crawler)
+        if names:
             logger.info(
-                "Known links are not dropped early, since a spider middleware may want them: %s.",
+                "Known links are not dropped early, since these may want them: %s.",
                 ", ".join(names),
             )
         return not names

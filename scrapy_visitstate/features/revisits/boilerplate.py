@@ -27,8 +27,9 @@ class Place:
 
     marks: list[int]
     is_menu: bool
-    #: Whether it is a menu in a header, a footer, a sidebar or a navigation.
-    is_sure: bool
+    #: Whether it is in a header, footer, navigation or sidebar, and in one of the first three.
+    is_in_landmark: bool
+    is_at_edge: bool
     #: Whether some pages do without it.
     is_optional: bool
     #: Whether it has stood apart from a page's content. Only a menu may do without that.
@@ -42,13 +43,10 @@ class Place:
 
     def agrees_with(self, marks: frozenset[int]) -> bool:
         """A menu may differ a little, as when the present page is no link in it."""
-        if not (self.is_sure or (self.is_menu and self.is_apart)) or self.is_back(marks):
+        is_loose = self.is_menu and (self.is_in_landmark or self.is_apart)
+        if not is_loose or sum(marks) == self.former:
             return marks == frozenset(self.marks)
         return len(marks.intersection(self.marks)) >= MENU_OVERLAP * len(marks.union(self.marks))
-
-    def is_back(self, marks: frozenset[int]) -> bool:
-        """Whether a page shows what the place had before. In a sure one, that is a stale copy."""
-        return sum(marks) == self.former and not self.is_sure
 
     def confirm(self) -> None:
         self.score = MOST if self.score + 1 == ENOUGH else min(self.score + 1, MOST)
@@ -106,20 +104,23 @@ class Boilerplate:
                 if known is None or before is None or place in old:
                     continue
                 if has_any and place in apart:  # As a banner. Other pages may yet disprove it.
-                    self.places[place] = Place([], known.is_menu, known.is_sure, False, True, MOST)
+                    known.marks, known.is_optional, known.score = [], False, MOST
             if before is not None and self._changes(place, old.get(place), new.get(place)):
                 changed[place] = self.places[place]
             elif place in self.places and place in new:
                 known = self.places[place]
                 known.is_apart = place in apart
-                if not known.agrees_with(new[place]):
+                if known.agrees_with(new[place]):
+                    if known.is_menu or place in apart:
+                        known.confirm()
+                elif known.is_menu or known.is_at_edge:  # The site may have changed meanwhile.
                     known.replace(new[place])
                     self._lower(place, PENALTY)
-                elif known.is_menu or place in apart:
-                    known.confirm()
+                else:
+                    self._make_content(place)
         for place, known in list(self.places.items()) if before is None else ():
             # A menu among the content that most pages lack is a list, with its sorted copies.
-            if known.is_menu and not (known.is_sure or known.is_apart or place in new):
+            if known.is_menu and not (known.is_in_landmark or known.is_apart or place in new):
                 self._lower(place, 1)
         self._shrink()
         return changed
@@ -131,8 +132,9 @@ class Boilerplate:
             kept = new.get(place, _NOTHING)
             if kept != old.get(place, _NOTHING):
                 continue
-            if known.is_back(kept) and (kept or any(map(self.has, new))):
-                self._make_content(place)
+            if sum(kept) == known.former and (kept or any(map(self.has, new))):
+                may_be_stale = known.is_menu and known.is_in_landmark  # As from a cache.
+                self._lower(place, 1 if may_be_stale else 2 * MOST)
             elif known.marks and not kept:
                 known.is_optional = True
 
@@ -148,7 +150,7 @@ class Boilerplate:
         if not self.has(place):
             return False
         known = self.places[place]
-        if known.is_optional and not (old and new) and not known.is_sure:  # As a badge.
+        if known.is_optional and not (old and new) and not known.is_menu:  # As a badge.
             return False
         old, new = old or _NOTHING, new or _NOTHING
         if (new - old).issubset(known.marks) and (old - new).isdisjoint(known.marks):
@@ -189,12 +191,15 @@ class Boilerplate:
         return apart
 
     def _add(self, place: int, lines: list[Line], *, is_optional: bool) -> Place | None:
-        links = {link for line in lines for link in line.links if "/" in link}
-        spot, is_menu = lines[0].spot, len(links) >= MENU_LINKS
+        spot = lines[0].spot
+        labels = [line for line in lines if line.is_label or spot.landmark]
+        is_menu = len({link for line in labels for link in line.links if "/" in link}) >= MENU_LINKS
         if kind_of(place) == DATA or (spot.is_in_main and not is_menu):
             return None
         marks = sorted({line.mark for line in lines})
-        self.places[place] = Place(marks, is_menu, is_menu and bool(spot.landmark), is_optional)
+        self.places[place] = Place(
+            marks, is_menu, bool(spot.landmark), spot.is_at_edge, is_optional
+        )
         return self.places[place]
 
     def _make_content(self, place: int) -> None:

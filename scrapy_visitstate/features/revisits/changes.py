@@ -4,6 +4,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass, field, replace
+from functools import partial
 from typing import Any
 from urllib.parse import urljoin
 
@@ -24,7 +25,7 @@ from ...frontier.tables import Table
 from .boilerplate import Boilerplate
 from .choice import WANTS_UNCHANGED
 from .comparison import Difference, Finding, Visitor, compare
-from .lines import MARK_BYTES, Line, lines_of
+from .lines import DATA, MARK_BYTES, Line, kind_of, lines_of, place_of
 from .record import VERSION_TABLE, RevisitRecord
 from .settings import Settings
 
@@ -101,16 +102,21 @@ class Changes:
         request = response.request or download.request
         new, lines = self._read(request, response)
         old = self._last(key, entry)
-        if old is not None and old.basis != new.basis:
-            return self._across_bases(old, new, key, download, response)
         if old is None:
             self._learn(download, new, lines, None)
-            is_same = bool(entry.digest) and entry.digest in (
-                new.digest,
-                self._plain(new, response),
-            )
+            # A job of format 2 has the plain digest.
+            selector = "" if new.basis.startswith(_FUNCTION) else new.basis
+            is_same = entry.digest and entry.digest in (new.digest, page_digest(response, selector))
             return Comparison(new, not is_same)
-        return self._like_with_like(old, new, lines, key, download)
+        visitor = self._visitor(key, entry, download, old)
+        if old.basis == new.basis:
+            return self._like_with_like(old, new, lines, visitor, download)
+        if old.basis.startswith(_FUNCTION):
+            return self._incomparable(new, response)
+        # What counts has been changed since the last visit, so compare what counted then.
+        then, lines = _selected(response, old.basis)
+        found = self._like_with_like(old, then, lines, visitor, download)
+        return found if found.version.is_undecided else replace(found, version=new)
 
     def note_unmodified(self, key: bytes, entry: RevisitRecord, download: Download) -> None:
         if (old := self._last(key, entry)) is not None:
@@ -131,7 +137,8 @@ class Changes:
         try:
             if self._content_of is not None and not selector:
                 # The engine has yet to tie the response to its request, which response.meta needs.
-                content = self._content_of(response.replace(request=request))
+                response.request = request
+                content = self._content_of(response)
                 if isinstance(content, str | bytes):
                     name = getattr(self._content_of, "__qualname__", "")
                     return Version(digest_of(content), _FUNCTION + name), []
@@ -144,18 +151,25 @@ class Changes:
             logger.exception("Could not pick out what matters in %s, so all of it counts", response)
             return _selected(response, "")
 
-    def _plain(self, new: Version, response: Response) -> str:
-        """The digest that a job of format 2 has."""
-        return "" if new.basis.startswith(_FUNCTION) else page_digest(response, new.basis)
+    def _visitor(
+        self, key: bytes, entry: RevisitRecord, download: Download, old: Version
+    ) -> Visitor:
+        request = download.request
+        callback, depth = getattr(request.callback, "__name__", "parse"), request.meta.get("depth")
+        must_go_on = (
+            request.meta.get(WANTS_UNCHANGED) or old.is_put_off or not download.record.recurs
+        )
+        return Visitor(
+            page=key.hex()[-12:],
+            callback=f"{callback} {request.meta.get('rule')}",
+            depth=depth if isinstance(depth, int) else 0,
+            is_new_link=partial(self._is_new_link, request.url),
+            may_wait=self._may_put_off and not must_go_on,
+            is_second_look=old.is_undecided,
+            is_announced=entry.is_announced,
+        )
 
-    def _across_bases(
-        self, old: Version, new: Version, key: bytes, download: Download, response: Response
-    ) -> Comparison:
-        """What counts has been changed since the last visit, so compare what counted then."""
-        if not old.basis.startswith(_FUNCTION):
-            then, lines = _selected(response, old.basis)
-            result = self._like_with_like(old, then, lines, key, download)
-            return result if result.version.is_undecided else replace(result, version=new)
+    def _incomparable(self, new: Version, response: Response) -> Comparison:
         reason = "VISITSTATE_REVISIT_CONTENT no longer picks out what it did at the last visit"
         if not self._has_warned:
             self._has_warned = True
@@ -163,7 +177,7 @@ class Changes:
         return Comparison(new, True, reason=reason)
 
     def _like_with_like(
-        self, old: Version, new: Version, lines: list[Line], key: bytes, download: Download
+        self, old: Version, new: Version, lines: list[Line], visitor: Visitor, download: Download
     ) -> Comparison:
         if old.digest == new.digest:
             self._learn(download, new, lines, old)
@@ -173,19 +187,6 @@ class Changes:
         if new.basis:
             difference = Difference.between(old.marks, lines, is_boilerplate=False)
             return Comparison(new, True, Finding(difference))
-
-        request = download.request
-        callback, depth = getattr(request.callback, "__name__", "parse"), request.meta.get("depth")
-        visitor = Visitor(
-            page=key.hex()[-12:],
-            callback=f"{callback} {request.meta.get('rule')}",
-            depth=depth if isinstance(depth, int) else 0,
-            is_new_link=lambda link: self._is_new_link(request.url, link),
-            may_wait=self._may_put_off
-            and download.record.recurs
-            and not (request.meta.get(WANTS_UNCHANGED) or old.is_put_off),
-            is_second_look=old.is_undecided,
-        )
         with self._site(download) as site:
             finding = compare(site, old.marks, lines, visitor)
         if finding.is_put_off or finding.is_in_doubt:
@@ -227,4 +228,6 @@ def _selected(response: Response, selector: str) -> tuple[Version, list[Line]]:
     if not (response.body and isinstance(response, HtmlResponse) and is_html(response)):
         return Version(page_digest(response)), []
     lines = lines_of(response, selector)
+    if not selector and all(kind_of(place_of(line.mark)) == DATA for line in lines):
+        return Version(digest_of(response.body)), []  # A script draws it from data in the page.
     return Version.of(lines, selector), lines

@@ -1,12 +1,12 @@
 """Tells whether a page has changed by itself, or only with its site's boilerplate, and in what."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ...common.masking import masked
 from ...common.text import digest_of, plural, printable
-from .boilerplate import Boilerplate
+from .boilerplate import MENU_LINKS, Boilerplate
 from .lines import NAVIGATION, Line, kind_of, place_of
 
 #: How much of what has been added to a page is passed on.
@@ -66,6 +66,8 @@ class Visitor:
     #: Whether it may be put off, and whether its last visit has left it undecided.
     may_wait: bool
     is_second_look: bool
+    #: Whether a sitemap says that it has changed.
+    is_announced: bool
 
 
 def compare(site: Boilerplate, old: list[int], new: list[Line], visitor: Visitor) -> Finding:
@@ -74,11 +76,13 @@ def compare(site: Boilerplate, old: list[int], new: list[Line], visitor: Visitor
     if not visitor.is_second_look:  # Else it may have changed and changed back.
         site.check(old, marks)
     shared = site.take(new, old)
-    turns_pages = _navigation_is_minor(site, new)
+    if visitor.is_announced:
+        shared = {n: place for n, place in shared.items() if place.is_menu or place.is_at_edge}
+    turns_pages, rotating = _navigation_is_minor(site, new), _rotating(old, new)
 
     def is_own(mark: int) -> bool:
         place = place_of(mark)
-        if place in shared or (turns_pages and kind_of(place) == NAVIGATION):
+        if place in shared or place in rotating or (turns_pages and kind_of(place) == NAVIGATION):
             return False
         return not site.has(place) or place in moved
 
@@ -104,7 +108,7 @@ def compare(site: Boilerplate, old: list[int], new: list[Line], visitor: Visitor
             )
         ]
         if not (to_report or to_follow):
-            is_unsure = any(not place.is_sure for place in shared.values())
+            is_unsure = not all(place.is_menu and place.is_at_edge for place in shared.values())
             return Finding(is_in_doubt=is_unsure and not visitor.is_second_look)
         if visitor.may_wait:
             return Finding(is_put_off=True)
@@ -116,6 +120,22 @@ def compare(site: Boilerplate, old: list[int], new: list[Line], visitor: Visitor
     if has_changed:
         return Finding(part(is_own, is_boilerplate=False), news)
     return Finding(news or part(lambda mark: not is_own(mark), is_boilerplate=True), news)
+
+
+def _rotating(old: list[int], new: list[Line]) -> set[int]:
+    """Return the lists of links in a sidebar that are mostly new, as "Random posts" always are."""
+    known, lists = set(old), defaultdict(list)
+    for line in new:
+        if line.spot.landmark and not line.spot.is_in_main and line.spot.path[-1] == "li":
+            lists[place_of(line.mark)].append(line)
+    sizes = Counter(map(place_of, old))
+    return {
+        place
+        for place, lines in lists.items()
+        if len(lines) == sizes[place] >= MENU_LINKS
+        and all(line.links and line.is_label for line in lines)
+        and 2 * sum(line.mark in known for line in lines) <= len(lines)
+    }
 
 
 def _navigation_is_minor(site: Boilerplate, lines: list[Line]) -> bool:

@@ -4,7 +4,9 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from hashlib import blake2b
+from itertools import islice
 from typing import NamedTuple
 from urllib.parse import urljoin
 
@@ -18,6 +20,8 @@ TEXT, LINKS, NAVIGATION, DATA = range(4)
 MARK_BYTES = 6
 _SAID_BITS = 24
 _LONGEST_LABEL = 200
+#: Blocks that are nested deeper are not told apart.
+_DEEPEST = 30
 
 _HIDDEN = {"script", "style", "template"}
 _INLINE = {
@@ -27,21 +31,22 @@ _INLINE = {
     *("source", *_HIDDEN),
 }
 _LINK_ATTRIBUTES = {"a": "href", "area": "href", "frame": "src", "iframe": "src"}
-_MEDIA = {"img", "source", "video", "audio", "embed"}
-_MEDIA_ATTRIBUTES = ("src", "data-src", "srcset")
+_MEDIA = {"img", "source", "video", "audio", "embed", "object", "iframe"}
+#: Scripts that load images lazily have many names for the real address.
+_MEDIA_ATTRIBUTE = re.compile(r"(?:data-(?:[\w-]*-)?)?(?:src|srcset|original|lazy|poster)|data")
 #: The classes of the other elements often say which is the present page.
 _NAMED = {"div", "section", "aside", "nav", "header", "footer", "ul", "ol", "table", "td", "p"}
-_LANDMARK = re.compile(
-    r"(?:site[-_]?)?(?:nav|navbar|navigation|sidebar|aside|complementary|header|banner|footer"
-    r"|contentinfo)"
-)
-_DIGIT = re.compile(r"\d")
+_EDGE = re.compile(r"(?:site[-_]?)?(?:nav|navbar|navigation|header|banner|footer|contentinfo)")
+_SIDE = re.compile(r"(?:site[-_]?)?(?:sidebar|aside|complementary)")
+#: A name with a digit mostly belongs to one page, unless it is a column's width.
+_STEADY_NAME = re.compile(r"\D+|col[\w-]+")
 _JSON_VALUE = re.compile(r"[^,{}\[\]]+")
 _CLOCK = re.compile(r"\b\d\d?:\d\d:\d\d\b|\b\d+[.,]\d+ ?(?:m?s|secs?|seconds)\b")
 _ABSOLUTE = re.compile(r"[/#]|[a-zA-Z][\w+.-]*:")
 #: Parameters that belong to one visit, and not to what the URL leads to.
 _OF_ONE_VISIT = re.compile(
-    r"(?<=[?&;])(?:\w*(?:sess(?:ion)?_?id|nonce|csrf\w*)|sid|sectok|x-(?:amz|goog)-[\w-]+"
+    r"(?<=[?&;])(?:\w{0,20}(?:sess(?:ion)?_?id|nonce|csrf\w{0,20})|sid(?==\w{16})|sectok"
+    r"|x-(?:amz|goog)-[\w-]+"
     r"|signature|expires)=[^&#?]*",
     re.IGNORECASE,
 )
@@ -58,6 +63,8 @@ class Spot(NamedTuple):
     #: Whether it is in what the page itself calls its content.
     is_in_main: bool = False
     is_in_nav: bool = False
+    #: Whether its landmark is no sidebar, where a page's price or downloads may also stand.
+    is_at_edge: bool = False
 
 
 class Line(NamedTuple):
@@ -67,6 +74,8 @@ class Line(NamedTuple):
     said: str
     links: tuple[str, ...]
     spot: Spot
+    #: Whether it has no words but those of its links.
+    is_label: bool = False
 
 
 def place_of(mark: int) -> int:
@@ -130,12 +139,13 @@ class _Reader:
 
     def add(self, spot: Spot, kind: int, texts: list[str], urls: Iterable[str] = ()) -> None:
         words = " ".join(texts)
-        if spot.landmark and not spot.is_in_main:
+        if spot.landmark and "footer" in spot.landmark[-1]:
             words = _CLOCK.sub("(time)", words)
         if said := " ".join([*words.split(), *(f"<{url}>" for url in urls)]):
-            place = _hash("/".join(spot.path)) & ~3 | kind
+            place = _place_hash(spot.path) & ~3 | kind
             links = tuple(self._links) if kind in (LINKS, NAVIGATION) else ()
-            self.lines.append(Line(place << _SAID_BITS | _hash(said), said, links, spot))
+            mark = place << _SAID_BITS | _hash(said)
+            self.lines.append(Line(mark, said, links, spot, not self._has_plain_words))
 
     def _begin(self, element: etree._Element) -> None:
         tag = element.tag
@@ -146,9 +156,13 @@ class _Reader:
             self._turns_page |= element.get("rel") in ("prev", "next")
             if tag == "a" and self._link is None:
                 self._link = element
-        elif tag in _MEDIA and element.get("height") not in ("0", "1"):  # That is a counter.
-            urls = filter(None, map(element.get, _MEDIA_ATTRIBUTES))
-            self._images += (self._steady(url) for url in urls)
+        if tag in _MEDIA:
+            is_counter = element.get("height") in ("0", "1")
+            self._images += (
+                self._steady(url)
+                for name, url in element.items()
+                if _MEDIA_ATTRIBUTE.fullmatch(name) and not (is_counter and name == "src")
+            )
         if tag not in _HIDDEN:
             self._take(element.text)
 
@@ -164,7 +178,11 @@ class _Reader:
             is_a_label = not self._has_plain_words and sum(
                 map(len, self._texts)
             ) < _LONGEST_LABEL * len(self._links)
-            kind = NAVIGATION if is_a_label and (spot.is_in_nav or self._turns_page) else LINKS
+            kind = (
+                NAVIGATION
+                if is_a_label and (self._turns_page or (spot.is_in_nav and not spot.is_in_main))
+                else LINKS
+            )
         else:
             kind = DATA if "head" in spot.path[:3] else TEXT
         self.add(spot, kind, self._texts, [*self._links, *self._images])
@@ -190,17 +208,19 @@ def _within(outer: Spot, element: etree._Element) -> Spot:
     name = ""
     if tag in _NAMED:
         names = (element.get("id", ""), *element.get("class", "").split()[:1])
-        name = next((each for each in names if each and not _DIGIT.search(each)), "")
-    path = (*outer.path, f"{tag} {name}" if name else tag)
-    is_nav = tag == "nav" or role == "navigation"
+        name = next((each for each in names if _STEADY_NAME.fullmatch(each)), "")
+    if tag in ("ul", "ol") and outer.landmark:  # A sidebar has several lists.
+        name += "+" * len(list(islice(element.itersiblings(tag, preceding=True), 5)))
+    path = (*outer.path, f"{tag} {name}" if name else tag)[:_DEEPEST]
     if tag == "main" or role == "main" or (tag == "article" and not outer.landmark):
         return Spot(path, is_in_main=True)
+    if tag == "nav" or role == "navigation":
+        return Spot(path, path, outer.is_in_main, is_in_nav=True, is_at_edge=not outer.is_in_main)
     # A header or an aside in the content is a part of that content.
-    is_landmark = not outer.is_in_main and any(
-        _LANDMARK.fullmatch(each) for each in (tag, role or "", name)
-    )
-    landmark = path if is_nav or is_landmark else outer.landmark
-    return Spot(path, landmark, outer.is_in_main, outer.is_in_nav or is_nav)
+    for each in () if outer.is_in_main else (tag, role or "", name):
+        if (is_at_edge := bool(_EDGE.fullmatch(each))) or _SIDE.fullmatch(each):
+            return Spot(path, path, is_in_nav=outer.is_in_nav, is_at_edge=is_at_edge)
+    return outer._replace(path=path)
 
 
 def _data(element: etree._Element) -> Iterator[str]:
@@ -210,13 +230,19 @@ def _data(element: etree._Element) -> Iterator[str]:
             values = _JSON_VALUE.findall(element.text or "")
             yield from (re.sub(r'"\s*:\s*', '": ', value) for value in values)
     elif name := element.get("itemprop") or element.get("property"):
-        value = element.get("content") or (element.tag == "link" and element.get("href"))
+        attributes = ("href",) if element.tag == "link" else ("content", "value", "datetime")
+        value = next(filter(None, map(element.get, attributes)), None)
         if value and "nonce" not in name and "csrf" not in name:
             yield f"{name}: {value}"
 
 
 def _unless_now(found: re.Match[str]) -> str:
     return "" if abs(int(found[1]) - time.time()) < 60 else found[0]
+
+
+@lru_cache(maxsize=256)
+def _place_hash(path: tuple[str, ...]) -> int:
+    return _hash("/".join(path))
 
 
 def _hash(text: str) -> int:

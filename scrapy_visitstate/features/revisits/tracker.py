@@ -297,7 +297,8 @@ class RevisitTracker(Processor):
                 found.reason or (difference and difference.is_boilerplate)
             )
         url, validators = _first_url(download), list(visit.validators)
-        return self._revisits.visited(key, url, digest, validators, now, counts=counts)
+        entry = self._revisits.visited(key, url, digest, validators, now, counts=counts)
+        return self._revisits.recall(key) if found and found.version.is_undecided else entry
 
     def _next_visit(self, record: Record, template: Request, entry: RevisitRecord) -> Record:
         number = self._frontier.store.new_id()

@@ -18,6 +18,7 @@ _NOFOLLOW = f"contains({_LOWER('@rel')}, 'nofollow')"
 _NOFOLLOW_LINKS = f"//a[@rel][{_NOFOLLOW}]/@href | //area[@rel][{_NOFOLLOW}]/@href"
 _OTHER_LINKS = f"//a[not(@rel and {_NOFOLLOW})]/@href | //area[not({_NOFOLLOW})]/@href"
 _FRAMES = "//frame/@src | //iframe/@src"
+_PLAIN_LINK = re.compile(rb'<a (?:[^<>]{0,500}? )?href="([^"<>]{1,2000})"')
 _META_ROBOTS = f"//meta[{_LOWER('@name')} = 'robots']/@content"
 _CANONICAL = "//link[@rel = 'canonical']/@href"
 #: As in "googlebot: nofollow", which is for that crawler alone.
@@ -33,6 +34,10 @@ class Hints:
         self._ignored = ignored
 
     def links_to(self, url: str) -> bool:
+        if url in self._plain_links:
+            return True
+        if url.startswith(self._root) and url[len(self._root) - 1 :] in self._plain_links:
+            return True
         key = _key(url)
         return key in self._other_links or key in self._nofollow_links
 
@@ -80,6 +85,17 @@ class Hints:
     @cached_property
     def _nofollow_links(self) -> set[Parts]:
         return self._keys(_NOFOLLOW_LINKS) if b"nofollow" in self._markup else set()
+
+    @cached_property
+    def _root(self) -> str:
+        return "/".join(self._response.url.split("/", 3)[:3]) + "/"
+
+    @cached_property
+    def _plain_links(self) -> set[str]:
+        """Most links are spelled as their requests are, so finding them takes no parsing."""
+        is_page = isinstance(self._response, HtmlResponse)
+        found = _PLAIN_LINK.findall(self._response.body) if is_page else ()
+        return {link.decode("latin-1") for link in found}
 
     @cached_property
     def _other_links(self) -> set[Parts]:

@@ -18,6 +18,7 @@ MOST_SEGMENTS = 6
 MOST_PARAMETERS = 4
 _NAME = re.compile(r"(?=.*[A-Za-z])[^{}*]{1,40}")
 _EXTENSION = re.compile(r"\.[a-z]{2,5}$")
+_PLAIN_URL = re.compile(r"(https?)://([\w.:-]+)(/[\w./%~-]*)", re.ASCII)
 _PATH_PARAMETER = re.compile(r";([^/;=]+)=([^/;]*)")
 _TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w.,-]{16,}")
 _PLACE_IN_A_LIST = re.compile(
@@ -37,6 +38,8 @@ class Parts(NamedTuple):
 
     @classmethod
     def of(cls, url: str) -> "Parts":
+        if plain := _PLAIN_URL.fullmatch(url):  # Each link comes here, and urlsplit is slow.
+            return cls(plain[1], plain[2], plain[3], ())
         scheme, host, path, query, _ = urlsplit(url)
         pairs = [pair.partition("=")[::2] for pair in query.split("&") if pair]
         if ";" in path:

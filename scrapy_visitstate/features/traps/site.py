@@ -151,7 +151,7 @@ class Site:
         self.domain = key.partition(" ")[0]
         self.shapes: dict[str, Shape] = {}
         self._names = Names(self.domain, fixed_names or [])
-        self.fetched = self.barren = 0
+        self.fetched = self.barren = self._queued = 0
         #: How many of its pages in a row have been new.
         self.run = 0
         #: Whether its shapes take turns.
@@ -184,6 +184,7 @@ class Site:
         for *values, lanes in stored["shapes"]:
             shape = site.shapes[values[0]] = Shape(*values)
             shape.lanes = [Lane(*lane) for lane in lanes]
+            site._queued += shape.queued
         return site
 
     def shape_of(self, url: str, parts: Parts) -> Shape:
@@ -204,6 +205,7 @@ class Site:
         """Count a request. Its page has had so many ``siblings`` of that shape queued before it."""
         lane = shape.lanes[trail.lane]
         lane.queued += 1
+        self._queued += 1
         if trail.is_promising and siblings >= LIST:
             lane.waste //= 2
         if trail.lane != SURE:
@@ -213,7 +215,9 @@ class Site:
 
     def note_dequeued(self, shape: Shape, trail: Trail, level: int) -> None:
         lane = shape.lanes[trail.lane]
-        lane.queued = max(0, lane.queued - 1)  # A crash or a retry may leave the counts off.
+        if lane.queued:  # A crash or a retry may leave the counts off.
+            lane.queued -= 1
+            self._queued -= 1
         lane.behind = min(max(0, lane.behind - bool(level)), lane.queued)
 
     def place(
@@ -228,6 +232,8 @@ class Site:
         if shape.sets_aside(trail):
             return LAST
         lane = shape.lanes[trail.lane]
+        if level and lane.queued == self._queued:  # It would make way for nothing.
+            return level
         # What the shape has shown counts for more than any hint. Variants must show their own.
         shown = lane if trail.lane == VARIANTS else shape
         due = 0 if shown.fetched < 3 * shown.new else trail.hints

@@ -81,7 +81,7 @@ class SeenText:
 
     def is_new(self, key: Hashable) -> bool:
         """Remember anything else for as long as the text, and return whether it is new."""
-        return bool(self._take([key]))
+        return bool(self._memory.take((hash(key),), self._salt))
 
     def _examine(self, text: bytes, parts: Parts) -> int:
         if not text or len(text) > MOST_EXAMINED:

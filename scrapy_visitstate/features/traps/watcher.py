@@ -1,8 +1,6 @@
 """Shows each page to its site's shapes, and orders the links by what those have brought."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -100,11 +98,13 @@ class Traps(Processor):
             watched = self._sites.get(key) if trail else None
         elif (page := self._pages.get((key, self._internals.yielding_page or ""))) is not None:
             watched, trail = page.watched, None
-            with _harmless(request.url):
+            try:
                 trail = self._trail(page, request)
+            except Exception as error:
+                _pass_over(request.url, error)
         else:
             return
-        if watched is None or trail is None or not self._may_wait(record.priority, request):
+        if watched is None or trail is None or not self._may_wait(record.priority, request.meta):
             return
         site = watched.site
         shape = site.shape(trail.pattern, request.url)
@@ -114,7 +114,8 @@ class Traps(Processor):
         request.meta[TRAIL] = trail.to_json()
         if self._acts:
             _put_back(record, trail, site.place(shape, trail, gives_way=self._gives_way))
-        self._sites.changed(watched)
+        if page is None:  # Else that is noted once, when the page is done.
+            self._sites.changed(watched)
 
     def _trail(self, page: _Page, request: Request) -> Trail | None:
         url, watched = request.url, page.watched
@@ -135,9 +136,8 @@ class Traps(Processor):
             return Trail(shape.pattern)  # The spider has made it up, and knows why.
         return trail
 
-    def _may_wait(self, priority: int, request: Request) -> bool:
+    def _may_wait(self, priority: int, meta: dict[str, Any]) -> bool:
         """Whether it may be put behind others. One that has been given a priority may not."""
-        meta = request.meta
         depth, redirects = meta.get("depth", 0), meta.get("redirect_times", 0)
         if not (isinstance(depth, int) and isinstance(redirects, int)):
             return False
@@ -152,11 +152,12 @@ class Traps(Processor):
         watched = self._sites.get(site_key(record))
         if watched is None or not watched.site.is_ordered:
             return None
-        if (found := self._movable(record)) is None:
+        if (trail := self._movable(record)) is None:
             return None
-        request, trail = found
         shape = watched.site.shape(trail.pattern, record.url)
         if (due := watched.site.place(shape, trail, level, gives_way=self._gives_way)) == level:
+            return None
+        if (request := self._storage.peek(record)) is None:
             return None
         later = replace(record, id=self._store.new_id(), payload=request)
         _put_back(later, trail, due - level)
@@ -167,7 +168,7 @@ class Traps(Processor):
         watched = self._sites.get(site_key(record))
         if watched is None or not (watched.verdicts or _level(record) == LAST):
             return None
-        if (found := self._movable(record)) is None or (trail := found[1]).lane == SURE:
+        if (trail := self._movable(record)) is None or trail.lane == SURE:
             return None
         pattern, verdict = watched.verdict_on(trail.pattern, record.url) or (trail.pattern, None)
         is_due = self._acts and _level(record) == LAST
@@ -176,17 +177,16 @@ class Traps(Processor):
             return Ending(Outcome.TRAP, rule_name(pattern))
         return None
 
-    def _movable(self, record: Record) -> tuple[Request, Trail] | None:
-        """Return the request and its trail, unless it is to be fetched in its turn."""
+    def _movable(self, record: Record) -> Trail | None:
+        """Return the request's trail, unless it is to be fetched in its turn."""
         if record.is_afresh or record.queue.group == REVISITS:
             return None
-        request = self._storage.peek(record)
-        if request is None or TRAIL not in request.meta:
+        if TRAIL not in (meta := self._storage.meta_of(record)):
             return None
         is_allowed = self._allowed and self._allowed.fullmatch(record.url)
-        if is_allowed or not self._may_wait(record.priority + STEP * _level(record), request):
+        if is_allowed or not self._may_wait(record.priority + STEP * _level(record), meta):
             return None
-        return request, Trail.from_json(request.meta[TRAIL])
+        return Trail.from_json(meta[TRAIL])
 
     # It is downloaded.
 
@@ -225,12 +225,14 @@ class Traps(Processor):
         echoes = {response.url, download.request.url, page.parts.path, referer}
         echoes.update(download.request.meta.get("redirect_urls", ()))
         is_new, text = True, page.watched.text
-        with _harmless(response.url):
+        try:
             is_new = text.is_new(item_key(item, echoes | {page.hints.title}))
             # A title has been judged as text. That of some filters only spells out their URL.
             is_filtered = page.parts.parameters and not page.parts.may_name_an_item
             if not (is_filtered or page.hints.is_disowned):
                 page.has_new_title |= text.is_new(item_key(item, echoes))
+        except Exception as error:
+            _pass_over(response.url, error)
         page.is_new |= is_new
 
     def finishing(self, download: Download) -> None:
@@ -262,20 +264,15 @@ class Traps(Processor):
     def _forget(self, records: list[Record]) -> None:
         """Take requests that will not be handed out from the counts."""
         for record in records:
-            if (found := self._movable(record)) and (watched := self._sites.get(site_key(record))):
-                trail = found[1]
+            if (trail := self._movable(record)) and (watched := self._sites.get(site_key(record))):
                 shape = watched.site.shape(trail.pattern, record.url)
                 watched.site.note_dequeued(shape, trail, _level(record))
                 self._sites.changed(watched)
 
 
-@contextmanager
-def _harmless(url: str) -> Iterator[None]:
+def _pass_over(url: str, error: Exception) -> None:
     """An odd page or item must not cost the spider its request or its item."""
-    try:
-        yield
-    except Exception:
-        logger.debug("%s has no part in the order of its site", for_log(url), exc_info=True)
+    logger.debug("%s has no part in the order of its site", for_log(url), exc_info=error)
 
 
 def _level(record: Record) -> int:
