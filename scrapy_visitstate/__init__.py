@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from .engine.scheduler import Addon, DownloaderMiddleware, Scheduler
     from .features.feeds.exporter import SafeCsvItemExporter
     from .features.links.crawl_spider import CrawlSpider
-    from .features.logins.declared import Login
+    from .features.logins.forms import FormLogin
+    from .features.logins.login import Login
     from .handle import get_frontier
     from .tasks.scope import Scope
     from .tasks.spider import TaskSpider
@@ -23,6 +24,7 @@ __all__ = [
     "Addon",
     "CrawlSpider",
     "DownloaderMiddleware",
+    "FormLogin",
     "Login",
     "SafeCsvItemExporter",
     "Scheduler",
@@ -41,7 +43,8 @@ _HOMES = {
     "Addon": ".engine.scheduler",
     "CrawlSpider": ".features.links.crawl_spider",
     "DownloaderMiddleware": ".engine.scheduler",
-    "Login": ".features.logins.declared",
+    "FormLogin": ".features.logins.forms",
+    "Login": ".features.logins.login",
     "SafeCsvItemExporter": ".features.feeds.exporter",
     "Scheduler": ".engine.scheduler",
     "Scope": ".tasks.scope",

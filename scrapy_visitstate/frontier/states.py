@@ -3,6 +3,9 @@
 from enum import Enum
 from typing import NamedTuple
 
+#: How the reason begins for which a failed login has broken or frozen a visit state.
+LOGIN_FAILURE = "login: "
+
 
 class QueueState(str, Enum):
     INACTIVE = "inactive"

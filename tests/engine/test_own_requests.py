@@ -85,4 +85,4 @@ def test_a_login_that_passes_through_another_site(web, crawl, other):
     other.routes["/on"] = redirect(site.url("/back"))
     assert crawl([site.url()], spider=SigningOn, **SECRETS).fetched == [site.url()]
     assert other.visits_to("/on")[0].headers["cookie"] == "a=1"
-    assert_only_at_home(site, other, 3, HARMLESS | {"cookie"})
+    assert_only_at_home(site, other, 2, HARMLESS | {"cookie"})

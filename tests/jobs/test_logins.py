@@ -18,6 +18,7 @@ from tests.support.settings import short_waits
 from tests.support.spiders import LinkSpider
 
 PASSWORD, PAGES, SESSION_PAGES, AT_ONCE = "open-sesame", 200, 50, 4
+FORM_LOGIN, OWN_LOGIN = 0, 1
 HTML = {"Content-Type": "text/html"}
 
 
@@ -32,7 +33,10 @@ class Shop:
     def form(self, exchange, code=200):
         session, token = secrets.token_hex(4), secrets.token_hex(4)
         self.tokens[session] = token
-        body = f'<input name="token" value="{token}"><input type="password">'
+        body = (
+            f'<form method="post"><input type="hidden" name="token" value="{token}">'
+            '<input name="user"><input type="password" name="password"></form>'
+        )
         return respond(body, status=code, headers=HTML | {"Set-Cookie": f"s={session}; Path=/"})
 
     def login(self, exchange):
@@ -53,7 +57,8 @@ class Shop:
             return self.form(exchange, self.bounce)
         self.left[session] -= 1
         links = "".join(f'<a class="order" href="/{n}">x</a>' for n in range(PAGES - 1))
-        return slow(0.02, respond(links * (path == "/orders") or "<p>", headers=HTML))
+        body = '<p id="account-menu">' + links * (path == "/orders")
+        return slow(0.02, respond(body, headers=HTML))
 
     @property
     def urls(self):
@@ -70,9 +75,14 @@ def bounce():
 
 
 @pytest.fixture
-def shop(web, bounce, tmp_path, monkeypatch):
+def recipe():
+    return FORM_LOGIN
+
+
+@pytest.fixture
+def shop(web, bounce, recipe, tmp_path, monkeypatch):
     shop = Shop(web, bounce)
-    code = code_of("logins.md").replace("https://shop.example", shop.site.origin)
+    code = code_of("logins.md", recipe).replace("https://shop.example", shop.site.origin)
     shop.options = {
         "spider": module_of(code, tmp_path, monkeypatch).Shop,
         "environment": {"SHOP_PASSWORD": PASSWORD},
@@ -82,7 +92,9 @@ def shop(web, bounce, tmp_path, monkeypatch):
     return shop
 
 
-@pytest.mark.parametrize("bounce", ["redirect", 200, 403])
+@pytest.mark.parametrize(
+    ("bounce", "recipe"), [("redirect", FORM_LOGIN), (200, OWN_LOGIN), (403, FORM_LOGIN)]
+)
 def test_every_page_arrives_through_sessions_that_expire(shop, crawl):
     result = crawl(RETRY_ENABLED=False, VISITSTATE_MAX_PAGES_PER_HOST=PAGES, **shop.options)
     assert result.fetched == shop.urls

@@ -110,7 +110,7 @@ def test_a_page_with_no_sign_out_link_is_logged_out(site, crawl, member):
     site.routes["/0"] = html(SIGN_OUT, "/1")
     site.routes["/1"] = failing(1, html("Please log in"), PAGE)
     assert crawl(site.urls(1), **member).fetched == site.urls(2)
-    assert paths(site.visits) == ["/in", "/0", "/1", "/in", "/1"]
+    assert paths(site.visits) == ["/in", "/0", "/1", "/0", "/in", "/1"]
 
 
 def test_a_packed_403_is_a_logout_if_the_function_says_so(site, crawl, member):
@@ -118,7 +118,7 @@ def test_a_packed_403_is_a_logout_if_the_function_says_so(site, crawl, member):
     site.routes["/1"] = failing(1, html("Please log in", status=403, packed=True), PAGE)
     result = crawl(site.urls(1), **member)
     assert (result.fetched, failures(result)) == (site.urls(2), {})
-    assert paths(site.visits) == ["/in", "/0", "/1", "/in", "/1"]
+    assert paths(site.visits) == ["/in", "/0", "/1", "/0", "/in", "/1"]
 
 
 def test_another_packed_403_can_be_a_ban(site, crawl, member):

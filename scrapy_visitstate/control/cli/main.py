@@ -25,7 +25,7 @@ PROGRAM = "scrapy visitstate"
 def sub_commands() -> dict[str, SubCommand]:
     """Collect the built-in sub-commands and those of the features, in the order of the help."""
     modules = [questions, orders, adding, export, *feature_modules("command")]
-    return {command.name: command for module in modules for command in module.COMMANDS}
+    return {each.name: each for module in modules for each in getattr(module, "COMMANDS", ())}
 
 
 def main(words: list[str], settings: BaseSettings) -> int:

@@ -24,7 +24,7 @@ from .limits import hints_of, source_of
 BOUNDS = 5
 #: A limit explains a time if it accounts for at least this share of it.
 _MOST_OF = 0.5
-_SLEEPS = (Wait.SNOOZE, Wait.BACKOFF, Wait.THROTTLED)
+_SLEEPS = (Wait.SNOOZE, Wait.BACKOFF, Wait.THROTTLED, Wait.LOGIN)
 _WAITS = {wait.value: wait for wait in Wait}
 
 _HOST_LIMITS = {wait.value for wait in HOST_OPTIONS}
@@ -38,6 +38,7 @@ _ADVICE = {
     Wait.BACKOFF: "The site is failing; once it works, end the wait with scrapy visitstate wake",
     Wait.THROTTLED: "The site has asked the crawl to wait",
     Wait.LEARNED: "The site has refused a faster pace, and is tried again now and then",
+    Wait.LOGIN: "The site's login fails; scrapy visitstate hosts has the cause",
     Wait.SNOOZE: "End the snooze with scrapy visitstate wake",
     Wait.FREEZE: "End the freeze with scrapy visitstate unfreeze",
 }

@@ -63,7 +63,7 @@ class Consequences:
 
         if download.verdict is Verdict.LOGGED_OUT:
             self._frontier.fetched(lease, ANSWERED, Attempts())
-            return self._log_in_again(download)
+            return self._looks_logged_out(download, answer, is_late=False)
         if download.verdict not in _ANSWERS:
             return self._failed(download, answer, is_late=False)
         if result.is_good:
@@ -85,7 +85,7 @@ class Consequences:
         if _is_from_http_cache(download):
             return self._past_the_cache(download)
         if download.verdict is Verdict.LOGGED_OUT:
-            return self._log_in_again(download)
+            return self._looks_logged_out(download, response, is_late=True)
         return self._failed(download, response, is_late=True)
 
     def declared_by_callback(self, download: Download, response: Response) -> Request | None:
@@ -106,6 +106,19 @@ class Consequences:
             return None
         download.result, download.verdict = result, Verdict.FAILURE
         return self._failed(download, None, is_late=False)
+
+    async def _looks_logged_out(
+        self, download: Download, response: Response, *, is_late: bool
+    ) -> Sequel:
+        if (check := self._chain.first(Processor.check_session, download, response)) is not None:
+            with self._internals.stepping_aside(download.request):
+                await check
+            download.verdict = self._judge.verdict(download, response, can_read=True)
+        if download.verdict is Verdict.LOGGED_OUT:
+            return self._log_in_again(download)
+        if download.verdict in _ANSWERS:
+            return response
+        return await self._failed(download, response, is_late=is_late)
 
     def _log_in_again(self, download: Download) -> Request:
         """Return the request that fetches the page again, after a login."""

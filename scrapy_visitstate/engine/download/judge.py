@@ -93,13 +93,7 @@ def has_page(request: Request, response: Response) -> bool:
     return isinstance(response, TextResponse) or not response.body
 
 
-def holds_for(
-    test: Callable[[Response], object],
-    request: Request,
-    response: Response,
-    *,
-    is_for_page: bool = True,
-) -> bool:
+def holds_for(test: Callable[[Response], object], request: Request, response: Response) -> bool:
     """Ask a function of the project's about a response.
 
     A function that looks for what a page lacks, such as a sign-out link, holds for any redirect or
@@ -107,7 +101,7 @@ def holds_for(
     """
     if not test(response):
         return False
-    if is_for_page and has_page(request, response):
+    if has_page(request, response):
         return True
     try:
         return not test(HtmlResponse(request.url, body=b"<html></html>", request=request))

@@ -119,8 +119,12 @@ class Processor:
     def is_unchanged(self, download: Download, response: Response) -> bool:
         return False
 
+    def check_session(self, download: Download, response: Response) -> Awaitable[None] | None:
+        """It looks logged out. Give what it must wait for, after which it is judged again."""
+        return None
+
     def logged_out(self, download: Download) -> Ending | None:
-        """It has that verdict, and will be fetched again unless this gives it up."""
+        """It still has that verdict, and will be fetched again unless this gives it up."""
         return None
 
     def left_middlewares(self, download: Download) -> None:

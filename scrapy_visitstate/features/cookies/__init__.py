@@ -1,13 +1,10 @@
 """Keeps cookies from run to run, and within a size."""
 
-from collections import defaultdict
-
 from scrapy.crawler import Crawler
-from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
 
 from ...common.logs import get_logger
 from ...engine.runtime import Runtime
-from .jars import Cookies
+from .jars import Cookies, jars_of
 from .settings import Settings
 
 logger = get_logger(__name__)
@@ -18,9 +15,7 @@ def prepare(crawler: Crawler) -> Settings:
 
 
 def install(runtime: Runtime, settings: Settings) -> None:
-    middleware = runtime.crawler.get_downloader_middleware(CookiesMiddleware)
-    jars = getattr(middleware, "jars", None)
-    if not isinstance(jars, defaultdict):  # A subclass may have a store of its own.
+    if (jars := jars_of(runtime.crawler)) is None:
         if settings.cookies_persist or settings.cookies_max_bytes:
             logger.warning("The VISITSTATE_COOKIES_* settings do nothing while cookies are off.")
         return

@@ -1,12 +1,14 @@
 """Keeps cookies in the store, and within a size."""
 
-from collections import Counter, OrderedDict
-from collections.abc import AsyncIterator, Hashable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import AsyncIterator, Hashable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from functools import lru_cache
 from http.cookiejar import Cookie
 from typing import Any, NamedTuple
 
+from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
 from scrapy.utils.httpobj import urlparse_cached
 
 from ...engine.compat.process import cookie_fields, cookies_by_domain
@@ -79,20 +81,10 @@ class Cookies(Processor):
                 self._save(jar, domain)
             self._shed()
 
-    @asynccontextmanager
-    async def new_session(self, jar: Hashable) -> AsyncIterator[Hashable]:
-        """Give the name of an empty jar for a login, whose cookies go to ``jar`` afterwards.
-
-        A site that still knows the stored session might not show its form.
-        """
+    async def take_over(self, jar: Hashable, cookies: list[Cookie]) -> None:
+        """Store the cookies that a login has got."""
         if not self._is_stored(jar):
-            yield jar
             return
-        scratch = object()
-        try:
-            yield scratch
-        finally:
-            cookies = list(self._jars.pop(scratch, ()))
         domains = {cookie.domain for cookie in cookies}
         async with self._table.loaded([_key(jar, domain) for domain in domains], answer_of):
             for domain in domains:
@@ -192,7 +184,33 @@ def _key(jar: object, domain: str) -> str:
     return f"{domain} {jar!r}"
 
 
-def new_session(runtime: Runtime, jar: Hashable) -> AbstractAsyncContextManager[Hashable]:
-    """Like ``Cookies.new_session``, in a crawl that may keep no cookies."""
-    cookies = runtime.find(Cookies)
-    return nullcontext(jar) if cookies is None else cookies.new_session(jar)
+def jars_of(crawler: Crawler) -> defaultdict[Hashable, Any] | None:
+    """Return Scrapy's jars, unless cookies are off or a subclass has a store of its own."""
+    jars = getattr(crawler.get_downloader_middleware(CookiesMiddleware), "jars", None)
+    return jars if isinstance(jars, defaultdict) else None
+
+
+@contextmanager
+def no_session(runtime: Runtime) -> Iterator[Hashable]:
+    """Give the name of an empty jar, which is thrown away afterwards."""
+    scratch = object()
+    try:
+        yield scratch
+    finally:
+        if (jars := jars_of(runtime.crawler)) is not None:
+            jars.pop(scratch, None)
+
+
+@asynccontextmanager
+async def new_session(runtime: Runtime, jar: Hashable) -> AsyncIterator[Hashable]:
+    """Give the name of an empty jar for a login, whose cookies go to ``jar`` afterwards."""
+    if (jars := jars_of(runtime.crawler)) is None:
+        yield jar
+        return
+    with no_session(runtime) as scratch:
+        yield scratch
+        cookies = list(jars[scratch])
+    if (keeper := runtime.find(Cookies)) is not None:
+        await keeper.take_over(jar, cookies)
+    for cookie in cookies:
+        jars[jar].set_cookie(cookie)

@@ -4,7 +4,8 @@ from scrapy.crawler import Crawler
 
 from ...engine.runtime import Runtime
 from ...frontier.lease import Purpose
-from .declared import Login, Logins, declared_logins
+from .declared import Logins
+from .login import Login, declared_logins
 from .start_logins import StartLogins
 from .stops import LoginStops
 

@@ -6,8 +6,9 @@ it first needs a page of that site.
 """
 
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from contextlib import nullcontext
 from functools import partial
+from itertools import count
 from typing import Any
 
 from scrapy import Request, signals
@@ -21,12 +22,14 @@ from ...engine.download.download import Download, Owner
 from ...engine.download.processors import Admission, Drop, Processor, Withdrawn
 from ...engine.intake.requests import EVERY_RUN
 from ...engine.loop import answer_of, in_background, sleep
-from ...engine.meta import IS_LOGIN, TRAIL
+from ...engine.meta import TRAIL
 from ...engine.records import is_seed
 from ...engine.runtime import Runtime
-from ...frontier.crawl_log import LONGEST_TEXT, for_log
+from ...frontier.crawl_log import for_log
 from ...frontier.store import RowKey
 from ..cookies.jars import new_session
+from .login import LoginFailed
+from .steps import page_of, take_steps
 from .stops import LoginStops
 from .trails import Trail, Trails, presents_credentials, step_of
 
@@ -39,10 +42,6 @@ LONGEST_WAIT = 60.0
 _POLL = 0.05
 #: What a callback has given, and for which response.
 _Output = tuple[Any, Response]
-
-
-class _StepFailed(Exception):
-    pass
 
 
 class StartLogins(Processor):
@@ -206,11 +205,11 @@ class StartLogins(Processor):
             outputs = await self._try_steps(seed, trail)
         except Withdrawn:
             return
-        except _StepFailed as error:
+        except LoginFailed as error:
             if not trail.is_login:
                 logger.warning("%s has set a cookie in this job, and now fails: %s", page, error)
                 return
-            self._failures[trail.seed] = f"{error}, on the way from {page}"
+            self._failures[trail.seed] = for_log(f"{error}, on the way from {page}")
             self._stop(target_of_url(seed.url).host, trail)
             return
         is_sent_anyway = trail.is_login and self._is_sent_anyway(trail)
@@ -227,7 +226,7 @@ class StartLogins(Processor):
             self._crawler.stats.inc_value("visitstate/logins")
             try:
                 return await self._take_steps(seed, trail)
-            except _StepFailed as error:
+            except LoginFailed as error:
                 if failures >= rule.retries or not trail.is_login:
                     raise
                 logger.warning("A login has failed, and will be tried again: %s", error)
@@ -238,42 +237,28 @@ class StartLogins(Processor):
     def _is_before(self, time: float) -> bool:
         return self._clock() < time
 
-    async def _take_steps(self, request: Request, trail: Trail) -> list[_Output]:
+    async def _take_steps(self, seed: Request, trail: Trail) -> list[_Output]:
         """Return all that the callbacks give, but for the steps themselves."""
-        jar = request.meta.get("cookiejar")
         outputs: list[_Output] = []
-        host_before = ""
-        async with AsyncExitStack() as stack:
-            if trail.is_login:
-                jar = await stack.enter_async_context(new_session(self._runtime, jar))
-            for count, step in enumerate([*trail.steps[1:], None], 1):
-                response = await self._download(request, jar, host_before)
-                host_before = target_of_url(response.url).host
-                if step is None and response.status >= 400:
-                    raise _StepFailed(f"HTTP {response.status}")
-                so_far = trail._replace(round=self._round, steps=trail.steps[:count])
-                response.meta[TRAIL] = list(so_far._replace(is_login=False))
-                given = await self._internals.outputs_for(response)
-                if step is not None:
-                    request = _next_step(given, step, response)
-                outputs += [(each, response) for each in given if each is not request]
-        return outputs
+        counts = count(1)
 
-    async def _download(self, request: Request, jar: object, host_before: str) -> Response:
-        if self._internals.is_closing:
-            raise Withdrawn("The crawl is closing")
-        own = {IS_LOGIN: host_before or True, "dont_cache": True, "cookiejar": jar}
-        sent = request.replace(meta=request.meta | own, dont_filter=True)
-        try:
-            response = await self._crawler.engine.download_async(sent)
-        except Withdrawn:
-            raise
-        except Exception as error:
-            raise _StepFailed(for_log(f"{type(error).__name__}: {error}", LONGEST_TEXT)) from error
-        for key in own:  # The callback may pass its meta on.
-            response.meta.pop(key, None)
-        response.meta.update({key: request.meta[key] for key in own if key in request.meta})
-        return response
+        async def following(request: Request, response: Response) -> list[Request]:
+            taken = next(counts)
+            is_last = taken == len(trail.steps)
+            if is_last and response.status >= 400:
+                raise LoginFailed(f"HTTP {response.status} from {page_of(response.url)}")
+            so_far = trail._replace(round=self._round, steps=trail.steps[:taken], is_login=False)
+            response.meta[TRAIL] = list(so_far)
+            given = await self._internals.outputs_for(response)
+            steps = [] if is_last else [_next_step(given, trail.steps[taken], response)]
+            outputs.extend((each, response) for each in given if each not in steps)
+            return steps
+
+        own_jar = seed.meta.get("cookiejar")
+        session = new_session(self._runtime, own_jar) if trail.is_login else nullcontext(own_jar)
+        async with session as jar:
+            await take_steps(self._runtime, seed, following, jar)
+        return outputs
 
 
 def _is_same_seed(own: Trail, known: Trail) -> bool:
@@ -288,7 +273,10 @@ def _next_step(outputs: list[Any], step: str, response: Response) -> Request:
     # The address of a form may be new each time.
     forms = [each for each in requests if presents_credentials(each)]
     if not (same or forms):
-        raise _StepFailed(f"HTTP {response.status}, and its callback has not given the next step")
+        raise LoginFailed(
+            f"HTTP {response.status} from {page_of(response.url)}, whose callback has not given "
+            "the next step"
+        )
     return (same or forms)[0]
 
 

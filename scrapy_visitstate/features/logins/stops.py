@@ -9,12 +9,14 @@ from ...engine.loop import answer_of
 from ...frontier.orders.catalog import Freeze, Unfreeze
 from ...frontier.orders.executor import OrderExecutor
 from ...frontier.shortfall import FAILED_LOGINS
+from ...frontier.states import LOGIN_FAILURE
 from ...frontier.store import Store
 from ...frontier.tables import Table
+from .tables import STOPPED
 
 logger = get_logger(__name__)
 
-_STOPPED = "login: it keeps failing"
+_REASON = f"{LOGIN_FAILURE}it keeps failing"
 
 
 class LoginStops:
@@ -25,7 +27,7 @@ class LoginStops:
         self._store = store
         self._executor = executor
         self._declared = declared
-        self._table = Table(store, "stopped logins")
+        self._table = Table(store, STOPPED)
         crawler.signals.connect(self._give_another_chance, signals.spider_opened)
 
     def stop(self, host: str, cause: str, failures: int) -> None:
@@ -36,7 +38,7 @@ class LoginStops:
             failures,
             cause,
         )
-        self._executor.apply(Freeze(Target(host), f"{_STOPPED} ({cause})"))
+        self._executor.apply(Freeze(Target(host), f"{_REASON} ({cause})"))
         self._table.put(host, True)
         self._store.counters[FAILED_LOGINS] += 1
 
@@ -47,6 +49,6 @@ class LoginStops:
             hosts |= {host async for host, _ in self._table.items(answer_of)}
         for host in hosts:
             queues = await self._executor.queries.queues(Target(host))
-            if any(queue.reason.startswith(_STOPPED) for queue in queues):
+            if any(queue.reason.startswith(_REASON) for queue in queues):
                 await self._executor.steer(Unfreeze(Target(host)))
             self._table.delete(host)

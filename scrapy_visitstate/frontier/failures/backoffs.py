@@ -11,6 +11,7 @@ from ..hosts.visit_state import VisitState
 from ..lease import Lease
 from ..policy import Blame, FailureRule, Policy
 from ..records import ASKED_AGAIN
+from ..states import LOGIN_FAILURE
 from .inquiries import Inquiries
 from .inquiry import Failure
 from .outage import OutageGuard
@@ -85,7 +86,7 @@ class Backoffs:
 
     def login_failed(self, visit: VisitState, cause: str, failures: int, now: float) -> None:
         until = now + self._policy.retry_wait(self._policy.rules["login"], failures - 1)
-        self._back_off(visit, f"login: {cause}", until, now)
+        self._back_off(visit, LOGIN_FAILURE + cause, until, now)
         visit.host.throttled_until = max(visit.host.throttled_until, until)
 
     def wait_after_refusal(self, lease: Lease, now: float) -> float:

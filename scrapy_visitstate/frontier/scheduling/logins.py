@@ -21,13 +21,15 @@ class LoginHolds:
         """Have these hosts wait for a login whenever they come into memory."""
         self._cache.login_hosts = hosts
 
-    def logged_out(self, lease: Lease) -> bool:
-        """Hold the host's queues for a login. Return False if they are held already."""
-        host = lease.visit.host
-        is_news = not host.needs_login
-        host.needs_login = True
-        self._changed(host)
-        return is_news
+    def logged_out(self, lease: Lease) -> None:
+        """Hold the host's queues for a login."""
+        lease.visit.host.needs_login = True
+        self._changed(lease.visit.host)
+
+    def pause(self, lease: Lease) -> None:
+        """Hold the host's queues until ``downloaded``, and hand out no login meanwhile."""
+        lease.visit.host.needs_login = True
+        self.begin(lease.visit.host)
 
     def begin(self, host: Host) -> bool:
         """Mark a login as under way. Return False if one is already."""

@@ -9,7 +9,7 @@ from ..answers import Found
 from ..crawl_log import LogEntry
 from ..outcomes import Outcome
 from ..records import Place, Record
-from ..states import QueueState, Wait
+from ..states import LOGIN_FAILURE, QueueState, Wait
 from .snapshots import QueueSnapshot
 
 
@@ -60,6 +60,9 @@ class Explanation:
             notes.append("the log has it as another kind of request, such as a POST")
         if self.status == "queued" and self.queue is not None and self.queue.learned:
             notes.append(f"its host is slowed to {self.queue.learned}")
+        if self.status == "queued" and self.queue and self.queue.reason.startswith(LOGIN_FAILURE):
+            cause = self.queue.reason.removeprefix(LOGIN_FAILURE)
+            notes.append(f"its site's login has failed: {cause}")
         return "; ".join([f"{self.url} is {', '.join(parts)}", *notes])
 
 

@@ -10,7 +10,7 @@ from ..hosts.record import HostRecord, LiveQueue
 from ..hosts.visit_state import Host, HostLimiter, VisitState
 from ..policy import Limits
 from ..records import REVISITS, Place, QueueKey
-from ..states import QueueState, Wait
+from ..states import LOGIN_FAILURE, QueueState, Wait
 from .live import QueueStatus, condition_of, stored_status
 
 QUEUED = (Place.QUEUE, Place.DELAYED)
@@ -23,6 +23,7 @@ _REPEATING_WAITS = (
     Wait.LEARNED,
     Wait.ADDRESS_REST,
 )
+_AFTER_A_FAILURE = Wait.BACKOFF, Wait.THROTTLED, Wait.FREEZE
 _DORMANT = "dormant"
 
 
@@ -97,6 +98,9 @@ def queue_snapshots(
         queued = sum(counts[origin, place] for place in QUEUED)
         set_aside = counts[origin, Place.ASIDE]
         status = _status(visit, live.get(origin), queued, set_aside, now)
+        reason = visit.orders.frozen or visit.health.reason or visit.health.last_error
+        if reason.startswith(LOGIN_FAILURE) and status.wait in _AFTER_A_FAILURE:
+            status = status._replace(wait=Wait.LOGIN)
         in_memory, in_process = live[origin][3:] if origin in live else (0, [])
         found.append(
             QueueSnapshot(
@@ -105,7 +109,7 @@ def queue_snapshots(
                 state=status.state,
                 waits_for=None if status.wait is Wait.NOTHING else status.wait.value,
                 due_in=status.until - now if PAST < status.until < NEVER else None,
-                reason=visit.orders.frozen or visit.health.reason or visit.health.last_error,
+                reason=reason,
                 broken=visit.health.broken and not visit.purged,
                 queued=max(0, queued - len(in_process)),
                 in_memory=in_memory,

@@ -1,0 +1,49 @@
+"""How a spider declares its logins."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from scrapy import Request, Spider
+from scrapy.http import Response
+
+from ...common.origins import parse_target
+from ...exceptions import ConfigurationError
+
+#: The spider's method that yields its logins.
+METHOD = "visitstate_logins"
+
+
+@dataclass(frozen=True)
+class Login:
+    """How to log in to a host. The request's callback may yield the next request, and so on."""
+
+    host: str
+    request: Request
+    #: A redirect to the login's form shows it too, with no function.
+    is_logged_out: Callable[[Response], object] | None = None
+
+    @property
+    def sign(self) -> str:
+        """What a message says of a page for which ``is_logged_out`` is true."""
+        return "is_logged_out is true of it"
+
+
+class LoginFailed(Exception):
+    """Its text names the page and the cause, and has no password."""
+
+
+def declared_logins(spider: Spider) -> dict[str, Login]:
+    logins = {}
+    for login in getattr(spider, METHOD, tuple)() or ():
+        if not (isinstance(login, Login) and isinstance(login.request, Request)):
+            raise ConfigurationError(
+                f"{METHOD}() must yield FormLogin or Login(host, request) objects."
+            )
+        if inspect.iscoroutinefunction(login.is_logged_out):
+            raise ConfigurationError("A Login's is_logged_out must be a plain function.")
+        try:
+            logins[parse_target(login.host).host] = login
+        except ValueError as error:
+            raise ConfigurationError(f"A Login's host is wrong: {error}") from None
+    return logins
