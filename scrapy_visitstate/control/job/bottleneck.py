@@ -156,7 +156,8 @@ class BottleneckFinder:
         elif wait not in (*ADDRESS_OPTIONS, Wait.HOST_REST, Wait.HOST_CONCURRENCY):
             if _WAITS.get(overall.cause) in (None, Wait.NOTHING, Wait.FREEZE):
                 return _UNKNOWN
-            wait = Wait.HOST_CONCURRENCY
+            is_resting = overall.cause == Wait.HOST_REST.value  # A rest by factor is in no pace.
+            wait = Wait.HOST_REST if is_resting else Wait.HOST_CONCURRENCY
         return Constraint(wait.value, source_of(self._job, saved, queue, wait))
 
 

@@ -16,7 +16,7 @@ from ...engine.runtime import Runtime
 from ...frontier.crawl_log import PageChange
 from ...frontier.events import Duplicate
 from ...frontier.outcomes import Ending, Outcome
-from ...frontier.records import RECURRING, REVISITS, UNFILTERED, URGENT, Record, seen_key
+from ...frontier.records import RECURRING, REVISITS, UNFILTERED, URGENT, Place, Record, seen_key
 from ...frontier.store import RowKey
 from .changes import Changes, Comparison
 from .choice import REVISIT, WANTS_UNCHANGED, RevisitChoice
@@ -178,7 +178,7 @@ class RevisitTracker(Processor):
     def done(self, download: Download) -> None:
         if (visit := download.state(_Visit)) is None:
             return
-        is_kept = download.ending.outcome is Outcome.EXCLUDED and not download.is_taken_over
+        is_kept = download.ending.kept_in is Place.EXCLUDED and not download.is_taken_over
         if is_kept and download.record.recurs:
             return  # Its visits pause, and its history stays, until the rule is undone.
         if download.output_error is not None or download.verdict is Verdict.DECLARED_REFUSAL:
