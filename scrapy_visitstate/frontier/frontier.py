@@ -4,6 +4,7 @@ import random
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from ..common.containers import NEVER, PAST
 from ..common.origins import Target
@@ -23,7 +24,7 @@ from .orders.controls import HostControls
 from .orders.executor import OrderExecutor
 from .outcomes import SENT_BACK, Ending, Outcome
 from .policy import Policy
-from .records import Record
+from .records import FILES, Record
 from .recurrence import Recurrence
 from .reprieves import Reprieves
 from .scheduling.eligibility import Budgets, Eligibility, HandOutFilter, RulesCheck
@@ -39,6 +40,15 @@ from .store import Await, Store
 _STATUSES = {outcome: outcome.status for outcome in Outcome}
 #: After so many, ``next_lease`` lets the event loop have a turn.
 _POSTPONED_PER_CALL = 100
+
+
+class Progress(NamedTuple):
+    """How far one site has come, as far as this process knows."""
+
+    #: How many pages its host has had.
+    pages: int = 0
+    #: Its requests that wait for a first visit and will get one. Frozen ones, for example, may not.
+    backlog: int = 0
 
 
 class Frontier:
@@ -225,6 +235,8 @@ class Frontier:
                 self.store.counters[_STATUSES[ending.outcome]] += 1
             if not len(lease.queue):  # It may be dropped now.
                 self._cache.queue_changed(lease.queue)
+            elif lease.queue.key.group == FILES:  # The next may go now.
+                self._selector.host_changed(visit.host)
         if has_loose_ends:
             if lease.purpose is Purpose.ROBOTS:
                 visit.fetching_robots = False
@@ -457,6 +469,14 @@ class Frontier:
         """Whether a request for the record's URL has been handed out."""
         queues = self._live.queues(Target(record.queue.host, record.queue.origin))
         return any(other.url == record.url for queue in queues for other in queue.leased.values())
+
+    def progress(self, site: Target) -> Progress:
+        if (host := self._cache.owned(site.host)) is None:
+            return Progress()
+        queues = (queue for queue in self._live.queues(site) if not queue.key.group)
+        queued = sum(len(queue) for queue in queues if self._selector.is_served(queue))
+        # Those that the store has yet to take in may all be the site's.
+        return Progress(host.pages, queued + self._loader.unanswered)
 
     def summary(self, sample: int) -> CrawlSummary:
         return CrawlSummary(self._live, sample, self.clock())

@@ -29,6 +29,10 @@ REVISITS = "revisits"
 INTERNAL = "task reports"
 #: The group of the records whose own pages have asked for a long wait.
 WAITING = "asked to wait"
+#: The group of the files that list pages. Each is in memory until its callback ends, so only a few
+#: of a queue are handed out at once.
+FILES = "sitemaps"
+FILES_AT_ONCE = 2
 #: The priority of a record that goes before those of all groups, such as a login.
 URGENT = 2**62
 

@@ -177,14 +177,14 @@ def test_listed_urls_pass_the_filters_and_each_fault_costs_one_warning(web, craw
         "/robots.txt": robots("Disallow: /secret", *(f"Sitemap: {name}" for name in names)),
         "/loop": index("/loop", "/list"),
         "/list": respond("\n".join([*map(site.url, ["/a", "/secret", "/a", "/"]), other.url()])),
-        "/broken": respond("<urlset><url><loc>/b</loc></url><url><loc>/c<</loc></url></urlset>"),
+        "/broken": respond("<urlset><url><loc>/b</loc></url><url><loc>/c</urlset>"),
         "/missing": status(404),
         "/rss": respond("<rss><channel><item><link>/news</link></item></channel></rss>"),
     }
     settings = {"ROBOTSTXT_OBEY": True, "DOWNLOAD_DELAY": 0.05, "DEPTH_LIMIT": 1}
     result = crawl([site.url()], spider=OnsiteSpider, VISITSTATE_SITEMAPS="listed", **settings)
     listed = sorted(item["url"] for item in result.items if "listed" in item)
-    assert listed == [*map(site.url, ["/a", "/b", "/news"])]
+    assert listed == [*map(site.url, ["/a", "/b", "/c", "/news"])]
     assert (other.visits, site.visits_to("/secret"), site.visits_to("/deep/5")) == ([], [], [])
     assert max(Counter(paths(site.page_visits)).values()) == 1
     assert_paced(site.visits, 0.05)
@@ -198,7 +198,7 @@ def test_listed_urls_pass_the_filters_and_each_fault_costs_one_warning(web, craw
         "allowed_domains",
     ):
         assert result.logged("The sitemap ", fault, level="WARNING")
-    assert result.logged("5 pages succeeded")
+    assert result.logged("6 pages succeeded")
 
 
 def test_listed_pages_go_to_the_rules_of_a_crawl_spider(web, crawl):

@@ -292,6 +292,18 @@ class Internals:
         slot = self._crawler.engine.scraper.slot
         return slot is not None and slot.needs_backout()
 
+    @contextmanager
+    def beside_the_scraper(self, size: int) -> Iterator[None]:
+        """Keep a response whose callback takes long from filling SCRAPER_SLOT_MAX_ACTIVE_SIZE."""
+        slot: Any = self._crawler.engine.scraper.slot
+        require(slot, "active_size", "Slot")
+        slot.active_size -= size
+        self.wake_engine()
+        try:
+            yield
+        finally:
+            slot.active_size += size
+
     def free_download_places(self) -> float:
         total = self._downloader.total_concurrency
         return total - len(self._downloader.active) if total > 0 else math.inf

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import base64
-from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from scrapy import Request
 from scrapy.http import Response
@@ -26,16 +26,19 @@ from ..revisits.orders import move_revisits
 from ..revisits.record import revisit_row
 from ..revisits.schedule import RevisitSchedule
 from ..revisits.tracker import LISTING
-from .parser import Kind, Sitemap
+from .markup import Kind
+from .pace import Interrupted, Reading
+from .parser import BATCH, Entry, Sitemap
 
-#: For each file: when it was read, what was wrong with it, and the keys of what it lists.
+#: For each file: when it was read, what was wrong with it, the keys of what it lists, and while it
+#: is half read, a ``Bookmark``.
 FILES_TABLE = "sitemaps"
 #: A queued link gets this priority when a sitemap lists its page, so it is never taken for a trap.
 VOUCHED = 1
-BATCH = 200
+#: A job notes how far a file has been applied after so many batches, and when the crawl stops.
+BATCHES_PER_BOOKMARK = 25
 _KEY_BYTES = len(seen_key(b""))
 _GONE = (FETCHED, "404"), (FETCHED, "410")
-T = TypeVar("T")
 
 
 class SitemapFile(NamedTuple):
@@ -63,12 +66,30 @@ class SitemapFile(NamedTuple):
 
 class ListedPage(NamedTuple):
     request: Request
-    host: str
+    site: Target
     fingerprint: bytes
     listing: Listing
     #: Whether its lastmod is later than the file's last reading.
     has_changed: bool
-    is_first_reading: bool
+
+    @property
+    def key(self) -> bytes:
+        """Its key as a recurring page."""
+        return seen_key(self.fingerprint, RECURRING)
+
+    @property
+    def is_vouched_for(self) -> bool:
+        """Whether it may come to wait on the file's word."""
+        return bool(self.listing.source) and self.listing.lastmod is not None
+
+
+class Bookmark(NamedTuple):
+    """How far a file has been applied. The order of the fields is stored."""
+
+    digest: str = ""
+    batches: int = 0
+    #: The keys of what those batches list.
+    keys: str = ""
 
 
 class Listings:
@@ -98,39 +119,67 @@ class Listings:
     async def take_index(
         self,
         index: SitemapFile,
-        files: list[SitemapFile],
-        problem: str,
+        sitemap: Sitemap,
+        child_at: Callable[[str], SitemapFile | None],
         queue: Callable[[SitemapFile], None],
+        reading: Reading,
     ) -> bool:
         """Queue the files that an index lists. Return whether its problem is a new one."""
         if (old := await self._row_of(index.key)) is None:
             return False
-        source = _source(index.key)
-        async for batch in self._batches(files):
-            async with self.loaded([revisit_row(file.key) for file in batch]):
-                for file in batch:
+        source, members = _source(index.key), bytearray()
+        for batch in sitemap.batches():
+            files = [file for entry in batch if (file := child_at(entry.url)) is not None]
+            async with self.loaded([revisit_row(file.key) for file in files]):
+                for file in files:
+                    await reading.give_way()
+                    self._committer.touch()
                     self.revisits.set_listed(file.key, source, self.clock(), is_listed=True)
                     queue(file)
-        return await self._replace(index.key, old, {file.key for file in files}, problem)
+                    members += file.key
+        return await self._replace(index.key, old, members, sitemap.problem, self._store.date())
 
     async def take_pages(
-        self, file: SitemapFile, sitemap: Sitemap, request_for: Callable[[str], Request | None]
+        self,
+        file: SitemapFile,
+        sitemap: Sitemap,
+        request_for: Callable[[str], Request | None],
+        reading: Reading,
     ) -> bool:
         """Queue or reschedule the listed pages. Return whether the file's problem is a new one."""
+        began = self._store.date()
         if (old := await self._row_of(file.key)) is None:
             return False
         source = "" if sitemap.kind is Kind.FEED else _source(file.key)
-        listing = Listing(source, site_size=len(sitemap.entries) * file.siblings)
-        members: set[bytes] = set()
-        async for batch in self._batches(sitemap.entries):
-            pages = [
-                self._page(file, request, listing._replace(lastmod=lastmod), old.get("read"))
-                for url, lastmod in batch
-                if (request := request_for(url)) is not None
-            ]
-            members |= await self._take_batch(pages)
-            self._crawler.stats.inc_value("visitstate/sitemaps/urls", len(batch))
-        return await self._replace(file.key, old, members if source else set(), sitemap.problem)
+        listing = Listing(source, site_size=sitemap.count * file.siblings)
+        digest, bookmark = sitemap.digest, Bookmark(*old.get("bookmark", ()))
+        if bookmark.digest != digest:
+            old, bookmark = _without_bookmark(old), Bookmark()
+        applied, members = bookmark.batches, bytearray(base64.b64decode(bookmark.keys))
+
+        def leave_bookmark() -> None:
+            if self._store.durable:
+                here = Bookmark(digest, applied, _encoded(members))
+                self._files.put(file.key.hex(), old | {"bookmark": here})
+
+        try:
+            for batch in sitemap.batches(skip=applied):
+                pages = []
+                for entry in batch:
+                    await reading.give_way()
+                    if (request := request_for(entry.url)) is not None:
+                        pages.append(self._page(file, request, listing, entry, old.get("read")))
+                added = await self._take_batch(pages, reading)
+                members += b"".join(page.key for page in pages if page.is_vouched_for)
+                applied += 1
+                self._crawler.stats.inc_value("visitstate/sitemaps/urls", len(batch))
+                if applied % BATCHES_PER_BOOKMARK == 0:
+                    leave_bookmark()
+                await reading.wait_for_room(added)
+        except Interrupted:
+            leave_bookmark()
+            raise
+        return await self._replace(file.key, old, members, sitemap.problem, began)
 
     async def take_failure(self, file: SitemapFile, problem: str) -> bool:
         """End the waits of an unreadable file's pages. Return whether the problem is a new one."""
@@ -139,7 +188,7 @@ class Listings:
         await self._delist(file.key, _members(old), files_too=False)
         async with self.loaded([revisit_row(file.key)]):
             self.revisits.forget_content(file.key)
-        self._files.put(file.key.hex(), old | {"problem": problem})
+        self._files.put(file.key.hex(), _without_bookmark(old) | {"problem": problem})
         return problem != str(old.get("problem", ""))
 
     async def drop(self, key: bytes) -> None:
@@ -152,30 +201,41 @@ class Listings:
         await self._delist(key, _members(old), files_too=True)
         self._files.delete(key.hex())
 
+    def read_again(self, key: bytes, due: float) -> None:
+        """Have a file fetched and read once more, changed or not. Its row must be loaded."""
+        self.revisits.forget_content(key)
+        if (entry := self.revisits.bring_forward(key, due)) is not None:
+            self._frontier.reschedule(key, entry.opens)
+
     async def recall(self, target: Target) -> None:
         """End the waits of a host's pages."""
         await move_revisits(self._executor, target, lambda record: self.revisits.recall(record.key))
         self._driver.sync()
 
     def _page(
-        self, file: SitemapFile, request: Request, listing: Listing, last_read: float | None
+        self,
+        file: SitemapFile,
+        request: Request,
+        listing: Listing,
+        entry: Entry,
+        last_read: float | None,
     ) -> ListedPage:
         request.meta.update({FOUND_ON: file.url, **file.route})
-        host = target_of_url(request.url).host
-        if registered_domain(host) != file.domain:
-            listing = Listing("")
+        site = target_of_url(request.url)
+        is_own = registered_domain(site.host) == file.domain
+        listing = listing._replace(lastmod=entry.lastmod) if is_own else Listing("")
         has_changed = last_read is not None and (listing.lastmod or 0) > last_read
-        fingerprint = self._maker.fingerprint(request)
-        return ListedPage(request, host, fingerprint, listing, has_changed, last_read is None)
+        return ListedPage(request, site, self._maker.fingerprint(request), listing, has_changed)
 
-    async def _take_batch(self, pages: list[ListedPage]) -> set[bytes]:
-        """Return the keys of the pages that have a lastmod."""
-        by_key = {seen_key(page.fingerprint, RECURRING): page for page in pages}
+    async def _take_batch(self, pages: list[ListedPage], reading: Reading) -> Counter[Target]:
+        """Return how many of the pages have been queued, by site."""
+        by_key = {page.key: page for page in pages}
         by_host: defaultdict[str, list[tuple[bytes, Listing]]] = defaultdict(list)
         for key, page in by_key.items():
-            by_host[page.host].append((key, page.listing))
+            by_host[page.site.host].append((key, page.listing))
         known: dict[bytes, float | None] = {}
         async with self.loaded([*map(revisit_row, by_key), *((TRUST_TABLE, h) for h in by_host)]):
+            self._committer.touch()
             for key in by_key:
                 if (entry := self.revisits.get(key)) and not (entry.visits or entry.is_listed):
                     self._frontier.raise_priority(key, VOUCHED)
@@ -186,10 +246,13 @@ class Listings:
                     self._frontier.reschedule(key, opens)
         others = {key: page for key, page in by_key.items() if key not in known}
         await self._forget_gone([key for key, page in others.items() if page.has_changed])
+        added: Counter[Target] = Counter()
         for page in others.values():
-            self._queue(page)
+            await reading.give_way()
+            if self._queue(page):
+                added[page.site] += 1
         self._driver.sync()
-        return {key for key, page in by_key.items() if page.listing.lastmod is not None}
+        return added
 
     async def _forget_gone(self, keys: list[bytes]) -> None:
         """Let pages recur again whose revisits ended because they were gone."""
@@ -204,17 +267,17 @@ class Listings:
         if keys:  # Answers come in order.
             await self._driver.wait(partial(self._store.find, keys[-1]))
 
-    def _queue(self, page: ListedPage) -> None:
-        """Queue a listed page. One that a link had led to first is queued only when it changes."""
+    def _queue(self, page: ListedPage) -> bool:
+        """Queue a listed page, unless a link has led to it first and it has not changed since."""
         was_seen = any(self.has_seen(seen_key(page.fingerprint, each)) for each in NAMESPACES)
         if was_seen and not page.has_changed:
-            if page.is_first_reading:
-                self._frontier.raise_priority(seen_key(page.fingerprint), VOUCHED)
-            return
+            self._frontier.raise_priority(seen_key(page.fingerprint), VOUCHED)
+            return False
         page.request.meta[LISTING] = page.listing._replace(was_seen=was_seen)
         unless_seen = self._store.provided_new(seen_key(page.fingerprint))
         with self._committer.postponed(), nullcontext() if page.has_changed else unless_seen:
             self._crawler.engine.crawl(page.request)
+        return True
 
     async def _row_of(self, key: bytes) -> dict[str, Any] | None:
         """Return the file's row, or None if the file has been dropped."""
@@ -222,16 +285,21 @@ class Listings:
             return None if self.revisits.get(key) is None else dict(self._files.get(key.hex(), {}))
 
     async def _replace(
-        self, key: bytes, old: dict[str, Any], members: set[bytes], problem: str
+        self, key: bytes, old: dict[str, Any], members: bytearray, problem: str, read: float
     ) -> bool:
-        await self._delist(key, _members(old) - members, files_too=True)
-        keys = base64.b64encode(b"".join(members)).decode()
-        self._files.put(key.hex(), {"read": self._store.date(), "problem": problem, "keys": keys})
+        delisted = _members(old)
+        delisted.difference_update(_keys_in(bytes(members)))
+        await self._delist(key, delisted, files_too=True)
+        self._files.put(key.hex(), {"read": read, "problem": problem, "keys": _encoded(members)})
         return bool(problem) and not old.get("problem")
 
-    async def _delist(self, file: bytes, keys: set[bytes], *, files_too: bool) -> None:
+    async def _delist(self, file: bytes, keys: Iterable[bytes], *, files_too: bool) -> None:
         source = _source(file)
-        async for batch in self._batches(list(keys)):
+        listed = list(keys)
+        for start in range(0, len(listed), BATCH):
+            await self._driver.give_way()
+            self._committer.touch()
+            batch = listed[start : start + BATCH]
             async with self.loaded([revisit_row(key) for key in batch]):
                 for key in batch:
                     if (entry := self.revisits.get(key)) is None:
@@ -244,12 +312,6 @@ class Listings:
                             self._frontier.reschedule(key, recalled.opens)
         self._driver.sync()
 
-    async def _batches(self, items: list[T]) -> AsyncIterator[list[T]]:
-        for start in range(0, len(items), BATCH):
-            await self._driver.give_way()
-            self._committer.touch()
-            yield items[start : start + BATCH]
-
 
 def _file_key(url: str) -> bytes:
     return seen_key(url.encode(), SITEMAPS)
@@ -260,5 +322,21 @@ def _source(key: bytes) -> str:
 
 
 def _members(row: dict[str, Any]) -> set[bytes]:
-    keys = base64.b64decode(row.get("keys", ""))
-    return {keys[start : start + _KEY_BYTES] for start in range(0, len(keys), _KEY_BYTES)}
+    """The keys of all that the file has listed, at its last whole reading and since."""
+    texts = row.get("keys", ""), Bookmark(*row.get("bookmark", ())).keys
+    return {key for text in texts for key in _keys_in(base64.b64decode(text))}
+
+
+def _without_bookmark(row: dict[str, Any]) -> dict[str, Any]:
+    """The row of a file that is to be read from its start. Its keys may have to be delisted."""
+    if not row.get("bookmark"):
+        return row
+    return row | {"keys": _encoded(b"".join(_members(row))), "bookmark": ()}
+
+
+def _keys_in(keys: bytes) -> Iterator[bytes]:
+    return (keys[start : start + _KEY_BYTES] for start in range(0, len(keys), _KEY_BYTES))
+
+
+def _encoded(keys: bytes | bytearray) -> str:
+    return base64.b64encode(keys).decode()

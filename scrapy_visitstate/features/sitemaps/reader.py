@@ -1,6 +1,8 @@
 """Fetches each site's sitemaps as recurring requests, and queues the pages that they list."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,17 +21,19 @@ from ...common.text import printable
 from ...engine.download.classify import describe
 from ...engine.download.download import Download, Owner
 from ...engine.download.processors import Admission, Processor
-from ...engine.loop import in_thread
 from ...engine.meta import HOME, SITEMAP
 from ...engine.runtime import Runtime
 from ...exceptions import ForbiddenByRobots, RequestRefused
 from ...frontier.outcomes import Ending, Outcome
-from ...frontier.records import INTERNAL, REVISITS, UNFILTERED, seen_key
+from ...frontier.records import FILES, INTERNAL, REVISITS, UNFILTERED, URGENT, Record, seen_key
 from ..revisits.choice import WANTS_UNCHANGED
 from ..revisits.lastmod import TRUST_TABLE
 from .listings import Listings, SitemapFile
+from .markup import Kind
+from .pace import Interrupted, Pace, Reading
 from .pages import PageRequests
-from .parser import MAX_BYTES, Entry, Kind, Sitemap, parse_robots, parse_sitemap
+from .parser import Sitemap
+from .unpacking import MAX_BYTES
 
 logger = get_logger(__name__)
 
@@ -51,6 +55,10 @@ class SitemapReader(Processor):
     def __init__(self, runtime: Runtime, listings: Listings, pages: PageRequests | None) -> None:
         """``pages`` is None if sitemaps are off."""
         self._crawler = runtime.crawler
+        self._store = runtime.store
+        self._storage = runtime.storage
+        self._run_began = runtime.run.began
+        self._pace = Pace(runtime)
         self._listings = listings
         self._pages = pages
         for callback in (self._sitemap_read, self._sitemap_failed, self._sitemap_recall):
@@ -60,6 +68,8 @@ class SitemapReader(Processor):
         self._under_way: Counter[str] = Counter()
         self._doubted: defaultdict[str, set[str]] = defaultdict(set)
         self._judging: set[str] = set()
+        #: The keys of the files that the end of the run has cut short.
+        self._interrupted: set[bytes] = set()
         self._listings.revisits.lastmods.doubted.add(self._doubt)
 
     def admit(self, request: Request, predecessor: Download | None, terms: Admission) -> Admission:
@@ -71,7 +81,17 @@ class SitemapReader(Processor):
             return terms
         key = file.key
         begin = partial(self._listings.begin, file)
-        return Admission(key, revisit_key=key, spends=False, on_queued=(begin,), is_urgent=True)
+        return Admission(
+            key, group=FILES, revisit_key=key, spends=False, on_queued=(begin,), is_urgent=True
+        )
+
+    def postponed(self, record: Record) -> Record | None:
+        """Move a file's revisit, retry or redirect to the queue that hands out a few at a time."""
+        if record.priority != URGENT or record.queue.group not in ("", REVISITS):
+            return None
+        if (request := self._storage.peek(record)) is None or SITEMAP not in request.meta:
+            return None
+        return replace(record, id=self._store.new_id(), queue=record.queue._replace(group=FILES))
 
     def screen(self, download: Download) -> Ending | None:
         if (file := SitemapFile.of(download.request)) is None:
@@ -102,6 +122,8 @@ class SitemapReader(Processor):
     def done(self, download: Download) -> None:
         self._judging.discard(download.request.meta.get(_RECALL, ""))
         if (file := SitemapFile.of(download.request)) is not None:
+            if file.key in self._interrupted:
+                self._listings.read_again(file.key, self._run_began)
             self._under_way -= Counter([file.domain])
             if file.domain not in self._under_way:
                 for host in self._doubted.pop(file.domain, ()):
@@ -113,23 +135,37 @@ class SitemapReader(Processor):
         if response.status == 429 or response.status >= 500:
             await self._note_failure(file, f"it answers HTTP {response.status}")
             return
+        try:
+            with self._pace.reading(len(response.body)) as reading:
+                await self._read(file, response, reading)
+        except Interrupted:
+            self._interrupted.add(file.key)
+
+    async def _read(self, file: SitemapFile, response: Response, reading: Reading) -> None:
         body = response.body if response.status < 300 else b""
-        sitemap = await in_thread(
-            partial(parse_sitemap if file.parents else parse_robots, body, response.url)
-        )
+        sitemap = Sitemap(response.url)
         if response.status >= 300 and file.parents:
-            sitemap.problem = f"it answers HTTP {response.status}"
+            sitemap.complain(f"it answers HTTP {response.status}")
+        else:
+            for _ in sitemap.parse(body) if file.parents else sitemap.parse_robots(body):
+                await reading.give_way()
+        reading.size += sitemap.size
         self._crawler.stats.inc_value("visitstate/sitemaps/read", 1 if file.parents and body else 0)
         if sitemap.kind is Kind.INDEX:
-            children = self._children(file, sitemap)
-            is_news = await self._listings.take_index(file, children, sitemap.problem, self._queue)
+            children = _Children(file, sitemap, self._is_offsite)
+            is_news = await self._listings.take_index(
+                file, sitemap, children.at, self._queue, reading
+            )
+            used = children.count
         else:
             assert self._pages is not None
-            is_news = await self._listings.take_pages(file, sitemap, partial(self._pages, response))
+            pages = partial(self._pages, response)
+            is_news = await self._listings.take_pages(file, sitemap, pages, reading)
+            used = sitemap.count
         # Many sites have no sitemap, and answer its usual URL with an error or with a page.
-        is_absent = file.is_guess and not (sitemap.entries or sitemap.has_known_root)
+        is_absent = file.is_guess and not (sitemap.count or sitemap.has_known_root)
         if is_news and not is_absent:
-            _warn(file, sitemap.problem, len(sitemap.entries))
+            _warn(file, sitemap.problem, used)
 
     async def _sitemap_failed(self, failure: Failure) -> None:
         request: Request = failure.request  # type: ignore[attr-defined]
@@ -167,26 +203,6 @@ class SitemapReader(Processor):
         if await self._listings.take_failure(file, problem) and not file.is_guess and file.parents:
             _warn(file, problem, 0)
 
-    def _children(self, index: SitemapFile, sitemap: Sitemap) -> list[SitemapFile]:
-        chain = [*index.parents, index.url]
-        urls = [entry.url for entry in sitemap.entries]
-        if len(chain) > MAX_DEPTH:
-            sitemap.problem = f"indexes are nested more than {MAX_DEPTH} deep"
-            sitemap.entries = []
-            return []
-        if looping := next((url for url in urls if url in chain), None):
-            sitemap.problem = f"it lists {printable(looping, 200)}, which leads back to it"
-        urls = [url for url in urls if url not in chain]
-        if offsite := next((url for url in urls if self._is_offsite(url)), None):
-            sitemap.problem = f"it lists {printable(offsite, 200)}, which is not in allowed_domains"
-        urls = [url for url in urls if not (offsite and self._is_offsite(url))]
-        sitemap.entries = [*map(Entry, urls)]
-        siblings = index.siblings * len(urls) if index.parents else 1
-        return [
-            index._replace(url=url, parents=chain, siblings=siblings, is_guess=sitemap.is_guess)
-            for url in urls
-        ]
-
     def _is_offsite(self, url: str) -> bool:
         offsite = self._crawler.get_downloader_middleware(OffsiteMiddleware)
         spider = self._crawler.spider
@@ -221,16 +237,44 @@ class SitemapReader(Processor):
             self._crawler.engine.crawl(request)
 
 
+class _Children:
+    """Makes the files that an index lists, and complains once of each sort of fault."""
+
+    def __init__(
+        self, index: SitemapFile, sitemap: Sitemap, is_offsite: Callable[[str], bool]
+    ) -> None:
+        self._sitemap = sitemap
+        self._is_offsite = is_offsite
+        self._faults: set[str] = set()
+        self._model = index._replace(
+            parents=[*index.parents, index.url],
+            siblings=index.siblings * sitemap.count if index.parents else 1,
+            is_guess=sitemap.is_guess,
+        )
+        self.count = 0
+
+    def at(self, url: str) -> SitemapFile | None:
+        if len(self._model.parents) > MAX_DEPTH:
+            fault = f"lies more than {MAX_DEPTH} deep"
+        elif url in self._model.parents:
+            fault = "leads back to it"
+        elif self._is_offsite(url):
+            fault = "is not in allowed_domains"
+        else:
+            self.count += 1
+            return self._model._replace(url=url)
+        if fault not in self._faults:
+            self._faults.add(fault)
+            self._sitemap.complain(f"it lists {printable(url, 200)}, which {fault}")
+        return None
+
+
 def _home_of(file: SitemapFile) -> list[str | None]:
     """The origin of the robots.txt that has led to it."""
     return [target_of_url(file.parents[0] if file.parents else file.url).origin]
 
 
-def _warn(file: SitemapFile, problem: str, read: int) -> None:
+def _warn(file: SitemapFile, problem: str, used: int) -> None:
     if problem:
-        logger.warning(
-            "The sitemap %s cannot be used in full: %s. Entries that are used: %d",
-            printable(file.url, 200),
-            problem,
-            read,
-        )
+        message = "The sitemap %s has a fault: %s. Entries that are used: %d"
+        logger.warning(message, printable(file.url, 200), problem, used)

@@ -7,7 +7,7 @@ from ..hosts.cache import HostCache
 from ..hosts.evidence import Evidence, remember
 from ..lease import Attempts, FetchResult, Lease, Purpose, RetryDecision
 from ..policy import Blame, FailureRule, Policy
-from ..records import REVISITS, WAITING
+from ..records import FILES, REVISITS, WAITING
 from .backoffs import Backoffs
 from .inquiries import Inquiries
 from .inquiry import Failure, Fault, Finding
@@ -258,7 +258,8 @@ class FailureHandler:
         if result.retry_after <= LONG_WAIT:
             return decision._replace(wait=max(decision.wait, until - now))
         # A task's page would hold back the task's report, and a direct download its caller.
-        if not lease.is_from_queue or lease.record.queue.group not in ("", REVISITS, WAITING):
+        may_park = lease.record.queue.group in ("", REVISITS, FILES, WAITING)
+        if not (lease.is_from_queue and may_park):
             return decision._replace(retry=False)
         self._stated.park_page(lease.visit, lease.record.url, result.detail, until, now)
         return decision._replace(wait=0.0, goes_first=False, is_parked=True)

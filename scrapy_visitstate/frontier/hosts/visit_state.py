@@ -9,7 +9,7 @@ from typing import Any
 from ...common.containers import PAST, KeyedHeap
 from ..outcomes import Ending, Outcome
 from ..policy import NO_BUDGET, Budget, Limits, Ranking
-from ..records import URGENT, Place, QueueKey, Record
+from ..records import FILES, URGENT, Place, QueueKey, Record
 from .evidence import Evidence
 from .learning import LearnedPace, LearnedRate
 from .limiters import Limiter, Waiver
@@ -133,7 +133,7 @@ class HostQueue(QueueWindow):
         self.key = key
         self.visit = visit
         self.limiter = limiter
-        if key.group and not limiter.turns:
+        if key.group not in ("", FILES) and not limiter.turns:  # Files go first, and take no turns.
             limiter.turns = 1
         self.turn = limiter.turns
 

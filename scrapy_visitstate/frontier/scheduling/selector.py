@@ -77,6 +77,10 @@ class QueueSelector:
     def working_queues(self) -> int:
         return len(self._working)
 
+    def is_served(self, queue: HostQueue) -> bool:
+        """Whether the queue will be fetched from, and waits for no order and no turn."""
+        return queue in self._working and self.active_hosts.has_turn(queue.visit)
+
     def pick(self, now: float, *, leases_open: bool) -> tuple[HostQueue, Waiver | None] | None:
         """Return a queue whose first record is to be fetched or refused now."""
         claims = 0

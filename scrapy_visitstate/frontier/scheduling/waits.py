@@ -13,7 +13,7 @@ from ..hosts.addresses import Addresses
 from ..hosts.limiters import Limiter, Waiver
 from ..hosts.visit_state import Host, HostQueue, VisitState, WorkbenchEntry
 from ..lease import Lease, Purpose
-from ..records import WAITING
+from ..records import FILES, FILES_AT_ONCE, WAITING
 from ..states import Wait
 from .eligibility import Eligibility
 
@@ -71,6 +71,8 @@ class Waits:
             return sleep
         if queue.key.group == WAITING and visit.pages_wait_until > now:
             return visit.pages_wait_until, Wait.THROTTLED
+        if queue.key.group == FILES and len(queue.leased) >= FILES_AT_ONCE:
+            return NEVER, Wait.HOST_CONCURRENCY
         if (head := queue.head()) is None:  # Its records are on their way from the store.
             return _site_wait(visit) if visit.active else (NEVER, Wait.TURN)
         if (visit.orders.deferred or not exempt) and not self._has_turn(visit):
