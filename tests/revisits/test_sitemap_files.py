@@ -8,9 +8,9 @@ from datetime import datetime, timezone
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scrapy.crawler import Crawler
 from scrapy.http import Request, Response
 from scrapy.spiders import SitemapSpider
-from scrapy.utils.test import get_crawler
 
 from scrapy_visitstate.features.sitemaps import parser, unpacking
 from scrapy_visitstate.features.sitemaps.markup import Kind
@@ -99,7 +99,7 @@ def urlset(*contents):
 
 
 def read_by_scrapy(body):
-    spider = SitemapSpider.from_crawler(get_crawler(), name="stock")
+    spider = SitemapSpider.from_crawler(Crawler(SitemapSpider), name="stock")
     response = Response(BASE, body=body, request=Request(BASE))
     return [request.url for request in spider._parse_sitemap(response)]
 
@@ -139,8 +139,13 @@ def test_namespaces_and_layouts(text):
         (b"<loc>/c?a=1&region;b</loc>", "/c?a=1&region;b", "neither XML nor HTML defines"),
         (b"<loc><![CDATA[/c?a&amp;b&#38;<]]></loc>", None, ""),
         (b"<loc>/c</loc><title>1 < 2 & 3</title>", "/c", ""),
-        (b"<loc>/c\x0b</loc>", "/c", "line 3"),
-        (b"<loc>/c</loc>\0", "/c", "line 3"),
+        (b"<loc>/c\x0b</loc>", "/c", "control characters"),
+        (b"<loc>/c</loc>\0", "/c", "control characters"),
+        (b"<loc><![CDATA[/c\x0b]]></loc>", "/c", "control characters"),
+        (b"<loc>/c</loc><!-- \x0b -->", "/c", "control characters"),
+        (b"<loc>/c</loc><a b='\x0b'/>", "/c", "control characters"),
+        (b"<loc>/c</loc><a b='<i>' c='it's'/>", "/c", "line 3"),
+        (b"<loc>/c</loc><!-- a -- b -->", "/c", "line 3"),
         (b"<loc>/caf\xe9</loc>", "/caf%C3%A9", "not UTF-8"),
         (b"<loc>/c</loc><br>", "/c", "line 3"),
         (b"<loc>/c</loc></b>", "/c", "line 3"),
@@ -185,7 +190,7 @@ def test_any_well_formed_file_is_read_as_scrapy_reads_it(links, piece):
     "spoil",
     [
         *(
-            lambda body, f=f: body.replace(b"<x/>", f)
+            lambda body, f=f: body.replace(b"<x/>", b"<x>%b</x>" % f)
             for f in (b"&nbsp;", b"\x01", b"\xe9", b"<b>")
         ),
         lambda body: packed(body) + b"\n",
@@ -286,12 +291,19 @@ def test_no_part_of_a_file_is_kept_whole(flood):
 
 
 @pytest.mark.parametrize("token", ["<a><![CDATA[{}]]></a>", "<!--{}-->", "<a b='{}'/>", "<a {}/>"])
-def test_a_huge_token_is_skipped(token):
-    huge = token.format("x='' " * 2**18 if token == "<a {}/>" else "x<br>" * 2**18)
+def test_a_huge_token_costs_no_entry(token):
+    huge = token.format("x " * 2**20 if "'" in token else "x='' " * 2**18)
     text = urlset(f"<loc>{URLS[0]}</loc>{huge}", f"<loc>{URLS[1]}</loc>")
     sitemap = parsed(text.replace("<urlset>", '<urlset xmlns="x">'))
     assert urls(sitemap) == URLS
-    assert "of over 1 MB" in sitemap.problem
+
+
+def test_a_stray_quote_costs_no_entry_of_a_long_file():
+    expected = [f"https://a.test/{'a' * 400}/{number}" for number in range(4000)]
+    text = urlset(*(f"<loc>{url}</loc>" for url in expected))
+    sitemap = parsed(text.replace("/2</loc>", '/2</loc><a size="5""/>'))
+    assert urls(sitemap) == expected
+    assert "not well-formed" in sitemap.problem
 
 
 def test_endless_elements_are_refused():
@@ -302,10 +314,12 @@ def test_endless_elements_are_refused():
 
 def test_robots_names_its_sitemaps_or_leaves_the_usual_one():
     text = "\ufeffSitemap: /a.xml # main\rUser-agent: *\r\n SITEMAP :https://b.test/b\n#Sitemap: /c"
-    named, guessed = parsed(text, robots=True), parsed("Sitemap:\nAllow: /", robots=True)
+    named, guessed = parsed(text, robots=True), parsed("Sitemap:\nSitemap of us", robots=True)
     assert (urls(named), named.is_guess) == (["https://a.test/a.xml", "https://b.test/b"], False)
     assert (urls(guessed), guessed.is_guess) == (["https://a.test/sitemap.xml"], True)
     assert not named.problem + guessed.problem
+
+    assert urls(parsed(f"Sitemap: {', '.join(URLS)}", robots=True)) == URLS
 
     wrong = parsed("Sitemap: ftp://a.test/map", robots=True)
     assert urls(wrong) == ["https://a.test/sitemap.xml"]

@@ -17,7 +17,7 @@ from .unpacking import TooLarge
 
 #: More of an element's text than this is not kept. No usable URL is so long.
 _MAX_TEXT = 20_000
-#: The parser holds a tag, a comment or CDATA whole, so one that is longer than this is passed over.
+#: The parser holds a tag, a comment or CDATA whole, so a new parser takes over after so much.
 _MAX_TOKEN = 2**20
 #: It also holds the names of all elements, and those that are open. No real file has so many.
 _MAX_NAMES = 10_000
@@ -27,9 +27,13 @@ _MAX_BASES = 10
 #: The file is parsed inside so many elements. What a server prints around it is then mere content,
 #: and an end tag too many does not end the document.
 _WRAPPERS = 100
+_WRAPPER = "_"
 #: A ``<`` that begins no tag, comment or CDATA, as in a declaration or a DTD, or by mistake.
 _BARE_BRACKET = re.compile(r"<(?!/?[A-Za-z_]|!--|!\[CDATA\[)")
-_LONGEST_OPENER = len("<![CDATA[")
+_CONTROL = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+#: A URL that has this character is not used.
+_SPOILER = "\ufffd"
+_USUAL_TAG = 256
 _REFERENCE = re.compile(r"&(#\d{1,8}|#[xX][0-9a-fA-F]{1,8}|\w+);")
 _XML_BASE = "{http://www.w3.org/XML/1998/namespace}base"
 
@@ -110,29 +114,35 @@ class Markup:
         parser = first_parser = self._new_parser()
         rest = ""
         for piece in pieces:
-            text, rest = _split_at_opener(rest + piece)
-            text = _escaped(text)
-            self._held += len(text)
-            parser.feed(text)
+            text, rest = _split_at_last_tag(rest + piece)
+            self._feed(parser, text)
             yield self._take_found()
             if self._depth > _MAX_DEPTH or len(self._names) > _MAX_NAMES:
                 raise TooLarge("it has too many different or unclosed elements")
             if self._held > _MAX_TOKEN:
-                self._complain("it has a tag, a comment or CDATA of over 1 MB, which is skipped")
+                self._complain("it has a tag, a comment or CDATA that does not end within 1 MB")
+                parser.close()  # This parses what it holds, which may be all after a stray quote.
                 parser = self._new_parser()
-        # The parser is not closed, since it would then pass off half a URL as a whole one.
-        parser.feed(_escaped(rest))
+        self._feed(parser, rest + _SPOILER)  # Some versions end an element that is cut off.
+        was_sound = parser is first_parser and not _faults(parser)
+        parser.close()
         if self._fields:
             self._end_entry()
         yield self._take_found()
-        # What a later parser finds wrong may only be due to its late start.
-        self._judge(
-            first_parser.feed_error_log.filter_from_fatals(), has_seen_all=parser is first_parser
-        )
+
+        if self.format is None and self._first:
+            self._complain(f"it is not a sitemap, but begins with <{printable(self._first, 40)}>")
+        elif was_sound and not self._is_complete:
+            self._complain("it ends in the middle of its XML")
+        elif faults := _faults(first_parser):  # A later one's may be due to its late start.
+            message = printable(faults[0].message.strip(), 200)
+            self._complain(f"it is not well-formed XML (line {faults[0].line}: {message})")
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
         self._depth += 1
         self._held = 0
+        if tag == _WRAPPER:
+            return
         if (name := self._names.get(tag)) is None:
             name = self._names[tag] = tag.rpartition("}")[2].rpartition(":")[2].lower()
         if attributes and _XML_BASE in attributes and len(self._bases) < _MAX_BASES:
@@ -141,8 +151,7 @@ class Markup:
                 self._bases.append((self._depth, base[:_MAX_TEXT]))
         if self.format is None:
             self.format = FORMATS.get(name)
-            if self._depth > 0 and not self._first:
-                self._first = name
+            self._first = self._first or name
         elif self._entry is None:
             if name in self.format.entries:
                 self._entry = tag, self._depth
@@ -150,7 +159,7 @@ class Markup:
             self._end_entry()  # It has not been closed.
             self._entry = tag, self._depth
         elif self._field is not None:
-            self._text += "\ufffd"  # With a tag in its midst, it is no URL.
+            self._text += _SPOILER  # With a tag in its midst, it is no URL.
         elif self._depth == self._entry[1] + 1 and name in self.format.links + self.format.times:
             is_foreign = self._namespace(tag) != self._namespace(self._entry[0])
             self._start_field((name, is_foreign), attributes)
@@ -175,20 +184,19 @@ class Markup:
     def close(self) -> None:
         """lxml asks this of every target."""
 
-    def _judge(self, faults: Any, *, has_seen_all: bool) -> None:
-        if self.format is None and self._first:
-            self._complain(f"it is not a sitemap, but begins with <{printable(self._first, 40)}>")
-        elif faults:
-            message = printable(faults[0].message.strip(), 200)
-            self._complain(f"it is not well-formed XML (line {faults[0].line}: {message})")
-        elif has_seen_all and not self._is_complete:
-            self._complain("it ends in the middle of its XML")
+    def _feed(self, parser: Any, text: str) -> None:
+        text, dropped = _CONTROL.subn("", text)  # In CDATA, one would cost the URL.
+        if dropped:
+            self._complain("it has control characters, which are dropped")
+        text = _BARE_BRACKET.sub("&#60;", text.replace("&", "&#38;"))
+        self._held += len(text)
+        parser.feed(text)
 
     def _new_parser(self) -> Any:
         """The innermost wrappers stand for any elements that are open."""
         parser = etree.XMLParser(target=self, recover=True)
         self._depth -= _WRAPPERS
-        parser.feed("<_>" * _WRAPPERS)
+        parser.feed(f"<{_WRAPPER}>" * _WRAPPERS)
         return parser
 
     def _namespace(self, tag: str) -> str:
@@ -242,11 +250,15 @@ class Markup:
         return reference[0]
 
 
-def _escaped(text: str) -> str:
-    return _BARE_BRACKET.sub("&#60;", text.replace("&", "&#38;"))
+def _faults(parser: Any) -> list[Any]:
+    """Its errors, but for that the wrappers are never closed."""
+    unclosed = etree.ErrorTypes.ERR_TAG_NOT_FINISHED, etree.ErrorTypes.ERR_DOCUMENT_END
+    return [
+        each for each in parser.feed_error_log.filter_from_fatals() if each.type not in unclosed
+    ]
 
 
-def _split_at_opener(text: str) -> tuple[str, str]:
-    """Split off a ``<`` near the end, since only the next piece will show what it begins."""
-    index = text.rfind("<", -_LONGEST_OPENER)
+def _split_at_last_tag(text: str) -> tuple[str, str]:
+    """Keep a tag near the end for the next piece, which may have the rest of it."""
+    index = text.rfind("<", -_USUAL_TAG)
     return (text, "") if index < 0 else (text[:index], text[index:])

@@ -25,7 +25,8 @@ MAX_URL_LENGTH = 2083
 BATCH = 200
 _BLANK = " \t\n\ufeff"
 _XML = re.compile(rf"\A<|<(?:\?xml|(?:\w+:)?(?:{'|'.join(FORMATS)})[\s>])", re.IGNORECASE)
-_SITEMAP_LINE = re.compile(r"site-?maps?(?:\s*:|\s)\s*[\"'<]?([^#]*)", re.IGNORECASE)
+_SITEMAP_LINE = re.compile(r"site-?maps?(?:\s*:|\s+(?=http))([^#]*)", re.IGNORECASE)
+_BETWEEN_URLS = re.compile(r"[ \t](?=https?://)")
 #: Most URLs need no escaping, and this is much quicker than trying.
 _PLAIN_URL = re.compile(r"https?://[a-z0-9.:-]+/[\w/.~?=&-]*", re.ASCII)
 _UNUSABLE = re.compile("[\0-\x1f\ufffd]")
@@ -95,7 +96,7 @@ class Sitemap:
 
     def _named(self, lines: list[str]) -> list[RawEntry]:
         found = filter(None, map(_SITEMAP_LINE.match, lines))
-        links = (each[1].rstrip("\"'> \t") for each in found)
+        links = (link.strip("\"'<>, \t") for each in found for link in _BETWEEN_URLS.split(each[1]))
         return [RawEntry(link, base=self._url) for link in links if link]
 
     def _entries(self, text: Text) -> Iterator[list[RawEntry]]:
