@@ -20,10 +20,10 @@ PAUSE = 4
 LEAST_PAUSE = 0.001
 #: How often a file that waits for room looks whether there is any.
 POLL = 0.1
-#: The requests that a site's queue has room for in a job on disk, and at least.
+#: The requests that a site's queue has room for in a job on disk that is not busy, and at least.
 ROOM_ON_DISK = 50_000
 LEAST_ROOM = 500
-#: The share of VISITSTATE_MEMORY_MB for files that wait, and without a job for their pages too.
+#: The share of VISITSTATE_MEMORY_MB for files that wait, and again for their pages.
 _SHARE = 1 / 8
 #: What a queued request takes in a crawl with no job.
 _REQUEST_BYTES = 1500
@@ -69,21 +69,24 @@ class Pace:
         """How many requests a site may have queued before its files wait."""
         if self._store.is_shared:  # A file that waited would keep its host from other workers.
             return math.inf
-        if self._store.durable:
+        if self._store.durable and not self._is_busy():  # Reading ahead then costs nothing.
             return ROOM_ON_DISK
         return max(LEAST_ROOM, self._bytes / _REQUEST_BYTES / len(self._patient))
 
     async def pause(self, worked: float) -> None:
         """The pauses of all files follow each other, so many files take no more time than one."""
-        now = time.monotonic()
-        if self.frontier.downloaded != self._fetched:
-            self._fetched = self.frontier.downloaded
-            self._busy_until = now + BUSY
-        if now > self._busy_until or self.internals.is_scraper_full():
-            await sleep(LEAST_PAUSE)
-        else:
+        if self._is_busy() and not self.internals.is_scraper_full():
+            now = time.monotonic()
             self._pauses_end = max(self._pauses_end, now) + PAUSE * worked
             await sleep(self._pauses_end - now)
+        else:
+            await sleep(LEAST_PAUSE)
+
+    def _is_busy(self) -> bool:
+        if self.frontier.downloaded != self._fetched:
+            self._fetched = self.frontier.downloaded
+            self._busy_until = time.monotonic() + BUSY
+        return time.monotonic() < self._busy_until
 
 
 class Reading:
