@@ -169,7 +169,9 @@ def test_a_queued_link_goes_ahead_when_a_later_edition_lists_it(web, job):
     job([site.url("/start")], **settings)
     keep_queue_long(site, until=["/p/listed"])
     edition = urlset("/p/first", "/p/listed")
-    site.routes["/sitemap.xml"] = when(lambda: site.visits_to("/linked/39"), edition)
+    site.routes["/sitemap.xml"] = when(
+        lambda: any("/linked/" in path for path in paths(site.visits)), edition
+    )
     job([site.url()], spider=PassingSpider, **settings)
     assert len(site.visits_to("/p/listed")) == 1
     assert len(site.visits) < ENDLESS
