@@ -174,3 +174,10 @@ def test_nightly():
 def test_priorities():
     figures = json.loads(run("priorities", "order", "--hosts=50", "--sides=ours"))
     assert figures["ours"]["best_percent"] > 50
+
+
+@pytest.mark.slow
+def test_orders():
+    figures = json.loads(run("orders", "--hosts=3"))["3"]
+    assert figures["retry"]["retried"] == figures["exclude --undo"]["restored"] == 30
+    assert figures["delete"]["deleted"] == figures["exclude"]["excluded"] == 30

@@ -1,6 +1,5 @@
 """Acts on what is found out about a shape: tells the user, and brings back what was set aside."""
 
-from collections import defaultdict
 from contextlib import ExitStack
 
 from ...common.logs import get_logger
@@ -9,7 +8,6 @@ from ...engine.runtime import Runtime
 from ...frontier.crawl_log import LogFilter
 from ...frontier.orders.catalog import failed_requests, retry_filter
 from ...frontier.outcomes import Outcome
-from ...frontier.records import Record
 from .site import Shape, Site
 from .stored import Pattern, id_of, rule_name
 
@@ -70,9 +68,5 @@ class News:
         chosen = retry_filter(LogFilter(outcomes=(Outcome.TRAP,)), store.date())
         with held:
             async for batch in failed_requests(store, wait, chosen):
-                by_host: defaultdict[str, list[Record]] = defaultdict(list)
-                for entry, record in batch:
-                    if (entry.detail or "").startswith(rules):
-                        by_host[record.queue.host].append(record)
-                for host, records in by_host.items():
-                    await self._executor.queue_again(host, records, afresh=False)
+                records = [each for entry, each in batch if (entry.detail or "").startswith(rules)]
+                await self._executor.queue_again(records, afresh=False)

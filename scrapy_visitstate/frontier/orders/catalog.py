@@ -2,13 +2,12 @@
 
 import json
 import re
-from collections import defaultdict
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
 
-from ...common.containers import PAST
+from ...common.containers import PAST, RecentCache
 from ...common.masking import MASK, masked
 from ...common.origins import Target, parse_target
 from ...common.patterns import matches
@@ -24,6 +23,7 @@ from .controls import HostControls
 from .executor import HostOrder, Order, OrderExecutor, OrderResult
 
 _RETRY_BATCH = 256
+_RECENT_ORIGINS = 100_000
 _BY_ROBOTS = Outcome.FORBIDDEN, Outcome.ROBOTS_UNREACHABLE
 _IN_USE = "inactive ready busy snoozed empty"
 
@@ -265,16 +265,24 @@ class Retry(Order):
     async def run(self, executor: OrderExecutor) -> OrderResult:
         count = 0
         store, wait = executor.reader
+        # A batch may have one request each of many origins, so those that are done are noted,
+        # with whether their robots.txt is fetched anew.
+        done = RecentCache[Target, bool](_RECENT_ORIGINS)
         async for batch in failed_requests(store, wait, LogFilter.from_json(self.chosen)):
-            by_origin: defaultdict[Target, list[tuple[LogEntry, Record]]] = defaultdict(list)
+            unexamined = []
             for entry, record in batch:
-                by_origin[Target(record.queue.host, record.queue.origin)].append((entry, record))
-            for target, failed in by_origin.items():
-                if target.host:
-                    by_robots = any(entry.outcome in _BY_ROBOTS for entry, _ in failed)
-                    await executor.steer(Reprieve(target, by_robots))
-                records = [record for _, record in failed]
-                count += await executor.queue_again(target.host, records, afresh=True)
+                origin = Target(record.queue.host, record.queue.origin)
+                by_robots = entry.outcome in _BY_ROBOTS
+                if not origin.host or done.get(origin) in (True, by_robots):
+                    continue
+                done.put(origin, by_robots)
+                if by_robots:
+                    await executor.steer(Reprieve(origin, refetches_robots=True))
+                else:
+                    unexamined.append(origin)
+            for origin in await executor.purged_for_failures(unexamined):
+                await executor.steer(Reprieve(origin, refetches_robots=False))
+            count += await executor.queue_again([record for _, record in batch], afresh=True)
         return {"retried": count}
 
 

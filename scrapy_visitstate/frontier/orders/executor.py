@@ -12,8 +12,10 @@ from typing import Any, ClassVar
 
 from ...common.containers import Hook
 from ...common.origins import Target
+from ..answers import Census
 from ..events import Event, Removed
 from ..hosts.cache import HostCache
+from ..hosts.record import HostRecord
 from ..hosts.visit_state import Host
 from ..outcomes import Ending, Outcome
 from ..records import NAMESPACES, RECURRING, Place, Record, seen_key
@@ -91,6 +93,7 @@ class OrderExecutor:
         self._controls = controls
         self._emit = emit
         self._wait = wait
+        self._live = live
         self._leases = live.leases
         self.queries = CrawlQueries(store, wait, live)
         self.reader = store, wait
@@ -119,6 +122,29 @@ class OrderExecutor:
         look = self.queries.look
         return await self._wait(lambda then: self.apply(order, partial(look, order.target, then)))
 
+    async def purged_for_failures(self, origins: list[Target]) -> list[Target]:
+        """Return those that their failures have purged. No host is brought into memory."""
+        found: list[Target] = []
+        unanswered = set(origins)
+
+        def ask(then: Callable[[None], None]) -> None:
+            def note(target: Target, census: Census) -> None:
+                record = self._live.record(target.host, self._store.clock())
+                visits = (record or HostRecord.from_json(census.host.saved.state)).visits
+                health = visits[target.origin].health if target.origin in visits else None
+                if health and health.purged_in and not health.purged_by_order:
+                    found.append(target)
+                unanswered.remove(target)
+                if not unanswered:
+                    then(None)
+
+            for target in sorted(unanswered):  # A shared store answers them all with one commit.
+                self._store.census(target.host, partial(note, target))
+
+        if origins:
+            await self._wait(ask)
+        return found
+
     async def remove(self, scope: Target | None, matches: Match, ending: Ending = DELETED) -> int:
         """End the queued records that match, except those that are handed out."""
         # The delayed ones come first, because they move to the queue meanwhile.
@@ -134,11 +160,15 @@ class OrderExecutor:
         return await self._edit(None, (Place.DELAYED, Place.QUEUE), matches, count)
 
     async def restore(self, scope: Target | None, matches: Match, places: Iterable[Place]) -> int:
-        return await self._edit(scope, places, matches, self._restore)
+        count = 0
+        async for target in self.queries.targets(scope):
+            async for batch in self.queries.batches(target, places):
+                count += await self.queue_again(list(filter(matches, batch)), afresh=False)
+        return count
 
-    async def queue_again(self, host: str, records: list[Record], *, afresh: bool) -> int:
-        async with self.holding(host):
-            return await self._restore(records, afresh=afresh)
+    async def queue_again(self, records: list[Record], *, afresh: bool) -> int:
+        """Queue kept records, which may be of any hosts."""
+        return await self._wait(partial(self._loader.restore, records, afresh)) if records else 0
 
     async def raise_priority(self, fingerprint: bytes, priority: int) -> bool:
         """Raise an unfinished request's priority, and return whether it was lower."""
@@ -222,7 +252,3 @@ class OrderExecutor:
         rows = [row for key in recurring for row in self.recurrence.rows_of(key)]
         async with self._store.rows_loaded(rows, self._wait):
             return await self._wait(ask)
-
-    async def _restore(self, records: list[Record], *, afresh: bool = False) -> int:
-        restore = partial(self._store.restore, records, self._store.clock(), afresh)
-        return len(await self._wait(restore))

@@ -83,6 +83,19 @@ class QueueLoader:
 
         self._store.raise_priority(key, within_bounds(priority), raised)
 
+    def restore(self, records: list[Record], afresh: bool, then: Callable[[int], None]) -> None:
+        """Queue kept records again, and answer how many. Their hosts need not be in memory."""
+        now = self._store.clock()
+
+        def restored(queued: list[Record]) -> None:
+            for record in queued:
+                if afresh:
+                    record.failures, record.is_afresh = (), True
+                self._arrive(record, now)
+            then(len(queued))
+
+        self._store.restore(records, now, afresh, restored)
+
     def hasten(self, host: str, origin: str) -> None:
         self._store.hasten(host, origin)
         self._due[False] = PAST
