@@ -96,6 +96,8 @@ def main() -> None:
         f"log --match {url_of(1, 1)}*",
         "log --match */nowhere",
         "report",
+        f"report --until {job.rows // RATE // 2}s",
+        f"report --host {host_name(1)}",
     ]
     with tempfile.TemporaryDirectory() as scratch:
         folder = job.jobdir or Path(scratch)

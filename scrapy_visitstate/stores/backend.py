@@ -16,7 +16,7 @@ from ..frontier.shared_store import Delivery
 from ..frontier.store import Archive, Store
 from .errors import StoreRefused
 from .host_index import HostSearch
-from .log_columns import LogSums
+from .log_sums import LogSums
 
 #: Has the event loop call a function. It may be called from any thread.
 Post = Callable[[Callable[[], object]], object]

@@ -1,12 +1,11 @@
-"""The columns in which the SQL stores keep the crawl log, and the sums that a report takes."""
+"""The columns in which the SQL stores keep the crawl log."""
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from ..frontier.crawl_log import LogEntry, LogFilter, PageChange
-from ..frontier.outcomes import FAILED, Outcome
+from ..frontier.outcomes import Outcome
 
 #: Times are in milliseconds. ``request`` is the id of the kept record, if there is one.
 TYPES = (
@@ -18,8 +17,6 @@ TYPES = (
 COLUMNS = ", ".join(column.split()[0] for column in TYPES.split(","))
 _HTTPS = "https://"
 _URL = f"coalesce(coalesce(prefix, '{_HTTPS}') || host || rest, prefix)"
-#: The starts of one host are read for so many milliseconds at a time, which bounds the memory.
-_STARTS_SPAN = 20 * 60 * 1000
 
 
 def to_row(entry: LogEntry, request: int | None = None) -> tuple[Any, ...]:
@@ -62,7 +59,7 @@ def from_row(row: Sequence[Any]) -> LogEntry:
     method = "GET" if method is None else method or None
     seconds = None if duration is None else duration / 1000
     entry = LogEntry(
-        url, host, _outcome(outcome), start / 1000, bool(final), method, seconds, *others
+        url, host, outcome_of(outcome), start / 1000, bool(final), method, seconds, *others
     )
     if entry.found_on and entry.found_on.startswith("/"):
         entry.found_on = _origin(url) + entry.found_on
@@ -105,11 +102,11 @@ def conditions(chosen: LogFilter, glob: Callable[[str], tuple[str, str]]) -> tup
     for operator, operand in map(glob, chosen.patterns):
         add(f"{_URL} {operator} ?", operand)
     if Outcome.SUCCEEDED in chosen.outcomes:
-        add(f"coalesce(outcome, 'succeeded') IN ({_quoted(chosen.outcomes)})")
+        add(f"coalesce(outcome, 'succeeded') IN ({quoted(chosen.outcomes)})")
     elif chosen.outcomes:
-        add(f"outcome IN ({_quoted(chosen.outcomes)})")
+        add(f"outcome IN ({quoted(chosen.outcomes)})")
     if chosen.changes:
-        add(f"change IN ({_quoted(chosen.changes)})")
+        add(f"change IN ({quoted(chosen.changes)})")
     if chosen.statuses:
         add(f"({' OR '.join(f'status BETWEEN {a:d} AND {b:d}' for a, b in chosen.statuses)})")
     if has_rare_status(chosen):  # It lets the database use the index that leaves out the 200s.
@@ -127,80 +124,7 @@ def has_rare_status(chosen: LogFilter) -> bool:
     return bool(chosen.statuses) and not any(low <= 200 <= high for low, high in chosen.statuses)
 
 
-class LogTotal(NamedTuple):
-    #: The number of the step in time.
-    step: int
-    outcome: Outcome
-    final: bool
-    status: int | None
-    content_type: str | None
-    change: str | None
-    entries: int
-    bytes: int
-
-
-class LostPages(NamedTuple):
-    host: str
-    outcome: Outcome
-    status: int | None
-    failure: str | None
-    requests: int
-    #: That of one of them.
-    detail: str | None
-
-
-class Fetches(NamedTuple):
-    """Some fetches from one host or address. Times are in milliseconds."""
-
-    name: str
-    total_duration: int
-    longest_duration: int
-    starts: list[int]
-
-
-@dataclass
-class LogSums:
-    """Sums up entries in the database, which sorts on disk if need be. Read each answer whole."""
-
-    _stream: Callable[[str, Sequence[str]], Iterable[Any]]
-    #: The dialect's way to join the starts of a group with commas.
-    _joined_starts: str
-    _where: str
-    _texts: Sequence[str]
-
-    def totals(self, step: float) -> Iterator[LogTotal]:
-        columns = f"start / {round(step * 1000)}, outcome, final, status, content_type, change"
-        for number, outcome, final, status, kind, change, count, size in self._groups(
-            columns, "count(*), coalesce(sum(bytes), 0)"
-        ):
-            yield LogTotal(
-                number, _outcome(outcome), bool(final), status, kind, change, count, int(size)
-            )
-
-    def losses(self) -> Iterator[LostPages]:
-        """Yield the counts of the requests that failed, in the order of their hosts."""
-        failed = f"final AND outcome IN ({_quoted(FAILED)})"
-        for host, outcome, *others in self._groups(
-            "host, outcome, status, failure", "count(*), max(detail)", failed
-        ):
-            yield LostPages(host, Outcome(outcome), *others)
-
-    def fetches(self, column: str) -> Iterator[Fetches]:
-        """Yield the fetches by "host" or by "address", and then in the order of time."""
-        for name, _, total, longest, starts in self._groups(
-            f"{column}, start / {_STARTS_SPAN}",
-            f"sum(duration), max(duration), {self._joined_starts}",
-            f"duration IS NOT NULL AND {column} <> ''",
-        ):
-            yield Fetches(name, total, longest, sorted(map(int, starts.split(","))))
-
-    def _groups(self, columns: str, sums: str, condition: str = "1 = 1") -> Iterable[Any]:
-        where = f"WHERE {self._where} AND {condition}"
-        query = f"SELECT {columns}, {sums} FROM log {where} GROUP BY {columns} ORDER BY {columns}"
-        return self._stream(query, self._texts)
-
-
-def _outcome(stored: str | None) -> Outcome:
+def outcome_of(stored: str | None) -> Outcome:
     return Outcome.SUCCEEDED if stored is None else Outcome(stored)
 
 
@@ -208,5 +132,5 @@ def _origin(url: str) -> str:
     return "/".join(url.split("/", 3)[:3])
 
 
-def _quoted(outcomes: Iterable[Outcome | PageChange]) -> str:
+def quoted(outcomes: Iterable[Outcome | PageChange]) -> str:
     return ", ".join(f"'{outcome.value}'" for outcome in outcomes)

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scrapy_visitstate.features.crawl_log.report import peak
 from scrapy_visitstate.frontier.crawl_log import LogEntry
 from scrapy_visitstate.frontier.outcomes import Outcome
+from scrapy_visitstate.stores.log_sums import peak
 from scrapy_visitstate.stores.sqlite.store import SQLiteStore
 from tests.control.command import HOSTILE, make_job, pages
 from tests.log.troubled import entries_of

@@ -1,12 +1,11 @@
 """Sums up the crawl log. It keeps only the top of each list, so its memory does not grow."""
 
 import heapq
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields
 from itertools import groupby, islice
-from operator import attrgetter, sub
+from operator import attrgetter
 from typing import Any
 
 from ...control.job.editor import at_once, complete
@@ -16,12 +15,11 @@ from ...feature_list import feature_modules
 from ...frontier.crawl_log import LogEntry, LogFilter, PageChange, cause_of
 from ...frontier.outcomes import FAILED, Outcome
 from ...frontier.status.history import linking_page
-from ...stores.log_columns import Fetches, LogSums, LostPages
+from ...stores.log_sums import Fetches, LogSums, LostPages
 
 #: The timeline has about this many steps, or fewer.
 STEPS = 60
 _BROKEN = Outcome.HTTP_ERROR, Outcome.GIVEN_UP, Outcome.PURGED, Outcome.MALFORMED
-_SECOND, _MINUTE = 1000, 60_000
 
 
 @dataclass(frozen=True)
@@ -116,7 +114,7 @@ def read_report(job: Job, chosen: LogFilter, limit: int) -> Report:
     step = _step(job, chosen)
     totals = _Totals(sums, step)
     slowest, busiest = _Top(room, attrgetter("mean_duration")), _Top(room, _load)
-    for traffic in _traffic(sums.fetches("host")):
+    for traffic in map(_traffic, sums.fetches("host")):
         slowest.add(traffic)
         busiest.add(traffic)
 
@@ -142,7 +140,7 @@ def read_report(job: Job, chosen: LogFilter, limit: int) -> Report:
         "differences": [Difference(entry.url, entry.change) for entry in differing()],
         "slowest_hosts": slowest.of(),
         "hosts": busiest.of(),
-        "addresses": _Top(room, _load).of(_traffic(sums.fetches("address"))),
+        "addresses": _Top(room, _load).of(map(_traffic, sums.fetches("address"))),
     }
     shown: dict[str, Any] = {name: found[: limit or None] for name, found in lists.items()}
     return Report(
@@ -239,30 +237,13 @@ def _load(traffic: Traffic) -> tuple[int, int, int]:
     return traffic.peak_per_second, traffic.peak_per_minute, traffic.fetches
 
 
-def _traffic(fetches: Iterable[Fetches]) -> Iterator[Traffic]:
-    for name, spans in groupby(fetches, attrgetter("name")):
-        count = total = longest = 0
-        per_second = per_minute = 0
-        gap = math.inf
-        starts: list[int] = []
-        for span in spans:
-            # A gap or a peak may reach back into the span before.
-            starts = [s for s in starts if s >= starts[-1] - _MINUTE] + span.starts
-            count += len(span.starts)
-            total += span.total_duration
-            longest = max(longest, span.longest_duration)
-            gap = min(gap, min(map(sub, starts[1:], starts), default=gap))
-            per_second = peak(starts, _SECOND, per_second)
-            per_minute = peak(starts, _MINUTE, per_minute)
-        mean = round(total / count) / 1000
-        shortest = gap / 1000 if count > 1 else None
-        yield Traffic(name, count, mean, longest / 1000, shortest, per_second, per_minute)
-
-
-def peak(starts: list[int], window: int, least: int = 0) -> int:
-    """Return the most of the sorted starts that any window holds, or ``least`` if that is more."""
-    most = least
-    for index in range(least, len(starts)):
-        if starts[index] - starts[index - most] < window:
-            most += 1
-    return most
+def _traffic(fetches: Fetches) -> Traffic:
+    return Traffic(
+        fetches.name,
+        fetches.number,
+        round(fetches.total_duration / fetches.number) / 1000,
+        fetches.longest_duration / 1000,
+        None if fetches.shortest_gap is None else fetches.shortest_gap / 1000,
+        fetches.peak_per_second,
+        fetches.peak_per_minute,
+    )

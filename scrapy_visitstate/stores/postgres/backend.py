@@ -12,7 +12,7 @@ from ...frontier.tables import SUMMARY_TABLE
 from ..backend import Copied, Inbox, Inspector, SharedBackend, StoreOptions, WorkerRow
 from ..errors import CrawlNotNamed, NoSuchCrawl, StoreFailed, StoreRefused, Unstorable
 from ..host_index import Dialect, HostSearch, search_clauses, widening
-from ..log_columns import LogSums
+from ..log_sums import LogSums
 from ..record_columns import as_text
 from ..sqlite.contents import stopped_job
 from . import schema

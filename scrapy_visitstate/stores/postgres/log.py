@@ -8,7 +8,8 @@ from typing import Any
 from ...common.patterns import is_shape, sql_regex_of
 from ...frontier.crawl_log import LogEntry, LogFilter
 from .. import log_columns
-from ..log_columns import COLUMNS, LogSums
+from ..log_columns import COLUMNS
+from ..log_sums import LogSums
 from .session import NOW, Session
 
 _TRIM = """

@@ -17,7 +17,7 @@ from .. import clock
 from ..backend import Backend, Inbox, Inspector, StoreOptions
 from ..errors import NoSuchCrawl, StoreRefused
 from ..host_index import Dialect, HostSearch, search_clauses, widening
-from ..log_columns import LogSums
+from ..log_sums import LogSums
 from . import files, locks
 from .background import BackgroundCommits
 from .inbox import INBOX, FolderInbox, InboxFile

@@ -6,16 +6,16 @@ pages however long the log is. A search pays for that with one look in each bloc
 
 import re
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from ...common.patterns import is_shape, matches
 from ...frontier.crawl_log import LogEntry, LogFilter
 from ...frontier.outcomes import Outcome
 from .. import log_columns
-from ..log_columns import COLUMNS, LogSums
+from ..log_columns import COLUMNS
+from ..log_sums import LogSums
+from .log_spans import BLOCK_BITS, SpanSums, drop_spans, sum_span
 
-#: The schema has the same number.
-BLOCK_BITS = 14
 _INSERT = f"INSERT INTO log ({COLUMNS}) VALUES ({', '.join('?' for _ in COLUMNS.split())})"
 
 
@@ -34,6 +34,7 @@ class SQLiteLog:
                 """,
                 ((number >> BLOCK_BITS) - 1, number - 2**BLOCK_BITS, number),
             )
+            sum_span(self._db, (number >> BLOCK_BITS) - 1)
 
     def supersede(self, requests: str, *values: object) -> None:
         """Mark entries as no longer final. ``requests`` is SQL for their records' ids."""
@@ -41,7 +42,7 @@ class SQLiteLog:
         self._db.execute(update, values)
 
     def trim(self, before: float, limit: int, with_records: bool) -> None:
-        db, first = self._db, self._bounds()[0]
+        db, (first, last) = self._db, self._bounds()
         chosen = f"< {first + limit}"
         if not with_records:
             chosen = f"IN (SELECT id FROM log WHERE request IS NULL ORDER BY id LIMIT {limit})"
@@ -51,6 +52,8 @@ class SQLiteLog:
         db.execute(f"DELETE {failed}")
         db.execute(f"DELETE {old}")
         db.execute("DELETE FROM log_blocks WHERE block < ?", (first >> BLOCK_BITS,))
+        if last >> BLOCK_BITS:  # A shorter log has no sums.
+            drop_spans(db, round(before * 1000))
 
     def last_id(self) -> int:
         return self._bounds()[1]
@@ -88,12 +91,12 @@ class SQLiteLog:
         return {row[-1]: log_columns.from_row(row) for row in rows}
 
     def sums(self, chosen: LogFilter) -> LogSums:
-        def stream(query: str, texts: Iterable[str]) -> Iterable[object]:
-            query = query.replace("FROM log", "FROM log NOT INDEXED")
-            return self._db.execute(query, tuple(texts))
-
         self._db.execute("PRAGMA threads = 2")
-        return LogSums(stream, "group_concat(start)", *log_columns.conditions(chosen, glob_test))
+        low, high = self._bounds()
+        blocks = list(self._blocks(chosen, low, high))
+        index = self._best_index(chosen, (low + high) // 2 >> BLOCK_BITS)
+        where, texts = log_columns.conditions(chosen, glob_test)
+        return SpanSums(self._db, chosen, where, texts, blocks, index)
 
     def _bounds(self) -> tuple[int, int]:
         query = "SELECT (SELECT min(id) FROM log), (SELECT max(id) FROM log)"
@@ -102,7 +105,7 @@ class SQLiteLog:
 
     def _blocks(self, chosen: LogFilter, low: int, high: int) -> Iterator[int]:
         query = "SELECT block FROM log_blocks WHERE last_start < ? OR first_start > ?"
-        times = [None if time is None else time * 1000 for time in (chosen.since, chosen.until)]
+        times = [time and round(time * 1000) for time in (chosen.since, chosen.until)]
         outside = {block for (block,) in self._db.execute(query, times)} if any(times) else ()
         return (n for n in range(low >> BLOCK_BITS, (high >> BLOCK_BITS) + 1) if n not in outside)
 

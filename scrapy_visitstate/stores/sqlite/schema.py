@@ -18,6 +18,7 @@ from ..migrations import (
     convert_trap_rows,
     mask_log_rows,
 )
+from .log_spans import sum_span
 
 APPLICATION_ID = int.from_bytes(b"VSta", "big")
 #: A script of SQL, or a function that changes the database.
@@ -129,9 +130,37 @@ _FORMAT_2 = """
     INSERT INTO notes SELECT 'bulletin', 'unlogged', 'true' FROM meta WHERE name = 'run';
 """
 
+_TABLES_3 = """
+    -- The sums of the crawl log. stores/sqlite/log_spans.py explains them.
+    CREATE TABLE log_spans (
+        part TEXT, span INTEGER, first_start INTEGER NOT NULL, last_start INTEGER NOT NULL,
+        PRIMARY KEY (part, span)
+    ) WITHOUT ROWID;
+    CREATE TABLE log_totals (
+        span INTEGER NOT NULL, start INTEGER NOT NULL, outcome TEXT, final INTEGER NOT NULL,
+        status INTEGER, content_type TEXT, change TEXT, entries INTEGER NOT NULL, bytes INTEGER
+    );
+    CREATE INDEX log_totals_by_span ON log_totals (span);
+    CREATE TABLE log_fetches (
+        part TEXT, span INTEGER, name TEXT, number INTEGER, total_duration INTEGER,
+        longest_duration INTEGER, shortest_gap INTEGER, peak_per_second INTEGER,
+        peak_per_minute INTEGER, starts TEXT, PRIMARY KEY (part, span, name)
+    ) WITHOUT ROWID;
+    CREATE TRIGGER log_superseded AFTER UPDATE OF final ON log
+    WHEN EXISTS (SELECT 1 FROM log_spans WHERE part = 'totals' AND span = old.id >> 18) BEGIN
+        INSERT INTO log_totals
+        SELECT old.id >> 18, old.start, old.outcome, final, old.status, old.content_type,
+            old.change, sign, sign * old.bytes
+        FROM (SELECT old.final AS final, -1 AS sign UNION ALL SELECT new.final, 1);
+    END;
+    -- It has all that the report reads of the requests that were lost.
+    CREATE INDEX log_losses ON log (start, host, outcome, status, failure, detail, final)
+        WHERE final AND outcome IS NOT NULL;
+"""
+
 
 def _format_3(db: sqlite3.Connection) -> None:
-    """Bring stored values up to date. The tables stay as they are."""
+    """Bring stored values up to date, and sum up the crawl log."""
     if db.execute("DELETE FROM meta WHERE name = 'unindexed'").rowcount:
         _index_hosts(db)
     tasks = "SELECT text, key FROM notes WHERE book = 'tasks' AND key > ? ORDER BY key"
@@ -144,6 +173,9 @@ def _format_3(db: sqlite3.Connection) -> None:
     traps = db.execute(f"SELECT book, key, text FROM notes WHERE {TRAP_ROWS}").fetchall()
     db.execute(f"DELETE FROM notes WHERE {TRAP_ROWS}")
     db.executemany("INSERT INTO notes VALUES (?, ?, ?)", convert_trap_rows(traps))
+    _run_script(db, _TABLES_3)
+    for (block,) in db.execute("SELECT block FROM log_blocks").fetchall():
+        sum_span(db, block)
 
 
 MIGRATIONS: Sequence[Migration] = (_FORMAT_1, _FORMAT_2, _format_3)

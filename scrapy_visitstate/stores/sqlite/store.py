@@ -34,7 +34,10 @@ _CACHE_BYTES_PER_ROW = 200
 
 
 #: The tables that a fresh start empties.
-_EMPTIED = "requests ranks_new ranks_old seen_new seen_old calendar shelf log log_blocks"
+_EMPTIED = """
+    requests ranks_new ranks_old seen_new seen_old calendar shelf
+    log log_blocks log_spans log_totals log_fetches
+"""
 _INDEX = f"UPDATE queues SET ({host_index.COLUMNS}) = (?, ?, ?, ?, ?, ?) WHERE host = ?"
 
 
