@@ -161,7 +161,7 @@ SETTINGS = {
     "TRAPS": "skip",  # It was "warn", which the changelog tells.
     "TRAPS_ALLOW": [],
     "LOG": True,
-    "TUNE": False,
+    "TUNE": True,  # It was False, which the changelog tells.
     "PRIORITY_ACROSS_HOSTS": None,
     "PRIORITY_AGING": 0,
     "RAISE_PRIORITY": False,

@@ -22,6 +22,7 @@ _INSERT = f"INSERT INTO log ({COLUMNS}) VALUES ({', '.join('?' for _ in COLUMNS.
 class SQLiteLog:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+        self._unsummed: list[int] = []
         db.create_function("regexp", 2, matches)  # What the operator REGEXP calls.
 
     def write(self, entry: LogEntry, request: int | None = None) -> None:
@@ -34,7 +35,12 @@ class SQLiteLog:
                 """,
                 ((number >> BLOCK_BITS) - 1, number - 2**BLOCK_BITS, number),
             )
-            sum_span(self._db, (number >> BLOCK_BITS) - 1)
+            self._unsummed.append((number >> BLOCK_BITS) - 1)
+
+    def sum_full_blocks(self) -> None:
+        """This may take most of a second, so it is left to a commit."""
+        while self._unsummed:
+            sum_span(self._db, self._unsummed.pop(0))
 
     def supersede(self, requests: str, *values: object) -> None:
         """Mark entries as no longer final. ``requests`` is SQL for their records' ids."""

@@ -315,12 +315,14 @@ class SQLiteStore(SQLiteQueries, Store):
     def complete_commit(self) -> None:
         """Commit what has been prepared. This waits for the disk, and may run in any thread."""
         show_life(self.folder)
+        self.log.sum_full_blocks()
         self._db.execute("COMMIT")
         self._db.execute("BEGIN IMMEDIATE")
 
     def close(self, now: float) -> None:
         with self._resources:
             self.prepare_commit(now, running=False)
+            self.log.sum_full_blocks()
             self._db.execute("COMMIT")
 
     def reset(self) -> None:
