@@ -69,12 +69,23 @@ def test_no_page_is_blamed_for_an_expiry(web, crawl):
         "hand": {"expires_at": ["/p/7"] * 2, "by_hand": True},
         "article": {"extra": article, "expires_at": article},
         "short": {"lifetime": 5},
+        "moved": {"guests": "moved", "expires_at": ["/p/5", "/p/20"]},
     }
     clubs = clubs_of(web, variants)
     result = crawl(**options_for(*clubs.values()), **NO_FAILURE)
     assert_all_logged_in(result, clubs)
     assert clubs["article"].site.url("/help/logout") in result.fetched
     assert (result.failed, result.logged("end the session")) == ({}, [])
+
+
+def test_a_session_that_is_used_up_convicts_no_article(web, crawl):
+    """With one of these lifetimes, the session runs out in the midst of the article's test."""
+    article = {"/how-to-logout": html(MARK)}
+    variants = {f"s{n}": {"lifetime": n, "extra": article, "size": 1} for n in range(3, 9)}
+    clubs = clubs_of(web, variants)
+    result = crawl(**options_for(*clubs.values()), **NO_FAILURE)
+    assert (result.failed, result.logged("end the session")) == ({}, [])
+    assert {club.site.url("/how-to-logout") for club in clubs.values()} <= set(result.fetched)
 
 
 def test_what_only_looks_logged_out_costs_no_login_and_no_page(web, crawl):

@@ -28,7 +28,8 @@ class Club:
     """Its pages make a tree, and each has the ``logout`` link, with its {page} and {token}.
 
     ``guests`` is what a page gives without a session, and ``goodbye`` what the logout gives: each
-    is "form", "home" or "next" for a redirect, "page" for a plain page, or a status.
+    is "form", "home" or "next" for a redirect, "moved" for a permanent one to the home page, "page"
+    for a plain page, or a status.
     """
 
     def __init__(
@@ -99,6 +100,8 @@ class Club:
         targets = {"form": f"/login?next={urlsplit(path).path}", "home": "/", "next": path}
         if how in targets:
             return redirect(targets[how])
+        if how == "moved":
+            return html("", 301, Location="/")
         return html("<p>Hello, guest") if how == "page" else status(how)
 
     def log_in(self, visit, session):

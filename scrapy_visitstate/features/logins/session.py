@@ -56,6 +56,8 @@ class Session:
         self._trusted: str | None = None
         #: The witness as it was last seen logged in. It has the session's tokens.
         self._html = ""
+        #: How many checks and tests the present session has had.
+        self._uses = 0
 
     async def log_in(self) -> None:
         """Take the login's steps with no cookies, as a site may show its form only to strangers."""
@@ -63,6 +65,7 @@ class Session:
         self._first_page = self._landing = None
         self._useless.clear()
         self.has_arrived = False
+        self._uses = 0
         async with new_session(self._runtime, self._jar) as jar:
             first = self._login.request
             last = await take_steps(self._runtime, first, self._following, jar, **self._meta)
@@ -135,8 +138,10 @@ class Session:
         if is_alive:
             self.logouts.acquit(url)
             return False
+        uses = self._uses
         await self._log_in_again()
-        if all([await self.is_alive() for _ in range(_TEST_LENGTH - 1)]):
+        checks = max(uses - self._uses, _TEST_LENGTH - 1)
+        if all([await self.is_alive() for _ in range(checks)]):
             self._convict(url, sent_as)
             return False
         self.logouts.let_pass(url)
@@ -177,6 +182,7 @@ class Session:
         request = Request(url, meta=self._login.request.meta)
         meta = self._meta | {"cookiejar": jar, "dont_redirect": True, "dont_retry": True}
         self._runtime.crawler.stats.inc_value("visitstate/session_checks")
+        self._uses += jar == self._jar
         with suppress(LoginFailed):
             return await send(self._runtime, request, None, **meta)
         return None

@@ -17,7 +17,7 @@ from .steps import page_of
 class Sign(Enum):
     #: Nothing speaks against the session.
     NONE = auto()
-    #: A temporary redirect, which may be the site's way to turn a visitor away.
+    #: A redirect that may be the site's way to turn a visitor away.
     DETOUR = auto()
     #: It lacks what the function looks for, as a file or a bare error page also does.
     LACK = auto()
@@ -61,7 +61,13 @@ class Signs:
                 return Sign.PLAIN
             if has_page(request, response):
                 return Sign.LACK
-        return Sign.DETOUR if target and response.status not in (301, 308) else Sign.NONE
+        if target is None:
+            return Sign.NONE
+        # Some sites send their guests home with a 301, though the page has not moved.
+        has_moved = response.status in (301, 308) and (
+            _is_home(request.url) or not _is_home(target)
+        )
+        return Sign.NONE if has_moved else Sign.DETOUR
 
     def looks_for_a_lack(self, request: Request) -> bool:
         """Whether the function holds for a blank page, so that a page it passes is logged in."""
@@ -107,6 +113,10 @@ def _is_same_page(form: str, url: str) -> bool:
     own, given = (dict(parse_qsl(urlsplit(each).query)) for each in (form, url))
     naming = {name: value for name, value in own.items() if not ("/" in value or is_token(value))}
     return naming.items() <= given.items()
+
+
+def _is_home(url: str) -> bool:
+    return urlsplit(url).path in ("", "/")
 
 
 def _target_of(response: Response) -> str | None:
