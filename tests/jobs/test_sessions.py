@@ -6,7 +6,7 @@ A login holds only its own site, so one crawl tries many sites at once.
 import pytest
 
 from tests.shared.cluster import Cluster
-from tests.support.behaviours import redirect, respond, status
+from tests.support.behaviours import redirect, respond, status, when
 from tests.support.club import FIELDS, FORM, MARK, PASSWORD, Club, html, options_for
 from tests.support.runner import on_every_reactor
 from tests.support.settings import HOUR, NO_HEARTBEAT, short_waits
@@ -86,6 +86,41 @@ def test_a_session_that_is_used_up_convicts_no_article(web, crawl):
     result = crawl(**options_for(*clubs.values()), **NO_FAILURE)
     assert (result.failed, result.logged("end the session")) == ({}, [])
     assert {club.site.url("/how-to-logout") for club in clubs.values()} <= set(result.fetched)
+
+
+def neighbours(web, first, second):
+    """Two hosts with one session."""
+    cookie = "Path=/; Domain=club.test"
+    clubs = clubs_of(
+        web, {"a.club": first | {"cookie": cookie}, "b.club": second | {"cookie": cookie}}
+    )
+    one, other = clubs.values()
+    other.sessions = one.sessions
+    return clubs, one, other
+
+
+def test_a_neighbour_has_no_part_in_the_session_that_tests_a_link(web, crawl):
+    """A logout among its pages would be blamed on the link."""
+    clubs, one, _ = neighbours(web, {"size": 1, "extra": {"/help/logout": html(MARK)}}, {"size": 1})
+    assert_all_logged_in(crawl(**options_for(*clubs.values()), **NO_FAILURE), clubs)
+    page, test = (one.site.visits_to(path)[0] for path in ("/p/0", "/help/logout"))
+    assert page.headers["cookie"] != test.headers["cookie"]
+
+
+def test_the_login_of_a_neighbour_does_not_vouch_for_an_earlier_response(web, crawl):
+    clubs, one, other = neighbours(web, {"size": 5}, {"size": 2, "guests": 404})
+
+    def first(club, condition, then):
+        async def behaviour(exchange):
+            del club.site.routes["/p/1"]
+            return await when(condition, then)(exchange)
+
+        club.site.routes["/p/1"] = behaviour
+
+    # Both find the session ended, and the second answer comes once the first host has a new one.
+    first(one, lambda: other.site.visits_to("/p/1"), redirect("/login"))
+    first(other, lambda: one.site.visits_to("/p/4"), status(404))
+    assert_all_logged_in(crawl(**options_for(*clubs.values()), **NO_FAILURE), clubs)
 
 
 def test_what_only_looks_logged_out_costs_no_login_and_no_page(web, crawl):

@@ -46,10 +46,12 @@ class Club:
         expires_at=(),
         extra=None,
         tls=False,
+        cookie="Path=/",
         **login,
     ):
         self.size, self.logout, self.goodbye, self.guests = size, logout, goodbye, guests
         self.landing, self.lifetime, self.login = landing, lifetime, login
+        self.cookie = cookie
         #: A visit to one of these paths happens to find the sessions expired, once for each entry.
         self.expires_at = list(expires_at)
         #: Further pages for members, to which the first page links.
@@ -109,7 +111,7 @@ class Club:
             return redirect(self.landing or "/")
         if visit.method == "GET":
             session = f"{secrets.token_hex(5)}0"
-            return html(FORM.format(session), **{"Set-Cookie": f"s={session}; Path=/"})
+            return html(FORM.format(session), **{"Set-Cookie": f"s={session}; {self.cookie}"})
         fields = dict(parse_qsl(visit.body.decode()))
         came_from = visit.headers.get("origin"), visit.headers.get("referer")
         if fields["csrf"] != session or came_from != (self.site.origin, self.site.url("/login")):

@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from functools import partial
 
 from scrapy import Request
 from scrapy.http import Response
 
+from ...common.domains import registered_domain
 from ...common.logs import get_logger
 from ...engine.download.consequences import LOGGED_OUT
 from ...engine.download.download import Download, Owner, Verdict
@@ -40,6 +42,12 @@ class Logins(Processor):
         self._internals = runtime.internals
         self._rule = runtime.policy.rules["login"]
         self._sites = {host: Site(Session(runtime, login)) for host, login in logins.items()}
+        domains: dict[str, list[Site]] = {}
+        for host, site in self._sites.items():
+            domains.setdefault(registered_domain(host), []).append(site)
+        for sites in domains.values():
+            for site in sites:
+                site.neighbours = [each for each in sites if each is not site]
         self._table = Table(runtime.store, SESSIONS)
         self._stops = stops
 
@@ -56,7 +64,8 @@ class Logins(Processor):
         is_held = download.is_from_queue and not download.lease.exempt
         download.has_login = is_held and download.record.queue.host in self._sites
         if download.has_login:
-            download.keep(Visit(self._site(download.lease).logins))
+            site = self._site(download.lease)
+            download.keep(Visit(site.logins, site.renewals))
 
     def hold(self, download: Download) -> Awaitable[None] | None:
         """Send a link that looks like a logout back, until it has been tested alone."""
@@ -96,6 +105,8 @@ class Logins(Processor):
             visit.is_alive = None if site.session.witness is None else False
         else:
             visit.is_alive = await answer_of(partial(self._ask, download.lease))
+        if visit.is_alive and visit.renewals != site.renewals:  # That may be another session.
+            visit.is_alive = False
         if visit.is_alive is None and self._internals.is_closing:  # The next run will find out.
             visit.is_alive = False
         visit.is_cleared = is_own_answer(site, visit, download, response)
@@ -184,7 +195,11 @@ class Logins(Processor):
         failure = ""
         try:
             await self._load(lease)
-            await self._open(site)
+            # Their pages go on meanwhile, and might end the session that is being tested.
+            async with site.session.in_private() if site.neighbours else nullcontext():
+                await self._open(site)
+            for each in site.neighbours:
+                each.renewals += 1
         except LoginFailed as error:
             failure = str(error)
         except (Exception, asyncio.CancelledError) as error:
@@ -206,7 +221,8 @@ class Logins(Processor):
         session = site.session
         links, site.untested = list(site.untested), {}
         # If the pages are held only for a test, the present session will do.
-        is_alive = await session.is_alive() if links and not site.has_ended else False
+        may_do = links and not (site.has_ended or site.neighbours)
+        is_alive = await session.is_alive() if may_do else False
         if is_new := is_alive is False:
             links = list(dict.fromkeys([*links, *session.logouts.session_ended()]))
             is_in_doubt = site.has_ended and not site.is_proven

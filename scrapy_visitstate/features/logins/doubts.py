@@ -25,7 +25,11 @@ MOST_LOST_SESSIONS = 12
 @dataclass(eq=False)
 class Site:
     session: Session
+    #: The other hosts of its domain that have a login. They may share its session's cookie.
+    neighbours: list["Site"] = field(default_factory=list, repr=False)
     logins: int = 0
+    #: How often one of them has logged in, and so may have replaced that cookie.
+    renewals: int = 0
     #: The logins in a row that have failed, or that no page has accepted.
     failures: int = 0
     #: The sessions in a row that have served no page.
@@ -51,8 +55,9 @@ class Site:
 class Visit:
     """What is known of one download from a site that has a login."""
 
-    #: The site's count of logins when it was sent, and the tick that ``Logouts`` gave it.
+    #: The site's counts when it was sent, and the tick that ``Logouts`` gave it.
     logins: int
+    renewals: int
     tick: int = 0
     sign: Sign = Sign.NONE
     #: Why it counts as logged out.

@@ -5,8 +5,8 @@ session lives.
 """
 
 import inspect
-from collections.abc import AsyncIterable, Hashable
-from contextlib import suppress
+from collections.abc import AsyncIterable, AsyncIterator, Hashable
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from scrapy import Request
@@ -58,6 +58,16 @@ class Session:
         self._html = ""
         #: How many checks and tests the present session has had.
         self._uses = 0
+
+    @asynccontextmanager
+    async def in_private(self) -> AsyncIterator[None]:
+        """Keep the cookies from all other requests until the end, starting with none."""
+        own = self._jar
+        try:
+            async with new_session(self._runtime, own) as self._jar:
+                yield
+        finally:
+            self._jar = own
 
     async def log_in(self) -> None:
         """Take the login's steps with no cookies, as a site may show its form only to strangers."""
