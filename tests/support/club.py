@@ -28,7 +28,8 @@ class Club:
     """Its pages make a tree, and each has the ``logout`` link, with its {page} and {token}.
 
     ``guests`` is what a page gives without a session, and ``goodbye`` what the logout gives: each
-    is "form", "home" or "next" for a redirect, "page" for a plain page, or a status.
+    is "form", "home" or "next" for a redirect, "moved" for a permanent one to the home page, "page"
+    for a plain page, or a status.
     """
 
     def __init__(
@@ -45,10 +46,12 @@ class Club:
         expires_at=(),
         extra=None,
         tls=False,
+        cookie="Path=/",
         **login,
     ):
         self.size, self.logout, self.goodbye, self.guests = size, logout, goodbye, guests
         self.landing, self.lifetime, self.login = landing, lifetime, login
+        self.cookie = cookie
         #: A visit to one of these paths happens to find the sessions expired, once for each entry.
         self.expires_at = list(expires_at)
         #: Further pages for members, to which the first page links.
@@ -99,6 +102,8 @@ class Club:
         targets = {"form": f"/login?next={urlsplit(path).path}", "home": "/", "next": path}
         if how in targets:
             return redirect(targets[how])
+        if how == "moved":
+            return html("", 301, Location="/")
         return html("<p>Hello, guest") if how == "page" else status(how)
 
     def log_in(self, visit, session):
@@ -106,7 +111,7 @@ class Club:
             return redirect(self.landing or "/")
         if visit.method == "GET":
             session = f"{secrets.token_hex(5)}0"
-            return html(FORM.format(session), **{"Set-Cookie": f"s={session}; Path=/"})
+            return html(FORM.format(session), **{"Set-Cookie": f"s={session}; {self.cookie}"})
         fields = dict(parse_qsl(visit.body.decode()))
         came_from = visit.headers.get("origin"), visit.headers.get("referer")
         if fields["csrf"] != session or came_from != (self.site.origin, self.site.url("/login")):
