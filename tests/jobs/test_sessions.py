@@ -70,6 +70,7 @@ def test_no_page_is_blamed_for_an_expiry(web, crawl):
         "article": {"extra": article, "expires_at": article},
         "short": {"lifetime": 5},
         "moved": {"guests": "moved", "expires_at": ["/p/5", "/p/20"]},
+        "refresh": {"guests": "refresh", "expires_at": ["/p/5", "/p/20"]},
     }
     clubs = clubs_of(web, variants)
     result = crawl(**options_for(*clubs.values()), **NO_FAILURE)

@@ -29,7 +29,7 @@ class Club:
 
     ``guests`` is what a page gives without a session, and ``goodbye`` what the logout gives: each
     is "form", "home" or "next" for a redirect, "moved" for a permanent one to the home page, "page"
-    for a plain page, or a status.
+    for a plain page, "refresh" for one that leads to the form, or a status.
     """
 
     def __init__(
@@ -102,6 +102,8 @@ class Club:
         targets = {"form": f"/login?next={urlsplit(path).path}", "home": "/", "next": path}
         if how in targets:
             return redirect(targets[how])
+        if how == "refresh":
+            return html('<meta http-equiv="refresh" content="0; url=/login">')
         if how == "moved":
             return html("", 301, Location="/")
         return html("<p>Hello, guest") if how == "page" else status(how)

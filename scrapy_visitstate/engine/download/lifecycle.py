@@ -225,13 +225,17 @@ class Downloads:
     # _download, above, calls these when the chain returns.
 
     async def _judged(self, download: Download, answer: Response | Request) -> Response | Request:
-        if isinstance(answer, Request):
+        if isinstance(answer, Response):
+            response = answer
+        elif download.has_login and _is_refresh(download, answer):  # Guests may be sent away so.
+            response = Response(download.request.url, 302, {"Location": answer.url})
+        else:
             return answer
-        sequel = self._consequences.unpacked(download, answer)
+        sequel = self._consequences.unpacked(download, response)
         if sequel is not None and not isinstance(sequel, Response | Request):
             sequel = await sequel
         assert sequel is not None
-        return sequel
+        return answer if sequel is response else sequel
 
     def _second_try(self, download: Download, error: Exception) -> Request | None:
         """Return a request to queue in place of raising an error that no middleware has handled."""
@@ -366,6 +370,13 @@ class Downloads:
         self.begin(request, lease).is_expendable = True
         with suppress(Exception):  # The lease has the outcome.
             await self._crawler.engine.download_async(request)
+
+
+def _is_refresh(download: Download, successor: Request) -> bool:
+    """Whether a page's ``<meta http-equiv="refresh">`` has led to it, which no check has seen."""
+    reasons = successor.meta.get("redirect_reasons", [])
+    is_new = len(reasons) > len(download.request.meta.get("redirect_reasons", []))
+    return is_new and reasons[-1] == "meta refresh"
 
 
 async def _held(download: Download, waiting: Awaitable[None]) -> None:
