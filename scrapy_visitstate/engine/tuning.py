@@ -1,4 +1,4 @@
-"""VISITSTATE_TUNE for the whole process: fewer garbage collections, and more threads for DNS."""
+"""VISITSTATE_TUNE for the whole process: its garbage collector, its threads and URL parsing."""
 
 import gc
 import time
@@ -10,6 +10,7 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from ..common.logs import get_logger
+from .compat.plain_urls import take_url_shortcuts
 
 logger = get_logger(__name__)
 
@@ -42,6 +43,7 @@ class ProcessTuning:
             self._undoings.append(partial(_restore_thresholds, gc.get_threshold()))
             gc.set_threshold(*THRESHOLDS)
             changes.append(f"the garbage collector's thresholds to {THRESHOLDS}")
+        self._undoings += take_url_shortcuts()
         crawler.signals.connect(self._received, signals.response_received)
 
         threads = settings.getint(_THREADS)

@@ -108,6 +108,8 @@ def tuned():
     for crawler in crawlers:
         tuning.begin(crawler)
     yield tuning, *crawlers
+    for crawler in crawlers:
+        tuning.end(crawler)
     gc.set_threshold(*usual)
 
 

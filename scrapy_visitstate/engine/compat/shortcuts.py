@@ -156,7 +156,8 @@ def _judge_each_origin_once(offsite: Any) -> None:
         if rules != judged_by:
             answers.clear()
             judged_by[:] = rules
-        origin = "/".join(request.url.split("/", 3)[:3])
+        url = request.url
+        origin = url[: url.find("/", url.find("//") + 2) + 1 or None]
         if len(origin) > _LONGEST_ORIGIN:  # Such as a data: URL.
             return bool(judge(request, spider))
         if (answer := answers.get(origin)) is None:

@@ -43,7 +43,7 @@ class Hints:
 
     def discourages(self, url: str) -> bool:
         """Whether the page, or a link on it to this URL, has ``nofollow``."""
-        if not self.directives.isdisjoint(("nofollow", "none")):
+        if self.directives and not self.directives.isdisjoint(("nofollow", "none")):
             return True
         return bool(self._nofollow_links) and _key(url) in self._nofollow_links
 
@@ -78,6 +78,8 @@ class Hints:
         texts = [text.lower() for text in headers if not _FOR_ONE_AGENT.match(text)]
         if b"robots" in self._markup:
             texts += [text.lower() for text in self._find(_META_ROBOTS)]
+        if not texts:
+            return set()
         # A value after a colon, as in "max-image-preview: none", is no directive.
         words = set(re.findall(r"[\w-]+(?:\s*:\s*[\w-]+)?", ",".join(texts)))
         return words.intersection(("nofollow", "noindex", "none")).difference(self._ignored)

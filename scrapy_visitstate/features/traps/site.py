@@ -327,7 +327,7 @@ def trail_for(
     """Rate a link. ``is_new`` remembers the parts of URLs, and says whether each was unseen."""
     is_variant = not _has_new_part(shape, parts, is_new)
     hints = NOFOLLOW * is_nofollow + BARREN * bool(ancestors) + VARIANT * is_variant
-    if is_variant or not shape.is_named_by_path:
+    if parts.parameters and (is_variant or not shape.is_named_by_path):
         hints += PARAMETER * min(len(parts.parameters), MOST_PARAMETERS)
     lane = VARIANTS if is_variant else DOUBTFUL if ancestors or is_nofollow else SURE
     return Trail(shape.pattern, hints, lane, ancestors)
@@ -336,7 +336,7 @@ def trail_for(
 def _has_new_part(shape: Shape, parts: Parts, is_new: Callable[[Hashable], bool]) -> bool:
     place = parts.host, parts.path
     is_new_place = is_new(place) or not parts.parameters
-    if shape.is_named_by_path:
+    if not parts.parameters or shape.is_named_by_path:
         return is_new_place
     values = parts.without_tokens().parameters
     # A lone parameter is a page of its own, whatever has been seen together with others.

@@ -2,11 +2,12 @@
 
 from collections import OrderedDict
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from ...common.containers import PAST
 from ...common.domains import registered_domain
 from ...common.patterns import matches
-from ...frontier.records import Record
+from ...frontier.records import QueueKey, Record
 from ...frontier.store import RowKey, Store
 from ...frontier.tables import Table
 from .memory import Memory
@@ -42,7 +43,12 @@ class Watched:
 
 def site_key(record: Record) -> str:
     """Each task has sites of its own, so that its pages are no copies of another's."""
-    domain, queue = registered_domain(record.queue.host), record.queue
+    return _key_of(record.queue)
+
+
+@lru_cache(maxsize=1024)
+def _key_of(queue: QueueKey) -> str:
+    domain = registered_domain(queue.host)
     return f"{domain} {queue.group}" if queue.is_of_task else domain
 
 

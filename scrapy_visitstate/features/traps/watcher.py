@@ -1,6 +1,5 @@
 """Shows each page to its site's shapes, and orders the links by what those have brought."""
 
-from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -51,7 +50,7 @@ class _Page:
     #: Whether an item of its differs from the earlier ones only in the page's title.
     has_new_title: bool = False
     #: How many of its links have been queued, by shape.
-    links: Counter[str] = field(default_factory=Counter)
+    links: dict[str, int] = field(default_factory=dict)
 
     @property
     def is_entry(self) -> bool:
@@ -89,14 +88,15 @@ class Traps(Processor):
 
     def recorded(self, record: Record, request: Request, predecessor: Download | None) -> None:
         """Give a request from one of its site's pages a trail, and put it at its level."""
-        request.meta.pop(TRAIL, None)
-        if predecessor is None and self._internals.yielding_page is None:
-            return
-        key, page = site_key(record), None
+        meta, page = request.meta, None
+        meta.pop(TRAIL, None)
         if predecessor is not None:
+            key = site_key(record)
             trail = predecessor.state(Trail) if key == site_key(predecessor.record) else None
             watched = self._sites.get(key) if trail else None
-        elif (page := self._pages.get((key, self._internals.yielding_page or ""))) is not None:
+        elif (source := self._internals.yielding_page) and (
+            page := self._pages.get((site_key(record), source))
+        ):
             watched, trail = page.watched, None
             try:
                 trail = self._trail(page, request)
@@ -104,18 +104,19 @@ class Traps(Processor):
                 _pass_over(request.url, error)
         else:
             return
-        if watched is None or trail is None or not self._may_wait(record.priority, request.meta):
+        if watched is None or trail is None or not self._may_wait(record.priority, meta):
             return
-        site = watched.site
-        shape = site.shape(trail.pattern, request.url)
-        site.note_queued(shape, trail, page.links[shape.pattern] if page else 0)
-        if page is not None:
-            page.links[shape.pattern] += 1
-        request.meta[TRAIL] = trail.to_json()
-        if self._acts:
+        site, pattern = watched.site, trail.pattern
+        shape = site.shape(pattern, record.url)
+        siblings = page.links.get(pattern, 0) if page else 0
+        site.note_queued(shape, trail, siblings)
+        meta[TRAIL] = trail.to_json()
+        if self._acts and site.is_ordered:
             _put_back(record, trail, site.place(shape, trail, gives_way=self._gives_way))
-        if page is None:  # Else that is noted once, when the page is done.
+        if page is None:
             self._sites.changed(watched)
+        else:  # The change is noted once, when the page is done.
+            page.links[pattern] = siblings + 1
 
     def _trail(self, page: _Page, request: Request) -> Trail | None:
         url, watched = request.url, page.watched
