@@ -32,7 +32,7 @@ _STOCK = "stock,stock+fifo+1000+items1+gc"
 PLAN = [
     "flat:ours,ours+jobdir,ours+notune,stock,stock+jobdir,stock+items1+gc,crawlee",
     "flat:stock+sqlite,redis",
-    f"wide:ours,ours+jobdir,ours+ranked,{_STOCK}",
+    f"wide:ours,ours+jobdir,{_STOCK}",
     f"mixed:ours,ours+jobdir,{_STOCK},crawlee",
     f"hostile:ours,ours+jobdir,{_STOCK}",
     "dense:ours+crawlspider,ours+crawlspider+jobdir,stock+crawlspider,crawlee",
