@@ -292,6 +292,10 @@ def test_entries_that_an_earlier_release_has_stored(command):
         leaks({name: command(name) + command(name, "--json") for name in ("log", "report")}) == {}
     )
     with closing(sqlite3.connect(command.folder / DATABASE)) as db:
-        db.execute("PRAGMA user_version = 2")  # It had the same tables, and masked less.
+        # Format 2 masked less, and had no sums of the log.
+        db.executescript("""
+            DROP TRIGGER log_superseded; DROP INDEX log_losses; DROP TABLE log_spans;
+            DROP TABLE log_totals; DROP TABLE log_fetches; PRAGMA user_version = 2
+        """)
     for asked in url.replace("***", "1"), "https://a.test/?key=***&token=***":
         assert len(command.json("why", asked)["attempts"]) == 1
