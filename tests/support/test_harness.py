@@ -69,7 +69,8 @@ def test_every_misbehaviour_fails_a_download(web, crawl):
 
 def test_overlap_is_seen(web, crawl):
     site = web.site(default=gathering(3, slow(0.5)))
-    crawl(site.urls(6), stock=True, CONCURRENT_REQUESTS_PER_DOMAIN=3)
+    # Scrapy may exceed its limit for a domain when two downloads end at once, but not this one.
+    crawl(site.urls(6), stock=True, CONCURRENT_REQUESTS=3)
     assert peak_overlap(site.visits) == 3
 
 
