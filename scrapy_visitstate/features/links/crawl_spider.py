@@ -123,9 +123,8 @@ class RuleFollower:
     def _goes_straight_to_engine(self) -> bool:
         crawler = self._spider.crawler
         names = foreign_output_middlewares(crawler)
-        if not isinstance(
-            self._spider, CrawlSpider
-        ):  # Its project has not asked for fewer signals.
+        # A project that uses Scrapy's own class has not asked for fewer signals.
+        if not isinstance(self._spider, CrawlSpider):
             names += foreign_listeners(crawler)
         if names:
             logger.info(

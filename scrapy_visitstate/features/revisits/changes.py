@@ -200,7 +200,8 @@ class Changes:
     ) -> None:
         if new.packed_marks and not new.basis and not (old and old.is_undecided):
             with self._site(download) as site:
-                site.check(new.marks, new.marks)
+                marks = new.marks
+                site.check(marks, marks)
                 if old is None or old.packed_marks != new.packed_marks:
                     site.take(lines, None)
 
@@ -218,9 +219,11 @@ class Changes:
             url = urljoin(page, link)
             if url.startswith(("http://", "https://")):
                 key = seen_key(self._maker.fingerprint(Request(url)))
+                if self._found.get(key) or self._store.has_seen(key):
+                    return False
                 if self._store.is_shared:  # The answer comes in time for a page that is put off.
                     self._store.find(key, lambda found: self._found.put(key, found is not None))
-                return not (self._found.get(key) or self._store.has_seen(key))
+                return True
         return False
 
 
