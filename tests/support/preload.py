@@ -37,6 +37,9 @@ COMPONENTS = [
     *default_settings.SPIDER_MIDDLEWARES_BASE,
 ]
 
+# Where aiodns is installed, aiohttp would ask the real DNS through it, past the tests' resolver.
+sys.modules["aiodns"] = None
+
 for module in MODULES + [path.rpartition(".")[0] for path in COMPONENTS]:
     with suppress(ImportError):  # Not every version of Scrapy has them all.
         import_module(module)
