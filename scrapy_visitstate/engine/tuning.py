@@ -8,6 +8,7 @@ from functools import partial
 from scrapy import signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
+from twisted.internet.task import LoopingCall
 
 from ..common.logs import get_logger
 from .compat.plain_urls import take_url_shortcuts
@@ -46,8 +47,15 @@ class ProcessTuning:
         self._undoings += take_url_shortcuts()
         crawler.signals.connect(self._received, signals.response_received)
 
+        has_reactor = settings.getbool("TWISTED_REACTOR_ENABLED", True)
+        if has_reactor and len(self._crawlers) == 1:
+            # On asyncio, Twisted keeps its cancelled timers, two for each fetch, until one fires.
+            tick = LoopingCall(lambda: None)
+            tick.start(1)
+            self._undoings.append(tick.stop)
+
         threads = settings.getint(_THREADS)
-        if settings.getbool("TWISTED_REACTOR_ENABLED", True) and not settings.getpriority(_THREADS):
+        if has_reactor and not settings.getpriority(_THREADS):
             from twisted.internet import reactor
 
             if (pool := reactor.getThreadPool()).max <= threads:

@@ -1,9 +1,10 @@
-"""A callback's output is handled as in Scrapy, and the process is tuned only if it is asked for."""
+"""A callback's output is handled as in Scrapy, and the tuning changes no result."""
 
 import asyncio
 import gc
 import weakref
 from collections import deque
+from itertools import product
 from unittest.mock import Mock
 
 import pytest
@@ -11,9 +12,9 @@ from scrapy import Request, Spider, signals
 from scrapy.http import Response
 from scrapy.settings import Settings
 from scrapy.signalmanager import SignalManager
-from scrapy.spidermiddlewares.referer import DefaultReferrerPolicy
+from scrapy.spidermiddlewares.referer import RefererMiddleware
 
-from scrapy_visitstate.engine.compat.shortcuts import QuickReferrerPolicy
+from scrapy_visitstate.engine.compat.shortcuts import refer_quickly
 from scrapy_visitstate.engine.tuning import THRESHOLDS, ProcessTuning
 from tests.support.behaviours import page
 from tests.support.runner import on_every_reactor
@@ -99,6 +100,30 @@ def test_tuning_leaves_alone_what_the_user_has_set(crawl):
     assert crawl(spider=Introspective, VISITSTATE_TUNE=False).items[0]["thresholds"] <= 2000
 
 
+class CountingTimers(Spider):
+    name = "timers"
+
+    async def start(self):
+        from twisted.internet import reactor
+
+        # The first opens the connection, with a short timer of its own.
+        for urls in (self.seeds[:1], self.seeds[1:]):
+            for url in urls:
+                await self.crawler.engine.download_async(Request(url))
+            await asyncio.sleep(1.1)
+        yield {"timers": len(reactor._pendingTimedCalls)}
+
+
+@pytest.mark.slow
+def test_cancelled_timers_do_not_pile_up(web, crawl):
+    urls = web.site().urls(100)
+    untuned, tuned = (
+        crawl(urls, spider=CountingTimers, VISITSTATE_TUNE=tune).items[0]["timers"]
+        for tune in (False, True)
+    )
+    assert tuned < 60 < untuned  # Each fetch leaves two, and Twisted lets 50 stay.
+
+
 @pytest.fixture
 def tuned():
     """A tuning, and two crawlers that have begun it."""
@@ -172,10 +197,17 @@ def test_tuned_components_give_the_same_results(web, crawl):
     assert result.logged("short cuts: stats, referrer, offsite, signals, wake_ups, middlewares")
 
 
-@pytest.mark.parametrize(
-    "page_url", ["https://u:p@a.test:443/?q#f", "http://a.test/", "file:///a", "s3://a/"]
-)
-def test_quick_referrer_policy_agrees_with_scrapys(page_url):
-    for link in ("http://b.test/", "HTTPS://b.test/", "ftp://b.test/", "data:,"):
-        expected = DefaultReferrerPolicy().referrer(page_url, link)
-        assert QuickReferrerPolicy().referrer(page_url, link) == expected
+PAGES = ["https://u:p@a.test:443/?q#f", "http://a.test/", "https://a.test/b?c=1", "file:///a"]
+LINKS = ["http://b.test/", "https://b.test/", "ftp://b.test/", "data:,"]
+OF_PAGES = [{}, {"referrer-policy": "origin"}, {"referrer-policy": ""}]
+OF_LINKS = [{}, {"meta": {"referrer_policy": "no-referrer"}}, {"headers": {"referer": "own"}}]
+
+
+def test_quick_referrer_agrees_with_scrapys():
+    usual, quick = RefererMiddleware(Settings()), RefererMiddleware(Settings())
+    refer_quickly(quick)
+    for url, link, headers, options in product(PAGES, LINKS, OF_PAGES, OF_LINKS):
+        response = Response(url, headers=headers)
+        expected = usual.get_processed_request(Request(link, **options), response)
+        found = quick.get_processed_request(Request(link, **options), response)
+        assert found.headers == expected.headers

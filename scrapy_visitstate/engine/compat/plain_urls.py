@@ -23,6 +23,11 @@ _LIKE_ASCII = "utf-8", "cp1252"
 _PROBES = "https://a-1.b.test:8443/A_b/~c,d+e.html/?Q-1=_.~&,+", "http://localhost/"
 
 
+def is_plain_url(url: str) -> bool:
+    """Whether it is of HTTP, and has nothing that parsing it would change or leave out."""
+    return _PLAIN_URL.fullmatch(url) is not None
+
+
 def quick_safe_url_string(url: Any, encoding: str = "utf8", *others: Any, **named: Any) -> str:
     is_usual = type(url) is str and encoding in _LIKE_ASCII and not (others or named)
     if is_usual and _PLAIN_URL.fullmatch(url):

@@ -7,6 +7,7 @@ one whose code is not as it is known here.
 import inspect
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import groupby
 from types import MethodType
 from typing import Any
 
@@ -14,12 +15,14 @@ from pydispatch import dispatcher  # type: ignore[import-untyped]
 from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
+from scrapy.http import Response
 from scrapy.signalmanager import SignalManager
 from scrapy.spidermiddlewares.referer import DefaultReferrerPolicy, RefererMiddleware
 from scrapy.statscollectors import MemoryStatsCollector
 
 from ...common.containers import RecentCache
 from ...common.logs import get_logger
+from .plain_urls import is_plain_url
 
 logger = get_logger(__name__)
 
@@ -30,6 +33,10 @@ _OF_STATS = "super __getattribute__ AttributeError callable _warn_spider_arg set
 _OF_OFFSITE = """
     crawler spider dont_filter meta get should_follow urlparse_cached hostname domains_seen add
     logger debug stats inc_value IgnoreRequest
+"""
+_OF_POLICY = """
+    TypeError pop warn ScrapyDeprecationWarning DeprecationWarning isinstance str meta get Response
+    headers to_unicode decode default_policy _load_policy_class
 """
 
 
@@ -52,18 +59,6 @@ class QuickStatsCollector(MemoryStatsCollector):
     __getattribute__ = object.__getattribute__
 
 
-class QuickReferrerPolicy(DefaultReferrerPolicy):
-    """Works out a page's Referer once for each scheme, which is all that matters of a link."""
-
-    def referrer(self, response_url: str, request_url: str) -> str | None:
-        return _default_referrer(response_url, request_url.partition(":")[0])
-
-
-@lru_cache(maxsize=256)
-def _default_referrer(response_url: str, scheme: str) -> str | None:
-    return DefaultReferrerPolicy().referrer(response_url, f"{scheme}:")
-
-
 def take_shortcuts(crawler: Crawler) -> None:
     """After this, the methods of Scrapy's own middlewares cannot be found in their lists."""
     taken = [each.__name__.lstrip("_") for each in _SHORTCUTS if each(crawler)]
@@ -79,15 +74,37 @@ def _stats(crawler: Crawler) -> bool:
 
 
 def _referrer(crawler: Crawler) -> bool:
-    referer = crawler.get_spider_middleware(RefererMiddleware)
-    if type(referer) is not RefererMiddleware:
-        return False
-    is_known = getattr(referer, "default_policy", None) is DefaultReferrerPolicy and uses_only(
-        DefaultReferrerPolicy.referrer, "tls_protected stripped_referrer"
+    referer: Any = crawler.get_spider_middleware(RefererMiddleware)
+    is_known = (
+        type(referer) is RefererMiddleware
+        and getattr(referer, "default_policy", None) is DefaultReferrerPolicy
+        and uses_only(DefaultReferrerPolicy.referrer, "tls_protected stripped_referrer")
+        and uses_only(referer.get_processed_request, "policy referrer url headers setdefault")
+        and uses_only(getattr(referer, "policy", None), _OF_POLICY)
     )
     if is_known:
-        referer.default_policy = QuickReferrerPolicy
+        refer_quickly(referer)
     return is_known
+
+
+def refer_quickly(referer: Any) -> None:
+    """Under the default policy, a plain URL is the Referer of its links with the same scheme."""
+    usual = referer.get_processed_request
+    is_plain = lru_cache(maxsize=256)(is_plain_url)
+
+    def get_processed_request(request: Request, response: Response | None) -> Any:
+        # The methods of Headers would spell each name anew.
+        if (
+            response is None
+            or "referrer_policy" in request.meta
+            or dict.get(response.headers, b"Referrer-Policy")
+            or not (is_plain(page := response.url) and request.url.startswith(page[:6]))
+        ):
+            return usual(request, response)
+        dict.setdefault(request.headers, b"Referer", [page.encode()])
+        return request
+
+    referer.get_processed_request = get_processed_request
 
 
 def _offsite(crawler: Crawler) -> bool:
@@ -134,7 +151,45 @@ def _middlewares(crawler: Crawler) -> bool:
             for index, method in enumerate(list(methods)):
                 if name != "process_start" and (bare := _unchecked(method)) is not None:
                     methods[index], is_taken = bare, True
+    manager = engine.downloader.middleware
+    if is_taken and hasattr(manager, "_mw_methods_requiring_spider"):
+        _join_runs(manager, "process_request", _request_through)
+        _join_runs(manager, "process_response", _response_through)
     return is_taken
+
+
+def _join_runs(manager: Any, name: str, join: Callable[..., Callable[..., Any]]) -> None:
+    """Make one method of each run of Scrapy's own that never wait. Scrapy would await each."""
+
+    def never_waits(method: Any) -> bool:
+        is_stock = type(getattr(method, "__self__", None)).__module__.startswith("scrapy.")
+        is_plain = is_stock and not inspect.iscoroutinefunction(method)
+        return is_plain and method not in manager._mw_methods_requiring_spider
+
+    runs = [(joins, list(run)) for joins, run in groupby(manager.methods[name], never_waits)]
+    manager.methods[name].clear()
+    for joins, run in runs:
+        manager.methods[name].extend([join(run)] if joins else run)
+
+
+def _request_through(methods: list[Callable[..., Any]]) -> Callable[..., Any]:
+    def process_request(request: Request) -> Any:
+        for method in methods:
+            if (answer := method(request)) is not None:
+                return answer
+        return None
+
+    return process_request
+
+
+def _response_through(methods: list[Callable[..., Any]]) -> Callable[..., Any]:
+    def process_response(request: Request, response: Any) -> Any:
+        for method in methods:
+            if isinstance(response := method(request, response), Request):
+                break
+        return response
+
+    return process_response
 
 
 def _unchecked(method: Any) -> Callable[..., Any] | None:
@@ -177,17 +232,22 @@ def _skip_unheard_signals(crawler: Crawler) -> None:
     is_plain = is_plain and uses_only(offsite.request_scheduled, "process_request")
     is_plain = is_plain and uses_only(offsite.process_request, _OF_OFFSITE)
 
+    connections, anyone = dispatcher.connections, id(dispatcher.Any)
+    only_offsite = [
+        each
+        for each in connections.get(sender, {}).get(signals.request_scheduled, ())
+        if is_plain and isinstance(each, dispatcher.WEAKREF_TYPES)
+        if each() == offsite.request_scheduled
+    ]
+
     def send_catch_log(signal: object, **arguments: Any) -> Any:
-        heard = dispatcher.connections.get(sender, ())
-        by_all = dispatcher.connections.get(id(dispatcher.Any), ())
+        heard, by_all = connections.get(sender, ()), connections.get(anyone, ())
         if signal in by_all or dispatcher.Any in by_all or dispatcher.Any in heard:
             return send(signal, **arguments)
         if signal not in heard and "sender" not in arguments:
             return []
-        if is_plain and signal is signals.request_scheduled and "sender" not in arguments:
-            first, *others = heard[signal]
-            is_weak = isinstance(first, dispatcher.WEAKREF_TYPES)
-            is_alone = is_weak and not others and first() == offsite.request_scheduled
+        if signal is signals.request_scheduled and "sender" not in arguments:
+            is_alone = only_offsite and heard[signal] == only_offsite
             if is_alone and offsite.should_follow(arguments["request"], crawler.spider):
                 return []
         return send(signal, **arguments)

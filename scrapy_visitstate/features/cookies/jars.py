@@ -103,6 +103,8 @@ class Cookies(Processor):
         return self._persists and _has_lasting_name(jar)
 
     def _cut(self, jar: Hashable, domains: tuple[str, ...]) -> None:
+        if cookies_by_domain(self._jars[jar]).keys().isdisjoint(domains):
+            return
         size = 0
         for cookie in [each for domain in domains for each in self._cookies(jar, domain)]:
             text = cookie.name + (cookie.value or "") + cookie.domain + cookie.path

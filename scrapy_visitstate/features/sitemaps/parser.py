@@ -13,6 +13,7 @@ from w3lib.url import safe_url_string
 
 from ...common.origins import split_origin, target_of_url
 from ...common.text import digest_of, plural, printable
+from ...engine.compat.plain_urls import is_plain_url
 from .markup import FORMATS, Kind, Markup, RawEntry
 from .times import parse_time
 from .unpacking import Text, TooLarge
@@ -27,8 +28,6 @@ _BLANK = " \t\n\ufeff"
 _XML = re.compile(rf"\A<|<(?:\?xml|(?:\w+:)?(?:{'|'.join(FORMATS)})[\s>])", re.IGNORECASE)
 _SITEMAP_LINE = re.compile(r"site-?maps?(?:\s*:|\s+(?=http))([^#]*)", re.IGNORECASE)
 _BETWEEN_URLS = re.compile(r"[ \t](?=https?://)")
-#: Most URLs need no escaping, and this is much quicker than trying.
-_PLAIN_URL = re.compile(r"https?://[a-z0-9.:-]+/[\w/.~?=&-]*", re.ASCII)
 _UNUSABLE = re.compile("[\0-\x1f\ufffd]")
 
 
@@ -180,7 +179,7 @@ def _usable(link: str, base: str) -> str | None:
     if len(link) > MAX_URL_LENGTH:
         return None
     with suppress(ValueError):
-        url = link if _PLAIN_URL.fullmatch(link) else _resolved(link, base)
+        url = link if is_plain_url(link) else _resolved(link, base)
         host, origin = split_origin(url)
         return url if host and origin.startswith(("http://", "https://")) else None
     return None

@@ -94,25 +94,26 @@ class Names:
             if name == ANY and ":" in segment:  # A wiki's namespace.
                 prefix = self._name(f"{pattern}:", segment.partition(":")[0])
                 name = ANY if prefix == ANY else f"{prefix}:{ANY}"
-            if name.endswith(ANY) and (extension := _EXTENSION.search(segment)):
+            if "." in segment and name.endswith(ANY) and (extension := _EXTENSION.search(segment)):
                 name += extension[0]
             pattern += name
         if len(segments) > MOST_SEGMENTS:
             pattern += "/*"
 
-        values = dict(parts.parameters)
-        if not values:
+        if not parts.parameters:
             return pattern
+        values = dict(parts.parameters)
         if len(values) > MOST_PARAMETERS or not all(map(_NAME.fullmatch, values)):
             return f"{pattern}?*"
         query = (f"{key}={self._name(f'{pattern}?{key}=', value)}" for key, value in values.items())
         return f"{pattern}?{'&'.join(query)}"
 
     def _name(self, place: str, text: str, *, is_first_fixed: bool = False) -> str:
-        if (key := f"{place} {text}") in self.fixed:
-            self._counts[place] += 1
-            return text
         self._counts[place] += 1
+        if text.isdigit():
+            return ANY
+        if (key := f"{place} {text}") in self.fixed:
+            return text
         if len(self.fixed) >= MOST_NAMES or not _NAME.fullmatch(text):
             return ANY
         self._counts[key] += 1
