@@ -251,6 +251,7 @@ class TestUnreadableFiles:
             read(content)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("piece", "count", "entries"),
     [(f"1,{A}{'x' * 200}\n", 20_000, 20_000), ("x" * 1000, 5000, 1)],

@@ -28,6 +28,7 @@ class Links(scrapy.Spider):
 '''
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     slow_after(

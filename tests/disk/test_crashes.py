@@ -46,6 +46,7 @@ class MortalSpider(LinkSpider):
             die()
 
 
+@pytest.mark.slow
 def test_every_page_survives_two_kills_at_each_moment(web, job):
     urls = plant_tree(web.sites(10), 600)
     rng = random.Random(1)

@@ -57,6 +57,7 @@ def test_a_wrong_setting_is_the_last_line(tmp_path, base, settings, culprit):
     assert culprit in downloaded.stderr.splitlines()[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="The system has no /dev/full")
 @pytest.mark.parametrize(
     ("feed", "settings", "reason", "code"),

@@ -79,6 +79,7 @@ def test_a_lazy_start_is_held_back(web, crawl):
     assert result.stats["read"] <= READ_AHEAD + 20
 
 
+@pytest.mark.slow
 def test_a_lazy_start_is_read_to_its_end(web, crawl, place):
     site, pages = web.site(), READ_AHEAD + 100
     result = crawl(
@@ -87,6 +88,7 @@ def test_a_lazy_start_is_read_to_its_end(web, crawl, place):
     assert result.fetched == sorted(site.urls(pages))
 
 
+@pytest.mark.slow
 def test_a_lazy_start_finds_the_hosts_of_a_broad_crawl(web, crawl):
     sites = web.sites(8, default=slow(0.5))
     origins = [site.origin for site in sites]

@@ -29,6 +29,7 @@ def refusals(visits):
     return sum(visit.status != 200 for visit in visits)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("code", "burst"), [(429, ""), (503, "burst=5 nodelay")])
 def test_the_limit_of_an_nginx_is_found(nginx, crawl, code, burst):
     zone = "limit_req_zone $server_port zone=all:1m rate=10r/s;"
@@ -41,6 +42,7 @@ def test_the_limit_of_an_nginx_is_found(nginx, crawl, code, burst):
     assert f"HTTP {code}" in result.stats["visitstate/learned_pace/127.0.0.1"]
 
 
+@pytest.mark.slow
 def test_names_on_one_address_learn_together(web, nginx, crawl):
     zone = "limit_req_zone $server_port zone=all:1m rate=10r/s;"
     for number in range(10):
@@ -79,6 +81,7 @@ def test_a_stated_quota_is_kept(web, crawl):
     assert result.stats["visitstate/quotas_spent"] >= 1
 
 
+@pytest.mark.slow
 def test_a_resumed_crawl_starts_at_the_learned_pace(web, job, command):
     site = web.site(default=at_most(4))
     job(site.urls(100), CLOSESPIDER_ITEMCOUNT=20, **FAST)

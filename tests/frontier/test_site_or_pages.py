@@ -112,6 +112,7 @@ def test_a_site_that_is_down_is_purged_however_long_its_delay():
     assert len(sim.of(events.Purged)) == 1
 
 
+@pytest.mark.slow
 @in_both_orders
 @pytest.mark.parametrize("kind", ["server", "unavailable", "dropped"])
 @pytest.mark.parametrize("length", [15, 200])

@@ -61,12 +61,14 @@ def test_what_only_looks_like_a_trap_loses_nothing(kind, seed, newest_first):
     assert crawl(trap_sites.Site((kind,), seed), newest_first=newest_first).lost == set()
 
 
+@pytest.mark.slow
 @BOTH_WAYS
 @pytest.mark.parametrize("seed", range(2, 8))
 def test_a_calendar_is_followed_both_ways_across_its_empty_years(seed, newest_first):
     assert crawl(trap_sites.Site(("events",), seed), newest_first=newest_first).lost == set()
 
 
+@pytest.mark.slow
 @BOTH_WAYS
 def test_a_site_that_wastes_nothing_keeps_its_order(newest_first):
     pages = trap_sites.Site((), seed=2, size=1000)
@@ -74,6 +76,7 @@ def test_a_site_that_wastes_nothing_keeps_its_order(newest_first):
     assert ordered.fetched == plain.fetched
 
 
+@pytest.mark.slow
 @BOTH_WAYS
 @pytest.mark.parametrize(
     "markup",

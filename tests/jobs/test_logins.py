@@ -92,6 +92,7 @@ def shop(web, bounce, recipe, tmp_path, monkeypatch):
     return shop
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("bounce", "recipe"), [("redirect", FORM_LOGIN), (200, OWN_LOGIN), (403, FORM_LOGIN)]
 )

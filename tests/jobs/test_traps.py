@@ -89,6 +89,7 @@ def test_with_nothing_set_the_crawl_ends(web, crawl, order):
     assert result.stats["scheduler/enqueued"] == len(trapped.found) + len(result.failed)
 
 
+@pytest.mark.slow
 def test_a_site_that_wastes_nothing_keeps_its_order(web, crawl):
     links = [f"/story/{n}" if n % 2 else f"/view?id={n}&as=page" for n in range(40)]
     site = web.site(routes={"/": html("Welcome", *links)})

@@ -73,6 +73,7 @@ def test_every_ending_is_logged_and_the_failures_are_retried(web, job, command):
     assert command.json("retry", "--status", "4xx") == {"retried": 1}
 
 
+@pytest.mark.slow
 def test_three_kills(web, job, command):
     troubled = TroubledWeb(web, sites=3, pages=40, latency=0.1)
     options = OPTIONS | {"EXTENSIONS": {QuickCommits: 0}, "CONCURRENT_REQUESTS": 6}
@@ -147,6 +148,7 @@ def test_a_spider_spells_a_pattern_as_the_command_does(web, crawl, job, has_jobd
     assert result.stats["retried"] == 1
 
 
+@pytest.mark.slow
 def test_a_running_crawl_is_followed_and_takes_a_retry(web, job, command):
     site, other = web.site(default=status(500)), web.site("b.test", default=slow(0.1))
     options = {"RETRY_TIMES": 0, "CONCURRENT_REQUESTS_PER_DOMAIN": 1}

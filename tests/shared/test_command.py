@@ -5,6 +5,8 @@ from urllib.error import HTTPError
 from urllib.parse import urljoin
 from urllib.request import ProxyHandler, build_opener
 
+import pytest
+
 from tests.control.command import dashboard_of
 from tests.shared.cluster import page_urls, pause, start_together
 from tests.support.postgres_server import PASSWORD
@@ -35,6 +37,7 @@ def test_status_lists_the_workers(web, cluster, command, tmp_path):
     assert len(workers()) == 1
 
 
+@pytest.mark.slow
 def test_orders_to_running_workers(web, cluster, command, tmp_path):
     site, other, late = web.sites(3)
     seeds = [*site.urls(400), *other.urls(400)]
@@ -83,6 +86,7 @@ def test_urls_may_be_added_before_the_first_worker(web, cluster, command, tmp_pa
     assert page_urls(site.visits) == site.urls(3)
 
 
+@pytest.mark.slow
 def test_the_crawl_needs_a_name_only_among_others(web, fragile_cluster, command):
     url = fragile_cluster.server.url
     unnamed = {"VISITSTATE_STORE": url, "VISITSTATE_CRAWL": None}
@@ -96,6 +100,7 @@ def test_the_crawl_needs_a_name_only_among_others(web, fragile_cluster, command)
     assert "one at" in command.run("status", "--crawl", "one", **unnamed).out
 
 
+@pytest.mark.slow
 def test_the_dashboard_shows_the_workers_and_outlasts_an_outage(web, fragile_cluster):
     cluster, site = fragile_cluster, web.site()
     worker = cluster.add(site.urls(3), **WAITING)

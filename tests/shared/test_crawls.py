@@ -5,6 +5,7 @@ import time
 from time import monotonic
 
 import psycopg
+import pytest
 from scrapy import signals
 from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import CrawlSpider, Rule
@@ -153,6 +154,7 @@ def test_a_late_worker_revisits_only_what_was_due_when_the_run_began(web, cluste
     assert len(site.visits) == 2
 
 
+@pytest.mark.slow
 def test_start_is_held_back_while_the_database_lags(web, cluster, tmp_path):
     site, gate = web.site(), tmp_path / "gate"
     worker = cluster.add([site.url()], spider=Flood, arguments={"gate": gate}, DOWNLOAD_DELAY=500)
@@ -170,6 +172,7 @@ def test_start_is_held_back_while_the_database_lags(web, cluster, tmp_path):
     worker.wait_until(lambda: cluster.one("SELECT count(*) FROM seen") == 2 * MAX_WAITING)
 
 
+@pytest.mark.slow
 def test_a_domain_has_one_budget_across_the_workers(web, cluster, tmp_path):
     sites = [web.site(f"w{number}.shop.test", default=slow(0.1)) for number in range(6)]
     options = {"VISITSTATE_MAX_PAGES_PER_DOMAIN": 40, "CONCURRENT_REQUESTS_PER_DOMAIN": 1}

@@ -5,6 +5,7 @@ import gc
 import time
 from contextlib import closing
 
+import pytest
 from scrapy.exceptions import CloseSpider
 
 from scrapy_visitstate import Task
@@ -151,6 +152,7 @@ def test_finished_tasks_leave_memory_and_can_still_be_read(web, job):
     assert item["status"] == 200
 
 
+@pytest.mark.slow
 def test_reports_do_not_wait_for_the_other_hosts(web, job):
     tasks = [task(site.name, site.url()) for site in web.sites(300)]
     job(tasks, spider=Reporting, EXTENSIONS={QueueOnly: 0}, **QUICK, LOG_LEVEL="INFO")

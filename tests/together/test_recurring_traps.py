@@ -41,6 +41,7 @@ def test_a_trap_is_found_among_pages_that_recur(site, crawl):
     assert result.logged("Found a crawler trap", "/list?page=", level="WARNING")
 
 
+@pytest.mark.slow
 def test_a_request_that_waits_behind_others_is_not_counted_as_replaced(site, job, command):
     result = job([site.url()], **SKIP)
     assert result.stats["scheduler/enqueued"] == len(site.visits) + 1
@@ -48,6 +49,7 @@ def test_a_request_that_waits_behind_others_is_not_counted_as_replaced(site, job
     assert "replaced" not in command("status")
 
 
+@pytest.mark.slow
 def test_real_pages_recur_and_what_is_skipped_does_not(site, job, command):
     result, first = visited(site, job, site.url(), **REVISITS)
     [(url, failure)] = result.failed.items()
