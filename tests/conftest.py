@@ -7,7 +7,11 @@ from time import monotonic
 import pytest
 
 pytest.register_assert_rewrite(
-    "tests.log.troubled", "tests.support", "tests.control.command", "tests.disk.job"
+    "tests.log.troubled",
+    "tests.plugins.browser",
+    "tests.support",
+    "tests.control.command",
+    "tests.disk.job",
 )
 
 from tests.control.command import Command  # noqa: E402

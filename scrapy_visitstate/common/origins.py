@@ -38,12 +38,17 @@ class Target(NamedTuple):
         return self.origin or self.host
 
 
+def has_scheme(text: str) -> bool:
+    """Whether it begins with one. A URL in its query does not count."""
+    return re.match(r"\s*[A-Za-z][A-Za-z0-9+.-]*://", text) is not None
+
+
 def parse_target(text: str) -> Target:
     """Read a bare host name or address, an origin, or any URL of an origin."""
     try:
         if not isinstance(text, str):
             raise ValueError("it is not text")
-        if "://" in text:
+        if has_scheme(text):
             host, origin = split_origin(text.strip())
             if not host:
                 raise ValueError("it has no host name")

@@ -123,6 +123,8 @@ class LogFilter(NamedTuple):
     #: Masked, and with no fragment.
     url: str | None = None
     changes: tuple[PageChange, ...] = ()
+    #: A pattern in lower case, for the whole URL in lower case.
+    search: str | None = None
 
     @classmethod
     def from_json(cls, parts: list[Any]) -> LogFilter:
@@ -155,5 +157,6 @@ class LogFilter(NamedTuple):
             and (self.since is None or entry.start >= self.since)
             and (self.until is None or entry.start < self.until)
             and (entry.final or not self.only_final)
+            and (self.search is None or matches(self.search, entry.url.lower()))
             and all(matches(pattern, entry.url) for pattern in self.patterns)
         )

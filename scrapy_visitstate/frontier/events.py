@@ -115,6 +115,10 @@ class RobotsGivenUp(NamedTuple):
     reason: str
 
 
+class PauseChanged(NamedTuple):
+    is_paused: bool
+
+
 class OutageBegan(NamedTuple):
     addresses: int
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..common.containers import NEVER, PAST
 from ..common.origins import Target
 from .crawl_log import LogEntry
-from .events import Event, LookUp, SendCheck
+from .events import Event, LookUp, PauseChanged, SendCheck
 from .failures.handler import FailureHandler
 from .failures.inquiries import Inquiries
 from .failures.outage import OutageGuard
@@ -22,6 +22,7 @@ from .hosts.window import PROBE_CANDIDATES
 from .lease import Attempts, FetchResult, Lease, Purpose, Stage
 from .orders.controls import HostControls
 from .orders.executor import OrderExecutor
+from .orders.pause import is_paused
 from .outcomes import SENT_BACK, Ending, Outcome
 from .policy import Policy
 from .records import FILES, Record
@@ -90,6 +91,8 @@ class Frontier:
         #: Those that ``next_lease`` has yet to return.
         self._ready: deque[Lease] = deque()
         self._postponers = postponers
+        #: Whether an order has paused the whole crawl.
+        self.is_paused = False
         self.is_ranked = policy.ranking is not None
         self._ownership = ownership = ownership or Ownership()
         emit = self.events.append
@@ -350,6 +353,10 @@ class Frontier:
     def advance(self) -> float:
         """Do all that is due but hand out requests. Return the time."""
         now = self.clock()
+        if is_paused(self.store.counters) != self.is_paused:
+            self.is_paused = not self.is_paused
+            self._outage.recovered_at = now  # A pause uses up no site's patience.
+            self.events.append(PauseChanged(self.is_paused))
         if now >= self._outage.next_round:
             self._outage.advance(now)
         if self._inquiries.waiting:
@@ -453,7 +460,7 @@ class Frontier:
         return self._outage.declared
 
     @property
-    def is_paused(self) -> bool:
+    def waits_for_store(self) -> bool:
         return self._ownership.is_paused
 
     @property
@@ -497,7 +504,7 @@ class Frontier:
 
     def _is_held(self) -> bool:
         is_cut_off = self._outage.declared and not self._outage.probe_allowed
-        return is_cut_off or self._ownership.is_paused
+        return is_cut_off or self.is_paused or self._ownership.is_paused
 
     def _postpone(self, queue: HostQueue) -> bool:
         """Return whether the queue's next record has been put further back. That costs no turn."""

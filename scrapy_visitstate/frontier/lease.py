@@ -66,6 +66,8 @@ class FetchResult(NamedTuple):
     is_forbidden: bool = False
     #: Whether a cache in front of the site has answered.
     is_cached: bool = False
+    #: Whether its status is from 400 to 499.
+    is_client_error: bool = False
 
     @property
     def is_refusal(self) -> bool:

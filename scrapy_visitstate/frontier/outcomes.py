@@ -81,6 +81,8 @@ FAILED = (
     Outcome.SET_ASIDE,
     Outcome.LOST,
 )
+#: The failures that show the crawl keeping to its rules. They are no sign of trouble.
+RULED_OUT = (Outcome.FORBIDDEN, Outcome.BLOCKED, Outcome.OVER_BUDGET, Outcome.IGNORED)
 #: Those that an entry of the crawl log can have.
 LOGGED = tuple(each for each in Outcome if each is not Outcome.FROZEN)
 #: The store counts the requests that have ended under these names.

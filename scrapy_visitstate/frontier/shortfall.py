@@ -3,16 +3,18 @@
 from collections import Counter
 
 NOTHING_FETCHED = "nothing_fetched"
-#: The reasons for closing a run that has done its work, but has left some for another.
-INCOMPLETE = (
-    "feed_error",
-    "hosts_purged",
-    "login_failed",
-    "pages_lost",
-    "pages_waiting",
-    "requests_set_aside",
-    "start_error",
-)
+#: The reasons for closing a run that has nothing left to do and is not complete, in words.
+EXPLANATIONS = {
+    "feed_error": "a feed could not be written or delivered",
+    "hosts_purged": "every site has been given up",
+    "login_failed": "a login keeps failing",
+    "pages_lost": "over a tenth of its pages were lost to outages and bans",
+    "pages_waiting": "a site has asked for a longer wait than the crawl stays open for",
+    "requests_set_aside": "some requests could not be stored, or made again from the job",
+    NOTHING_FETCHED: "no page has succeeded",
+}
+#: Those of a run that has done its work, but has left some for another.
+INCOMPLETE = tuple(reason for reason in EXPLANATIONS if reason != NOTHING_FETCHED)
 #: All those of a run that had nothing left to do.
 RUN_OUT = ("finished", NOTHING_FETCHED, *INCOMPLETE)
 #: The reasons for which a command exits with 1.

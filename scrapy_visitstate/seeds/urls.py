@@ -8,7 +8,7 @@ from ..common.origins import normalize_host
 # With the invisible characters that come along when text is copied or files are joined.
 PADDING = " \t\n\f\v\x1a\xa0\u200b\u200e\u200f\u202f\u3000\ufeff"
 
-_QUOTES = {'"': '"', "'": "'", "<": ">", "\u201c": "\u201d", "\u2018": "\u2019"}
+_QUOTES = {'"': '"', "'": "'", "`": "`", "<": ">", "\u201c": "\u201d", "\u2018": "\u2019"}
 _TRAILING_COMMENT = re.compile(r"\s#")
 _UNWRITABLE = re.compile(r"[\s\x00-\x1f\x7f-\x9f\ufffd]")
 _URL = re.compile(
@@ -61,7 +61,11 @@ def seed_url(text: str) -> str:
 
 def unwrap(text: str) -> str:
     """Remove the padding, quotes and trailing comment around a value."""
-    text = _TRAILING_COMMENT.split(text, maxsplit=1)[0].strip(PADDING)
+    return unquoted(_TRAILING_COMMENT.split(text, maxsplit=1)[0])
+
+
+def unquoted(text: str) -> str:
+    text = text.strip(PADDING)
     if len(text) > 1 and _QUOTES.get(text[0]) == text[-1]:
         return text[1:-1].strip(PADDING)
     return text

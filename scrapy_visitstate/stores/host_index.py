@@ -34,6 +34,8 @@ def facts_of(state: dict[str, Any]) -> tuple[Any, ...]:
     marks = {str(live[0]) for live in state.get("live", {}).values()}
     for health in healths:
         marks.update(mark for key, mark in _HEALTH_MARKS if key in health)
+    if any("unreachable" in visit.get("robots", ()) for visit in visits):
+        marks.add("failing")
     for each in orders:
         marks.update(mark for key, mark in _ORDER_MARKS if key in each)
     if "trouble" in state:
@@ -69,7 +71,12 @@ def ordered_priority(state: str | None) -> int | None:
     return kept.get("priority")
 
 
-_HEALTH_MARKS = (("broken_since", "broken"), ("banned", "banned"), ("last_error", "failing"))
+_HEALTH_MARKS = (
+    ("broken_since", "broken"),
+    ("banned", "banned"),
+    ("last_error", "throttled"),
+    ("error_share", "failing"),
+)
 _ORDER_MARKS = (("frozen", "frozen"), ("deferred", "deferred"))
 
 
@@ -92,8 +99,10 @@ def search_clauses(search: HostSearch, sql: Dialect, now: float) -> tuple[str, l
         parts.append(f"{sql.name} {operator} ?")
         values.append(operand)
     if search.network is not None:
-        parts.append("address BETWEEN ? AND ?")
-        values += [_packed(str(search.network[end])) for end in (0, -1)]
+        # A host that is an address has none until it comes into memory.
+        parts.append(f"(address BETWEEN ? AND ? OR {sql.name} = ?)")
+        first, last = str(search.network[0]), str(search.network[-1])
+        values += [_packed(first), _packed(last), first]
 
     def marked(mark: str) -> str:
         return f"(marks IS NOT NULL AND replace(marks, '{mark}', '') <> marks)"

@@ -101,6 +101,9 @@ def conditions(chosen: LogFilter, glob: Callable[[str], tuple[str, str]]) -> tup
             add(f"{column} = ?", value)
     for operator, operand in map(glob, chosen.patterns):
         add(f"{_URL} {operator} ?", operand)
+    if chosen.search is not None:
+        operator, operand = glob(chosen.search)
+        add(f"lower({_URL}) {operator} ?", operand)
     if Outcome.SUCCEEDED in chosen.outcomes:
         add(f"coalesce(outcome, 'succeeded') IN ({quoted(chosen.outcomes)})")
     elif chosen.outcomes:

@@ -81,6 +81,13 @@ class LogSums:
         ):
             yield LostPages(host, Outcome(outcome), *others)
 
+    def endings(self, outcomes: Iterable[Outcome]) -> dict[Outcome, int]:
+        """Count the requests that have ended in each of these. It reads no page that succeeded."""
+        entries = f"{self._lost_entries()} AND final AND outcome IN ({quoted(outcomes)})"
+        return {
+            Outcome(name): count for name, count in self._groups("outcome", "count(*)", entries)
+        }
+
     def fetches(self, column: str) -> Iterator[Fetches]:
         """Yield the fetches by "host" or by "address", in the order of the names."""
         return self._fetches(column, f"log WHERE {self._where}")

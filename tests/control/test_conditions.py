@@ -1,6 +1,7 @@
 """What the command says of hosts and of the crawl, and how it finds hosts."""
 
 import signal
+from time import monotonic
 
 import pytest
 
@@ -8,6 +9,7 @@ from scrapy_visitstate.control.job import hosts, status
 from scrapy_visitstate.control.job import job as job_module
 from scrapy_visitstate.frontier.hosts.record import Health
 from tests.control.command import make_job, pages, troubled
+from tests.control.test_features import views_of
 from tests.shared.cluster import Cluster, SharedCommand
 from tests.support.behaviours import page
 from tests.support.behaviours import status as answer
@@ -52,14 +54,47 @@ def test_each_host_has_one_true_word(web, job, command, crawl, request, capsys, 
 
 
 def test_a_few_bad_pages_are_no_failing_host():
-    health = Health(answers=50)
+    health = Health()
     for error in ["server"] * 6 + [""] * 30:
-        health.note_page(error)
+        health.note_page(error, 50)
         assert not health.failing
-    assert health.error_share == 0
+    assert (health.error_share, health.last_error) == (0, "")
     for _ in range(7):
-        health.note_page("server")
+        health.note_page("server", 50)
     assert health.failing
+
+
+def test_a_host_fails_until_most_of_its_failed_pages_are_mended():
+    health = Health()
+    for pages_so_far, error in enumerate(["", "500", "500", "500", "500"], 1):
+        health.note_page(error, pages_so_far)
+    states = []
+    for error in "", "500", "":
+        health.note_page(error, 5, is_retry=True)
+        states.append(health.failing)
+    assert states == [True, True, False]
+
+
+def test_what_people_type_for_a_url_or_an_address(command):
+    urls = ["http://shop.test:8080/go?u=http://blog.test/", "http://cafe.de:8080/5"]
+    urls += ["http://127.0.0.9:8080/5", "https://127.0.0.8/5"]
+    make_job(command.folder, urls, {"cafe.de": {"address": "127.0.0.7"}})
+    views = views_of(command.folder)
+    for url in urls:
+        bare = url.partition("://")[2]
+        for text in bare, f'"{url}"', f" \u201c{bare}\u201d", f"<{url}>", f"'{url}'":
+            assert views.find({"q": text}) == {"view": "why"}
+            assert command.json("why", text)["url"] == url
+    for text, found in {
+        "127.0.0.7": ["cafe.de"],
+        "127.0.0.9": ["127.0.0.9"],
+        "127.0.0.4/30": ["cafe.de"],
+        "'cafe.de'": ["cafe.de"],
+    }.items():
+        assert views.find({"q": text}) == {"view": "hosts"}
+        assert names(command, text) == found
+    assert names(command, "cafe.de:8080/5") == ["cafe.de"]
+    assert names(command, "shop.test:8080/go?u=http://blog.test/") == ["shop.test"]
 
 
 def test_finished_hosts_and_frozen_requests(web, job, command):
@@ -69,6 +104,7 @@ def test_finished_hosts_and_frozen_requests(web, job, command):
     job()
     words = command("status")
     assert "1 finished, 1 frozen" in words
+    assert "ago, with 20 requests left in frozen queues" in words
     assert "20 requests in frozen queues, until scrapy visitstate unfreeze" in words
     [queue] = command.json("hosts", "--state", "finished")
     assert (queue["state"], queue["condition"]) == ("discarded", "finished")
@@ -82,11 +118,14 @@ def test_a_suspended_crawl_is_unresponsive_and_one_that_waits_is_not(
     running = job.start(site.urls(3), DOWNLOAD_DELAY=500)
     running.wait_until(lambda: running.items)
     running.wait_until(lambda: command.json("status")["age"] > 4)
-    assert command.json("status")["condition"] == "running"
+    asked, last_commit = monotonic(), command.json("status")
+    assert last_commit["condition"] == "running"
     running.send_signal(signal.SIGSTOP)
     running.wait_until(lambda: "unresponsive for" in command("status"))
     assert "does not respond" in command("why", site.url("/2"))
     running.kill()
+    crashed = command.json("status")
+    assert crashed["age"] < last_commit["age"] + monotonic() - asked - 1  # Not since that commit.
     assert "is not running" in command.json("why", site.url("/2"))["note"]
 
 

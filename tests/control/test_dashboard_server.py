@@ -16,7 +16,8 @@ from tests.control.command import HOSTILE, dashboard_of, make_job, pages, troubl
 from tests.test_docs import DOCS
 
 VARIABLE, LASTING = "SCRAPY_VISITSTATE_METRICS_TOKEN", "bGFzdHMgYSB3aGlsZQ+/=="
-ROUTES = ["/", "/metrics", *(f"/api/{n}" for n in ("overview", "hosts", "host", "failed", "why"))]
+VIEWS = "overview", "hosts", "host", "failed", "why", "find"
+ROUTES = ["/", "/metrics", *(f"/api/{name}" for name in VIEWS)]
 
 
 @pytest.fixture(scope="module")
@@ -39,9 +40,9 @@ def fetch(server, path, method="GET", **headers):
     )
 
 
-def fetch_as_stranger(server, path, method="GET", **headers):
+def fetch_as_stranger(server, path, method="GET", body=None, **headers):
     with closing(HTTPConnection("127.0.0.1", server.port, timeout=30)) as connection:
-        connection.request(method, path, headers=headers)
+        connection.request(method, path, body, headers)
         response = connection.getresponse()
         return response.status, response.headers, response.read()
 
@@ -78,6 +79,9 @@ def test_metrics(server):
     assert series["visitstate_state", "stopped"] == series["visitstate_hosts", "purged"] == 1
     assert series["visitstate_requests", "queued"] == 3
     assert len(series) < 60
+    failed = {key[2] for key in series if key[0] == "visitstate_outcomes_total" and "true" in key}
+    assert {"given_up", "http_error", "purged"} <= failed
+    assert failed.isdisjoint({"forbidden", "over_budget", "blocked", "excluded", "trap"})
     documented = set(re.findall(r"visitstate_[a-z_]+", (DOCS / "monitoring.md").read_text()))
     assert documented == {name for name, *_ in series} | {"visitstate_time_left_seconds"}
 
@@ -139,9 +143,52 @@ def test_a_lasting_token_that_is_no_good(command, monkeypatch, token):
     assert f"{VARIABLE} must be 16 or more" in command.error("dashboard", "--port", "0")
 
 
-def test_it_is_read_only_and_serves_no_other_file(server):
-    assert fetch(server, "/api/overview", "POST")[0] == 501
+def test_it_serves_no_other_file(server):
+    assert fetch(server, "/api/overview", "POST")[0] == 404
     assert fetch(server, "/../server.py")[0] == 404
+
+
+def is_paused(server):
+    return json.loads(fetch(server, "/api/overview")[2])["status"]["is_paused"]
+
+
+def test_only_the_page_itself_or_a_script_with_the_token_gives_orders(server):
+    path, order = "/api/order", {"method": "POST", "body": "order=pause"}
+    with_token = f"{path}?token={server.token}"  # As another site's form could send it.
+    assert fetch_as_stranger(server, with_token, **order)[0] == 401
+    assert fetch_as_stranger(server, path, **order, Authorization=f"Bearer {LASTING}")[0] == 401
+    for origin in "http://a.test", "null", "http://127.0.0.1:1":
+        assert fetch(server, path, **order, Origin=origin)[0] == 403
+    assert fetch(server, path, **order, Host="a.test", Origin="http://a.test")[0] == 403
+    assert fetch(server, f"{path}?order=pause")[0] == 404
+    code, headers, _ = fetch(server, path, "OPTIONS", Origin="http://a.test")
+    assert (code, headers["Access-Control-Allow-Origin"]) == (501, None)
+    assert not is_paused(server)
+
+    assert fetch(server, path, **order, Origin=f"http://127.0.0.1:{server.port}")[0] == 200
+    assert is_paused(server)
+    answer = json.loads(fetch(server, path, "POST", body="order=resume")[2])
+    assert answer["command"].startswith("scrapy visitstate resume --jobdir ")
+    assert not is_paused(server)
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("order=reset", "The orders are"),
+        ("order=freeze", "Give a host"),
+        ("order=freeze&host=a.test&jobdir=x", "takes no 'jobdir'"),
+        ("order=freeze&host=--jobdir%3Dx/y", "neither a host name"),
+        ("order=limit&host=a.test&delay=soon", "is not a time"),
+        ("order=limit&host=a.test", "Give any of"),
+        ("order=retry&status=4", "is not a status"),
+        ("order=exclude&pattern=--undo", "must match the whole URL"),
+    ],
+)
+def test_a_bad_order_is_refused_with_its_cause(server, body, words):
+    code, _, answer = fetch(server, "/api/order", "POST", body=body)
+    assert code == 400
+    assert words in json.loads(answer)["error"]
 
 
 def test_a_port_that_is_taken(server, command):

@@ -14,7 +14,7 @@ from tests.control.command import make_job, pages, plant_tasks_and_revisits
 
 
 def views_of(folder):
-    return Views(open_backend({"JOBDIR": folder}), Fingerprints(Settings()))
+    return Views(open_backend({"JOBDIR": folder}), Fingerprints(Settings()), run=None)
 
 
 def test_control_imports_no_feature():

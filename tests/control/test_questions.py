@@ -93,7 +93,7 @@ def test_queue_and_why(command, small_job):
     assert "nothing for typo.test" in command.error("unfreeze", "typo.test")
     assert command.json("why", "slow.test/2#top")["position"] == 3
     assert command("why", "slow.test/2").endswith(". The crawl is not running.\n")
-    assert command("why", "https://slow.test/9") == "https://slow.test/9 is never seen.\n"
+    assert command("why", "https://slow.test/9").startswith("https://slow.test/9 has not been")
 
 
 def test_export(command, small_job, tmp_path):

@@ -4,6 +4,7 @@ import pytest
 
 from scrapy_visitstate.common.origins import parse_target
 from scrapy_visitstate.frontier.orders.catalog import SetLimits, carry_out
+from scrapy_visitstate.frontier.orders.pause import Pause
 from scrapy_visitstate.frontier.outcomes import Outcome
 from scrapy_visitstate.frontier.policy import Budget, Footprint, Limits
 from scrapy_visitstate.stores.memory import MemoryStore
@@ -34,6 +35,20 @@ def test_snooze_is_a_floor_that_a_later_one_replaces(simulate):
     give(sim.run(2), "snooze", "a", 23)
     give(sim.run(26), "snooze", "a", 1)
     assert sim.run().starts() == [0, 25, 35]
+
+
+def test_a_pause_starts_nothing_and_uses_up_no_patience(simulate):
+    sim = simulate(server=lambda url, time: failure("unavailable") if time < 5001 else OK)
+    sim.add(*pages("a", 3), *pages("b", 3))
+    executor = sim.frontier.executor(wait)
+    sim.run(100)
+    complete(Pause(None, is_on=True).run(executor), sim.store)
+    before = sim.starts()
+    assert before
+    assert sim.run(5000).starts() == before
+    assert sim.frontier.has_work()
+    complete(Pause(None, is_on=False).run(executor), sim.store)
+    assert set(sim.run().endings().values()) == {Outcome.SUCCEEDED}
 
 
 def test_wake_leaves_politeness_in_force(simulate):

@@ -209,7 +209,7 @@ def test_a_failure_names_the_page_and_the_cause(web, job, command):
         assert result.logged("failed 4 times", cause, level="ERROR")
         assert cause in held[club.site.origin]
         why = " ".join(command("why", club.urls[0]).split())
-        assert "held back by login" in why
+        assert "has to log in to its site first" in why
         assert cause in why
     assert "is held by its login" in " ".join(command("status").split())
     assert "Sites held by their logins" in command("report")
@@ -222,5 +222,5 @@ def test_the_status_names_a_login_that_waits_for_its_next_try(web, job, command)
     running = job.start(**options_for(club), **NO_FAILURE)
     running.wait_until(lambda: running.logged("will be tried again"))
     running.wait_until(lambda: command.json("status")["failed_logins"])
-    assert "its site's login has failed" in " ".join(command("why", club.urls[0]).split())
+    assert "its login has failed" in " ".join(command("why", club.urls[0]).split())
     running.stop()

@@ -1,12 +1,10 @@
 """The dashboard in a real Chromium."""
 
-import shutil
 import signal
-from contextlib import contextmanager
 from urllib.parse import urljoin, urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.control.command import (
     HOSTILE,
@@ -17,64 +15,10 @@ from tests.control.command import (
     troubled,
 )
 from tests.jobs.test_traps import SKIP, Trapped
-from tests.plugins.test_playwright import QUIET
+from tests.plugins.browser import ask, assert_fits, follow, page_at, tab_to
 from tests.support.behaviours import respond, status
 from tests.support.settings import short_waits
 from tests.support.traps import Plain
-
-expect.set_options(timeout=30_000)
-
-
-@contextmanager
-def page_at(url, **options):
-    """The browser can look up no name. The page may ask only its own server, and have no errors."""
-    executable = shutil.which("chromium")
-    assert executable, "These tests need chromium on PATH"
-    flags = [*QUIET, "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=executable, args=flags)
-        page, asked, logged = browser.new_page(**options), [], []
-        page.on("request", lambda request: asked.append(request.url))
-        page.on("pageerror", lambda error: logged.append(str(error)))
-        page.on("console", lambda message: logged.append(message.text))
-        page.goto(url)
-        yield page
-        browser.close()
-    assert [each for each in asked if not each.startswith(urljoin(url, "/"))] == []
-    assert [each for each in logged if not each.startswith("Failed to load resource")] == []
-
-
-def ask(page, question):
-    page.get_by_label("A URL or a host").fill(question)
-    page.get_by_role("button", name="Ask").click()
-
-
-def tab_to(page, name):
-    """Press Tab until the control with this text or label has the focus."""
-    describe = "(e => e.labels?.[0]?.firstChild.data ?? e.ariaLabel ?? e.textContent)"
-    for _ in range(200):
-        page.keyboard.press("Tab")
-        if page.evaluate(f"{describe}(document.activeElement)").strip() == name:
-            return
-    pytest.fail(f"The keyboard cannot reach {name}")
-
-
-def follow(page, name):
-    expect(page.get_by_role("link", name=name, exact=True).first).to_be_visible()
-    tab_to(page, name)
-    page.keyboard.press("Enter")
-
-
-def assert_fits(page, width):
-    """No cell is off the screen, or squeezed into a strip."""
-    boxes = page.evaluate(
-        """[...document.querySelectorAll("td")].filter((td) => td.textContent.length > 20)
-        .map((td) => td.getBoundingClientRect()).filter((box) => box.width)
-        .map((box) => [box.right, box.width])"""
-    )
-    assert boxes
-    assert [box for box in boxes if box[0] > width or box[1] < 120] == []
-    assert page.locator("html").evaluate("page => page.scrollWidth") <= width
 
 
 def test_the_page_follows_a_crawl_to_its_end(web, job):
@@ -87,14 +31,14 @@ def test_the_page_follows_a_crawl_to_its_end(web, job):
         expect(page.locator("#state")).to_have_text("running")
         expect(page.locator("#bottleneck")).to_contain_text("host delay on live.test")
         expect(page.locator("#bottleneck")).to_contain_text("DOWNLOAD_DELAY")
-        expect(page.locator("#troubled tr", has_text="purged")).to_contain_text("connect:")
+        expect(page.locator("#troubled tr", has_text="purged")).to_contain_text("no connection")
         expect(page.locator("#states")).to_contain_text("1 purged")
 
         link = page.locator("#bounds").get_by_role("link", name="live.test")
         link.focus()
         link.evaluate("link => getSelection().selectAllChildren(link)")
-        for changing in "#speed", "#backlog":
-            line = page.locator(f"{changing} polyline")
+        for changing in "#speed", "#progress":
+            line = page.locator(f"{changing} polyline").first
             expect(line).not_to_have_attribute("points", line.get_attribute("points"))
         expect(page.locator("#bounds")).not_to_have_text(page.locator("#bounds").text_content())
         expect(link).to_be_focused()
@@ -105,7 +49,7 @@ def test_the_page_follows_a_crawl_to_its_end(web, job):
             expect(page.locator("#detail")).to_contain_text(text)
         expect(page.locator("#pace polyline")).to_be_attached()
         ask(page, running.fetched[0].removeprefix("http://"))
-        expect(page.locator("#detail")).to_contain_text(f"{running.fetched[0]} is fetched")
+        expect(page.locator("#detail")).to_contain_text(f"{running.fetched[0]} was fetched")
 
         running.send_signal(signal.SIGSTOP)
         expect(page.locator("#state")).to_contain_text("unresponsive")
@@ -136,11 +80,11 @@ def test_every_host_can_be_reached_by_keyboard(web, job, command, theme, width):
     with dashboard_of(job.folder) as dashboard, page_at(dashboard.url, **window) as page:
         rows = page.locator("#detail tbody tr")
         expect(page.locator("#states")).to_have_text("1 frozen30 broken1 failing")
-        expect(page.locator("#troubled")).to_contain_text("server: HTTP 500")
+        expect(page.locator("#troubled")).to_contain_text("it answered HTTP 500")
         assert_fits(page, width)
         follow(page, "30 broken")
         expect(rows).to_have_count(25)
-        expect(rows.first).to_contain_text("next try in 4 min")
+        expect(rows.first).to_contain_text("in 4 min")
         assert_fits(page, width)
         follow(page, "Next")
         expect(rows).to_have_count(5)
@@ -156,12 +100,13 @@ def test_every_host_can_be_reached_by_keyboard(web, job, command, theme, width):
         expect(page.locator("#detail")).to_contain_text("Queue: 40 waiting")
         follow(page, "Next")
         expect(page.locator("#detail")).to_contain_text(held.url("/39"))
+        expect(page.get_by_role("link", name="Previous")).to_be_focused()
 
         follow(page, "Failed URLs")
         expect(rows).to_have_count(25)
         assert_fits(page, width)
         follow(page, rows.first.get_by_role("link").first.text_content())
-        expect(page.locator("#detail")).to_contain_text("is given up")
+        expect(page.locator("#detail")).to_contain_text("was given up")
         background = {"light": "rgb(244, 245, 247)", "dark": "rgb(16, 19, 24)"}[theme]
         expect(page.locator("body")).to_have_css("background-color", background)
 
@@ -209,7 +154,7 @@ def test_text_from_the_web_stays_text(tmp_path):
         expect(page.locator("#troubled")).to_contain_text(markup)
         expect(page.locator("#task-panel")).to_contain_text("1 running, 1 finished")
         expect(page.locator("#figures")).to_contain_text("Revisited pages1,20048 a day")
-        for view in "host=a.test", "hosts=dead", f"why={markup}/", f"host={markup}":
+        for view in "host=a.test", "hosts=dead", f"why={markup}/", f"host={markup}/":
             page.goto(f"{dashboard.url}#{view}")
             expect(page.locator("#detail-body")).to_contain_text("<img src")
             assert page.locator("main img").count() == 0

@@ -57,10 +57,10 @@ def test_a_spider_excludes_and_undoes(web, crawl, store):
     assert rows(result) == {
         "matching": [2, 1],
         "rules": ["*.pdf", shape],
-        "early": f"{site.url('/a/1')} is excluded: by the rule {shape}",
+        "early": f"{site.url('/a/1')} is excluded by the rule {shape}.",
         "direct": "URLExcluded",
         "restored": 2,
-        "left": f"{site.url('/a/2.pdf')} is excluded: by the rule *.pdf",
+        "left": f"{site.url('/a/2.pdf')} is excluded by the rule *.pdf.",
     }
     assert sorted(paths(site.visits)[:2]) == ["/b", "/old"]
     assert sorted(paths(site.visits)[2:]) == ["/a/1", "/a/3"]

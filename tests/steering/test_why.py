@@ -55,7 +55,7 @@ def test_every_ending(web, crawl, store):
         site.url("/aside"): ("set_aside", "by order"),
         site.url("/ok"): ("fetched", "200"),
         site.url("/old"): ("replaced", site.url("/new")),
-        site.url("/bad"): ("given_up", "server, server, server (HTTP 500)"),
+        site.url("/bad"): ("given_up", "failed 3 times with HTTP 500"),
         site.url("/no"): ("forbidden", "disallow"),
         site.url("/ignored"): ("ignored", "not wanted"),
         dead.url(): ("purged", "connect"),
@@ -138,8 +138,8 @@ def test_every_wait(web, crawl, store):
     ]
     assert noted["retry"]["failures"] == ["server"]
     assert noted["sentence"] == (
-        f"{paced.url('/3')} is queued, at about position 3, held back by host delay, "
-        "due in about 30 min"
+        f"{paced.url('/3')} is queued, at about place 3 on its host. "
+        "Its host has a delay between requests. It is due in about 30 min."
     )
 
 

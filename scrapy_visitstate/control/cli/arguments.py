@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 
 from ...common.origins import Target, parse_target
+from ...seeds.urls import unquoted
 from .subcommand import Argument
 
 _UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
@@ -13,7 +14,7 @@ _UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 def read_target(text: str) -> Target:
     try:
-        target = parse_target(text)
+        target = parse_target(unquoted(text))
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error).rstrip(".")) from None
     if not target.host:

@@ -5,11 +5,10 @@ from typing import Any
 
 from ...common.text import duration, plural
 from ...frontier.crawl_log import LogEntry
-from ...frontier.outcomes import FETCHED, STATUSES, Outcome
-from ...frontier.status.snapshots import QueueSnapshot
 from ..job import wording
 from ..job.job import WorkerStatus
 from ..job.limits import HostLimit
+from ..job.rows import HostRow
 from ..job.status import Status
 from .terminal import Cell, Terminal, local_time
 
@@ -35,8 +34,8 @@ def show_status(terminal: Terminal, status: Status) -> None:
                 "Requests",
                 ", ".join(filter(None, [f"{status.queued:,} queued", counts_in_words(requests)])),
             ),
-            ("Ended", counts_in_words(_ended(status))),
             ("Outcomes", counts_in_words(status.outcomes)),
+            ("Failed", plural(status.failed, "request") if status.failed else None),
             ("Speed", None if rate is None else f"{_rate(rate)} pages/s{when}"),
             ("Hosts", hosts),
             *((part.heading, part.text) for part in status.parts),
@@ -71,14 +70,14 @@ def show_status(terminal: Terminal, status: Status) -> None:
         )
 
 
-def show_queues(terminal: Terminal, queues: Sequence[QueueSnapshot]) -> None:
+def show_queues(terminal: Terminal, queues: Sequence[HostRow]) -> None:
     terminal.table(
-        ("Origin", "State", "Waits for", "Queued", "Pages", "Failed", "Pages/s"),
+        ("Origin", "State", "Next try", "Queued", "Pages", "Failed tries", "Pages/s"),
         [
             (
                 queue.origin,
                 queue.condition,
-                _wait(queue),
+                queue.next_try,
                 queue.queued,
                 queue.pages,
                 queue.failures or None,
@@ -88,7 +87,7 @@ def show_queues(terminal: Terminal, queues: Sequence[QueueSnapshot]) -> None:
         ],
     )
     # They are too long for a column.
-    if reasons := [(queue.origin, queue.reason) for queue in queues if queue.reason]:
+    if reasons := [(queue.origin, queue.cause) for queue in queues if queue.cause]:
         terminal.say()
         terminal.table(("Origin", "Reason"), reasons)
     if learned := [(queue.origin, queue.learned) for queue in queues if queue.learned]:
@@ -96,18 +95,18 @@ def show_queues(terminal: Terminal, queues: Sequence[QueueSnapshot]) -> None:
         terminal.table(("Origin", "Learned pace"), learned)
 
 
-def show_queue(terminal: Terminal, queue: QueueSnapshot) -> None:
+def show_queue(terminal: Terminal, queue: HostRow) -> None:
     facts: list[tuple[str, Cell]] = [
         ("Origin", queue.origin),
         ("State", queue.condition),
-        ("Waits for", _wait(queue)),
-        ("Reason", queue.reason),
+        ("Next try", queue.next_try),
+        ("Reason", queue.cause),
         ("Queued", queue.queued),
         ("Set aside", queue.set_aside or None),
         ("Revisits", queue.revisits or None),
         *(("Under way", url) for url in queue.in_process),
         ("Responses", queue.responses),
-        ("Failures", queue.failures or None),
+        ("Failed tries", queue.failures or None),
         ("Address", queue.address),
         ("Pages/s", _rate(queue.rate)),
     ]
@@ -164,15 +163,6 @@ def _show_workers(terminal: Terminal, workers: Sequence[WorkerStatus]) -> None:
     )
 
 
-def _ended(status: Status) -> dict[str, int]:
-    """Sum the outcomes up under their broader words."""
-    counts = dict.fromkeys(STATUSES, 0)
-    for name, count in status.outcomes.items():
-        counts[Outcome(name).status] += count
-    counts[FETCHED] = status.fetched  # It includes what a job did before it counted outcomes.
-    return counts
-
-
 def _finish(status: Status) -> str:
     note = wording.finish_remark(status)
     if status.finish_in is not None:
@@ -190,10 +180,6 @@ def _inbox(status: Status) -> str:
 
 def counts_in_words(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in counts.items() if n)
-
-
-def _wait(queue: QueueSnapshot) -> str:
-    return ", ".join(filter(None, [queue.waits_for, _time(queue.due_in)]))
 
 
 def _time(seconds: float | None) -> str | None:

@@ -21,12 +21,14 @@ from ...frontier.orders.catalog import (
     Wake,
 )
 from ...frontier.orders.executor import Order, OrderResult
+from ...frontier.orders.pause import Pause
 from ...frontier.states import QueueState
 from ..errors import CommandError, Misuse
 from ..job.answers import explained
 from ..job.fingerprints import Fingerprints
 from ..job.hosts import read_url_pattern
 from ..job.job import Job, open_job
+from ..job.rows import host_rows
 from . import display
 from .arguments import (
     DRY_RUN,
@@ -44,6 +46,21 @@ from .subcommand import Argument, Call, sub_command
 _EXAMPLES = 10
 _TAKES_TURNS = " That priority counts only with VISITSTATE_PRIORITY_ACROSS_HOSTS."
 _HOST = Argument("host", type=read_target, help="a host name, or an origin")
+
+
+@sub_command("pause", "start no more requests on any host, until resume", arguments=[TIMEOUT])
+def pause(call: Call) -> None:
+    with open_job(call.backend) as job:
+        result = give(call, job, Pause(None, is_on=True))
+    call.answer(result, "The crawl is paused, in later runs too. Requests under way will end.")
+
+
+@sub_command("resume", "undo a pause", arguments=[TIMEOUT])
+def resume(call: Call) -> None:
+    with open_job(call.backend) as job:
+        result = give(call, job, Pause(None, is_on=False))
+        note = "" if job.archive.is_running else " It is not running, so start it again."
+    call.answer(result, f"The crawl is no longer paused.{note}")
 
 
 @sub_command(
@@ -181,7 +198,7 @@ def forget(call: Call) -> None:
             is_known = found.status != "never_seen"
             call.answer(
                 {"dry_run": True, "forgotten": is_known, "why": explained(found)},
-                f"{found}. {'It would be forgotten' if is_known else 'Nothing would change'}.",
+                f"{found} {'It would be forgotten' if is_known else 'Nothing would change'}.",
             )
             return
         result = give(call, job, Forget(None, fingerprint.hex()))
@@ -203,7 +220,7 @@ def prioritize(call: Call) -> None:
         with open_job(call.backend) as job:
             found = fingerprints.explain(job, url)
         has_it = found.priority is not None
-        text = f"{url} has that priority, or a higher one." if has_it else f"{found}."
+        text = f"{url} has that priority, or a higher one." if has_it else str(found)
     call.answer(result, text)
 
 
@@ -253,7 +270,7 @@ def _steer(call: Call, order: StateOrder) -> None:
             job.known_queues(target)
         give(call, job, order)
     with open_job(call.backend) as job:  # The crawl may have started or stopped meanwhile.
-        queues = job.queues(target)
+        queues = host_rows(job, job.queues(target))
     result = {"queues": queues}
     unknown = f"The job has had nothing for {target}. The order holds for what comes."
     call.answer(result, (lambda: display.show_queues(call.terminal, queues)) if queues else unknown)
@@ -318,6 +335,8 @@ def url_regex(pattern: str) -> str:
 
 
 COMMANDS = [
+    pause,
+    resume,
     freeze,
     unfreeze,
     snooze,

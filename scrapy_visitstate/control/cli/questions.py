@@ -1,21 +1,15 @@
 """The sub-commands that only look."""
 
-import sys
-from contextlib import suppress
-
-from ...common.masking import Unmasked
-from ..errors import CommandError
 from ..job.answers import explained, host_detail
 from ..job.fingerprints import Fingerprints
 from ..job.hosts import SORTS, STATES, find_hosts, read_host_pattern, read_network, read_search
 from ..job.job import open_job
+from ..job.remedies import remark_on
 from ..job.status import read_status
-from ..job.wording import remark_on
 from . import display
-from .arguments import LIMIT, whole_number
+from .arguments import LIMIT
+from .dashboard import dashboard
 from .subcommand import Argument, Call, sub_command
-
-DEFAULT_PORT = 6810
 
 
 @sub_command("status", "show how the crawl is doing, and what bounds its finish")
@@ -29,7 +23,7 @@ def status(call: Call) -> None:
     "hosts",
     "list the hosts",
     arguments=[
-        Argument("search", nargs="?", help="part of a name, perhaps with a port"),
+        Argument("search", nargs="?", help="part of a name, perhaps with a port, or an address"),
         Argument("--state", action="append", choices=STATES, help="may be repeated"),
         Argument("--match", metavar="PATTERN", help="a host name, such as '*.example.org'"),
         Argument("--address", type=str.strip, help="an IP address or a range"),
@@ -89,7 +83,7 @@ def why(call: Call) -> None:
         note = remark_on(job, explanation)
 
     def show() -> None:
-        call.terminal.say(f"{explanation}. {note}".strip())
+        call.terminal.say(f"{explanation} {note}".strip())
         if explanation.attempts:
             call.terminal.write_all(["", display.LOG_HEADING])
             call.terminal.write_all(map(display.log_line, explanation.attempts))
@@ -97,33 +91,6 @@ def why(call: Call) -> None:
             call.terminal.write_all(["", *(f"found on {url}" for url in explanation.found_via)])
 
     call.answer(explained(explanation, note), show)
-
-
-@sub_command(
-    "dashboard",
-    "serve a live, read-only page on 127.0.0.1",
-    arguments=[
-        Argument("--port", type=whole_number(0, 65535), default=DEFAULT_PORT, help="0 is any")
-    ],
-)
-def dashboard(call: Call) -> None:
-    # Here, so that the other sub-commands do not wait for prometheus-client to load.
-    from ..dashboard.server import Dashboard, read_metrics_token
-    from ..dashboard.views import Views
-
-    with open_job(call.backend):
-        views = Views(call.backend, Fingerprints(call.settings))
-    try:
-        server = Dashboard(views, call.options.port, read_metrics_token())
-    except OSError as error:
-        raise CommandError(
-            f"Port {call.options.port} cannot be used ({error.strerror}). Choose one with --port."
-        ) from None
-    with server, suppress(KeyboardInterrupt):
-        facts = {"url": Unmasked(server.url), "token": Unmasked(server.token)}
-        call.answer(facts, Unmasked(f"The dashboard is at {server.url} until Ctrl-C."))
-        sys.stdout.flush()
-        server.serve_forever()
 
 
 COMMANDS = [status, hosts, queue, why, dashboard]

@@ -24,7 +24,8 @@ _STYLES = {
     "running": "green",
     "frozen": "cyan",
     "broken": "yellow",
-    "failing": "yellow",
+    "throttled": "magenta",
+    "failing": "bright_red",
     "banned": "red",
     "silent": "yellow",
     "purged": "red",
@@ -34,7 +35,8 @@ Cell = str | int | None
 
 
 class Terminal:
-    def __init__(self) -> None:
+    def __init__(self, *, shows_progress: bool = True) -> None:
+        self._shows_progress = shows_progress
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         self._out = _Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH)
@@ -88,7 +90,7 @@ class Terminal:
     @contextmanager
     def progress(self, label: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
         """Yield a function that advances a bar. It is drawn only on a terminal."""
-        if not self._err.is_terminal:
+        if not (self._shows_progress and self._err.is_terminal):
             yield lambda _: None
             return
         from rich.progress import BarColumn, Progress, TimeElapsedColumn

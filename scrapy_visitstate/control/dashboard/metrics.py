@@ -7,7 +7,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ...frontier.outcomes import FAILED, LOGGED
+from ...frontier.outcomes import FAILED, LOGGED, RULED_OUT
 from ...frontier.status.live import CONDITIONS
 from ..job.status import Status
 
@@ -30,6 +30,7 @@ class _StatusCollector(Collector):
         status = self._status
         states = {name: name == status.condition for name in _LABELLED["state"]}
         yield _gauges("state", "1 for the state that the crawl is in", "state", states)
+        yield GaugeMetricFamily("visitstate_paused", "1 while it is paused", status.is_paused)
         requests = {
             "queued": status.queued - status.frozen,
             "frozen": status.frozen,
@@ -46,8 +47,8 @@ class _StatusCollector(Collector):
             "visitstate_outcomes", "Attempts and refusals", labels=["outcome", "failed"]
         )
         for outcome in LOGGED:
-            labels = outcome.value, str(outcome in FAILED).lower()
-            outcomes.add_metric(labels, status.outcomes.get(outcome.value, 0))
+            labels = outcome.value, str(outcome in FAILED and outcome not in RULED_OUT).lower()
+            outcomes.add_metric(labels, status.attempts.get(outcome.value, 0))
         yield outcomes
         if status.finish_in is not None:
             text = "The crawling that the queued requests need"

@@ -29,16 +29,19 @@ _NO_TOKEN = (
 #: Any other name may be a site's own, pointed at this machine to read the page (DNS rebinding).
 #: The port is free, for tunnels.
 _OUR_NAME = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.IGNORECASE)
+_OTHER_NAME = f"Open this page at {ADDRESS} or localhost."
 #: These are the same for every job, so they need no token.
 _ASSETS = {
     "/style.css": ("style.css", "text/css"),
     "/icon.svg": ("icon.svg", "image/svg+xml"),
     **{
         f"/{name}.js": (f"{name}.js", "text/javascript")
-        for name in ("page", "overview", "lists", "chart", "text")
+        for name in ("page", "overview", "lists", "chart", "text", "orders")
     },
 }
-_VIEWS = {f"/api/{name}" for name in ("overview", "hosts", "host", "failed", "why")}
+_VIEWS = {f"/api/{name}" for name in ("overview", "hosts", "host", "failed", "why", "find")}
+_ORDER = "/api/order"
+_LONGEST_ORDER = 64 * 1024
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -79,6 +82,10 @@ class Dashboard(ThreadingTCPServer):
         return any(secrets.compare_digest(token.encode(), each.encode()) for each in known)
 
 
+def _fields_of(text: str) -> dict[str, str]:
+    return {name: value.replace("\0", "") for name, value in parse_qsl(text)}
+
+
 class _Handler(BaseHTTPRequestHandler):
     server: Dashboard
     timeout = 30
@@ -89,11 +96,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
-        question = dict(parse_qsl(query.replace("%00", "")))
+        question = _fields_of(query)
         token = question.pop("token", None) or self._bearer_token()
-        names = self.headers.get_all("Host", [])
-        if len(names) != 1 or not _OUR_NAME.fullmatch(names[0]):
-            self._fail(HTTPStatus.FORBIDDEN, f"Open this page at {ADDRESS} or localhost.")
+        if not self._is_our_name():
+            self._fail(HTTPStatus.FORBIDDEN, _OTHER_NAME)
         elif path in _ASSETS:
             self._send_file(HTTPStatus.OK, *_ASSETS[path])
         elif not self.server.admits(token, path):
@@ -105,8 +111,31 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self._fail(HTTPStatus.NOT_FOUND, "There is no such page.")
 
+    def do_POST(self) -> None:
+        """Take an order. No other site's page can send the header, even if it knows the token."""
+        own_origin = f"http://{self.headers.get('Host')}"
+        length = self.headers.get("Content-Length", "")
+        if not re.fullmatch(r"[0-9]{1,9}", length) or int(length) > _LONGEST_ORDER:
+            self._fail(HTTPStatus.BAD_REQUEST, f"An order has up to {_LONGEST_ORDER:,} bytes.")
+            return
+        body = self.rfile.read(int(length)).decode(errors="replace")
+        if not self._is_our_name():
+            self._fail(HTTPStatus.FORBIDDEN, _OTHER_NAME)
+        elif self.headers.get("Origin", own_origin) != own_origin:
+            self._fail(HTTPStatus.FORBIDDEN, "Only the dashboard's own page may give orders.")
+        elif not self.server.admits(self._bearer_token(), _ORDER):
+            self._fail(HTTPStatus.UNAUTHORIZED, _NO_TOKEN)
+        elif self.path != _ORDER:
+            self._fail(HTTPStatus.NOT_FOUND, "There is no such page.")
+        else:
+            self._answer(_ORDER, _fields_of(body))
+
     def log_message(self, *arguments: Any) -> None:
         pass
+
+    def _is_our_name(self) -> bool:
+        names = self.headers.get_all("Host", [])
+        return len(names) == 1 and _OUR_NAME.fullmatch(names[0]) is not None
 
     def _bearer_token(self) -> str:
         scheme, _, token = self.headers.get("Authorization", "").partition(" ")
@@ -129,7 +158,7 @@ class _Handler(BaseHTTPRequestHandler):
         except CommandError as error:
             self._fail(HTTPStatus.BAD_REQUEST, str(error))
         except STORE_ERRORS as error:
-            self._fail(HTTPStatus.SERVICE_UNAVAILABLE, f"The job cannot be read: {error}")
+            self._fail(HTTPStatus.SERVICE_UNAVAILABLE, f"The job is out of reach: {error}")
         else:
             self._send(HTTPStatus.OK, kind, body)
 

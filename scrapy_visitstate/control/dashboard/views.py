@@ -3,13 +3,13 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
 from ...common.origins import Target
 from ...feature_list import feature_modules
-from ...frontier.crawl_log import LogEntry, LogFilter
+from ...frontier.crawl_log import LogEntry, LogFilter, parse_outcome, parse_status
 from ...frontier.outcomes import FAILED
 from ...frontier.status.live import CONDITIONS, TROUBLES
 from ...stores.backend import Backend
@@ -17,9 +17,12 @@ from ..errors import Misuse
 from ..job import wording
 from ..job.answers import explained, host_detail
 from ..job.fingerprints import Fingerprints
-from ..job.hosts import SORTS, STATES, find_hosts, read_search, read_url_pattern
+from ..job.hosts import SORTS, STATES, find_hosts, read_search, read_url_search
 from ..job.job import Job, open_job
+from ..job.remedies import remark_on
+from ..job.rows import host_rows
 from ..job.status import Status, history, read_status
+from .orders import words_of
 
 Question = Mapping[str, str]
 #: The rows of a panel of the overview, and of a page of a list.
@@ -32,12 +35,18 @@ _LONGEST_PAUSE = 60.0
 
 
 class Views:
-    def __init__(self, backend: Backend, fingerprints: Fingerprints) -> None:
+    def __init__(
+        self, backend: Backend, fingerprints: Fingerprints, run: Callable[[str, list[str]], str]
+    ) -> None:
+        """``run`` takes a sub-command's name and arguments, and returns what that says."""
+        self._run = run
         self._backend = backend
         self._fingerprints = fingerprints
         self._lock = threading.Lock()
         self._latest: tuple[Status, dict[str, Any]] | None = None
         self._expires = 0.0
+        #: How many orders have been given, now and when the latest was read.
+        self._orders = self._orders_read = 0
 
     def status(self) -> Status:
         return self._read_if_stale()[0]
@@ -68,14 +77,9 @@ class Views:
             return {**detail, "log": entries[:PAGE_ROWS], "pace": pace, "note": job.log_gap}
 
     def failed(self, question: Question) -> dict[str, Any]:
-        """List the failed URLs of the host that the search names, or else those that contain it."""
-        text, skip = question.get("q", "").strip(), (_page(question) - 1) * PAGE_ROWS
-        chosen = LogFilter(outcomes=FAILED, only_final=True)
+        skip = (_page(question) - 1) * PAGE_ROWS
         with open_job(self._backend) as job:
-            if text.isprintable() and job.archive.has_host(text.lower()):
-                chosen = chosen.within(Target(text.lower()))
-            elif text:
-                chosen = chosen._replace(pattern=read_url_pattern(f"*{text}*"))
+            chosen = _failed_filter(job, question)
             newest = job.log(chosen, newest_first=True, batch=skip + PAGE_ROWS + 1)
             found = list(islice(newest, skip, skip + PAGE_ROWS + 1))
             has_more = len(found) > PAGE_ROWS
@@ -84,13 +88,32 @@ class Views:
     def why(self, question: Question) -> dict[str, Any]:
         with open_job(self._backend) as job:
             url, entry = question.get("q", ""), question.get("entry")
-            explanation = self._fingerprints.explain(job, url, entry)
-            return explained(explanation, wording.remark_on(job, explanation))
+            found = self._fingerprints.explain(job, url, entry)
+            queues = host_rows(job, [found.queue] if found.queue else [])
+            return explained(found, remark_on(job, found)) | {"queues": queues}
+
+    def find(self, question: Question) -> dict[str, Any]:
+        """Name the view for what has been typed in the box."""
+        with open_job(self._backend) as job:
+            is_url = self._fingerprints.is_url(job, question.get("q", ""))
+        return {"view": "why" if is_url else "hosts"}
+
+    def order(self, fields: Question) -> dict[str, Any]:
+        """Run a sub-command. Return what it says, and the line that would do the same."""
+        name, words = words_of(fields)
+        try:
+            text = self._run(name, words)
+        finally:
+            self._orders += 1
+        with open_job(self._backend) as job:
+            return {"text": text, "command": job.command(name, *words)}
 
     def _read_if_stale(self) -> tuple[Status, dict[str, Any]]:
         """Return the latest status and overview, which all pages and scrapers share."""
         with self._lock:
-            if self._latest is None or time.monotonic() >= self._expires:
+            is_stale = time.monotonic() >= self._expires or self._orders != self._orders_read
+            if self._latest is None or is_stale:
+                self._orders_read = self._orders
                 began = time.monotonic()  # Not this thread's time: a database may do the work.
                 with open_job(self._backend) as job:
                     status = read_status(job)
@@ -117,18 +140,34 @@ def _overview(job: Job, status: Status) -> dict[str, Any]:
         "status": status.as_data(),
         "words": {
             "state": wording.state_of(status),
+            "tone": wording.tone_of(status),
             "finish": wording.finish_remark(status),
             "no_bottleneck": wording.without_bottleneck(status),
             "causes": [wording.cause_of_bound(bound) for bound in status.bounds],
         },
         "names": {"conditions": CONDITIONS, "troubles": TROUBLES, "failed": FAILED},
         "history": [point._replace(time=round(point.time - now, 2)) for point in history(job)],
-        "troubled": troubled,
+        "troubled": host_rows(job, troubled),
     }
     for module in feature_modules("command"):
         if hasattr(module, "dashboard_panels"):
             overview.update(module.dashboard_panels(job, PANEL_ROWS))
     return overview
+
+
+def _failed_filter(job: Job, question: Question) -> LogFilter:
+    status, outcome, host = (
+        question.get(each, "").strip() for each in ("status", "outcome", "host")
+    )
+    try:
+        return LogFilter(
+            statuses=tuple(map(parse_status, status.split(","))) if status else (),
+            outcomes=parse_outcome(outcome or "failed"),
+            only_final=True,
+            search=read_url_search(question.get("q", "")),
+        ).within(job.resolve(host) if host else None)
+    except ValueError as error:
+        raise Misuse(f"{error}.") from None
 
 
 def _page(question: Question) -> int:

@@ -11,6 +11,7 @@ from ...frontier.records import Record
 from ...frontier.status.explanation import Explanation
 from .job import Job
 from .limits import limits_of
+from .rows import host_rows
 
 
 def host_detail(job: Job, target: Target, limit: int, skip: int = 0) -> dict[str, Any]:
@@ -20,7 +21,7 @@ def host_detail(job: Job, target: Target, limit: int, skip: int = 0) -> dict[str
     first = list(islice(waiting, skip, skip + limit + 1 if limit else None))
     now = job.archive.clock()
     return {
-        "queues": queues,
+        "queues": host_rows(job, queues),
         "requests": [request_facts(record, now) for record in first[: limit or None]],
         "has_more": 0 < limit < len(first),
         "limits": limits_of(job, queues[0]),

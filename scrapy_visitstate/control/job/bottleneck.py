@@ -139,7 +139,7 @@ class BottleneckFinder:
             pass
         elif pace is Wait.LEARNED and interval * (queue.rate or 0.0) >= _MOST_OF:
             wait = pace
-        elif queue.condition in ("banned", "broken", "failing"):
+        elif queue.condition in ("banned", "broken", "throttled", "failing"):
             return _FAILURES
         elif interval * (queue.rate or 0.0) >= _MOST_OF:
             wait = pace

@@ -11,14 +11,15 @@ from scrapy.utils.misc import build_from_crawler, load_object
 from scrapy.utils.python import global_object_name
 
 from ...common.masking import MASK
-from ...common.origins import target_of_url
+from ...common.origins import has_scheme, target_of_url
 from ...frontier.outcomes import Outcome
 from ...frontier.status.explanation import Explanation
 from ...frontier.status.history import alike, attempts_at, chain_to, is_shown_as
 from ...frontier.status.queries import BATCH
-from ...seeds.urls import seed_url
+from ...seeds.urls import seed_url, unquoted
 from ..errors import CommandError, Misuse
 from .editor import at_once, complete
+from .hosts import network_in
 from .job import Job
 
 _SETTING = "REQUEST_FINGERPRINTER_CLASS"
@@ -35,17 +36,17 @@ class Fingerprints:
 
         With no scheme, or with a mask, it is the one that the job knows.
         """
-        if self._is_masked(job, text):
-            text = _only_url_behind(job, text.strip())
+        if self._is_masked(job, text := unquoted(text)):
+            text = _only_url_behind(job, text)
         url, fingerprint = self._of(job, text)
-        if "://" not in text and not _is_known(job, url, fingerprint):
+        if not has_scheme(text) and not _is_known(job, url, fingerprint):
             plain = self._of(job, url.replace("https", "http", 1))
             return plain if _is_known(job, *plain) else (url, fingerprint)
         return url, fingerprint
 
     def _of(self, job: Job, text: str) -> tuple[str, bytes]:
         try:
-            request = Request(text.strip() if "://" in text else seed_url(text))
+            request = Request(text if has_scheme(text) else seed_url(text))
         except ValueError as error:
             raise Misuse(f"{text!r} cannot be requested: {error}.") from None
         try:
@@ -60,17 +61,24 @@ class Fingerprints:
 
     def explain(self, job: Job, text: str, entry_id: str | None = None) -> Explanation:
         """Say what became of a URL. For a masked one, take the entry's request, or the first."""
-        if self._is_masked(job, text):
-            url = next(_urls_behind(job, text.strip(), entry_id), None)
+        if self._is_masked(job, text := unquoted(text)):
+            url = next(_urls_behind(job, text, entry_id), None)
             if url is None:
-                return _explain_from_log(job, text.strip())
+                return _explain_from_log(job, text)
             text = url
         url, fingerprint = self.of(job, text)
         return complete(job.queries.why(url, target_of_url(url), fingerprint))
 
+    def is_url(self, job: Job, text: str) -> bool:
+        """Tell a URL from a search for hosts. 10.0.0.1/8 is a range, unless it is a known page."""
+        text = unquoted(text)
+        if network_in(text) is None:
+            return "/" in text or "?" in text
+        return "/" in text and ":" not in text and _is_known(job, *self.of(job, text))
+
     def _is_masked(self, job: Job, text: str) -> bool:
         """Tell a masked URL from a real one, which may have asterisks too."""
-        return MASK in text and "://" in text and not _is_known(job, *self._of(job, text))
+        return MASK in text and has_scheme(text) and not _is_known(job, *self._of(job, text))
 
     def _check(self, job: Job, ours: str) -> None:
         # The job's class is not simply imported: reading a job runs no code that the job names.

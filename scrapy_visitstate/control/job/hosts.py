@@ -5,14 +5,17 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import islice
 
-from ...common.origins import Target
+from ...common.masking import masked
+from ...common.origins import Target, has_scheme
 from ...common.patterns import spell_host_pattern, spell_url_pattern
 from ...frontier.states import QueueState
 from ...frontier.status.live import CONDITIONS
 from ...frontier.status.snapshots import QueueSnapshot
-from ...stores.host_index import HostSearch
+from ...seeds.urls import unquoted
+from ...stores.host_index import HostSearch, Network
 from ..errors import Misuse
 from .job import Job
+from .rows import HostRow, host_rows
 
 STATES = tuple(dict.fromkeys([*CONDITIONS, *(state.value for state in QueueState)]))
 #: The index may be a little out, so this many more hosts are looked at than a page needs.
@@ -51,7 +54,7 @@ def find_hosts(
     skip: int = 0,
     port: str = "",
     advance: Callable[[int], None] = lambda _: None,
-) -> list[QueueSnapshot]:
+) -> list[HostRow]:
     """Return one page of queues, by the search's sort and then by name. A limit of 0 is none."""
 
     def accepted(names: Iterator[str]) -> Iterator[QueueSnapshot]:
@@ -65,25 +68,34 @@ def find_hosts(
     enough = end and end + _SPARE
     found = islice(accepted(job.archive.search_hosts(search, enough)), enough)
     ranked = sorted(found, key=lambda queue: (-measure(queue), queue.host, queue.origin))
-    return ranked[skip:end]
+    return host_rows(job, ranked[skip:end])
 
 
 def read_search(text: str) -> tuple[HostSearch, str]:
     """Take part of a name, a pattern, a URL, or an address or a range. Return the port apart."""
-    if re.fullmatch(r"[\d.]+/\d+|[\da-f]*:[\da-f:]*:[\da-f]*(/\d+)?", text := text.strip().lower()):
-        return HostSearch(network=read_network(text)), ""
-    authority = re.split(r"[/?#]", text.rpartition("://")[2])[0].rpartition("@")[2]
+    text = unquoted(text).lower()
+    if (network := network_in(text)) is not None:
+        return HostSearch(network=network), ""
+    rest = text.partition("://")[2] if has_scheme(text) else text
+    authority = re.split(r"[/?#]", rest)[0].rpartition("@")[2]
     name, port = re.fullmatch(r"(.*?)(?::(\d*))?", authority, re.DOTALL).groups("")  # type: ignore[union-attr]
     name = name.strip("[]")
     pattern = name if name.isascii() else read_host_pattern(name)
     return HostSearch(pattern=pattern if "*" in name else f"*{pattern}*"), port
 
 
-def read_network(text: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
+def network_in(text: str) -> Network | None:
+    """Return the address or the range that the text is, if it is one."""
     try:
-        return ipaddress.ip_network(text, strict=False)
+        return ipaddress.ip_network(text.strip("[]"), strict=False)
     except ValueError:
-        raise Misuse(f"--address takes an IP address or a range, not {text!r}.") from None
+        return None
+
+
+def read_network(text: str) -> Network:
+    if (network := network_in(text)) is None:
+        raise Misuse(f"--address takes an IP address or a range, not {text!r}.")
+    return network
 
 
 def read_host_pattern(text: str) -> str:
@@ -100,15 +112,22 @@ def read_url_pattern(text: str) -> str:
         raise Misuse(str(error)) from None
 
 
+def read_url_search(text: str) -> str | None:
+    """Return the pattern for the URLs that contain the text, in any case."""
+    text = unquoted(text)
+    return masked(read_url_pattern(f"*{text}*")).lower() if text else None
+
+
 def _accepts(search: HostSearch, queue: QueueSnapshot) -> bool:
     names = {queue.state.value, queue.condition}
     if queue.broken:
         names.add("broken")
     if search.states and names.isdisjoint(search.states):
         return False
-    return search.network is None or bool(
-        queue.address and ipaddress.ip_address(queue.address) in search.network
-    )
+    if search.network is None:
+        return True
+    address = network_in(queue.address or queue.host)
+    return address is not None and address.network_address in search.network
 
 
 def _port_of(origin: str) -> str:

@@ -1,6 +1,7 @@
 """A job, running or stopped, as it is seen from outside. Nothing here unpickles."""
 
 import re
+import shlex
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -14,12 +15,14 @@ from ...feature_list import feature_functions
 from ...frontier.crawl_log import LogEntry, LogFilter
 from ...frontier.hosts.record import HostRecord
 from ...frontier.orders.executor import Order, OrderResult
+from ...frontier.orders.pause import is_paused
 from ...frontier.outcomes import FETCHED
 from ...frontier.records import Record
 from ...frontier.shared_store import table_of
 from ...frontier.status.queries import CrawlQueries
 from ...frontier.status.snapshots import QUEUED, QueueSnapshot
 from ...frontier.tables import SUMMARY_TABLE, UNLOGGED, ReadOnlyTable
+from ...seeds.urls import unquoted
 from ...stores.backend import Backend, Inspector, WorkerRow
 from ..errors import CommandError, Misuse
 from .editor import POLL, Advance, Editor, at_once, complete, each
@@ -90,6 +93,7 @@ class Job:
     def __init__(self, backend: Backend, archive: Inspector) -> None:
         self.name = backend.name
         self._is_shared = backend.is_shared
+        self._options = backend.options
         self.archive = archive
         self.meta = archive.meta()
         self._published = ReadOnlyTable(archive, SUMMARY_TABLE)
@@ -112,6 +116,15 @@ class Job:
         if "error" in result:
             raise CommandError(result["error"])
         return result
+
+    def command(self, *words: str) -> str:
+        """Return the line to type for a sub-command on this job."""
+        first, *others = words
+        return shlex.join(["scrapy", "visitstate", first, *self._options, *others])
+
+    @property
+    def is_paused(self) -> bool:
+        return is_paused(self.meta["counters"])
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -181,8 +194,8 @@ class Job:
 
     def resolve(self, text: str) -> Target:
         """It also takes a host and a port, for the origin that the job has there."""
-        has_port = re.fullmatch(r"([^/:]+|\[.*\]):\d+/?", text.strip())
-        spellings = [f"{s}://{text.strip()}" for s in ("https", "http")] if has_port else [text]
+        has_port = re.fullmatch(r"([^/:]+|\[.*\]):\d+/?", text := unquoted(text))
+        spellings = [f"{s}://{text}" for s in ("https", "http")] if has_port else [text]
         try:
             targets = [parse_target(each) for each in spellings]
         except ValueError as error:

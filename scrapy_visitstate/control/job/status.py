@@ -9,11 +9,12 @@ from typing import Any
 
 from ...common.origins import Target
 from ...feature_list import feature_modules
-from ...frontier.outcomes import FETCHED, REPLACED, Outcome
+from ...frontier.crawl_log import LogFilter
+from ...frontier.outcomes import FAILED, FETCHED, REPLACED, Outcome
 from ...frontier.states import QueueState
 from ...frontier.status.live import CONDITIONS, TROUBLES
 from ...frontier.status.snapshots import QueueSnapshot
-from ...frontier.status.summary import Point, recent_rate
+from ...frontier.status.summary import PAUSE, Point, recent_rate
 from .bottleneck import BottleneckFinder, Bound, candidates
 from .hosts import to_fetch
 from .job import Job, WorkerStatus
@@ -22,6 +23,8 @@ from .limits import domain_pages_left
 #: With more queues than this, the states of those on disk are estimated.
 SAMPLE = 600
 RATE_WINDOW = 30.0
+#: A request that has ended in one of these may be queued again.
+_UNDONE = (*FAILED, Outcome.TRAP, Outcome.EXCLUDED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +67,9 @@ class Status:
     silence: float
     finish_reason: str | None
     run: int
-    #: Seconds since the last commit. A crawl that only waits makes none.
+    #: Whether an order has paused it. That holds for later runs too.
+    is_paused: bool
+    #: Seconds since it crashed, or else since the last commit. A crawl that only waits makes none.
     age: float
     queued: int
     under_way: int
@@ -74,8 +79,12 @@ class Status:
     to_be_refused: int
     #: How many responses have gone to the spider, whatever came of them.
     fetched: int
-    #: How many attempts and refusals have had each ``Outcome``.
+    #: How many requests have ended in each ``Outcome``, less those that were queued again since.
     outcomes: dict[str, int]
+    #: Of those, how many have failed.
+    failed: int
+    #: How many attempts and refusals have ever had each ``Outcome``.
+    attempts: dict[str, int]
     pages_per_second: float | None
     #: How many hosts are in each of the ``CONDITIONS``.
     conditions: dict[str, int]
@@ -121,11 +130,20 @@ def read_status(job: Job) -> Status:
         for module in feature_modules("command")
         if hasattr(module, "status_part")
     ]
-    if doubt := next((part for part in parts if 0 < queued < 2 * part.doubtful), None):
+    if job.is_paused and queued:
+        advice = f"To go on, run {job.command('resume')}"
+        bottleneck = Bound("crawl", "all hosts", queued, rate, None, PAUSE, None, advice)
+        bounds = []
+    elif doubt := next((part for part in parts if 0 < queued < 2 * part.doubtful), None):
         # No time can be told, and more speed would only be wasted.
         cause = "URLs that bring nothing new"
         bottleneck = Bound("crawl", "all hosts", queued, rate, None, cause, None, doubt.advice)
         bounds = []
+    attempts = _attempts(counters)
+    outcomes = _standing(job, attempts)
+    age = archive.clock() - meta["clock"][0]
+    if job.condition == "crashed":
+        age = min(age, archive.silence())
     return Status(
         jobdir=job.name,
         spider=job.setup.get("spider"),
@@ -134,13 +152,16 @@ def read_status(job: Job) -> Status:
         silence=job.silence,
         finish_reason=summary.get("reason"),
         run=meta["run"],
-        age=max(0.0, archive.clock() - meta["clock"][0]),
+        is_paused=job.is_paused,
+        age=max(0.0, age),
         queued=queued,
         under_way=under_way,
         frozen=frozen,
         to_be_refused=refused,
         fetched=counters[FETCHED],
-        outcomes=_outcomes(counters),
+        outcomes=outcomes,
+        failed=sum(outcomes.get(each.value, 0) for each in FAILED),
+        attempts=attempts,
         pages_per_second=rate,
         conditions=hosts.conditions(summary),
         hosts_are_estimated=hosts.is_sample or bool(running and summary.get("is_estimate")),
@@ -164,7 +185,18 @@ def history(job: Job) -> list[Point]:
     return points
 
 
-def _outcomes(counters: Counter[str]) -> dict[str, int]:
+def _standing(job: Job, attempts: dict[str, int]) -> dict[str, int]:
+    """Take from the log the outcomes that a retry can undo, if the log has them all."""
+    if job.log_gap or attempts.keys().isdisjoint(_UNDONE):
+        return attempts
+    found = job.archive.log_sums(LogFilter()).endings(_UNDONE)
+    counts = {
+        each: found.get(each, 0) if each in _UNDONE else attempts.get(each) for each in Outcome
+    }
+    return {outcome.value: count for outcome, count in counts.items() if count}
+
+
+def _attempts(counters: Counter[str]) -> dict[str, int]:
     """Count the outcomes, without those that nothing has had."""
     counts = {}
     for outcome in Outcome:

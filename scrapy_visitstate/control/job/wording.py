@@ -1,11 +1,10 @@
 """The sentences about a job that the command and the dashboard both show."""
 
 from ...common.text import duration, plural
+from ...frontier.shortfall import EXPLANATIONS, FAILURES
 from ...frontier.states import Wait
-from ...frontier.status.explanation import Explanation
 from ...frontier.status.summary import Constraint
 from .bottleneck import Bound
-from .job import Job
 from .status import Status
 
 
@@ -13,13 +12,31 @@ def state_of(status: Status) -> str:
     if status.condition == "unresponsive":
         return f"unresponsive for {duration(status.silence)}"
     if status.state == "running":
-        return "running"
-    reason = f": {status.finish_reason}" if status.finish_reason else ""
-    return f"{status.state} {duration(status.age)} ago{reason}"
+        return "paused" if status.is_paused else "running"
+    reason = status.finish_reason
+    words = f"{status.state} {duration(status.age)} ago"
+    if reason in EXPLANATIONS:
+        words += f", incomplete: {EXPLANATIONS[reason]} ({reason})"
+    elif reason == "finished" and status.frozen:
+        words += f", with {plural(status.frozen, 'request')} left in frozen queues"
+    elif reason == "finished" and status.queued:
+        words += f", with {plural(status.queued, 'request')} left for the next run"
+    elif reason:
+        words += f": {reason}"
+    return words + (", and paused" if status.is_paused else "")
+
+
+def tone_of(status: Status) -> str:
+    """Return one word for the state, by which to colour it."""
+    if status.condition == "stopped" and (status.finish_reason in FAILURES or status.frozen):
+        return "incomplete"
+    return "paused" if status.condition == "running" and status.is_paused else status.condition
 
 
 def finish_remark(status: Status) -> str:
     """Return the words that go after the time left, or in its place if that is not known."""
+    if status.is_paused and status.queued:
+        return "not known while it is paused"
     if status.finish_in is None:
         return "not known yet" if status.queued > status.frozen + status.to_be_refused else ""
     when = "" if status.condition == "running" else "after it resumes, "
@@ -43,22 +60,3 @@ def cause_of_bound(bound: Bound) -> str:
     if bound.cause == Wait.LEARNED.value and bound.learned:
         return f"{bound.cause}: {bound.learned}"
     return str(Constraint(bound.cause, bound.setting))
-
-
-def remark_on(job: Job, explanation: Explanation) -> str:
-    """Return what else there is to know about a URL's explanation, or an empty text."""
-    status, queue = explanation.status, explanation.queue
-    sentences = []
-    pages_left = queue.pages_left if queue else None
-    if status == "queued" and pages_left is not None and (explanation.position or 0) > pages_left:
-        sentences.append("It is beyond its host's budget.")
-    if status in ("queued", "under_way") and job.condition != "running":
-        is_silent = job.condition == "unresponsive"
-        sentences.append(
-            "The crawl does not respond." if is_silent else "The crawl is not running."
-        )
-    elif status == "never_seen" and (added := job.archive.inbox_size("urls")):
-        sentences.append(f"The crawl has yet to take {plural(added, 'added URL')}.")
-    elif status == "fetched" and not explanation.attempts and job.log_gap:
-        sentences.append(job.log_gap)
-    return " ".join(sentences)

@@ -91,6 +91,7 @@ class Classifier:
             retry_after=retry_after or 0.0,
             quota=quota,
             is_forbidden=status == 403,
+            is_client_error=400 <= status < 500,
             is_good=200 <= status < 300 and _may_be_a_check(request, response),
             is_served=200 <= status < 300 and request.method != "GET",
             may_be_ban=may_be_ban and self._detects_bans,

@@ -212,8 +212,10 @@ def final_ending(download: Download) -> Ending:
 
 
 def _given_up(download: Download, last: str) -> Ending:
-    failures = ", ".join(download.failures)
-    return Ending(Outcome.GIVEN_UP, f"{failures} ({last})" if failures else last)
+    failures = download.failures
+    times = f" {len(failures)} times" if len(failures) > 1 else ""
+    joint = ", the last time with" if len(set(failures)) > 1 else " with"
+    return Ending(Outcome.GIVEN_UP, f"failed{times}{joint} {last}")
 
 
 def _owner_of(request: Request, lease: Lease) -> Owner:

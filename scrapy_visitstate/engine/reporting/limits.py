@@ -8,7 +8,7 @@ from scrapy.crawler import Crawler
 
 from ...frontier.frontier import Frontier
 from ...frontier.states import QueueState, Wait
-from ...frontier.status.summary import CORE, Constraint, CrawlSummary, SettingHints
+from ...frontier.status.summary import CORE, PAUSE, Constraint, CrawlSummary, SettingHints
 from ..compat.internals import Internals
 from ..config.settings import Config
 
@@ -36,6 +36,8 @@ class LimitFinder:
         if frontier.in_outage:
             return Constraint("a network outage")
         if frontier.is_paused:
+            return Constraint(PAUSE)
+        if frontier.waits_for_store:
             return Constraint("the database")
         if not frontier.queued:
             return Constraint("nothing")

@@ -45,6 +45,7 @@ class Reporter:
         driver.on(events.LongWait, self._long_wait)
         driver.on(events.Banned, self._banned)
         driver.on(events.RobotsGivenUp, self._robots_given_up)
+        driver.on(events.PauseChanged, self._pause_changed)
         driver.on(events.OutageBegan, self._outage_began)
         driver.on(events.OutageEnded, self._outage_ended)
         driver.on(events.OutageTooLong, self._outage_too_long)
@@ -79,6 +80,12 @@ class Reporter:
         self._crawler.stats.inc_value(f"visitstate/{name}")
         signal = getattr(signals, f"visit_state_{name}")
         self._crawler.signals.send_catch_log(signal, origin=origin, reason=reason)
+
+    def _pause_changed(self, event: events.PauseChanged) -> None:
+        if event.is_paused:
+            self._log.warning("The crawl is paused, until scrapy visitstate resume")
+        else:
+            self._log.info("The crawl goes on after its pause")
 
     def _broken(self, event: events.Broken) -> None:
         self._log.debug("%s is broken: %s", *event)

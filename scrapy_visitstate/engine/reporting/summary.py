@@ -9,8 +9,9 @@ from scrapy.utils.misc import load_object
 from scrapy.utils.python import global_object_name
 
 from ...frontier.frontier import Frontier
-from ...frontier.outcomes import FETCHED
+from ...frontier.outcomes import FAILED, FETCHED
 from ...frontier.shared_store import SharedStore, table_of
+from ...frontier.shortfall import SUCCEEDED
 from ...frontier.status.summary import Point, ProgressHistory
 from ...frontier.tables import SUMMARY_TABLE, Table
 from ..commits import Committer
@@ -102,5 +103,7 @@ class SummaryPublisher:
 
     def _point(self) -> Point:
         frontier = self._frontier
-        fetched = frontier.store.counters[FETCHED]
-        return Point(round(frontier.clock(), 2), fetched, frontier.queued)
+        counters = frontier.store.counters
+        failed = sum(counters[f"outcomes/{each}"] for each in FAILED)
+        now = round(frontier.clock(), 2)
+        return Point(now, counters[FETCHED], frontier.queued, counters[SUCCEEDED], failed)

@@ -29,15 +29,6 @@ COUNTED_HOSTS = 10_000
 NAMED_HOSTS = 5
 _COUNTERS = {each: (f"outcomes/{each}", f"visitstate/outcomes/{each}") for each in Outcome}
 _FAILED = frozenset(FAILED)
-_EXPLANATIONS = {
-    "feed_error": "a feed could not be written or delivered",
-    "hosts_purged": "every site has been given up",
-    "login_failed": "a login keeps failing",
-    "pages_lost": "over a tenth of its pages were lost to outages and bans",
-    "pages_waiting": "a site has asked for a longer wait than the crawl stays open for",
-    "requests_set_aside": "some requests could not be stored, or made again from the job",
-    shortfall.NOTHING_FETCHED: "no page has succeeded",
-}
 
 
 class RunTotals(Processor):
@@ -129,8 +120,10 @@ class RunTotals(Processor):
             self._log_what_is_left(reason)
         elif reason == "finished":
             self._warn_if_nothing_was_due()
-        if reason in _EXPLANATIONS:
-            self._log.error("The crawl is incomplete (%s): %s.", reason, _EXPLANATIONS[reason])
+        if reason in shortfall.EXPLANATIONS:
+            self._log.error(
+                "The crawl is incomplete (%s): %s.", reason, shortfall.EXPLANATIONS[reason]
+            )
 
     def _log_failures(self) -> None:
         log, outcomes = self._log.info, self._outcomes

@@ -11,7 +11,7 @@ from ...common.origins import target_of_url
 from ...control.cli.arguments import MATCH, ONLY_HOST, read_seconds, whole_number
 from ...control.cli.subcommand import Argument
 from ...control.errors import CommandError
-from ...control.job.hosts import read_url_pattern
+from ...control.job.hosts import read_url_pattern, read_url_search
 from ...control.job.job import Job
 from ...frontier.crawl_log import LogFilter, parse_change, parse_outcome, parse_status
 from ...frontier.rounds import runs_of
@@ -55,6 +55,7 @@ FILTERS = [
     Argument("--status", type=_list_of(parse_status), metavar="404|4xx", **_SEVERAL),
     Argument("--outcome", type=_list_of(parse_outcome), metavar="failed|NAME", **_SEVERAL),
     MATCH,
+    Argument("--search", metavar="TEXT", help="a part of the URL, in any case"),
     Argument("--task", metavar="ID", help="only the pages of this crawl task"),
     Argument("--run", type=_run, metavar="N|last", help="only what one run has done"),
     Argument("--since", **_WHEN),
@@ -79,6 +80,7 @@ def log_filter(options: Namespace, job: Job) -> LogFilter:
         statuses=tuple(options.status or ()),
         outcomes=tuple(each for named in options.outcome or () for each in named),
         pattern=pattern,
+        search=read_url_search(options.search or ""),
         task=options.task and masked(options.task),
         since=since,
         until=until,

@@ -83,6 +83,8 @@ class Report:
     #: Of requests, by how they have ended.
     outcomes: dict[str, int]
     statuses: dict[str, int]
+    #: Of all responses, with those that were retried and those for robots.txt.
+    responses: dict[str, int]
     content_types: dict[str, int]
     #: Of visits to recurring pages, by what they have found.
     changes: dict[str, int]
@@ -150,6 +152,7 @@ def read_report(job: Job, chosen: LogFilter, limit: int) -> Report:
         bytes=totals.bytes,
         outcomes=dict(totals.outcomes.most_common()),
         statuses=dict(sorted(totals.statuses.items())),
+        responses=dict(sorted(totals.responses.items())),
         content_types=dict(totals.content_types.most_common(limit or None)),
         changes={each.value: totals.changes[each.value] for each in PageChange if totals.changes},
         step=step,
@@ -170,6 +173,7 @@ class _Totals:
         self.bytes = 0
         self.outcomes: Counter[str] = Counter()
         self.statuses: Counter[str] = Counter()
+        self.responses: Counter[str] = Counter()
         self.content_types: Counter[str] = Counter()
         self.changes: Counter[str] = Counter()
         self._step = step
@@ -187,6 +191,8 @@ class _Totals:
                 self.changes[total.change] += total.entries
             if total.final:
                 self.outcomes[total.outcome.value] += total.entries
+            if total.status is not None:
+                self.responses[str(total.status)] += total.entries
             if total.final and total.status is not None:
                 self.statuses[str(total.status)] += total.entries
                 self.content_types[total.content_type or "none"] += total.entries

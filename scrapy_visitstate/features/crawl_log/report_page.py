@@ -21,20 +21,32 @@ body {{ max-width: 70em; margin: 2em auto; padding: 0 1em; font: 14px/1.45 syste
 h2 {{ margin: 2em 0 .5em; font-size: 16px; }}
 table {{ width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums; }}
 th, td {{ padding: 3px 8px; border-bottom: 1px solid #8884; text-align: left; }}
-td {{ overflow-wrap: anywhere; }}
-.number {{ text-align: right; white-space: nowrap; }}
-.chart {{ width: 30%; }}
+td {{ vertical-align: top; }}
+h1, p {{ overflow-wrap: anywhere; }}
+td.short {{ white-space: nowrap; }}
+.long {{ min-width: 16em; overflow-wrap: anywhere; }}
+.number {{ text-align: right; }}
+.chart {{ width: 20%; vertical-align: middle; }}
 .chart div {{ height: 12px; min-width: 1px; background: #4a84e0; }}
 svg {{ width: 100%; height: 160px; border-bottom: 1px solid #888; }}
-.axis {{ display: flex; justify-content: space-between; margin: 4px 0; }}
+.axis {{ display: flex; flex-wrap: wrap; justify-content: space-between; gap: 0 1em; }}
 .succeeded {{ color: #2f9e62; }} .failed {{ color: #d9484d; }} .other {{ color: #8793a6; }}
 rect {{ fill: currentColor; }}
+/* No table fits, so each row becomes a block with a line for each cell. */
+@media (max-width: 1000px) {{
+  tr:first-child, td:empty {{ display: none; }}
+  tr {{ display: block; padding: 6px 0; border-bottom: 1px solid #8884; }}
+  td:not(:empty) {{ display: flex; min-width: 0; padding: 1px 0; border: 0; text-align: left; }}
+  td[class] {{ width: auto; white-space: normal; overflow-wrap: anywhere; }}
+  td[data-label]::before {{ content: attr(data-label); flex: 0 0 8em; opacity: .7; }}
+}}
 </style>
 <h1>Crawl report: {job}</h1>
 <p>{headline}</p>
 {body}
 </html>
 """
+_SHORT = 30
 _KINDS = "succeeded", "failed", "other"
 
 
@@ -74,16 +86,15 @@ def _timeline(report: Report) -> Iterator[str]:
 
 def _table(section: Section) -> Iterator[str]:
     columns = list(zip(*section.rows, strict=True))
-    styles = [
-        ' class="number"' if any(isinstance(cell, int) for cell in column) else ""
-        for column in columns
-    ]
+    styles = [_style(column) for column in columns]
     lengths = [] if section.charted is None else [int(n or 0) for n in columns[section.charted]]
     longest = max(lengths, default=0) or 1
 
     def row(tag: str, cells: Sequence[Cell]) -> str:
-        pairs = zip(styles, cells, strict=True)
-        return "<tr>" + "".join(f"<{tag}{style}>{_text(cell)}</{tag}>" for style, cell in pairs)
+        return "<tr>" + "".join(
+            f'<{tag} class="{style}" data-label="{_text(heading)}">{_text(cell)}</{tag}>'
+            for style, heading, cell in zip(styles, section.headings, cells, strict=True)
+        )
 
     yield f"<h2>{section.title}</h2><table>{row('th', section.headings)}"
     if lengths:
@@ -95,6 +106,13 @@ def _table(section: Section) -> Iterator[str]:
     yield "</table>"
     if section.is_cut:
         yield "<p>There are more. --limit 0 shows all.</p>"
+
+
+def _style(column: Sequence[Cell]) -> str:
+    """A column of short texts is never broken, and one of long texts is never squeezed."""
+    if any(isinstance(cell, int) for cell in column):
+        return "number"
+    return "long" if any(len(str(cell or "")) > _SHORT for cell in column) else "short"
 
 
 def _text(cell: Cell) -> str:

@@ -44,7 +44,12 @@ def sections(found: Report) -> list[Section]:
             [(each.url, each.change) for each in found.differences],
             "differences" in found.cut,
         ),
-        counts("Statuses", "Status", found.statuses),
+        Section(
+            "Statuses",
+            ("Status", "All responses", "Requests that ended with it"),
+            [(status, n, found.statuses.get(status, 0)) for status, n in found.responses.items()],
+            charted=1,
+        ),
         counts("Content types", "Type", found.content_types),
         Section(
             "Hosts that lost pages",

@@ -1,12 +1,14 @@
 """``exclude``: adds a rule, undoes one, or lists them."""
 
+from typing import Any
+
 from ...common.text import plural
 from ...control.cli.arguments import DRY_RUN, TIMEOUT
 from ...control.cli.orders import dry_run_result, give, show_dry_run
 from ...control.cli.subcommand import Argument, Call, sub_command
 from ...control.errors import CommandError, Misuse
 from ...control.job.editor import at_once, complete
-from ...control.job.job import open_job
+from ...control.job.job import Job, open_job
 from .orders import Exclude, UndoExclude
 from .rules import Rules, read_pattern, read_rules
 
@@ -75,6 +77,11 @@ def _undo(call: Call, pattern: str) -> None:
     text = f"Undid {pattern}, and queued {plural(result['restored'], 'request')} again."
     note = " The next run does the fetching." if is_left else ""
     call.answer({"pattern": pattern, **result}, text + note)
+
+
+def dashboard_panels(job: Job, rows: int) -> dict[str, Any]:
+    patterns = complete(read_rules(job.archive, at_once)).patterns
+    return {"exclusions": {"rows": patterns[:rows], "has_more": len(patterns) > rows}}
 
 
 COMMANDS = [exclude]

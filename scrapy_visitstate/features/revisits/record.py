@@ -30,15 +30,17 @@ class RevisitSnapshot:
     fetches_per_day: float
     #: Whether it waits beyond its interval, because a sitemap says that it has not changed.
     follows_sitemap: bool = False
+    #: Whether its last visit found that the page no longer exists.
+    is_gone: bool = False
 
     def __str__(self) -> str:
-        change = "no change seen"
-        if self.since_change is not None:
-            change = f"last changed {duration(self.since_change)} ago"
         when = f"every {duration(self.interval)} ({self.fetches_per_day:,.2f} fetches a day)"
         if self.follows_sitemap:
             when = "when its sitemap says that it has changed"
-        return f"revisited {when}, {change}, next visit in {duration(self.due_in)}"
+        change = "" if self.is_gone else ", no change seen"
+        if self.since_change is not None and not self.is_gone:
+            change = f", last changed {duration(self.since_change)} ago"
+        return f"revisited {when}{change}, next visit in {duration(self.due_in)}"
 
 
 @dataclass(slots=True)
@@ -102,6 +104,7 @@ class RevisitRecord:
             changes=self.changes,
             fetches_per_day=self.fetches_per_day,
             follows_sitemap=self.wait > 0,
+            is_gone=self.misses > 0,
         )
 
     def to_json(self) -> dict[str, Any]:

@@ -85,7 +85,7 @@ def traps(call: Call) -> None:
             call.terminal.say_there_are_more()
 
     facts = [_rule_facts(rule) for rule in rules]
-    call.answer(facts, show if rules else "The crawl has found no trap.")
+    call.answer(facts, show if rules else "No URL pattern is a trap at present.")
 
 
 def _judge(call: Call, wanted: str, verdict: str) -> None:

@@ -53,10 +53,12 @@ class News:
         )
 
     def cleared(self, site: Site, shapes: list[Shape]) -> None:
+        if shapes:
+            logger.warning("%s has brought something new, so it is no trap.", shapes[0].pattern)
         # A task may have ended by now, and its report is final.
         if site.key == site.domain and (skipped := [shape for shape in shapes if shape.skipped]):
             for shape in skipped:
-                logger.info("%s has brought something new, so its requests return.", shape.pattern)
+                logger.info("The requests of %s that were set aside return.", shape.pattern)
                 shape.skipped = 0
             held = ExitStack()  # From now on, since this page may be the crawl's last.
             held.enter_context(self._kept_open())

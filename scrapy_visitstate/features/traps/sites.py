@@ -89,6 +89,10 @@ class Sites:
         self._keep(watched)
         self._unsaved.add(watched)
 
+    def save_now(self, watched: Watched) -> None:
+        if self._store.durable:
+            self._save(watched)
+
     def save_if_due(self) -> None:
         """Call before each commit."""
         if self._store.clock() >= self._saved_at + max(1, len(self._unsaved) / SAVES_PER_SECOND):

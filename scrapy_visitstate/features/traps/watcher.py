@@ -246,21 +246,23 @@ class Traps(Processor):
             watched, shape = found, found.site.shape(trail.pattern, record.url)
         else:
             return
-        site = watched.site
+        site, found_out = watched.site, []
         if trail is not None:
             site.note_dequeued(shape, trail, _level(record))
         if download.ending.outcome is Outcome.TRAP:
             shape.skipped += 1
         elif page is not None and page.is_new:
-            self._news.cleared(site, site.note_new(shape, trail))
+            found_out = site.note_new(shape, trail)
+            self._news.cleared(site, found_out)
         elif page is not None or (download.is_redirected and not download.is_successor_queued):
             is_disowned = page is not None and page.hints.is_disowned
             is_spared = page is not None and (page.has_new_title or page.is_entry)
-            self._news.trapped(
-                site.note_barren(shape, trail, is_disowned=is_disowned, is_spared=is_spared)
-            )
+            found_out = site.note_barren(shape, trail, is_disowned=is_disowned, is_spared=is_spared)
+            self._news.trapped(found_out)
             self._news.watch(shape)
         self._sites.changed(watched)
+        if found_out:  # What the log has said, the command must say too.
+            self._sites.save_now(watched)
 
     def _forget(self, records: list[Record]) -> None:
         """Take requests that will not be handed out from the counts."""

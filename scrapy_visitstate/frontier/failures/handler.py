@@ -45,7 +45,7 @@ class FailureHandler:
     def fetched(self, lease: Lease, result: FetchResult, attempts: Attempts, now: float) -> None:
         """Record the result. If the fetch failed, decide on the lease, or hold it."""
         visit = lease.visit
-        health = lease.visit.health
+        health = visit.health
         rule = result.rule
         lease.unjudged = None
         if result.responded:
@@ -53,11 +53,8 @@ class FailureHandler:
         if visit.purged:
             lease.decision = None if rule is None else _without_blame(rule, attempts)
             return
-        # Retries come last, and would make a site with a few bad pages seem to fail.
-        is_telling = rule is not None or health.error_share
-        is_first = lease.queue is not None and not (rule and lease.record.failures)
-        if is_telling and is_first and not self._guard.declared:
-            health.note_page(f"{rule.kind}: {result.detail}" if rule else "")
+        if lease.queue is not None and not self._guard.declared:
+            _note_page(lease, result)
         if result.responded:
             self._responded(lease, result, now)
         # A site that has never served a page has not changed its mind about the crawler.
@@ -297,6 +294,19 @@ class FailureHandler:
         if attempts.spent >= retries > 0 and self._guard.suspected:
             return RetryDecision(rule.kind, retry=True, wait=wait, free=True)
         return RetryDecision(rule.kind, retry=attempts.spent < retries, wait=wait)
+
+
+def _note_page(lease: Lease, result: FetchResult) -> None:
+    """Keep the share of the site's pages that fail. A 404 counts only until one has worked."""
+    visit, record = lease.visit, lease.record
+    error = f"{result.rule.kind}: {result.detail}" if result.rule else ""
+    if result.is_client_error and not (error or visit.has_served):
+        error = f"client: {result.detail}"
+    if error or visit.health.error_share or visit.health.last_error:
+        # On a site that has yet to serve a page, the latest one says all that is known.
+        pages = visit.host.pages if visit.has_served else 1
+        is_retry = visit.has_served and (bool(record.failures) or record.is_afresh)
+        visit.health.note_page(error, pages, is_retry=is_retry)
 
 
 def _note_failure(failure: Failure) -> Evidence:

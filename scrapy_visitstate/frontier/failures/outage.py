@@ -39,7 +39,7 @@ class OutageGuard:
         self.next_round = NEVER
         #: Whether a queued request may be handed out in spite of the outage.
         self.probe_allowed = False
-        #: When the last outage that outlived its first probe ended.
+        #: When the last pause ended, or the last outage that outlived its first probe.
         self.recovered_at = PAST
 
     @property

@@ -38,8 +38,9 @@ class Health:
     purged_by_order: bool = False
     #: Whether it has refused a page that used to work.
     banned: bool = False
-    #: The moving average of the share of pages that fail. Over a half, the last error is kept.
+    #: The moving average of the share of pages that fail.
     error_share: float = 0.0
+    #: Kept while that share is over a half, and else until a page works.
     last_error: str = ""
 
     @property
@@ -47,17 +48,23 @@ class Health:
         return self.broken_since is not None
 
     @property
-    def failing(self) -> bool:
-        return bool(self.last_error)
+    def throttled(self) -> bool:
+        return self.last_error.startswith("throttled: ")
 
-    def note_page(self, error: str) -> None:
-        """Update the share of pages that fail. ``error`` is empty for one that has not."""
-        if error or self.error_share:
-            weight = max(ERROR_WEIGHT, 1 / (1 + self.answers))
-            sample = 1 if error else 0
-            share = self.error_share + (sample - self.error_share) * weight
-            self.error_share = round(share, 3) if share > ERROR_WEIGHT / 2 else 0.0
-            self.last_error = (error or self.last_error) if share > 0.5 else ""
+    @property
+    def failing(self) -> bool:
+        return self.error_share > 0.5
+
+    def note_page(self, error: str, pages: int, *, is_retry: bool = False) -> None:
+        """Count an attempt at one of so many pages. ``error`` is empty for one that has worked."""
+        weight = max(ERROR_WEIGHT, 1 / max(1, pages))
+        share = self.error_share
+        if not is_retry:
+            share += (bool(error) - share) * weight
+        elif not error:  # Retries come last, so their failures would outweigh all other pages.
+            share -= weight
+        self.error_share = round(share, 3) if share > ERROR_WEIGHT / 2 else 0.0
+        self.last_error = error or (self.last_error if self.failing else "")
 
     def mend(self) -> None:
         self.kind = self.reason = ""
@@ -78,6 +85,11 @@ class Robots:
     unreachable: str = ""
     #: Rules serve at least one request, or a short life could starve the pages.
     unused: bool = False
+
+
+def is_failing(health: Health, robots: Robots, good_pages: list[str]) -> bool:
+    """Whether most of a site's pages fail, or none is asked for because robots.txt fails."""
+    return health.failing or bool(robots.unreachable and not good_pages)
 
 
 @dataclass(slots=True)
@@ -165,9 +177,11 @@ class HostRecord:
             return "frozen"
         if any(visit.health.banned for visit in visits):
             return "banned"
+        if any(visit.health.throttled for visit in visits):
+            return "throttled"
         if any(visit.health.broken for visit in visits):
             return "broken"
-        if any(visit.health.failing for visit in visits):
+        if any(is_failing(visit.health, visit.robots, visit.good_pages) for visit in visits):
             return "failing"
         return ""
 

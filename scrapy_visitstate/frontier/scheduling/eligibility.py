@@ -118,7 +118,7 @@ class Eligibility:
             return Ending(Outcome.ROBOTS_UNREACHABLE, reason, Place.NEXT_RUN)
         if record.allowed_by is not visit.rules:
             if not self._allows(visit.rules, record):
-                return Ending(Outcome.FORBIDDEN, "its rules disallow this URL")
+                return Ending(Outcome.FORBIDDEN, "its robots.txt disallows this URL")
             record.allowed_by = visit.rules
         return None
 

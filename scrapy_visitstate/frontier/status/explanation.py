@@ -9,7 +9,16 @@ from ..answers import Found
 from ..crawl_log import LogEntry
 from ..outcomes import Outcome
 from ..records import Place, Record
-from ..states import LOGIN_FAILURE, QueueState, Wait
+from ..states import QueueState, Wait
+from .live import TROUBLES
+from .sentences import (
+    BETTER_REQUESTS,
+    OWN_WAIT,
+    REVISIT_INTERVAL,
+    WAITS,
+    cause_in_words,
+    ending_in_words,
+)
 from .snapshots import QueueSnapshot
 
 
@@ -37,33 +46,56 @@ class Explanation:
     priority: int | None = None
     behind: int | None = None
 
+    @property
+    def last_attempt(self) -> LogEntry | None:
+        fetches = (each for each in reversed(self.attempts) if each.outcome is not Outcome.CHECK)
+        return next(fetches, None)
+
     def __str__(self) -> str:
-        status = "skipped as a trap" if self.status == "trap" else self.status.replace("_", " ")
-        parts = [status + (f": {self.detail}" if self.detail else "")]
-        if self.position is not None:
-            parts.append(f"at about position {self.position}")
-        if self.failures:
-            parts.append(f"after these failures: {', '.join(self.failures)}")
-        if self.behind is not None:
-            own = f"{self.priority}, and those that are being fetched have {self.behind}"
-            parts.append(f"behind better requests: its priority is {own}")
-        elif self.waits_for:
-            parts.append(f"held back by {self.waits_for}")
-        if self.due_in is not None:
-            parts.append(f"due in about {duration(self.due_in)}")
-        notes = [str(self.revisit)] if self.revisit else []
-        fetches = [each for each in self.attempts if each.outcome is not Outcome.CHECK]
-        last = fetches[-1] if fetches and self.status == "fetched" else None
-        if last is not None and last.outcome in (Outcome.CALLBACK_ERROR, Outcome.PIPELINE_ERROR):
-            notes.append(f"its {last.outcome.value.partition('_')[0]} raised {last.detail}")
+        sentences = self._of_wait() if self.status == "queued" else self._of_ending()
+        if self.revisit:
+            sentences.append(f"It is {self.revisit}")
+        return " ".join(f"{each}." for each in sentences)
+
+    def _of_ending(self) -> list[str]:
+        last = self.last_attempt
+        outcome = last.outcome if last and last.outcome.status == self.status else None
+        if last is not None and outcome is Outcome.REDIRECTED:
+            status = f" (HTTP {last.status})" if last.status else ""
+            return [f"{self.url} redirects to {self.detail}{status}"]
+        sentences = [f"{self.url} {ending_in_words(self.status, self.detail)}"]
+        if last is not None and outcome in (Outcome.CALLBACK_ERROR, Outcome.PIPELINE_ERROR):
+            sentences.append(f"Then its {outcome.value.partition('_')[0]} raised {last.detail}")
         if self.status == "never_seen" and self.attempts:
-            notes.append("the log has it as another kind of request, such as a POST")
-        if self.status == "queued" and self.queue is not None and self.queue.learned:
-            notes.append(f"its host is slowed to {self.queue.learned}")
-        if self.status == "queued" and self.queue and self.queue.reason.startswith(LOGIN_FAILURE):
-            cause = self.queue.reason.removeprefix(LOGIN_FAILURE)
-            notes.append(f"its site's login has failed: {cause}")
-        return "; ".join([f"{self.url} is {', '.join(parts)}", *notes])
+            sentences.append("The log has it as another kind of request, such as a POST")
+        return sentences
+
+    def _of_wait(self) -> list[str]:
+        last, queue = self.last_attempt, self.queue
+        if self.waits_for == REVISIT_INTERVAL:
+            if self.revisit and self.revisit.is_gone:
+                status = f" (HTTP {last.status})" if last and last.status else ""
+                return [f"{self.url} was gone at its last visit{status}"]
+            return [f"{self.url} is a recurring page, and its next visit is not due yet"]
+
+        place = "" if self.position is None else f", at about place {self.position:,} on its host"
+        sentences = [f"{self.url} is queued{place}"]
+        if self.failures:
+            error = last and (last.detail or (last.status and f"HTTP {last.status}"))
+            times = "once" if len(self.failures) == 1 else f"{len(self.failures)} times"
+            sentences.append(f"It has failed {times}" + (f", last with {error}" if error else ""))
+        if self.behind is not None:
+            own = f"its priority is {self.priority}, and those being fetched have {self.behind}"
+            sentences.append(f"It waits behind better requests: {own}")
+        elif self.waits_for:
+            sentences.append(WAITS[self.waits_for])
+        if queue is not None and queue.reason and queue.condition in TROUBLES:
+            sentences.append(f"The reason: {cause_in_words(queue.reason)}")
+        if queue is not None and queue.learned:
+            sentences.append(f"Its host is slowed to {queue.learned}")
+        if self.due_in is not None:
+            sentences.append(f"It is due in about {duration(self.due_in)}")
+        return sentences
 
 
 def explain_wait(
@@ -72,7 +104,7 @@ def explain_wait(
     priority = record.priority + queue.priority
     explain = partial(Explanation, url, failures=record.failures, queue=queue, priority=priority)
     if found.place is Place.DELAYED:
-        own_wait = "its revisit interval" if record.recurs else "a wait of its own"
+        own_wait = REVISIT_INTERVAL if record.recurs else OWN_WAIT
         return explain("queued", waits_for=own_wait, due_in=max(0.0, record.not_before - now))
     if record.url in queue.in_process:
         return explain("under_way")
@@ -81,7 +113,7 @@ def explain_wait(
     ahead = max(0, found.ahead - len(queue.in_process))
     could_go = queue.state is QueueState.READY or queue.waits_for == Wait.TURN.value
     if could_go and level is not None and priority < level:
-        return explain("queued", position=ahead + 1, waits_for="better requests", behind=level)
+        return explain("queued", position=ahead + 1, waits_for=BETTER_REQUESTS, behind=level)
     due_in = None
     if queue.state not in (QueueState.FROZEN, QueueState.INACTIVE) and (queue.rate or not ahead):
         due_in = (queue.due_in or 0.0) + ahead / (queue.rate or 1.0)

@@ -6,14 +6,14 @@ from typing import NamedTuple
 from ...common.containers import NEVER, PAST
 from ...common.origins import Target
 from ..hosts.cache import HostCache
-from ..hosts.record import HostRecord, LiveQueue
+from ..hosts.record import HostRecord, LiveQueue, is_failing
 from ..hosts.visit_state import Host, HostQueue, VisitState
 from ..lease import Lease
 from ..scheduling.waits import Waits, sleep_of
 from ..states import QueueState, Wait
 
 #: The worst first. A host is counted under the worst that any of its origins has.
-TROUBLES = ("purged", "frozen", "banned", "broken", "failing")
+TROUBLES = ("purged", "frozen", "banned", "throttled", "broken", "failing")
 CONDITIONS = ("busy", "ready", "snoozed", "inactive", "empty", "finished", "over budget", *TROUBLES)
 
 
@@ -111,7 +111,14 @@ def stored_status(visit: VisitState, now: float, *, queued: int, set_aside: int)
 def condition_of(visit: VisitState, state: QueueState, *, has_requests: bool) -> str:
     """Return the one word for how a visit state is doing: its worst trouble, or else its state."""
     health, host = visit.health, visit.host
-    has_trouble = visit.purged, visit.orders.frozen, health.banned, health.broken, health.failing
+    has_trouble = (
+        visit.purged,
+        visit.orders.frozen,
+        health.banned,
+        health.throttled,
+        health.broken,
+        is_failing(health, visit.robots, visit.good_pages),
+    )
     for trouble, has_it in zip(TROUBLES, has_trouble, strict=True):
         if has_it:
             return trouble

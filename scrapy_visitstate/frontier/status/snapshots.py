@@ -11,7 +11,7 @@ from ..hosts.visit_state import Host, HostLimiter, VisitState
 from ..policy import Limits
 from ..records import REVISITS, Place, QueueKey
 from ..states import LOGIN_FAILURE, QueueState, Wait
-from .live import QueueStatus, condition_of, stored_status
+from .live import TROUBLES, QueueStatus, condition_of, stored_status
 
 QUEUED = (Place.QUEUE, Place.DELAYED)
 #: A host is saved up to so many seconds late. By then, one of these waits may have begun again.
@@ -38,7 +38,7 @@ class QueueSnapshot:
     waits_for: str | None
     #: How long that wait has left, or None if it ends with an event.
     due_in: float | None
-    #: Why it is broken, frozen or purged, or empty.
+    #: Why it is in trouble, or empty.
     reason: str
     broken: bool
     queued: int
@@ -98,7 +98,10 @@ def queue_snapshots(
         queued = sum(counts[origin, place] for place in QUEUED)
         set_aside = counts[origin, Place.ASIDE]
         status = _status(visit, live.get(origin), queued, set_aside, now)
-        reason = visit.orders.frozen or visit.health.reason or visit.health.last_error
+        condition = condition_of(visit, status.state, has_requests=queued > 0)
+        reason = visit.orders.frozen or visit.health.reason
+        if condition in TROUBLES:
+            reason = reason or visit.robots.unreachable or visit.health.last_error
         if reason.startswith(LOGIN_FAILURE) and status.wait in _AFTER_A_FAILURE:
             status = status._replace(wait=Wait.LOGIN)
         in_memory, in_process = live[origin][3:] if origin in live else (0, [])
@@ -124,14 +127,14 @@ def queue_snapshots(
                 delay=pace.delay if pace else None,
                 concurrency=pace.concurrency if pace else None,
                 pages=host.pages,
-                rate=record.rate,
+                rate=None if condition in ("frozen", "purged") else record.rate,
                 learned=learned,
                 learned_delay=(learned_rate.delay or None) if learned_rate else None,
                 learned_concurrency=(learned_rate.concurrency or None) if learned_rate else None,
                 banned=visit.health.banned,
                 pages_left=max(0, host.budget.pages - host.pages) if host.budget.pages else None,
                 priority=host.priority,
-                condition=condition_of(visit, status.state, has_requests=queued > 0),
+                condition=condition,
             )
         )
     return found

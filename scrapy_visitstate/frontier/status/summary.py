@@ -17,6 +17,7 @@ from ..states import QueueState, Wait
 from .live import LiveState, condition_of
 
 CORE = "the processor core"
+PAUSE = "a pause"
 _USUAL = {
     Wait.TURN: "VISITSTATE_MAX_ACTIVE_HOSTS",
     Wait.LOOKUP: "REACTOR_THREADPOOL_MAXSIZE",
@@ -190,6 +191,9 @@ class Point(NamedTuple):
     time: float
     fetched: int
     queued: int
+    #: Totals too. A job's older points have neither.
+    succeeded: int = 0
+    failed: int = 0
 
 
 class ProgressHistory:

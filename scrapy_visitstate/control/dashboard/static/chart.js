@@ -1,4 +1,4 @@
-// An area chart of [seconds from now, value] pairs.
+// A chart of points, each of which is the seconds from now and a value for each line.
 
 const MARGIN = { left: 44, right: 6, top: 8, bottom: 20 };
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
@@ -23,7 +23,7 @@ function clockTime(seconds, span) {
 }
 
 // Returns the shapes for an svg element of that size.
-export function chart({ width, height }, points, describe) {
+export function chart({ width, height }, points, describe, names = [""]) {
   if (points.length < 2) {
     const middle = { x: width / 2, y: height / 2, "text-anchor": "middle" };
     return [shape("text", middle, "Nothing to show yet")];
@@ -32,7 +32,7 @@ export function chart({ width, height }, points, describe) {
   const [top, bottom] = [MARGIN.top, height - MARGIN.bottom];
   const first = points[0][0];
   const span = points.at(-1)[0] - first || 1;
-  const most = roundUp(Math.max(...points.map(([, value]) => value)) || 1);
+  const most = roundUp(Math.max(...points.flatMap((point) => point.slice(1))) || 1);
   const x = (time) => left + ((time - first) / span) * (right - left);
   const y = (value) => bottom - (value / most) * (bottom - top);
 
@@ -44,17 +44,16 @@ export function chart({ width, height }, points, describe) {
     const time = first + (span * n) / 2;
     return shape("text", { x: x(time), y: height - 4, "text-anchor": anchor }, clockTime(time, span));
   });
-  const tips = points.slice(1).map(([time, value], n) => {
+  const tips = points.slice(1).map(([time, ...values], n) => {
     const from = x(points[n][0]);
-    const tip = shape("title", {}, `${clockTime(time, span)}: ${describe(value)}`);
+    const tip = shape("title", {}, `${clockTime(time, span)}: ${describe(...values)}`);
     return shape("rect", { x: from, y: top, width: x(time) - from, height: bottom - top }, tip);
   });
-  const line = points.map(([time, value]) => `${x(time)},${y(value)}`).join(" ");
-  return [
-    ...levels,
-    ...times,
-    shape("polygon", { points: `${left},${bottom} ${line} ${right},${bottom}` }),
-    shape("polyline", { points: line }),
-    ...tips,
-  ];
+  const lines = names.flatMap((name, n) => {
+    const line = points.map((point) => `${x(point[0])},${y(point[n + 1])}`).join(" ");
+    const tone = name ? { "data-state": name } : {};
+    const area = shape("polygon", { ...tone, points: `${left},${bottom} ${line} ${right},${bottom}` });
+    return [...(n ? [] : [area]), shape("polyline", { ...tone, points: line })];
+  });
+  return [...levels, ...times, ...lines, ...tips];
 }

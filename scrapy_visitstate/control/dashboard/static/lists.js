@@ -1,21 +1,17 @@
 // The views of hosts, of one host, of failed URLs, and of one URL. Each returns its elements.
 
 import { chart, shape } from "./chart.js";
+import { offer } from "./orders.js";
 import { badge, count, duration, element, link, quiet, rate, table } from "./text.js";
 
 const heading = (text) => element("h3", {}, text);
 const part = (...children) => element("div", {}, ...children);
 
-function waitOf({ waits_for: wait, due_in: due, broken }) {
-  const when = due === null ? "" : `${broken ? "next try in " : ""}${duration(due)}`;
-  return [wait, when].filter(Boolean).join(", ");
-}
-
 export const queueTable = (queues) => table(
-  ["Origin", "State", "Waits for", "#Queued", "#Pages", "#Failures", "#Pages/s", "Cause"],
+  ["Origin", "State", "Next try", "#Queued", "#Pages", "#Failed tries", "#Pages/s", "Cause"],
   queues.map((q) => [
-    link("host", q.origin), badge(q.condition), waitOf(q), count(q.queued), count(q.pages),
-    count(q.failures), rate(q.rate), q.reason,
+    link("host", q.origin), badge(q.condition), q.next_try, count(q.queued), count(q.pages),
+    count(q.failures), q.rate === null ? "" : rate(q.rate), q.cause,
   ]),
 );
 
@@ -54,7 +50,9 @@ function failed({ entries, has_more, note }, route) {
 }
 
 function host({ queues, requests, has_more, limits, pace, log, note }, route) {
-  const [{ host: name, address }] = queues;
+  const [{ address }] = queues;
+  const isFrozen = queues.every((queue) => queue.condition === "frozen");
+  offer("freeze", ...(isFrozen ? ["unfreeze", "Unfreeze"] : ["freeze", "Freeze"]));
   const size = { width: document.getElementById("detail-body").clientWidth, height: 160 };
   const label = { id: "pace", role: "img", "aria-label": "Fetches per second over time" };
   const queued = [
@@ -73,15 +71,16 @@ function host({ queues, requests, has_more, limits, pace, log, note }, route) {
     pages(route, has_more),
     heading("Recent log"),
     part(log.length ? logTable(log) : quiet(note || "Nothing yet.")),
-    element("p", {}, link("failed", name, "Its failed URLs")),
+    element("p", {}, link("failed", "", "Its failed URLs", { host: route.subject })),
   ];
 }
 
-function why({ text, note, queue, attempts, found_via }) {
+function why({ text, note, queues, attempts, found_via }) {
   const chain = found_via.map((url) => element("li", {}, link("why", url)));
   return [
-    element("p", {}, `${text}. ${note}`),
-    part(queue ? queueTable([queue]) : ""),
+    element("p", {}, text),
+    element("p", {}, note),
+    part(queues.length ? queueTable(queues) : ""),
     part(...(attempts.length ? [heading("Attempts"), logTable(attempts)] : [])),
     part(...(chain.length ? [heading("Found by way of"), element("ol", {}, ...chain)] : [])),
   ];

@@ -2,6 +2,7 @@
 
 import { chart } from "./chart.js";
 import { queueTable } from "./lists.js";
+import { undoForm } from "./orders.js";
 import {
   badge, count, counts, duration, element, fill, inState, link, quiet, rate, table,
 } from "./text.js";
@@ -11,13 +12,16 @@ const sum = (numbers) => Object.values(numbers).reduce((a, b) => a + b, 0);
 const only = (numbers, names) => Object.fromEntries(names.map((name) => [name, numbers[name] ?? 0]));
 const draw = (id, ...data) => fill(id, ...chart(byId(id).getBoundingClientRect(), ...data));
 
-export function showOverview({ status, words, names, history, troubled, patterns, traps, tasks }) {
+export function showOverview(overview) {
+  const { status, words, names, history, troubled, patterns, exclusions, traps, tasks } = overview;
   showFigures(status, words, names);
-  showCharts(history);
+  showSpeed(history);
+  showProgress(history);
   showStates(status, names);
   showBottleneck(status, words);
   showTrouble(troubled, only(status.conditions, names.troubles));
   if (patterns) showPatterns(patterns);
+  if (exclusions) showExclusions(exclusions);
   if (traps) showTraps(traps);
   showWorkers(status);
   if (tasks) showTasks(tasks, status.tasks);
@@ -31,8 +35,8 @@ function showFigures(status, words, names) {
   const figures = [
     ["Pages per second", rate(status.pages_per_second), running ? "last 30 s" : "when it last ran"],
     ["Queued", count(status.queued), counts(backlog)],
-    ["Fetched", count(status.fetched), counts(only(outcomes, ["succeeded"]))],
-    ["Failed", link("failed", "", count(sum(failed))), counts(failed)],
+    ["Succeeded", count(outcomes.succeeded ?? 0), counts(only(outcomes, ["redirected"]))],
+    ["Failed", link("failed", "", count(status.failed)), counts(failed)],
     ["Time left", duration(status.finish_in), words.finish],
   ];
   if (status.revisit_pages !== undefined && (status.revisit_pages || status.dormant)) {
@@ -47,7 +51,7 @@ function showFigures(status, words, names) {
   )));
 }
 
-function showCharts(progress) {
+function showSpeed(progress) {
   const since = progress.at(-1)?.[0] - Number(byId("span").value);
   // The point before the span is kept, so that a crawl that has long been waiting has a line.
   const points = progress.filter((_, n) => (progress[n + 1]?.[0] ?? Infinity) > since);
@@ -62,7 +66,18 @@ function showCharts(progress) {
     [from, fetchedBefore] = [time, fetched];
   }
   draw("speed", speeds, (speed) => `${rate(speed)} pages/s`);
-  draw("backlog", points.map(([time, , queued]) => [time, queued]), (n) => `${count(n)} queued`);
+}
+
+// A crawl converges when its queue shrinks while its pages grow.
+function showProgress(progress) {
+  const [, , , succeededBefore, failedBefore] = progress[0] ?? [];
+  const points = progress.map(([time, , queued, succeeded, failed]) =>
+    [time, queued, succeeded - succeededBefore, failed - failedBefore]);
+  const lines = ["queued", "succeeded", "failed"];
+  const words = (...values) => lines.map((line, n) => `${count(values[n] ?? 0)} ${line}`);
+  draw("progress", points, (...values) => words(...values).join(", "), lines);
+  const latest = words(...(points.at(-1) ?? []).slice(1));
+  fill("legend", ...lines.map((line, n) => inState(line, element("li", {}, latest[n]))));
 }
 
 function showStates({ conditions: hosts, hosts_are_estimated: estimated }, names) {
@@ -110,6 +125,12 @@ function showPatterns({ rows, has_more }) {
       each.state ?? "", link("why", each.example),
     ]),
   ));
+}
+
+function showExclusions({ rows, has_more }) {
+  const more = quiet(has_more ? "scrapy visitstate exclude lists the rest" : "");
+  const list = table(["Pattern", "Order"], rows.map((pattern) => [pattern, undoForm(pattern)]));
+  fill("exclusions", rows.length ? list : "", more);
 }
 
 function showTraps({ rules, has_more }) {

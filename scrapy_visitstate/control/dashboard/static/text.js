@@ -43,7 +43,14 @@ export function table(headings, rows, keys = []) {
 
 // Changes what is shown in place, so that the focus and a selection survive.
 export function fill(id, ...children) {
-  update(document.getElementById(id), element("div", {}, ...children));
+  const [shown, focused] = [document.getElementById(id), document.activeElement];
+  const around = focused.closest("nav, section");
+  update(shown, element("div", {}, ...children));
+  if (focused.isConnected || !around?.isConnected) return;
+  // What had the focus has gone, so the keyboard goes on from nearby.
+  const next = around.querySelector(around.matches("nav") ? "a" : "h2") ?? around;
+  if (!next.matches("a")) next.tabIndex = -1;
+  next.focus({ preventScroll: true });
 }
 
 function isSelected(node) {
@@ -67,7 +74,7 @@ function update(shown, fresh) {
 }
 
 function updateText(old, text) {
-  if (old.data !== text && !isSelected(old)) old.data = text;
+  if (old.data !== text) old.data = text;
 }
 
 function updateElement(old, fresh) {
@@ -80,12 +87,12 @@ function updateElement(old, fresh) {
   update(old, fresh);
 }
 
-// While a row is in use, the rows keep their order, and that one stays even if it has gone.
+// While a row is in use, the rows keep their order.
 function updateRows(shown, fresh) {
   const rows = new Map([...fresh.rows].map((row) => [row.dataset.key, row]));
   for (const old of [...shown.rows]) {
     if (rows.has(old.dataset.key)) updateElement(old, rows.get(old.dataset.key));
-    else if (!isInUse(old)) old.remove();
+    else old.remove();
     rows.delete(old.dataset.key);
   }
   shown.append(...rows.values());
