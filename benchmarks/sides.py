@@ -38,6 +38,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     },
     "ranked": {"VISITSTATE_PRIORITY_ACROSS_HOSTS": True},
     "jobdir": _ON_DISK,
+    "warc": {"VISITSTATE_WARC": "archive"},
     "nolog": {"VISITSTATE_LOG": False},
     "notraps": {"VISITSTATE_TRAPS": "off"},
     "sqlite": {

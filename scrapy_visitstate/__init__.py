@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .features.links.crawl_spider import CrawlSpider
     from .features.logins.forms import FormLogin
     from .features.logins.login import Login
+    from .features.warc.storage import WarcCacheStorage
     from .handle import get_frontier
     from .tasks.scope import Scope
     from .tasks.spider import TaskSpider
@@ -31,6 +32,7 @@ __all__ = [
     "Scope",
     "Task",
     "TaskSpider",
+    "WarcCacheStorage",
     "exceptions",
     "get_frontier",
     "revisits",
@@ -50,6 +52,7 @@ _HOMES = {
     "Scope": ".tasks.scope",
     "Task": ".tasks.task",
     "TaskSpider": ".tasks.spider",
+    "WarcCacheStorage": ".features.warc.storage",
     "get_frontier": ".handle",
 }
 

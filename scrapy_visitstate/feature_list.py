@@ -10,6 +10,7 @@ from typing import Any
 FEATURES = (
     "features.crawl_log",
     "features.feeds",
+    "features.warc",
     "features.exclusions",
     "features.private_hosts",
     "features.cookies",

@@ -115,7 +115,7 @@ def _mask_parameters(text: str) -> str:
     pieces = []
     done = 0
     for parameter in _PARAMETER.finditer(text):
-        if parameter.start() < done or not _is_secret(parameter["name"]):
+        if parameter.start() < done or not is_secret(parameter["name"]):
             continue
         start = parameter.end()
         value = _value_at(text, start, parameter["lead"])
@@ -135,8 +135,9 @@ def _value_at(text: str, start: int, lead: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _is_secret(name: str) -> bool:
+def is_secret(name: str) -> bool:
+    """Whether a parameter, a header or a field of this name holds a credential."""
     words = "_".join(_WORD.findall(_BRACKET.sub("_", name))).lower()
     # A name in an odd case, such as "ToKeN", has no words to go by.
-    is_secret = _SECRET_NAME.search(words) or _SECRET_NAME.search(name.lower())
-    return bool(is_secret) and not _HARMLESS_NAME.search(words)
+    found = _SECRET_NAME.search(words) or _SECRET_NAME.search(name.lower())
+    return bool(found) and not _HARMLESS_NAME.search(words)

@@ -203,7 +203,7 @@ class Runtime:
         if config.tune:
             threads = TUNING.begin(crawler)
         self.addresses = KnownAddresses()
-        self._lookups = Lookups(crawler, driver, threads, self.addresses)
+        self.lookups = Lookups(crawler, driver, threads, self.addresses)
 
         internals.place_request_hook(self.downloads.check, instead_of=stock_robots)
 
@@ -230,7 +230,7 @@ class Runtime:
         self.closing()
         if self.inbox_reader is not None:
             self.inbox_reader.close()
-        self._lookups.close()
+        self.lookups.close()
         self.driver.close()
         self.intake.close()
         TUNING.end(self.crawler)

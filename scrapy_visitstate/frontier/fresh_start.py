@@ -17,6 +17,7 @@ KEPT_TABLES = (
     "terms",
     "exclusions",
     "trap verdicts",
+    "warc",
 )
 #: The keys of the rows that are deleted even from those tables.
 DROPPED_ROWS = "summary", UNLOGGED, ROUND

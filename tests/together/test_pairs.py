@@ -1,6 +1,7 @@
 """A small crawl for every pair of features, judged by what each of the two must do."""
 
 import json
+import re
 from itertools import combinations
 
 import pytest
@@ -12,6 +13,7 @@ from tests.support.traffic import paths
 from tests.support.traps import IMPATIENT
 from tests.together.pages import ALWAYS_DUE, FOOTER, REVISITS, html, lacks_footer
 from tests.together.shop import REAL, TRAP, Plain, Ruled, Shop, Tasked, cookies_of
+from tests.warc.archive import Archive
 
 
 class Feature:
@@ -110,6 +112,22 @@ class Feeds(Feature):
     def check(self, trial):
         """Scrapy alone would leave two arrays in the file."""
         assert json.loads(self.feed.read_text()) == trial.items(0) + trial.items(1)
+
+
+class Warc(Feature):
+    folder = "features.warc"
+
+    def prepare(self, trial):
+        self.archive = Archive(trial.folder / "archive")
+        trial.settings |= self.archive.settings
+
+    def check(self, trial):
+        site, answers = trial.shop.site, self.archive.records("response", "revisit")
+        archived = [each.url for each in answers if each.url.startswith(site.origin)]
+        assert len(archived) == len(site.visits)
+        assert set(archived) >= set(map(site.url, REAL))
+        assert 304 not in {each.status for each in answers}
+        assert not re.search(rb"sesame|Cookie", self.archive.text)
 
 
 class CrawlLog(Feature):
@@ -228,6 +246,7 @@ TABLE = {
     "traps": Traps,
     "exclusions": Exclusions,
     "feeds": Feeds,
+    "warc": Warc,
     "crawl log": CrawlLog,
     "cookies": Cookies,
     "spam": Spam,

@@ -87,6 +87,10 @@ class Lookups:
     def _is_wanted(self, name: str) -> bool:
         return self._driver.frontier.wants_lookup(name) or name in self._known.waiters
 
+    def go_offline(self) -> None:
+        """From now on, find no address for any name, and ask no resolver."""
+        self._resolve = _ask_nobody
+
     def close(self) -> None:
         self._waiting.clear()
         for timeout in self._timeouts.values():
@@ -121,6 +125,10 @@ class Lookups:
             self._resolve(name, answer)
         except Exception:  # The download will meet the same error, and report it.
             call_later(0, answer, list[str]())
+
+
+def _ask_nobody(name: str, answer: OnAddresses) -> None:
+    call_later(0, answer, list[str]())
 
 
 def _ask_reactor(name: str, answer: OnAddresses) -> None:
