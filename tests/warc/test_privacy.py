@@ -34,7 +34,9 @@ def test_no_password_goes_into_a_fingerprint(asked):
     assert "SECRET" not in fingerprinted(asked)
 
 
-@pytest.mark.parametrize("body", ["passengers=2", "bypass=1", '{"key": "a", "passport": "b"}'])
+@pytest.mark.parametrize(
+    "body", ["passengers=2", "bypass=1", "pass_id=3", '{"key": "a", "passport": "b"}']
+)
 def test_all_else_does(body):
     assert fingerprinted(post(body)) == URL + body
     assert not privacy.is_sign_in(post(body))

@@ -127,6 +127,27 @@ def test_it_works_under_scrapys_own_scheduler(web, crawl, archive):
     assert crawl([site.url()], stock=True, **archive.replay).fetched == live.fetched
 
 
+@pytest.mark.slow
+def test_it_leaves_a_live_crawls_job_alone_and_resumes_its_own(web, job, crawl, archive, tmp_path):
+    site = web.site("a.test")
+    crawl([site.url("/0")], **archive.settings)
+    job.queue([site.url("/1")])
+    assert "job of a live crawl" in job(check=False, **archive.replay).error.message
+    assert job().fetched == [site.url("/1")]
+    own = archive.replay | {"JOBDIR": str(tmp_path / "own")}
+    job.queue([site.url("/0")], **own)
+    assert job(**own).fetched == [site.url("/0")]
+
+
+@pytest.mark.slow
+def test_it_does_not_wait_for_a_robots_txt_that_had_failed(web, crawl, archive):
+    well, ill = web.site("a.test"), web.site("b.test", {"/robots.txt": status(500)})
+    options = {"seeds": [well.url(), ill.url()], "ROBOTSTXT_OBEY": True}
+    crawl(**options, **archive.settings, VISITSTATE_FAILURES=short_waits(0.01))
+    waits = {"VISITSTATE_FAILURES": short_waits(HOUR), "VISITSTATE_MAX_RETRY_WAIT": HOUR}
+    assert crawl(**options, **archive.replay, **waits).fetched == [well.url()]
+
+
 def test_an_empty_folder_is_refused(crawl, archive):
     archive.folder.mkdir()
     result = crawl(["http://a.test/"], check=False, **archive.replay)

@@ -16,13 +16,16 @@ Header = tuple[str, str]
 
 #: How the names of a request's harmless headers begin. Any other might be a credential.
 _HARMLESS = "Accept", "Cache-Control", "Content-Type", "If-", "Origin", "Range", "User-Agent"
-_COOKIES = "Set-Cookie", "Set-Cookie2", "Authentication-Info", "Proxy-Authentication-Info"
+_COOKIES = "Cookie", "Set-Cookie", "Set-Cookie2", "Authentication-Info", "Proxy-Authentication-Info"
 _USER = re.compile(r"(?<=://)[^/?#]*@")
 _PARAMETER = re.compile(r"(?<=[?&;])[^?&;#=]+=[^&;#]+")
 #: A password's value in a query, a form or JSON, after a group that has its name.
 _PASSWORD = re.compile(
-    r"""((?:pass_?(?:word|wd|phrase|code)|pwd|(?<![a-z])(?:pass|ps?w)(?![a-z]))[\w%\]-]{0,30})
-    (?:=[^&]* | "\s*:\s*"(?:[^"\\]|\\.)*")""",
+    r"""
+    ( (?: pass_?(?:word|wd|phrase|code)[\w-]{0,30} | pwd\d? | (?<![a-z])(?:pass|ps?w)\d? )
+      (?: ] | %5D )? )
+    (?: =[^&]* | "\s*:\s*"(?:[^"\\]|\\.)*" )
+    """,
     re.IGNORECASE | re.VERBOSE,
 )
 _LONG_JSON_TEXT = re.compile(rb'"([\w-]{1,80})"(\s*:\s*)"[^"\\]{16,}"')
@@ -33,10 +36,10 @@ def without_passwords(request: Request) -> Request:
     if not (request.body or "?" in request.url or "@" in request.url):
         return request
     url = _PASSWORD.sub(r"\1", _without_user(request.url))
-    body = b"" if IS_LOGIN in request.meta else _PASSWORD.sub(r"\1", _body(request)).encode()
-    if url == request.url and body == request.body:
-        return request
-    return request.replace(url=url, body=body)
+    text = "" if IS_LOGIN in request.meta else _PASSWORD.sub(r"\1", _body(request))
+    body = text.encode("latin-1")
+    is_same = url == request.url and body == request.body
+    return request if is_same else request.replace(url=url, body=body)
 
 
 def is_sign_in(request: Request) -> bool:
@@ -57,7 +60,7 @@ def request_headers(request: Request) -> list[Header]:
     for name, value in pairs(request.headers):
         if name == "Referer":
             kept.append((name, public_url(value, is_login=IS_LOGIN in request.meta)))
-        elif name.startswith(_HARMLESS):
+        elif name.startswith(_HARMLESS) and not is_secret(name):
             kept.append((name, value))
     return kept
 
@@ -69,7 +72,7 @@ def response_headers(request: Request, headers: Headers) -> list[Header]:
     for name, value in pairs(headers):
         if name in _COOKIES:
             continue
-        shown = MASK if is_secret(name) else value
+        shown = MASK if is_secret(name) and name != "Access-Control-Allow-Credentials" else value
         for secret, mask in echoes:
             shown = shown.replace(secret, mask)
         if name == "Location":

@@ -103,7 +103,7 @@ class _HttpHead(StatusAndHeaders):  # type: ignore[misc]
 class RecordEncoder:
     def __init__(self, spider_name: str, settings: BaseSettings) -> None:
         self._buffer = BytesIO()
-        # Its own gzip, which is zlib's slowest, would take a third of a crawl's time.
+        # Its own gzip is zlib's slowest level, which takes many times as long as ISA-L.
         self._writer = WARCWriter(self._buffer, gzip=False, warc_version="1.1")
         self._info_id = ""
         ours = next((each.version for each in distributions(name="scrapy-visitstate")), "unknown")

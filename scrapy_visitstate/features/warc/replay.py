@@ -16,7 +16,9 @@ from ...common.logs import get_logger
 from ...common.masking import MASK
 from ...engine.records import fingerprint_function
 from ...engine.runtime import Runtime
+from ...engine.storage import is_empty
 from ...exceptions import ConfigurationError
+from ...frontier.tables import Table
 from . import privacy
 from .files import files_in, members
 from .records import CALLBACK, KEY, REJECTED, TRUNCATIONS, Parsed, callback_name, is_web, parse
@@ -69,6 +71,14 @@ class Replay:
         logger.info("Replaying %d requests from %s", len(self._answers), folder)
 
     def take_the_crawl_offline(self, runtime: Runtime) -> None:
+        """Refuse the job of a live crawl, whose queued pages would all be dropped as missing."""
+        table = Table(runtime.store, "replay")
+        if not (is_empty(runtime.store) or table.get("is one")):
+            none = "VISITSTATE_STORE=None" if runtime.store.is_shared else "JOBDIR="
+            raise ConfigurationError(
+                f"A replay cannot use the job of a live crawl. Give it another, or add -s {none}"
+            )
+        table.put("is one", True)
         runtime.lookups.go_offline()
         runtime.internals.place_nearest_downloader(self)
 
@@ -115,8 +125,10 @@ def _answers_in(folder: Path) -> Iterator[tuple[dict[str, str], _Answer]]:
             fields = record.fields
             if fields["WARC-Type"] == "response":
                 bodies[fields["WARC-Record-ID"]] = place
-                if REJECTED not in fields:
-                    has_failed = record.status >= 500 or record.status in (304, 408, 429)
+                has_failed = record.status >= 500 or record.status in (304, 407, 408, 429)
+                # The frontier would wait, to ask again for a robots.txt that has failed.
+                stalls = has_failed and fields["WARC-Target-URI"].endswith("/robots.txt")
+                if not (stalls or REJECTED in fields):
                     is_sound = not (has_failed or "WARC-Truncated" in fields)
                     yield fields, _Answer(is_sound, _time(fields), place, place)
             elif fields["WARC-Type"] == "revisit" and REJECTED not in fields:
