@@ -83,7 +83,8 @@ def test_it_gets_the_latest_version_that_was_no_failure(web, job, crawl, archive
 
 @pytest.mark.slow
 def test_a_declared_login_is_replayed(web, crawl, archive):
-    club = Club(web, "a.test", size=5)
+    """Its session ends on the way, so a check fetches an earlier page again as a guest."""
+    club = Club(web, "a.test", size=8, expires_at=["/p/7"])
     live = crawl(**options_for(club), **archive.settings)
     club.site.down()
     again = crawl(**options_for(club), **archive.replay)

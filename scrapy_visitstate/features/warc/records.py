@@ -28,6 +28,8 @@ from .privacy import Header
 KEY = "Visitstate-Fingerprint"
 CALLBACK = "Visitstate-Callback"
 REJECTED = "Visitstate-Rejected"
+#: Begins the name of the callback for a login's steps and checks, which may see what a guest sees.
+OF_A_LOGIN = "login/"
 #: For each of Scrapy's flags that says that a body is incomplete, the value of WARC-Truncated.
 TRUNCATIONS = {"dataloss": "disconnect", "download_stopped": "length"}
 _PROFILE = "http://netpreserve.org/warc/1.1/revisit/"
@@ -193,7 +195,8 @@ def is_web(request: Request) -> bool:
 
 
 def callback_name(request: Request) -> str:
-    return str(getattr(request.callback, "__name__", "parse"))
+    name = str(getattr(request.callback, "__name__", "parse"))
+    return OF_A_LOGIN + name if IS_LOGIN in request.meta else name
 
 
 def _response_head(capture: Capture) -> _HttpHead:

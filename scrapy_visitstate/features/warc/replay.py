@@ -21,7 +21,17 @@ from ...exceptions import ConfigurationError
 from ...frontier.tables import Table
 from . import privacy
 from .files import files_in, members
-from .records import CALLBACK, KEY, REJECTED, TRUNCATIONS, Parsed, callback_name, is_web, parse
+from .records import (
+    CALLBACK,
+    KEY,
+    OF_A_LOGIN,
+    REJECTED,
+    TRUNCATIONS,
+    Parsed,
+    callback_name,
+    is_web,
+    parse,
+)
 
 logger = get_logger(__name__)
 
@@ -99,7 +109,8 @@ class Replay:
         key = self._masked.get(url) or self._fingerprint(privacy.without_passwords(request)).hex()
         if (answers := self._answers.get(key)) is None:
             return None
-        answer = answers.get(callback_name(request)) or max(answers.values())
+        pages = [each for name, each in answers.items() if not name.startswith(OF_A_LOGIN)]
+        answer = answers.get(callback_name(request)) or max(pages or answers.values())
         record = answer.head.read()
         body = (record if answer.body == answer.head else answer.body.read()).body
         headers = record._replace(head=privacy.restore_echoes(request, record.head)).headers
