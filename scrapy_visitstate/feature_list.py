@@ -21,6 +21,7 @@ FEATURES = (
     "features.links",
     "workers",
     "tasks",
+    "spiders",
 )
 
 

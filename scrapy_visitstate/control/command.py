@@ -12,7 +12,7 @@ class Command(ScrapyCommand):
         return "<sub-command> [options]"
 
     def short_desc(self) -> str:
-        return "See, question and steer a crawl that has a JOBDIR or a VISITSTATE_STORE"
+        return "Archive, check or watch a site with no code, or see and steer a crawl"
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)

@@ -291,7 +291,8 @@ class Trial:
 
 
 def test_every_feature_is_in_the_table():
-    assert {feature.folder for feature in TABLE.values()} - {None} == set(FEATURES)
+    in_a_crawl = set(FEATURES) - {"spiders"}  # That has only sub-commands.
+    assert {feature.folder for feature in TABLE.values()} - {None} == in_a_crawl
 
 
 @pytest.mark.parametrize(

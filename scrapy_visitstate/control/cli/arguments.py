@@ -53,12 +53,14 @@ def whole_number(least: int = 0, most: float = math.inf) -> Callable[[str], int]
     return whole
 
 
-#: Every sub-command takes these.
+JSON = Argument("--json", action="store_true", help="print JSON, for scripts")
+SET = Argument("-s", "--set", metavar="NAME=VALUE", action="append", help="set a setting")
+#: Every sub-command that works on a job takes these.
 COMMON = [
     Argument("--jobdir", metavar="DIR", help="default: the JOBDIR setting"),
     Argument("--crawl", metavar="NAME", help="a crawl in VISITSTATE_STORE"),
-    Argument("--json", action="store_true", help="print JSON, for scripts"),
-    Argument("-s", "--set", metavar="NAME=VALUE", action="append", help="set a setting"),
+    JSON,
+    SET,
 ]
 DRY_RUN = Argument("--dry-run", action="store_true", help="change nothing")
 LIMIT = Argument("--limit", type=whole_number(), default=20, help="0 is all")

@@ -34,7 +34,7 @@ def main(words: list[str], settings: BaseSettings) -> int:
         commands = sub_commands()
         options = _parse(words, commands)
         _apply_settings(options, settings)
-        commands[options.command].handler(Call(options, settings, terminal))
+        exit_code = commands[options.command].handler(Call(options, settings, terminal))
         sys.stdout.flush()
     except BrokenPipeError:  # As with `| head`. Python would try to flush again on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -45,7 +45,7 @@ def main(words: list[str], settings: BaseSettings) -> int:
     except (CommandError, SeedFileError, *STORE_ERRORS) as error:
         terminal.warn(f"{PROGRAM}: error: {explain(error)}")
         return error.exit_code if isinstance(error, CommandError) else 1
-    return 0
+    return exit_code or 0
 
 
 class _Parser(ArgumentParser):
@@ -54,7 +54,9 @@ class _Parser(ArgumentParser):
 
 
 def _parse(words: list[str], commands: dict[str, SubCommand]) -> Namespace:
-    parser = _Parser(prog=PROGRAM, description="See, question and steer a crawl from outside.")
+    parser = _Parser(
+        prog=PROGRAM, description="Crawl a site with no code, or see and steer a crawl."
+    )
     group = parser.add_subparsers(dest="command", title="sub-commands", metavar="SUB-COMMAND")
     for command in commands.values():
         sub_parser = group.add_parser(
@@ -64,7 +66,7 @@ def _parse(words: list[str], commands: dict[str, SubCommand]) -> Namespace:
             description=command.summary,
             allow_abbrev=False,
         )
-        for argument in [*command.arguments, *COMMON]:
+        for argument in [*command.arguments, *(COMMON if command.takes_job else ())]:
             sub_parser.add_argument(*argument.names, **argument.details)
 
     first = next(iter(words), "")

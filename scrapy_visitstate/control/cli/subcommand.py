@@ -56,7 +56,8 @@ class Call:
             for_people()
 
 
-Handler = Callable[[Call], None]
+#: It may return an exit code.
+Handler = Callable[[Call], int | None]
 
 
 class Argument:
@@ -73,13 +74,15 @@ class SubCommand:
     summary: str
     arguments: Sequence[Argument]
     handler: Handler
+    #: Whether it works on a job that the common arguments name.
+    takes_job: bool = True
 
 
 def sub_command(
-    name: str, summary: str, arguments: Sequence[Argument] = ()
+    name: str, summary: str, arguments: Sequence[Argument] = (), *, takes_job: bool = True
 ) -> Callable[[Handler], SubCommand]:
     """Return a decorator that turns a handler into a sub-command."""
-    return lambda handler: SubCommand(name, summary, arguments, handler)
+    return lambda handler: SubCommand(name, summary, arguments, handler, takes_job)
 
 
 def _find_backend(options: Namespace, settings: BaseSettings) -> Backend:
