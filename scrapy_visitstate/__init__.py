@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .engine.scheduler import Addon, DownloaderMiddleware, Scheduler
     from .features.feeds.exporter import SafeCsvItemExporter
     from .features.links.crawl_spider import CrawlSpider
+    from .features.links.page_links import page_links
     from .features.logins.forms import FormLogin
     from .features.logins.login import Login
     from .handle import get_frontier
@@ -33,6 +34,7 @@ __all__ = [
     "TaskSpider",
     "exceptions",
     "get_frontier",
+    "page_links",
     "revisits",
     "seeds",
     "signals",
@@ -51,6 +53,7 @@ _HOMES = {
     "Task": ".tasks.task",
     "TaskSpider": ".tasks.spider",
     "get_frontier": ".handle",
+    "page_links": ".features.links.page_links",
 }
 
 

@@ -24,6 +24,8 @@ logger = get_logger(__name__)
 #: The links in each of two generations. One takes about 500 bytes.
 GENERATION = 20_000
 _MAX_LENGTH = 300
+#: The tags whose links may lead to a page. What any other loads is only checked.
+_MAY_BE_PAGES = frozenset(["a", "area", "embed", "form", "frame", "iframe", "link", "object"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +55,7 @@ class Destination:
     is_skipped: bool = False
 
     def is_check(self, tag: str) -> bool:
-        return self.is_outside or self.is_skipped or tag in ("img", "script")
+        return self.is_outside or self.is_skipped or tag not in _MAY_BE_PAGES
 
 
 #: For a link that the task never follows, whatever its chains say.

@@ -1,21 +1,20 @@
-"""Takes the links from a page: with their texts for tasks, and bare for ``follow``."""
+"""Takes the links from a page, for ``page_links``, for tasks and for ``follow``."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
 from parsel import Selector
-from scrapy.http import HtmlResponse, Response, TextResponse
+from scrapy.http import Headers, HtmlResponse, Response, TextResponse
 from scrapy.link import Link
 from w3lib.html import strip_html5_whitespace
+from w3lib.url import safe_url_string
 
+from ...common.origins import split_origin
 from ...engine.page_text import is_html
+from .markup import Found, base_of, html_links, style_links
 
-_ATTRIBUTES = {"a": "href", "area": "href", "frame": "src", "iframe": "src", "base": "href"}
-_RESOURCES = {"img": "src", "link": "href", "script": "src"}
-#: A <link> of these kinds names a server, and no document.
-_HINTS = "preconnect", "dns-prefetch"
-_WHITE_SPACE = " \t\n\r\f"
-_MAX_TEXT = 200
 _ALL_LINKS = "//a/@href | //area/@href"
 
 
@@ -29,28 +28,66 @@ class PageLinks(NamedTuple):
     found: list[tuple[str, str, str, bool]]
 
 
+@dataclass(frozen=True, slots=True)
+class PageLink:
+    """One link of a page or a stylesheet."""
+
+    #: Absolute, and with no fragment.
+    url: str
+    #: "page", "frame", "stylesheet", "script", "image", "font", "media", "object", "form", or
+    #: "related" for any other <link>.
+    kind: str
+    text: str
+    #: The element's name, or "style" for a link in CSS.
+    tag: str
+    nofollow: bool
+
+
+def page_links(response: Response) -> list[PageLink]:
+    """Return the HTTP and HTTPS links of an HTML page or a stylesheet. Anything else has none."""
+    base, found = _find(response, with_resources=True)
+    return [
+        PageLink(url, kind, text, tag, nofollow)
+        for address, text, tag, nofollow, kind in found
+        if (url := _requestable(base, address, response)) is not None
+    ]
+
+
 def extract_links(response: Response, *, with_resources: bool = False) -> PageLinks:
-    if not (isinstance(response, HtmlResponse) and response.body and is_html(response)):
-        return PageLinks(response.url, "utf-8", "", [])
-    base = None
-    found = []
-    attributes = _ATTRIBUTES | _RESOURCES if with_resources else _ATTRIBUTES
-    for element in response.selector.root.iter(*attributes):
-        tag = element.tag
-        address = element.get(attributes[tag])
-        if address is None or (tag == "link" and element.get("rel", "").lower() in _HINTS):
-            continue
-        address = address.strip(_WHITE_SPACE)
-        if tag != "base":
-            text = "".join(element.itertext()) if len(element) else element.text or ""
-            if tag in ("img", "script"):
-                text = element.get("alt", "") if tag == "img" else ""
-            nofollow = "nofollow" in element.get("rel", "").lower()
-            found.append((address, " ".join(text.split())[:_MAX_TEXT], tag, nofollow))
-        elif base is None:
-            base = absolute(response.url, address)
+    base, found = _find(response, with_resources=with_resources)
     policy = (response.headers.get(b"Referrer-Policy") or b"").decode("latin-1")
-    return PageLinks(base or response.url, response.encoding, policy, found)
+    return PageLinks(base, _encoding_of(response), policy, [link[:4] for link in found])
+
+
+def media_type(headers: Headers) -> bytes:
+    return (headers.get(b"Content-Type") or b"").partition(b";")[0].strip().lower()
+
+
+def _find(response: Response, *, with_resources: bool) -> tuple[str, Iterable[Found]]:
+    """Return the URL that the links are relative to, and the links."""
+    if not (isinstance(response, TextResponse) and response.body):
+        return response.url, ()
+    if media_type(response.headers) == b"text/css":
+        return response.url, style_links(response.text) if with_resources else ()
+    if not is_html(response):
+        return response.url, ()
+    root = response.selector.root
+    base = absolute(response.url, base_of(root)) or response.url
+    return base, html_links(root, with_resources=with_resources)
+
+
+def _encoding_of(response: Response) -> str:
+    return response.encoding if isinstance(response, HtmlResponse) else "utf-8"
+
+
+def _requestable(base: str, address: str, response: Response) -> str | None:
+    if (url := absolute(base, address)) is None:
+        return None
+    try:
+        url = safe_url_string(url, _encoding_of(response))
+        return url if split_origin(url)[0] else None
+    except ValueError:
+        return None
 
 
 def absolute(base: str, address: str) -> str | None:
