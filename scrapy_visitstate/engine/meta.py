@@ -2,6 +2,7 @@
 
 DELAY = "visitstate_delay"
 BYPASS = "visitstate_bypass"
+SPENDS_BUDGET = "visitstate_spends_budget"
 #: Marks a request that has been on its way, and so its copies. Its value is the download slot
 #: that it got on the way, if any, which the copies must not inherit.
 SLOT_ON_THE_WAY = "_visitstate_slot"

@@ -1,5 +1,6 @@
 """Lists the sub-commands that crawl. Each imports its spider only when it runs."""
 
-from ..control.cli.subcommand import SubCommand
+from .changes_command import changes
+from .crawl_command import crawl
 
-COMMANDS: list[SubCommand] = []
+COMMANDS = [crawl, changes]

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import shlex
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -53,8 +54,14 @@ _MOST_WARNINGS = 20
 _REDRAW = 0.25
 #: The reasons to close whose cause the user has chosen with -s.
 _CHOSEN = "closespider_"
+_CAUSES = {
+    "errors": "had an error status",
+    "failed": "could not be fetched",
+    "forbidden": "robots.txt forbids",
+    "over_limit": "went over --max-pages",
+    "traps": "led into crawler traps",
+}
 _TROUBLES = {
-    "nothing_fetched": "No page could be fetched",
     "hosts_purged": "The site has stopped answering",
     "pages_lost": "Many pages could not be fetched",
     "pages_waiting": "A site has asked for a long wait",
@@ -78,16 +85,25 @@ class Run(Generic[SpiderT]):
     def took(self) -> str:
         return duration(self.seconds)
 
-    def check(self) -> None:
-        """Raise what gives an incomplete crawl its last line and its exit code."""
+    def check(self, *, is_empty: bool = False) -> None:
+        """Raise what gives an incomplete or empty crawl its last line and its exit code."""
         resume = " The same command resumes it." if self.plan.out else ""
         if self.reason == "shutdown":
             raise KeyboardInterrupt(resume.strip())
-        if self.reason == "nothing_fetched":
-            raise CommandError(f"{_TROUBLES[self.reason]}. Check the URL and the network.")
+        if self.reason == "nothing_fetched" or (is_empty and self.reason == "finished"):
+            raise CommandError("No page could be fetched. Check the URL and the network.")
         if self.reason != "finished" and not self.reason.startswith(_CHOSEN):
             trouble = _TROUBLES.get(self.reason, f"It ended with {self.reason}")
             raise CommandError(f"The crawl is incomplete. {trouble}.{resume}")
+
+
+def left_out(plan: Plan, counts: Mapping[str, int]) -> Iterator[str]:
+    """Yield a summary's lines about the URLs that gave nothing."""
+    causes = [f"{counts[name]:,} {words}" for name, words in _CAUSES.items() if counts.get(name)]
+    if causes:
+        yield f"Of the other URLs, {', '.join(causes)}."
+        jobdir = shlex.quote(str(plan.jobdir))
+        yield f"To see which: scrapy visitstate report --run last --jobdir {jobdir}"
 
 
 def require(extra: str, *modules: str) -> None:

@@ -32,7 +32,7 @@ from ..compat.internals import Internals
 from ..download.download import Download
 from ..download.processors import DUPLICATE, Admission, Chain, Drop, Processor
 from ..loop import EventLoopDriver
-from ..meta import DELAY
+from ..meta import DELAY, SPENDS_BUDGET
 from ..records import RecordMaker, is_seed, take_delay
 from ..storage import Storage
 from .own_filter import OwnFilter
@@ -227,8 +227,8 @@ class Intake:
         record.revisit_key = terms.revisit_key
         if terms.group:
             record.queue = record.queue._replace(group=terms.group)
-        record.spends = terms.spends
-        if terms.spends and (predecessor is not None or request.dont_filter):
+        record.spends = terms.spends and bool(request.meta.get(SPENDS_BUDGET, True))
+        if record.spends and (predecessor is not None or request.dont_filter):
             record.spends = not self._is_retry(request, record, predecessor)
 
         is_urgent = every_run or terms.is_urgent

@@ -72,6 +72,7 @@ def _rules(crawler: Crawler, settings: Settings) -> RevisitRules:
         interval=settings.revisit_interval,
         least=settings.revisit_min,
         most=settings.revisit_max,
+        misses=settings.revisit_misses,
         budget=settings.revisit_budget,
         forever=settings.revisit_forever,
         next_interval=next_interval,

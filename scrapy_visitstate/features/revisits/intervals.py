@@ -61,6 +61,8 @@ class RevisitRules:
     interval: float = 86400.0
     least: float = 3600.0
     most: float = 28 * 86400.0
+    #: A page's revisits end after so many answers in a row that it is gone. 0 is never.
+    misses: int = 3
     #: Fetches per day. If set, it chooses the intervals.
     budget: float = 0.0
     #: Whether there is a budget that the pages' first intervals add up to.

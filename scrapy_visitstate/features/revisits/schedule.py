@@ -26,8 +26,6 @@ from .similar import FIRST_REVISITS, RATES_TABLE, SimilarPages
 
 #: The revisits of a page that are remembered.
 MEMORY = 32
-#: A page's revisits end after so many answers in a row that it is gone.
-MISSES = 3
 #: A run takes the pages that have no more than this share of their interval left.
 EARLY = 1 / 8
 _NEARLY = 0.75
@@ -145,7 +143,7 @@ class RevisitSchedule(Recurrence):
             self._plan(entry, now)
 
         entry = self._update(key, update)
-        if entry is not None and entry.misses >= MISSES:
+        if entry is not None and 0 < self._rules.misses <= entry.misses:
             self.end(key)
             return None
         return entry

@@ -17,6 +17,7 @@ class Settings(SettingGroup):
     revisit_interval: float = setting(86400.0, values.positive)
     revisit_min: float = setting(3600.0, values.positive)
     revisit_max: float = setting(28 * 86400.0, values.positive)
+    revisit_misses: int = setting(3, values.whole(0))
     revisit_policy: Any = setting(None, values.class_with("next_interval"))
     revisit_budget: float = setting(0.0, values.non_negative)
     revisit_forever: bool = setting(False, values.boolean)

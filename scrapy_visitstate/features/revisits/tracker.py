@@ -31,6 +31,8 @@ logger = get_logger(__name__)
 
 CHANGED = "visitstate_changed"
 NEW = "visitstate_new"
+GONE = "visitstate_gone"
+WAS_GONE = "visitstate_was_gone"
 DIFFERENCE = "visitstate_difference"
 #: What a sitemap says of a page that it has led to. It is not stored.
 LISTING = "_visitstate_listing"
@@ -40,6 +42,8 @@ _FIRST_TIME_META = (
     EVERY_RUN,
     CHANGED,
     NEW,
+    GONE,
+    WAS_GONE,
     DIFFERENCE,
     "redirect_times",
     "redirect_ttl",
@@ -252,6 +256,7 @@ class RevisitTracker(Processor):
         visit.is_gone = response.status in (404, 410)
         if visit.is_gone and entry.digest and not entry.is_sitemap:
             visit.change = PageChange.GONE
+        request.meta[GONE] = visit.change is PageChange.GONE
         is_not_modified = download.verdict is Verdict.NOT_MODIFIED and visit.is_conditional
         if visit.digest is None and not is_not_modified:
             if response.status < 300:  # A page that is always refused reaches its callback.
@@ -261,6 +266,7 @@ class RevisitTracker(Processor):
         visit.is_answered = True
         is_changed = request.meta[CHANGED] = download.verdict is Verdict.PAGE
         request.meta[NEW] = not entry.visits
+        request.meta[WAS_GONE] = entry.misses > 0
         difference = visit.comparison and visit.comparison.finding.difference
         request.meta[DIFFERENCE] = difference and difference.to_meta()
         if is_not_modified:

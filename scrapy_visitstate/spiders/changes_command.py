@@ -1,0 +1,95 @@
+"""``changes``: say what is new, changed and gone on a site since the last time."""
+
+import json
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..common.text import plural
+from ..control.cli.subcommand import Call, sub_command
+from ..control.cli.terminal import Terminal
+from ..control.job.job import open_job
+from ..frontier.shortfall import RUN_OUT
+from ..stores.choice import has_job_of_one_process, open_backend
+from .flags import SHARED, out_flag
+from .plan import Plan
+
+_KINDS = "new", "changed", "gone", "template"
+#: The folder for the results of earlier checks.
+_EARLIER = "earlier"
+_LINES_SHOWN = 3
+
+
+@sub_command(
+    "changes",
+    "list a site's pages that are new, changed or gone since the last time",
+    arguments=[out_flag("the folder that remembers the site", required=True), *SHARED],
+    takes_job=False,
+)
+def changes(call: Call) -> None:
+    from .changes import CHANGES, ChangesSpider
+    from .harness import left_out, make_plan, run_spider
+
+    plan = make_plan(call)
+    results = call.options.out / CHANGES
+    _begin_check_unless_resuming(plan, results)
+    run = run_spider(call, ChangesSpider, plan, ChangesSpider.settings_for(plan))
+    counts = Counter(line["change"] for line in _read(results))
+    is_first = not (results.parent / _EARLIER).exists()
+
+    def show() -> None:
+        say = call.terminal.say
+        if is_first:
+            say(f"Noted {plural(counts['new'], 'page')} in {run.took}, for the next check.")
+        else:
+            _list(call.terminal, results)
+            found = ", ".join(f"{counts[kind]:,} {kind}" for kind in _KINDS[:3])
+            say(f"{found}, checked in {run.took}. The list is in {results}.")
+        for line in left_out(plan, run.spider.counts):
+            say(line)
+
+    totals = {kind: counts[kind] for kind in _KINDS} | {"failed": run.spider.counts["failed"]}
+    pages = list(_read(results)) if call.options.json else []
+    call.answer({"reason": run.reason, **totals, "pages": pages}, show)
+    run.check(is_empty=is_first and not counts)
+
+
+def _begin_check_unless_resuming(plan: Plan, results: Path) -> None:
+    """After a check that has ended, put its results away and make every page due.
+
+    The job says that it has ended until the next run commits, so a crash here does no harm.
+    """
+    from ..features.revisits.orders import Revisit
+
+    if plan.jobdir is None or not has_job_of_one_process(plan.jobdir):
+        return
+    backend = open_backend({"JOBDIR": str(plan.jobdir)})
+    assert backend is not None
+    with open_job(backend) as job:
+        if job.archive.is_running or job.summary.get("reason") not in RUN_OUT:
+            return
+        job.give(Revisit(None, ""), math.inf, lambda _: None)
+    if results.exists() and (facts := results.stat()).st_size:
+        moment = time.strftime("%Y-%m-%dT%H%M%S", time.gmtime(facts.st_mtime))
+        earlier = results.parent / _EARLIER
+        earlier.mkdir(exist_ok=True)
+        results.replace(earlier / f"{moment}.{facts.st_mtime_ns // 10**6 % 1000:03}Z.jsonl")
+
+
+def _read(results: Path) -> Iterator[dict[str, Any]]:
+    if results.exists():
+        with results.open("rb") as file:
+            yield from (json.loads(line) for line in file if line.endswith(b"\n"))
+
+
+def _list(terminal: Terminal, results: Path) -> None:
+    for kind in _KINDS:
+        for line in (each for each in _read(results) if each["change"] == kind):
+            shown = [f"{kind:<9}{line['url']}"]
+            shown += [f"{'':<9}+ {text}" for text in (line["added"] or ())[:_LINES_SHOWN]]
+            if line["removed"]:
+                shown.append(f"{'':<9}- {plural(line['removed'], 'line')}")
+            terminal.write_all(shown)

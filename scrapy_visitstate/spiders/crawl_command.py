@@ -1,0 +1,39 @@
+"""``crawl``: archive sites, and write the text of their pages."""
+
+from ..common.text import plural
+from ..control.cli.subcommand import Call, sub_command
+from .flags import SHARED, out_flag
+
+
+@sub_command(
+    "crawl",
+    "archive a site as WARC files, and write its pages' text",
+    arguments=[out_flag("the folder for the results", required=True), *SHARED],
+    takes_job=False,
+)
+def crawl(call: Call) -> None:
+    from .harness import left_out, make_plan, require, run_spider
+
+    require("crawl", "trafilatura", "warcio")
+    from .crawl import PAGES, WARC, ArchiveSpider
+
+    plan = make_plan(call)
+    run = run_spider(call, ArchiveSpider, plan, ArchiveSpider.settings_for(plan))
+    counts, out = run.spider.counts, call.options.out
+    lines = 0
+    if (out / PAGES).exists():
+        with (out / PAGES).open("rb") as file:
+            lines = sum(1 for _ in file)
+
+    def show() -> None:
+        say = call.terminal.say
+        saved = f"{plural(counts['pages'], 'page')} and {plural(counts['parts'], 'other file')}"
+        say(f"Saved {saved} in {run.took}.")
+        for line in left_out(run.plan, counts):
+            say(line)
+        if lines:
+            say(f"{out / PAGES} has {plural(lines, 'line')}, and the archive is in {out / WARC}.")
+
+    names = "pages", "parts", "errors", "failed", "forbidden", "over_limit", "traps"
+    call.answer({"reason": run.reason, "lines": lines, **{n: counts[n] for n in names}}, show)
+    run.check(is_empty=not lines)
