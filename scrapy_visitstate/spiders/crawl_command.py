@@ -28,7 +28,10 @@ def crawl(call: Call) -> None:
     def show() -> None:
         say = call.terminal.say
         saved = f"{plural(counts['pages'], 'page')} and {plural(counts['parts'], 'other file')}"
-        say(f"Saved {saved} in {run.took}.")
+        if lines and run.reason == "finished" and not counts:
+            say("This crawl is complete. To crawl the site again, give --out a new folder.")
+        else:
+            say(f"Saved {saved} in {run.took}.")
         for line in left_out(run.plan, counts):
             say(line)
         if lines:

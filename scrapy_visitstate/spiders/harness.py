@@ -46,7 +46,6 @@ _DEFAULTS = {
     # Scrapy's cookies would have the public suffix list fetched from another site.
     "COOKIES_ENABLED": False,
     "FEED_EXPORT_ENCODING": "utf-8",
-    "LOG_ENABLED": False,
     "REMOTE_CONTROL_ENABLED": False,
     "TELNETCONSOLE_ENABLED": False,
 }
@@ -118,6 +117,8 @@ def require(extra: str, *modules: str) -> None:
 def make_plan(call: Call, seeds: Sequence[str] | None = None) -> Plan:
     """Read the shared flags and claim the folder. The seeds are by default those of the flags."""
     options = call.options
+    for name in {"JOBDIR", "VISITSTATE_STORE"} & _given_settings(call).keys():
+        raise Misuse(f"This command keeps its job in --out, so it does not take {name}.")
     plan = Plan(
         read_urls(call) if seeds is None else seeds,
         options.out,
@@ -196,16 +197,17 @@ def _settings(call: Call, plan: Plan, own: Mapping[str, Any]) -> Settings:
     settings.setdict(dict(own), "spider")
     if call.options.delay is not None:
         settings.set("DOWNLOAD_DELAY", call.options.delay, "cmdline")
-    for name in call.settings:
-        if call.settings.getpriority(name) == SETTINGS_PRIORITIES["cmdline"]:
-            if name in ("JOBDIR", "VISITSTATE_STORE"):
-                raise Misuse(f"This command keeps its job in --out, so it does not take {name}.")
-            settings.set(name, call.settings[name], "cmdline")
-            if name in ("LOG_FILE", "LOG_LEVEL"):
-                settings["LOG_ENABLED"] = True
+    given = _given_settings(call)
+    settings["LOG_ENABLED"] = "LOG_FILE" in given or "LOG_LEVEL" in given
+    settings.setdict(given, "cmdline")
     if plan.jobdir is not None:
         settings["JOBDIR"] = str(plan.jobdir)
     return settings
+
+
+def _given_settings(call: Call) -> dict[str, Any]:
+    settings, priority = call.settings, SETTINGS_PRIORITIES["cmdline"]
+    return {name: settings[name] for name in settings if settings.getpriority(name) == priority}
 
 
 class _Warnings(logging.Handler):
@@ -219,6 +221,8 @@ class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # A crawl that cannot start raises its error too, and that is the one that is shown.
         if record.levelno >= logging.CRITICAL or record.name == "py.warnings":
+            return
+        if str(record.msg).startswith("There was nothing to do"):  # Its advice is for projects.
             return
         self._count += 1
         if self._count <= _MOST_WARNINGS:

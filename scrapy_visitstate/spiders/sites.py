@@ -49,7 +49,7 @@ class Sites:
 
     def follow(self, seed: str, target: str) -> bool:
         """Take in where a seed redirects, unless that is somebody else's site. Return whether."""
-        first, last = _site_of(safe_url_string(seed)), _site_of(target)
+        first, last = _site_of(seed), _site_of(target)
         if first is None or last is None or not _are_related(first.host, last.host):
             return False
         if self._place(seed, target) and self._record:
@@ -59,7 +59,7 @@ class Sites:
 
     def _place(self, seed: str, target: str) -> bool:
         """Note the folder that a seed stands for on the target's site. Return whether it is new."""
-        site = _site_of(safe_url_string(target))
+        site = _site_of(target)
         assert site is not None
         path, reached = urlsplit(seed).path, urlsplit(target).path
         # /docs may prove to be a folder, and / stands for the whole site even if it leads to /en/.
@@ -72,7 +72,7 @@ class Sites:
 
 def _site_of(url: str) -> _Site | None:
     try:
-        parts = urlsplit(url)
+        parts = urlsplit(url if url.isascii() else safe_url_string(url))
         port = None if parts.port == _USUAL_PORTS[parts.scheme] else parts.port
     except (KeyError, ValueError):
         return None
@@ -80,7 +80,9 @@ def _site_of(url: str) -> _Site | None:
 
 
 def _are_related(host: str, other: str) -> bool:
-    return f".{host}".endswith(f".{other}") or other.endswith(f".{host}")
+    """Whether they are the same, or one is a subdomain of the other."""
+    short, long = sorted((host, other), key=len)
+    return short == long or ("." in short and long.endswith(f".{short}"))
 
 
 def _folder_of(path: str) -> str:
