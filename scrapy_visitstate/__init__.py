@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .features.links.page_links import page_links
     from .features.logins.forms import FormLogin
     from .features.logins.login import Login
+    from .features.warc.storage import WarcCacheStorage
     from .handle import get_frontier
     from .tasks.scope import Scope
     from .tasks.spider import TaskSpider
@@ -32,6 +33,7 @@ __all__ = [
     "Scope",
     "Task",
     "TaskSpider",
+    "WarcCacheStorage",
     "exceptions",
     "get_frontier",
     "page_links",
@@ -52,6 +54,7 @@ _HOMES = {
     "Scope": ".tasks.scope",
     "Task": ".tasks.task",
     "TaskSpider": ".tasks.spider",
+    "WarcCacheStorage": ".features.warc.storage",
     "get_frontier": ".handle",
     "page_links": ".features.links.page_links",
 }

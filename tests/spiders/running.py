@@ -19,7 +19,9 @@ from tests.support.runner import TIMEOUT
 
 def html(body, head="", **options):
     headers = {"Content-Type": "text/html; charset=utf-8", **options.pop("headers", {})}
-    return respond(f"<html><head>{head}</head><body>{body}</body></html>", headers=headers, **options)
+    return respond(
+        f"<html><head>{head}</head><body>{body}</body></html>", headers=headers, **options
+    )
 
 
 def lines_of(path):

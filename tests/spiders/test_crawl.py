@@ -120,7 +120,11 @@ def test_the_same_command_resumes(web, start, tmp_path, number, code):
 def test_limits_count_pages_alone_and_the_page_limit_can_be_raised(web, start, tmp_path):
     home = '<img src="1.png"><img src="2.png"><a href="a1">x</a><a href="a2">x</a><a href="b">x</a>'
     image = respond(b"\0", headers={"Content-Type": "image/png"})
-    routes = {"/": redirect("/home"), "/home": html(home), "/a1": html('<a href="a3">x</a><img src="3.png">')}
+    routes = {
+        "/": redirect("/home"),
+        "/home": html(home),
+        "/a1": html('<a href="a3">x</a><img src="3.png">'),
+    }
     site = web.site("a.test", routes | {f"/{n}.png": image for n in (1, 2, 3)})
     (tmp_path / "seeds.csv").write_text(f"rank;url\n1;{site.url()}\n2;no url\n")
     words = "crawl", "--seeds", "seeds.csv", *QUICK, "--depth", "1", "--include", r"/a\d", "--json"
@@ -142,7 +146,7 @@ def test_it_is_polite_with_no_flags_and_shows_progress_in_a_terminal(web, start)
     shown = bytearray()
 
     def has_shown_progress():
-        with open(screen, "rb", buffering=0, closefd=False) as file:  # noqa: PTH123
+        with open(screen, "rb", buffering=0, closefd=False) as file:
             shown.extend(file.read(4096) or b"")
         return b"queued" in shown and site.visits_to("/a")
 
