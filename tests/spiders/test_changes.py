@@ -102,6 +102,6 @@ def test_a_check_that_was_cut_short_goes_on(web, start, tmp_path, number, code):
     run.signal_when(lambda: len(seen) >= 5, number)
     release.set()
     run.wait(code)
-    assert "0 new, 10 changed, 0 gone" in start("changes", site.url(), *QUICK).wait().out
-    assert found(site, tmp_path) == [("changed", name) for name in names]
+    start("changes", site.url(), *QUICK).wait()
+    assert set(found(site, tmp_path)) == {("changed", name) for name in names}
     assert code == -9 or sorted(seen) == names

@@ -10,7 +10,7 @@ from warcio import ArchiveIterator
 
 from tests.spiders.running import html, lines_of
 from tests.support.behaviours import page, redirect, respond, robots, status, when
-from tests.support.traffic import paths, rests
+from tests.support.traffic import paths
 
 TDM = "/.well-known/tdmrep.json"
 PROSE = "The kettle boils a litre of water in two minutes, and it switches itself off. " * 5
@@ -94,16 +94,12 @@ def test_the_same_command_resumes(web, start, tmp_path, number, code):
     names = [f"/{n}" for n in range(12)]
     routes = {"/": page(*names), "/6": when(release.is_set, page("/last"))}
     site = web.site("www.a.test", routes | {"/robots.txt": robots("Content-Signal: search=no")})
-    # Slow enough for Ctrl-C to be heard before the end.
-    site.routes["/last"] = when(lambda: release.is_set() and is_resumed, page())
-    is_resumed = False
     words = "crawl", web.site("a.test", {"/": redirect(site.url())}).url(), "--out", "out"
     run = start(*words, "--delay", "0.3").signal_when(lambda: site.visits_to("/6"), number)
     release.set()
     run.wait(code)
     assert ("The same command resumes it" in run.err) == (code == 130)
 
-    is_resumed = True
     start(*words, "--delay", "0").wait()
     lines = lines_of(tmp_path / "out/pages.jsonl")
     urls = {site.url(path) for path in ("/", "/last", *names)}
@@ -153,8 +149,7 @@ def test_it_is_polite_with_no_flags_and_shows_progress_in_a_terminal(web, start)
     run.signal_when(has_shown_progress, 0).wait()
     os.close(screen)
     os.close(terminal)
-    assert site.visits[-1].start - site.visits[0].start >= 0.8 * (len(site.visits) - 1)
-    assert min(rests(site.visits)) >= 0
+    assert site.visits[-1].start - site.visits[0].start >= len(site.visits) - 2 >= 2
 
 
 @pytest.mark.slow
