@@ -15,6 +15,7 @@ from scrapy.utils.misc import load_object
 
 from ..common.logs import get_logger
 from ..features.links.page_links import PageLinks
+from .entry import Anchors
 from .limits import TRUNCATED
 from .task import PageVisit, Task
 
@@ -76,7 +77,7 @@ class PageCache:
     def keep_outline(self, visit: PageVisit, response: Response) -> None:
         headers = response.headers.copy()
         headers.pop(b"Content-Encoding", None)
-        body = json.dumps([visit.links, visit.digest]).encode()
+        body = json.dumps([visit.links, visit.digest, *(visit.anchors or ())]).encode()
         outline = Response(response.url, response.status, headers, body, response.flags)
         self.keep(_outline_request(visit.request), outline)
 
@@ -110,7 +111,8 @@ def _outline_request(request: Request) -> Request:
 
 
 def _from_outline(outline: Response, visit: PageVisit) -> Response:
-    links, visit.digest = json.loads(outline.body)
+    links, visit.digest, *anchors = json.loads(outline.body)
+    visit.anchors = Anchors(*anchors) if anchors else None
     visit.links = links and PageLinks(*links)
     url = visit.request.url
     cls = responsetypes.from_args(headers=outline.headers, url=url)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
 from ..common.origins import split_origin
@@ -54,10 +54,21 @@ class TaskPage:
     #: Whether it is only to be checked, with no body and no callback.
     is_check: bool = False
     priority: int = 0
+    #: The fragment of the URL that it redirected to, which replaces that of a link.
+    fragment: str = ""
+    cause: str | None = None
 
     @property
     def rank(self) -> Rank:
         return self.depth, self.parent
+
+
+class Anchors(NamedTuple):
+    """The places in a page that a fragment can name."""
+
+    names: list[str]
+    #: False if the page was cut short, or if it is another site's and its scripts may add more.
+    are_all: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +88,8 @@ class Result:
     failure: str | None = None
     #: The URLs that it led to, in order.
     redirects: tuple[str, ...] = ()
+    #: The kind of failure behind an HTTP error or a purge too, such as "throttled" or "dns".
+    cause: str | None = None
 
 
 def is_malformed(base: str, href: str) -> bool:

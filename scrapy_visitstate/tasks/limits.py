@@ -14,15 +14,20 @@ from scrapy.responsetypes import responsetypes
 
 from ..engine.compat.internals import Internals, Transfer
 from ..engine.download.lifecycle import Downloads
+from ..features.links.page_links import media_type
 from .task import PageVisit
 
 TRUNCATED = "truncated"
 #: After the time limit, a download is stopped by its next bytes, or this much later by a timeout.
 GRACE = 0.5
+#: The most that a check reads of a page or a stylesheet, if its task sets no limit.
+MAX_CHECK_SIZE = 16 * 2**20
+_HTML_TYPES = b"text/html", b"application/xhtml+xml"
 
 
 @dataclass(slots=True)
 class _PartialBody:
+    visit: PageVisit
     max_size: float
     deadline: float
     size: int = 0
@@ -47,8 +52,8 @@ class PageLimits:
         if not (task.max_page_size or task.max_download_time or is_check):
             return await transfer(request)
         seconds = task.max_download_time or math.inf
-        max_size = 0 if is_check else task.max_page_size or math.inf
-        state = _PartialBody(max_size, deadline=time.monotonic() + seconds)
+        max_size = task.max_page_size or (MAX_CHECK_SIZE if is_check else math.inf)
+        state = _PartialBody(visit, max_size, deadline=time.monotonic() + seconds)
         download.keep(state)
         if task.max_download_time:
             request.meta["download_timeout"] = seconds + GRACE
@@ -63,7 +68,7 @@ class PageLimits:
             state.is_cut = True
         finally:
             download.drop(_PartialBody)
-        if is_check:  # There is nothing to unpack.
+        if is_check and not response.body:  # There is nothing to unpack.
             response.headers.pop(b"Content-Encoding", None)
         if state.is_cut:
             response.flags.append(TRUNCATED)
@@ -76,7 +81,7 @@ class PageLimits:
     def _headers_received(self, headers: Headers, request: Request) -> None:
         if (state := self._body_of(request)) is not None:
             state.headers = headers
-            if not state.max_size:
+            if not _needs_body(state.visit, headers):
                 state.is_cut = True
                 raise StopDownload(fail=False)
 
@@ -89,6 +94,20 @@ class PageLimits:
         if state.size > state.max_size or time.monotonic() >= state.deadline:
             state.is_cut = True
             raise StopDownload(fail=False)
+
+
+def is_own_stylesheet(visit: PageVisit, headers: Headers) -> bool:
+    """Whether it is a stylesheet whose links the task checks."""
+    record = visit.record
+    is_stylesheet = media_type(headers) == b"text/css"
+    return is_stylesheet and record.task.check_resources and record.covers(visit.request.url)
+
+
+def _needs_body(visit: PageVisit, headers: Headers) -> bool:
+    """A check needs one only for a stylesheet's links, or for a page's anchors."""
+    if not visit.is_check or is_own_stylesheet(visit, headers):
+        return True
+    return visit.record.task.check_fragments and media_type(headers) in _HTML_TYPES
 
 
 def cut_to_size(response: Response, size: int | None) -> Response:

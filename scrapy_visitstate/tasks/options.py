@@ -103,6 +103,7 @@ PARSERS: dict[str, values.Parser] = {
     "keep_links": values.boolean,
     "check_resources": values.boolean,
     "check_external": values.boolean,
+    "check_fragments": values.boolean,
     "use_cache": values.boolean,
     "refetch_before": _optional(_moment),
     "keep_source": _optional(values.boolean),

@@ -5,22 +5,24 @@ from typing import Any
 
 from scrapy import Request, Spider
 from scrapy.exceptions import IgnoreRequest
-from scrapy.http import Response
+from scrapy.http import HtmlResponse, Response
 from scrapy.spidermiddlewares.httperror import HttpError
 
 from ..common.logs import get_logger
 from ..common.origins import target_of_url
 from ..common.text import printable
-from ..engine.download.download import Download
+from ..engine.download.download import Download, Verdict
 from ..engine.download.lifecycle import Downloads
-from ..engine.page_text import page_digest
-from ..exceptions import LoggedOut
+from ..engine.page_text import is_html, page_digest
+from ..exceptions import AskedToWait, HostPurged, LoggedOut
+from ..features.links.fragments import anchors_of
 from ..features.links.page_links import extract_links
 from ..frontier.outcomes import FETCHED, Outcome
+from ..frontier.policy import DEFAULT_RULES
 from .cache import NO_SOURCE, PageCache, keeps_outline, keeps_source
 from .chains import run_chain
-from .entry import PageOutcome
-from .limits import TRUNCATED, cut_to_size
+from .entry import Anchors, PageOutcome
+from .limits import TRUNCATED, cut_to_size, is_own_stylesheet
 from .runner import Runner
 from .task import PageVisit, Task
 
@@ -80,10 +82,14 @@ class Pages:
         if entry.is_check:
             visit.status = response.status
             visit.outcome = PageOutcome.REACHABLE
+            visit.anchors = _anchors(visit, response)
+            if is_own_stylesheet(visit, response.headers):
+                visit.links = extract_links(response, with_resources=True)
+                visit.follow = True
             return None
         response = cut_to_size(response, task.max_page_size)
         response.meta["depth"] = entry.depth
-        if entry.depth == 0 and target_of_url(response.url).host:
+        if entry.anchor is None and target_of_url(response.url).host:
             visit.record.root = response.url  # A browser follows redirects out of our sight.
         visit.status = entry.status = response.status
         if NO_SOURCE not in response.flags:
@@ -91,6 +97,7 @@ class Pages:
             visit.links = (
                 None if task.head_only else extract_links(response, with_resources=resources)
             )
+            visit.anchors = _anchors(visit, response)
             if task.content_seen or keeps_outline(task):
                 visit.digest = page_digest(response)
             if keeps_outline(task):
@@ -119,13 +126,37 @@ class Pages:
     def fail(self, visit: PageVisit, error: BaseException) -> None:
         visit.outcome = PageOutcome.FAILED
         visit.error = printable(f"{type(error).__name__}: {error}", limit=200)
-        visit.failure = failure_of(self._downloads.find(visit.request), error)
+        download = self._downloads.find(visit.request)
+        visit.failure = failure_of(download, error)
+        visit.cause = _cause_of(download, error)
         if isinstance(error, HttpError):
             visit.status = error.response.status
             visit.error = f"HTTP {error.response.status}"
-        visit.record.put(
-            replace(visit.entry, status=visit.status, error=visit.error, failure=visit.failure)
-        )
+        entry = replace(visit.entry, status=visit.status, error=visit.error)
+        visit.record.put(replace(entry, failure=visit.failure, cause=visit.cause))
+
+
+def _anchors(visit: PageVisit, response: Response) -> Anchors | None:
+    if not (visit.record.task.check_fragments and isinstance(response, HtmlResponse)):
+        return None
+    if not is_html(response):
+        return None
+    root = response.selector.root
+    may_gain_more = visit.is_check and root.find(".//script") is not None
+    return Anchors(anchors_of(root), not (may_gain_more or TRUNCATED in response.flags))
+
+
+def _cause_of(download: Download | None, error: BaseException) -> str | None:
+    if isinstance(error, HostPurged):  # Unless it was by order, its reason begins with the kind.
+        kind = error.reason.partition(":")[0]
+        return kind if kind in DEFAULT_RULES else None
+    if isinstance(error, AskedToWait):
+        return "throttled"
+    if download is None:
+        return None
+    if download.verdict in (Verdict.CHALLENGE, Verdict.DECLARED_REFUSAL):
+        return "banned"
+    return download.lease.decision.kind if download.lease.decision else None
 
 
 def failure_of(download: Download | None, error: BaseException) -> str:

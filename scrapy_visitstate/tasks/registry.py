@@ -53,12 +53,14 @@ class TaskRegistry:
         locks: TaskLocks,
         key_of: Callable[..., str],
         stop: Callable[[TaskRecord, str], None],
+        add_url: Callable[[TaskRecord, str], None],
     ) -> None:
         self._spider = spider
         self._driver = driver
         self._locks = locks
         self._key_of = key_of
         self._stop = stop
+        self._add_url = add_url
         self._store = store = driver.frontier.store
         locks.gained.add(self._gained)
         self._tasks = Table(store, TASKS)
@@ -241,6 +243,7 @@ class TaskRegistry:
         table = _TaskTable(self._driver, f"task {row['serial']}")
         record = self._live[task.id] = TaskRecord(task, table, partial(self._key_of, task), **row)
         record.stop = partial(self._stop, record)
+        record.add_url = partial(self._add_url, record)
         for name in CHAINS:
             vars(task)[name].on_change = partial(self._chain_changed, record, name)
         task._record = record

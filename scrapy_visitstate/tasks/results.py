@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ..common.containers import RecentCache
+from ..features.links.fragments import has_place, place_named
 from ..features.links.known import Spelling
 from ..features.links.page_links import PageLinks, absolute
 from ..frontier.tables import Table
-from .entry import PageOutcome, Result, TaskPage, is_malformed, malformed_key
+from .entry import Anchors, PageOutcome, Result, TaskPage, is_malformed, malformed_key
 
 _REMEMBERED_LINKS = 20_000
+_REMEMBERED_PAGES = 1000
 
 
 class Entries(Protocol):
@@ -94,10 +96,47 @@ class FoundLink:
     tag: str
     #: The result of the URL where its redirects end, or None if the task has not tried it.
     result: Result | None
+    #: "found", "missing" or "unknown", or None if no fragment was looked for.
+    fragment: str | None = None
+
+
+class _Target(NamedTuple):
+    """Where a link leads."""
+
+    url: str | None
+    result: Result | None = None
+    #: The key of the page at which its redirects end, and the last fragment that they gave.
+    key: str = ""
+    fragment: str = ""
+
+
+class _Fragments:
+    """Looks for fragments among the stored anchors of a task's pages."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._pages = RecentCache[str, tuple[set[str], str | None]](_REMEMBERED_PAGES)
+
+    def look_for(self, fragment: str, key: str) -> str | None:
+        if (name := place_named(fragment)) is None:
+            return None
+        if (page := self._pages.get(key)) is None:
+            page = self._load(key)
+            self._pages.put(key, page)
+        names, otherwise = page
+        return "found" if has_place(names, name) else otherwise
+
+    def _load(self, key: str) -> tuple[set[str], str | None]:
+        """Return the page's anchors, and what to say of a fragment that is not among them."""
+        if (row := self._table.get(f"anchors {key}")) is None:
+            return set(), None
+        anchors = Anchors(*row)
+        return set(anchors.names), "missing" if anchors.are_all else "unknown"
 
 
 def links_of(record: Entries) -> Iterator[FoundLink]:
-    known = RecentCache[str, tuple[str | None, Result | None]](_REMEMBERED_LINKS)
+    known = RecentCache[str, _Target](_REMEMBERED_LINKS)
+    fragments = _Fragments(record.table)
     for page in record.pages():
         if not page.has_links:
             continue
@@ -105,21 +144,27 @@ def links_of(record: Entries) -> Iterator[FoundLink]:
         spelling = Spelling(links.base, links.encoding)
         for href, text, tag, _ in links.found:
             key = spelling.key(href)
-            if (found := known.get(key)) is None:
-                found = _target(record, links, href)
-                known.put(key, found)
-            url, result = found
-            yield FoundLink(page.url, href, url, text, tag, result)
+            if (target := known.get(key)) is None:
+                target = _target(record, links, href)
+                known.put(key, target)
+            fragment = None
+            # Elsewhere a fragment is mostly for a script or a player.
+            if target.key and tag in ("a", "area"):
+                named = target.fragment or href.partition("#")[2]
+                fragment = fragments.look_for(named, target.key)
+            yield FoundLink(page.url, href, target.url, text, tag, target.result, fragment)
 
 
-def _target(record: Entries, links: PageLinks, href: str) -> tuple[str | None, Result | None]:
+def _target(record: Entries, links: PageLinks, href: str) -> _Target:
     if is_malformed(links.base, href):
         entry = record.get(malformed_key(href))
-        return None, _result(record, entry) if entry else None
-    if (url := absolute(links.base, href)) is None:
-        return None, None
-    entry = record.find(url, links.encoding)
-    return url, _result(record, _way(record, entry)[-1]) if entry else None
+        return _Target(None, _result(record, entry) if entry else None)
+    url = absolute(links.base, href)
+    if url is None or (entry := record.find(url, links.encoding)) is None:
+        return _Target(url)
+    way = _way(record, entry)
+    fragment = next((each.fragment for each in reversed(way) if each.fragment), "")
+    return _Target(url, _result(record, way[-1]), way[-1].key, fragment)
 
 
 def _way(record: Entries, entry: TaskPage) -> list[TaskPage]:
@@ -143,5 +188,6 @@ def _result(record: Entries, entry: TaskPage) -> Result:
         outcome=(PageOutcome.CANCELLED if is_left else entry.outcome).value,
         error=entry.error,
         failure=entry.failure,
+        cause=entry.cause,
         redirects=tuple(filter(None, [*(each.url for each in way[1:]), way[-1].location])),
     )

@@ -44,7 +44,7 @@ class Runner(Processor):
         self._store = driver.frontier.store
         self.sender = sender
         self.locks = locks
-        self.registry = TaskRegistry(spider, driver, locks, self._key_of, self.stop)
+        self.registry = TaskRegistry(spider, driver, locks, self._key_of, self.stop, self.add_url)
         self.registry.check_functions()
         self._walk = Walk(spider.crawler, sender)
         self._deadlines = Deadlines(driver, internals, locks, self._expire)
@@ -80,6 +80,15 @@ class Runner(Processor):
         if record.goes_on:
             self.require_open()
             self.locks.when_ours(record.task.id, stop_now)
+
+    def add_url(self, record: TaskRecord, url: str) -> None:
+        def add_now() -> None:
+            if record.goes_on:
+                with self.changing(record):
+                    self._walk.add_url(record, url)
+
+        self.require_open()
+        self.locks.when_ours(record.task.id, add_now)
 
     def require_open(self) -> None:
         if self._driver.closed:
@@ -138,7 +147,7 @@ class Runner(Processor):
                 record.forbidden -= 1
             entry.outcome = PageOutcome.OPEN
             entry.status = None
-            entry.error = entry.failure = None
+            entry.error = entry.failure = entry.cause = None
             record.put(entry)
         return record, entry
 
@@ -259,7 +268,7 @@ class Runner(Processor):
 
     def _replaced(self, visit: PageVisit, download: Download, successor: Request) -> None:
         record, entry, sent = visit.record, visit.entry, download.is_successor_queued
-        if download.is_redirected and (sent or (entry.depth and record.stop_reason is None)):
+        if download.is_redirected and (sent or (entry.anchor and record.stop_reason is None)):
             entry.status = visit.status
             self._walk.redirected(record, entry, visit.target, successor.url, sent=sent)
         elif not sent and record.stop_reason is None:
@@ -270,6 +279,7 @@ class Runner(Processor):
     def _ended(self, visit: PageVisit, ending: Ending) -> None:
         record, entry = visit.record, visit.entry
         entry.status = visit.status
+        entry.cause = visit.cause
         if visit.outcome in (PageOutcome.OPEN, PageOutcome.FAILED):
             if ending.outcome in _FORBIDDEN:
                 record.forbidden += 1
@@ -277,6 +287,8 @@ class Runner(Processor):
             record.end(entry, PageOutcome.FAILED, error, visit.failure or "ignored")
             return
         record.end(entry, visit.outcome)
+        if visit.anchors is not None:
+            record.table.put(f"anchors {entry.key}", visit.anchors)
         if visit.digest is not None and record.task.content_seen:
             if record.table.get(f"content {visit.digest}"):
                 return

@@ -13,12 +13,13 @@ from scrapy import Request
 from ..engine.config import values
 from ..features.links.page_links import PageLinks
 from ..frontier.tables import Table
+from ..seeds.urls import seed_url
 from . import options
 from .chains import CHAINS, Chain, Step
-from .entry import PageOutcome, Result, TaskPage, malformed_key
+from .entry import Anchors, PageOutcome, Result, TaskPage, malformed_key
 from .progress import TaskState
 from .results import FoundLink, OpenURLs, Results, Urls, links_of
-from .scope import Scope
+from .scope import Scope, is_in_scope
 
 
 class _Counter:
@@ -54,6 +55,7 @@ class Task:
     keep_links: bool = False
     check_resources: bool = False
     check_external: bool = False
+    check_fragments: bool = False
     meta: dict[str, Any] = field(default_factory=dict)
     link_classifiers: MutableSequence[Step] = field(default_factory=list)
     link_filters: MutableSequence[Step] = field(default_factory=list)
@@ -78,6 +80,8 @@ class Task:
     def __post_init__(self) -> None:
         if self.refetch_before is not None and not self.use_cache:
             raise ValueError("refetch_before has no effect without use_cache=True.")
+        if self.check_fragments and not self.keep_links:
+            raise ValueError("check_fragments has no effect without keep_links=True.")
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in CHAINS and name in vars(self):
@@ -100,6 +104,10 @@ class Task:
         if not (isinstance(reason, str) and reason):
             raise ValueError(f"The reason is {reason!r}, but must be text that is not empty.")
         self._added.stop(reason)
+
+    def add_url(self, url: str) -> None:
+        """Follow a URL as if it were a link, but at depth 0. Raise ValueError if it is no URL."""
+        self._added.add_url(seed_url(url))
 
     @property
     def finished(self) -> bool:
@@ -197,6 +205,7 @@ class TaskRecord:
     #: Finds the key of a URL.
     key_of: Callable[..., str]
     stop: Callable[[str], None] = field(init=False)
+    add_url: Callable[[str], None] = field(init=False)
     #: The number of pages that are under way, and of changes that are being made.
     busy: int = field(default=0, init=False)
     is_repeat: bool = field(default=False, init=False)
@@ -230,7 +239,7 @@ class TaskRecord:
     succeeded_before: int | None = None
 
     def to_row(self) -> dict[str, Any]:
-        unstored = ("task", "table", "key_of", "stop", "busy", "is_repeat")
+        unstored = ("task", "table", "key_of", "stop", "add_url", "busy", "is_repeat")
         return {name: value for name, value in vars(self).items() if name not in unstored}
 
     @property
@@ -256,6 +265,10 @@ class TaskRecord:
     def has_room(self) -> bool:
         limit = self.task.max_pages
         return limit is None or self.counters["queued"] - self.forbidden < limit
+
+    def covers(self, url: str) -> bool:
+        """Whether the URL is in the task's scope. Raise ValueError if it is malformed."""
+        return is_in_scope(url, self.task.scope, self.root)
 
     def get(self, key: str) -> TaskPage | None:
         row = self.table.get(key)
@@ -328,7 +341,9 @@ class PageVisit:
     status: int | None = None
     error: str | None = None
     failure: str | None = None
+    cause: str | None = None
     links: PageLinks | None = None
+    anchors: Anchors | None = None
     digest: str | None = None
     #: Whether the page filters agree that its links are followed.
     follow: bool = False

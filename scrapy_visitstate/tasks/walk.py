@@ -15,7 +15,7 @@ from ..features.links.known import Spelling
 from ..features.links.page_links import PageLinks, absolute
 from .chains import run_chain
 from .entry import PageOutcome, Rank, TaskPage, is_malformed, malformed_key
-from .scope import has_extension, is_in_scope
+from .scope import has_extension
 from .sender import Sender
 from .task import Task, TaskRecord
 
@@ -86,6 +86,13 @@ class Walk:
         record.put(entry)
         self._expand_again(record, nearer)
 
+    def add_url(self, record: TaskRecord, url: str) -> None:
+        """Follow a URL as the one link of a page that has no URL, and lies above the start."""
+        source = TaskPage("", depth=-1)
+        nearer: deque[str] = deque()
+        self._follow(record, source, PageLinks(url, "utf-8", "", [(url, "", "a", False)]), nearer)
+        self._expand_again(record, nearer)
+
     def refill(self, record: TaskRecord) -> None:
         """Give free places to links that ``max_pages`` has left out. At the end, see if any are."""
         while record.first_cut < record.next_cut and (record.has_room or not record.open):
@@ -131,6 +138,7 @@ class Walk:
             passed = TaskPage(entry.key, entry.url, *entry.rank, status=entry.status, target=key)
             passed.outcome = PageOutcome.REDIRECTED
             passed.location = None if key else location
+            passed.fragment = location.partition("#")[2]
             record.put(passed)
             record.count("redirected")
         if target is None:
@@ -272,7 +280,7 @@ class Walk:
         try:
             if url is None:
                 return NOWHERE
-            is_outside = not is_in_scope(url, task.scope, record.root)
+            is_outside = not record.covers(url)
             is_skipped = not is_outside and has_extension(url, task.skip_extensions)
             is_unwanted = (is_outside and not task.check_external) or (
                 is_skipped and not task.check_resources

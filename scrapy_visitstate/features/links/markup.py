@@ -1,4 +1,4 @@
-"""Finds the addresses in an HTML page, and the places that a fragment can name."""
+"""Finds the addresses in an HTML page."""
 
 import re
 from collections.abc import Iterator
@@ -57,7 +57,8 @@ def html_links(root: Any, *, with_resources: bool) -> Iterator[Found]:
         tag = element.tag
         rel = element.get("rel", "").lower()
         for attribute, usual_kind in tags[tag].items():
-            if (value := element.get(attribute)) is None:
+            value = element.get(attribute)
+            if value is None or not (value or tag in _PAGES):  # An empty address loads nothing.
                 continue
             kind = _kind_of_link(element, rel) if usual_kind == "related" else usual_kind
             if kind is None:
