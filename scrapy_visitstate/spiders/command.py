@@ -1,6 +1,7 @@
 """Lists the sub-commands that crawl. Each imports its spider only when it runs."""
 
-from ..control.cli.subcommand import SubCommand
+from .changes_command import changes
+from .crawl_command import crawl
 from .links_command import links
 
-COMMANDS: list[SubCommand] = [links]
+COMMANDS = [crawl, links, changes]
