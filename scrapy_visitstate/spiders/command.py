@@ -2,5 +2,6 @@
 
 from .changes_command import changes
 from .crawl_command import crawl
+from .links_command import links
 
-COMMANDS = [crawl, changes]
+COMMANDS = [crawl, links, changes]
