@@ -14,7 +14,7 @@ from .flags import SHARED, out_flag
 def crawl(call: Call) -> None:
     from .harness import left_out, make_plan, require, run_spider
 
-    require("crawl", "trafilatura", "warcio")
+    require("crawl", "filelock", "isal", "trafilatura", "warcio")
     from .crawl import PAGES, WARC, ArchiveSpider
 
     plan = make_plan(call)

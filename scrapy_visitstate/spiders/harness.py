@@ -109,7 +109,7 @@ def require(extra: str, *modules: str) -> None:
     """Refuse to go on unless the modules of an extra are installed."""
     if missing := [name for name in modules if find_spec(name) is None]:
         raise CommandError(
-            f"This needs {' and '.join(missing)}. Install scrapy-visitstate with its extra "
+            f"This needs {', '.join(missing)}. Install scrapy-visitstate with its extra "
             f"[{extra}], or run: pip install {' '.join(missing)}"
         )
 
