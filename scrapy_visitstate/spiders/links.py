@@ -27,6 +27,7 @@ class LinksSpider(TaskSpider):
         "DOWNLOAD_TIMEOUT": 20,
         # A page that moves on only after a while is read by people, so its links count.
         "METAREFRESH_MAXDELAY": 5,
+        "RETRY_GIVE_UP_LOG_LEVEL": "INFO",  # The report has them.
         # A verdict is wanted soon, and "could not check" is one.
         "VISITSTATE_PATIENCE": 10,
         "VISITSTATE_FAILURES": {

@@ -20,10 +20,13 @@ _UNREACHABLE = {
     "dns": "the host's name is unknown",
     "connect": "no connection to the host",
     "tls": "no secure connection to the host",
+    "server": "the site answers only with server errors",
 }
+#: By a result's cause or failure.
 _REFUSALS = {
     "throttled": "the site asks for fewer requests",
     "banned": "the site challenges or refuses crawlers",
+    "dropped": "the site drops the connection",
     "forbidden": "robots.txt forbids it",
     "robots_unreachable": "robots.txt cannot be fetched",
     "blocked": "its address is private or blocked",

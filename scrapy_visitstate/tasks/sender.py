@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from scrapy import Request
@@ -22,6 +23,7 @@ from .task import Task, TaskRecord
 
 #: The starts share one group, so that a host with many tasks has few queues at a time.
 _STARTS = "task starts"
+_REMEMBERED_URLS = 20_000
 
 
 class Callbacks(NamedTuple):
@@ -57,6 +59,7 @@ class Sender:
         self.callbacks = callbacks
         self._referer = crawler.get_spider_middleware(RefererMiddleware)
         self._obeys_robots = crawler.settings.getbool("ROBOTSTXT_OBEY")
+        self._identify_again = lru_cache(_REMEMBERED_URLS)(self._identify)
         #: The requests on their way to the intake.
         self._terms: dict[Request, Admission] = {}
         # If the reports' queue left memory, it would come after every host that waits in the store.
@@ -66,7 +69,14 @@ class Sender:
 
     def identify(self, task: Task, url: str, encoding: str = "utf-8") -> tuple[str, str]:
         """The URL as it would be requested, and its key. Raise ValueError if it is broken."""
-        request = Request(url, method=_method(task), encoding=encoding, meta=task.meta)
+        if task.keep_links and not task.meta:  # It asks again for each link, to list them.
+            return self._identify_again(url, _method(task), encoding)
+        return self._identify(url, _method(task), encoding, task.meta)
+
+    def _identify(
+        self, url: str, method: str, encoding: str, meta: dict[str, Any] | None = None
+    ) -> tuple[str, str]:
+        request = Request(url, method=method, encoding=encoding, meta=meta)
         return request.url, seen_key(self._maker.fingerprint(request), UNFILTERED).hex()
 
     def send(self, record: TaskRecord, entry: TaskPage, referrer_policy: str = "") -> bool:

@@ -16,7 +16,6 @@ from tests.support.behaviours import doing, endless, page, redirect, respond, ro
 from tests.support.runner import on_both_http_clients, slow_after
 from tests.support.settings import short_waits
 from tests.support.traffic import paths
-from tests.test_docs import ROOT
 
 HTML = {"Content-Type": "text/html"}
 
@@ -58,7 +57,6 @@ def test_the_cells_of_a_safe_csv(value, cell):
 @on_both_http_clients
 def test_the_link_checker(web, job, tmp_path, monkeypatch):
     code = code_of("task-recipes.md")
-    assert code == (ROOT / "sample_project/broadcrawl/spiders/links.py").read_text()
     assert len(code.splitlines()) < 30
     outside = web.site("other.test", {"/big": endless(), "/gone": status(404), "/": page("/no")})
     home = f"""

@@ -23,12 +23,13 @@ from tests.tasks.support import html
 
 EVERY_KIND = """
     <link rel=stylesheet href=/static/a.css><style>p { background: url(no-style) }</style>
-    <a href=no-page></a><a href=#no-here></a><a href=two#no-there></a><script src=no-script></script>
+    <a href=no-page></a><a href=#no-here></a><a href=two#no-there></a>
+    <script src=no-script></script><a href=moved#no-moved></a>
     <img src=no-image srcset="fine.png 1x, no-srcset 2x"><p style="background: url('no-inline')">
     <video src=no-video poster=no-poster><source src=no-source><track src=no-track></video>
     <audio src=no-audio></audio><object data=no-object></object><embed src=no-embed>
     <form method=post action=no-form><input name=q value=1></form><form action=post-only></form>
-    <a id=here href=#here></a><a href=two#there></a><a href=moved#there></a><a href=moved#no-moved></a>
+    <a id=here href=#here></a><a href=two#there></a><a href=moved#there></a>
     <a href=renamed#old></a><a href=fine.png#x></a><a href="mailto:a@a.test"></a><a href="http://[">
 """
 
