@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from scrapy import signals
 from scrapy.http import Response
+from scrapy.settings.default_settings import DOWNLOADER_MIDDLEWARES_BASE
 from twisted.python.failure import Failure
 
 from .. import Task, TaskSpider
@@ -23,7 +24,8 @@ class LinksSpider(TaskSpider):
 
     name = "links"
     custom_settings = {
-        "DOWNLOADER_MIDDLEWARES": {FolderMiddleware: 950},
+        # Not in DOWNLOADER_MIDDLEWARES, where the user's own would take its place.
+        "DOWNLOADER_MIDDLEWARES_BASE": {**DOWNLOADER_MIDDLEWARES_BASE, FolderMiddleware: 950},
         "DOWNLOAD_TIMEOUT": 20,
         # A page that moves on only after a while is read by people, so its links count.
         "METAREFRESH_MAXDELAY": 5,

@@ -85,14 +85,16 @@ def _take_folders(call: Call) -> list[Folder]:
     """Take the local folders out of the command line's seeds."""
     options = call.options
     patterns = Plan((), include=options.include, exclude=options.exclude)
+
+    def is_wanted(name: str) -> bool:
+        return patterns.includes(name) and not patterns.excludes(name)
+
     folders = {}
     for text in options.urls.copy():
         path = Path(text)
         if text and os.path.isdir(path):  # noqa: PTH112 (Path raises for a long URL)
             options.urls.remove(text)
-            folder = Folder(
-                path, options.prefix, lambda n: patterns.includes(n) and not patterns.excludes(n)
-            )
+            folder = Folder(path, options.prefix, is_wanted)
             if not folder.pages:
                 raise Misuse(f"{text} has no HTML file to check. Give the folder of a built site.")
             folders[folder.host] = folder

@@ -1,14 +1,18 @@
 """Decides which links are broken, and which could not be checked."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from .. import Task
 from .links_folder import Folder, shown
 from .plan import Plan
 from .sites import Sites
+
+if TYPE_CHECKING:
+    from .. import Task
 
 BROKEN = "broken"
 UNCHECKED = "unchecked"

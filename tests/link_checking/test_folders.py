@@ -42,7 +42,8 @@ def test_a_folder(web, links, tmp_path):
 def test_a_folder_that_is_served_under_a_path(links, tmp_path):
     files = {"a.html": anchors("/project/", "/project", "/a.html"), "old.html": anchors("no")}
     write(tmp_path / "site", files | {"index.html": ""})
-    result = links.json("site", "--prefix", "project", "--exclude", "^site/old")
+    own = "-s", "DOWNLOADER_MIDDLEWARES={}"
+    result = links.json("site", "--prefix", "project", "--exclude", "^site/old", *own)
     assert list(result.broken) == ["/a.html"]
 
 

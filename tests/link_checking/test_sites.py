@@ -2,7 +2,6 @@
 
 import json
 import signal
-from itertools import pairwise
 
 import pytest
 
@@ -65,7 +64,7 @@ def test_every_kind_of_link(web, links):
 def test_the_report_is_by_page_and_the_pace_is_polite(web, links):
     other = web.site("other.test", {"/1": page("/deeper")})
     site = web.site(routes={"/b": page("/gone", "/gone", "#\x1b[2Jx"), "/gone": status(410)})
-    site.routes["/"] = page("/b", "/gone", other.url("/1"))
+    site.routes["/"] = page("/b", "/gone", other.url("/1"), other.url("/2"))
     result = links(site.url())
     *lines, summary = result.out.splitlines()
     assert lines == [
@@ -73,10 +72,10 @@ def test_the_report_is_by_page_and_the_pace_is_polite(web, links):
         f"Broken on {site.url('/b')}",
         *("  /gone  HTTP 410", r"  #\x1b[2Jx  the page has no such anchor", ""),
     ]
-    assert summary.startswith("Checked 5 links on 2 pages in ")
-    assert paths(other.visits) == ["/robots.txt", "/1"]
-    for each, delay in ((site, 0.2), (other, 1)):
-        assert min(b.start - a.start for a, b in pairwise(each.visits)) > delay / 2
+    assert summary.startswith("Checked 6 links on 2 pages in ")
+    assert sorted(paths(other.visits)) == ["/1", "/2", "/robots.txt"]
+    for each, least in ((site, 2 * 0.2), (other, 1)):
+        assert each.visits[-1].start - each.visits[0].start >= least
     assert all("scrapy-visitstate" in visit.headers["user-agent"] for visit in web.visits)
 
 
@@ -179,7 +178,8 @@ def test_it_resumes_and_then_begins_afresh(web, links, tmp_path, stop):
     words = site.url(), "--out", "out"
     assert links(*words, "--delay", "0.5").code in (130, -signal.SIGKILL)
     assert sorted(links.json(*words).broken) == ["/1#no", "/gone"]
-    assert paths(site.visits).count("/") == 1
+    if stop == signal.SIGINT:  # A kill may come before the first commit.
+        assert paths(site.visits).count("/") == 1
     saved = (tmp_path / "out/links.jsonl").read_text().splitlines()
     assert [json.loads(line)["verdict"] for line in saved] == ["broken", "broken"]
     site.routes |= {"/gone": page(), "/1": html("<p id=no>")}

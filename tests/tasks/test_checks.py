@@ -3,7 +3,9 @@
 import pytest
 
 from scrapy_visitstate import Task, TaskSpider
+from tests.shared.cluster import Cluster
 from tests.support.behaviours import endless, page, respond, status
+from tests.support.runner import slow_after
 from tests.support.traffic import paths
 from tests.tasks.support import QUICK, html
 
@@ -28,7 +30,8 @@ class Checking(TaskSpider):
         }
 
 
-def test_fragments_causes_and_added_urls(web, job):
+@pytest.mark.parametrize("is_shared", slow_after(False, True))
+def test_fragments_causes_and_added_urls(web, job, crawl, request, is_shared):
     stream = web.site("stream.test", default=endless())
     fragments = {"/a#x": "found", "/a#y": "missing", "/long#y": "unknown", "/429#x": None}
     fragments |= {"/a": None, "/text#x": None, stream.url("/#x"): None}
@@ -39,7 +42,12 @@ def test_fragments_causes_and_added_urls(web, job):
         "options": {"max_page_size": 1000, "check_external": True},
         "added": [site.url("/orphan"), site.url()],
     }
-    [report] = job([site.url()], spider=Checking, arguments=arguments, **QUICK).items
+    options = {"spider": Checking, "arguments": arguments, **QUICK}
+    if is_shared:
+        [result] = Cluster(crawl, request.getfixturevalue("postgres"))([site.url()], **options)
+    else:
+        result = job([site.url()], **options)
+    [report] = result.items
     assert report["fragments"] == fragments | {"/child": None}
     found = [report["results"][site.url(path)] for path in ("/orphan", "/child", "/429")]
     assert found == [[0, None], [1, None], [1, "throttled"]]
