@@ -11,9 +11,6 @@ from typing import Any
 from ..common.text import plural
 from ..control.cli.subcommand import Call, sub_command
 from ..control.cli.terminal import Terminal
-from ..control.job.job import open_job
-from ..frontier.shortfall import RUN_OUT
-from ..stores.choice import has_job_of_one_process, open_backend
 from .flags import SHARED, out_flag
 from .plan import Plan
 
@@ -63,13 +60,10 @@ def _begin_check_unless_resuming(plan: Plan, results: Path) -> None:
     The job says that it has ended until the next run commits, so a crash here does no harm.
     """
     from ..features.revisits.orders import Revisit
+    from .harness import ended_job
 
-    if plan.jobdir is None or not has_job_of_one_process(plan.jobdir):
-        return
-    backend = open_backend({"JOBDIR": str(plan.jobdir)})
-    assert backend is not None
-    with open_job(backend) as job:
-        if job.archive.is_running or job.summary.get("reason") not in RUN_OUT:
+    with ended_job(plan) as job:
+        if job is None:
             return
         job.give(Revisit(None, ""), math.inf, lambda _: None)
     if results.exists() and (facts := results.stat()).st_size:

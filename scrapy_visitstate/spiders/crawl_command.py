@@ -12,13 +12,17 @@ from .flags import SHARED, out_flag
     takes_job=False,
 )
 def crawl(call: Call) -> None:
-    from .harness import left_out, make_plan, require, run_spider
+    from .harness import ended_job, left_out, make_plan, require, run_spider
 
     require("crawl", "filelock", "isal", "trafilatura", "warcio")
     from .crawl import PAGES, WARC, ArchiveSpider
 
     plan = make_plan(call)
-    run = run_spider(call, ArchiveSpider, plan, ArchiveSpider.settings_for(plan))
+    with ended_job(plan) as job:
+        last = job.summary["reason"] if job else None
+    # A run after the end tries again what may work now. That is any seed, if none has worked.
+    retries = {None: "over_budget", "nothing_fetched": "failed"}.get(last)
+    run = run_spider(call, ArchiveSpider, plan, ArchiveSpider.settings_for(plan), retries=retries)
     counts, out = run.spider.counts, call.options.out
     lines = 0
     if (out / PAGES).exists():
@@ -28,8 +32,8 @@ def crawl(call: Call) -> None:
     def show() -> None:
         say = call.terminal.say
         saved = f"{plural(counts['pages'], 'page')} and {plural(counts['parts'], 'other file')}"
-        if lines and run.reason == "finished" and not counts:
-            say("This crawl is complete. To crawl the site again, give --out a new folder.")
+        if last == run.reason == "finished" and not (counts["pages"] or counts["parts"]):
+            say("This crawl had finished. To crawl the site again, give --out a new folder.")
         else:
             say(f"Saved {saved} in {run.took}.")
         for line in left_out(run.plan, counts):

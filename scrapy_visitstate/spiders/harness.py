@@ -23,8 +23,11 @@ from .. import get_frontier
 from ..common.text import duration, plural
 from ..control.cli.subcommand import Call
 from ..control.errors import CommandError, Misuse
+from ..control.job.job import Job, open_job
 from ..exceptions import ConfigurationError, FrontierClosed
+from ..frontier.shortfall import RUN_OUT
 from ..seeds import BadLine, read_seeds, seed_url
+from ..stores.choice import has_job_of_one_process, open_backend
 from .folder import claim_folder
 from .plan import AGENT, Plan
 
@@ -50,6 +53,8 @@ _DEFAULTS = {
     "TELNETCONSOLE_ENABLED": False,
 }
 _MOST_WARNINGS = 20
+#: The warnings that a command puts in its own words.
+_IN_THE_SUMMARY = "The crawl is incomplete", "There was nothing to do"
 _REDRAW = 0.25
 #: The reasons to close whose cause the user has chosen with -s.
 _CHOSEN = "closespider_"
@@ -94,6 +99,18 @@ class Run(Generic[SpiderT]):
         if self.reason != "finished" and not self.reason.startswith(_CHOSEN):
             trouble = _TROUBLES.get(self.reason, f"It ended with {self.reason}")
             raise CommandError(f"The crawl is incomplete. {trouble}.{resume}")
+
+
+@contextmanager
+def ended_job(plan: Plan) -> Iterator[Job | None]:
+    """Open the plan's job if its last run did all that it could, and so is not to be resumed."""
+    if plan.jobdir is None or not has_job_of_one_process(plan.jobdir):
+        yield None
+        return
+    backend = open_backend({"JOBDIR": str(plan.jobdir)})
+    assert backend is not None
+    with open_job(backend) as job:
+        yield job if job.summary.get("reason") in RUN_OUT and not job.archive.is_running else None
 
 
 def left_out(plan: Plan, counts: Mapping[str, int]) -> Iterator[str]:
@@ -178,8 +195,13 @@ def run_spider(
                 process.start()
             if task.done() and not task.cancelled():
                 task.result()
-        except (OSError, ValueError, ImportError) as error:  # As from a bad value in -s.
+        except ConfigurationError as error:
             raise CommandError(str(error)) from None
+        except Exception as error:
+            if not (given := _given_settings(call)):
+                raise
+            # Scrapy does not say which setting it could not use.
+            raise Misuse(f"{error}. Check the value of {' and '.join(given)}.") from None
     if not isinstance(crawler.spider, spider_class):
         raise KeyboardInterrupt
     stats = crawler.stats.get_stats()
@@ -222,7 +244,7 @@ class _Warnings(logging.Handler):
         # A crawl that cannot start raises its error too, and that is the one that is shown.
         if record.levelno >= logging.CRITICAL or record.name == "py.warnings":
             return
-        if str(record.msg).startswith("There was nothing to do"):  # Its advice is for projects.
+        if str(record.msg).startswith(_IN_THE_SUMMARY):
             return
         self._count += 1
         if self._count <= _MOST_WARNINGS:
@@ -276,5 +298,7 @@ class _Progress:
                 queued = await get_frontier(self._crawler).count()
                 took = duration(time.monotonic() - began)
                 line = f"{plural(fetched, 'URL')} fetched, {queued:,} queued, {took}"
+                if not self._crawler.crawling:
+                    line = "Waiting for the downloads under way. Ctrl-C again stops at once."
                 self._live.update(Text(line), refresh=True)
                 await asyncio.sleep(_REDRAW)

@@ -13,7 +13,7 @@ from scrapy.spidermiddlewares.httperror import HttpError
 from twisted.python.failure import Failure
 
 from .. import get_frontier, page_links
-from ..exceptions import BudgetExhausted, CrawlerTrap, ForbiddenByRobots, URLExcluded
+from ..exceptions import BudgetExhausted, CrawlerTrap, ForbiddenByRobots, HostPurged, URLExcluded
 from .plan import Plan
 from .sites import Sites
 
@@ -33,8 +33,10 @@ _LEFT_OUT = {
 class SiteSpider(Spider):
     """A subclass has ``parse``, and ``parse_error`` for a response with an error status."""
 
-    def __init__(self, plan: Plan, **arguments: Any) -> None:
+    def __init__(self, plan: Plan, retries: str | None = "over_budget", **arguments: Any) -> None:
+        """``retries`` is the outcome to try again, and None those that may be passing troubles."""
         super().__init__(**arguments)
+        self._retries = retries
         self.plan = plan
         self.sites = Sites(plan)
         #: What has become of this run's URLs.
@@ -57,7 +59,7 @@ class SiteSpider(Spider):
         return spider
 
     async def start(self) -> AsyncIterator[Request]:
-        await get_frontier(self.crawler).retry(outcome="over_budget")  # The limit may have risen.
+        await get_frontier(self.crawler).retry(outcome=self._retries)
         for seed in self.plan.seeds:
             yield Request(seed, self.parse, errback=self.failed, meta={SEED: seed})
 
@@ -81,7 +83,7 @@ class SiteSpider(Spider):
     def failed(self, failure: Failure) -> Any:
         error = failure.value
         request: Request = failure.request  # type: ignore[attr-defined]
-        if SEED in request.meta:
+        if SEED in request.meta and not isinstance(error, HostPurged):  # A purge has its warning.
             cause = f"HTTP {error.response.status}" if isinstance(error, HttpError) else error
             self.logger.warning("%s cannot be fetched: %s", request.url, cause)
         if isinstance(error, HttpError):

@@ -10,6 +10,7 @@ from warcio import ArchiveIterator
 
 from tests.spiders.running import html, lines_of
 from tests.support.behaviours import page, redirect, respond, robots, status, when
+from tests.support.runner import slow_after
 from tests.support.traffic import paths
 
 TDM = "/.well-known/tdmrep.json"
@@ -108,7 +109,7 @@ def test_the_same_command_resumes(web, start, tmp_path, number, code):
     assert code == -9 or len(lines) == len(urls)
 
     run = start(*words).wait()
-    assert "This crawl is complete" in run.out
+    assert "This crawl had finished" in run.out
     assert (run.err, lines_of(tmp_path / "out/pages.jsonl")) == ("", lines)
 
 
@@ -167,7 +168,40 @@ def test_a_seed_that_gives_nothing_is_an_error(web, start, routes, cause):
     assert "No page could be fetched" in run.err
 
 
-def test_a_wrong_setting_gets_one_line(web, start):
-    run = start("changes", web.site().url(), *QUICK, "-s", "VISITSTATE_PATIENCE=soon").wait(1)
+@pytest.mark.slow
+def test_a_run_after_the_end_tries_again_what_has_failed(web, start, tmp_path):
+    site = web.site("a.test", {"/": status(404), "/a": status(500), "/b": status(404)})
+    words = "crawl", site.url(), *QUICK, "-s", "RETRY_TIMES=0"
+    start(*words).wait(1)
+    site.routes["/"] = page("/a", "/b", "/c")
+    start(*words).wait()
+    site.routes["/a"] = page()
+    start(*words).wait()
+    lines = lines_of(tmp_path / "out/pages.jsonl")
+    answers = sorted((line["url"].removeprefix(site.origin), line["status"]) for line in lines)
+    assert answers == [("/", 200), ("/", 404), ("/a", 200), ("/a", 500), ("/b", 404), ("/c", 200)]
+
+
+@pytest.mark.slow
+def test_ctrl_c_writes_no_line_without_its_terms(web, start, tmp_path):
+    release = Event()
+    rules = respond('[{"location": "/", "tdm-reservation": 1}]')
+    site = web.site("a.test", {"/": when(release.is_set, page("/a")), TDM: rules})
+    run = start("crawl", site.url(), "--out", "out")
+    run.signal_when(lambda: site.visits_to("/"), signal.SIGINT)
+    release.set()
+    run.wait(130)
+    start("crawl", site.url(), *QUICK).wait()
+    assert [line["tdm_reservation"] for line in lines_of(tmp_path / "out/pages.jsonl")] == [
+        True
+    ] * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "code"),
+    slow_after(("VISITSTATE_PATIENCE", 1), ("DOWNLOAD_TIMEOUT", 2), ("ITEM_PIPELINES", 2)),
+)
+def test_a_wrong_setting_gets_one_line(web, start, name, code):
+    run = start("changes", web.site().url(), *QUICK, "-s", f"{name}=soon").wait(code)
     [line] = run.err.splitlines()
-    assert "VISITSTATE_PATIENCE" in line
+    assert name in line

@@ -98,4 +98,7 @@ def _apply_settings(options: Namespace, settings: BaseSettings) -> None:
         name, equals, value = assignment.partition("=")
         if not equals:
             raise Misuse(f"-s takes NAME=VALUE, not {assignment!r}.")
-        settings.set(name, value, priority="cmdline")
+        try:
+            settings.set(name, value, priority="cmdline")
+        except (ValueError, TypeError, AttributeError):
+            raise Misuse(f"{name} takes a dict, written as JSON.") from None
