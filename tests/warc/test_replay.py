@@ -83,7 +83,8 @@ def test_it_gets_the_latest_version_that_was_no_failure(web, job, crawl, archive
 
 @pytest.mark.slow
 def test_a_declared_login_is_replayed(web, crawl, archive):
-    club = Club(web, "a.test", size=5)
+    """Its session ends on the way, so a check fetches an earlier page again as a guest."""
+    club = Club(web, "a.test", size=8, expires_at=["/p/7"])
     live = crawl(**options_for(club), **archive.settings)
     club.site.down()
     again = crawl(**options_for(club), **archive.replay)
@@ -125,6 +126,27 @@ def test_it_works_under_scrapys_own_scheduler(web, crawl, archive):
     live = crawl([site.url()], **archive.settings)
     site.down()
     assert crawl([site.url()], stock=True, **archive.replay).fetched == live.fetched
+
+
+@pytest.mark.slow
+def test_it_leaves_a_live_crawls_job_alone_and_resumes_its_own(web, job, crawl, archive, tmp_path):
+    site = web.site("a.test")
+    crawl([site.url("/0")], **archive.settings)
+    job.queue([site.url("/1")])
+    assert "job of a live crawl" in job(check=False, **archive.replay).error.message
+    assert job().fetched == [site.url("/1")]
+    own = archive.replay | {"JOBDIR": str(tmp_path / "own")}
+    job.queue([site.url("/0")], **own)
+    assert job(**own).fetched == [site.url("/0")]
+
+
+@pytest.mark.slow
+def test_it_does_not_wait_for_a_robots_txt_that_had_failed(web, crawl, archive):
+    well, ill = web.site("a.test"), web.site("b.test", {"/robots.txt": status(500)})
+    options = {"seeds": [well.url(), ill.url()], "ROBOTSTXT_OBEY": True}
+    crawl(**options, **archive.settings, VISITSTATE_FAILURES=short_waits(0.01))
+    waits = {"VISITSTATE_FAILURES": short_waits(HOUR), "VISITSTATE_MAX_RETRY_WAIT": HOUR}
+    assert crawl(**options, **archive.replay, **waits).fetched == [well.url()]
 
 
 def test_an_empty_folder_is_refused(crawl, archive):
