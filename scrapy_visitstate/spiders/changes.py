@@ -7,20 +7,19 @@ from scrapy import Request
 from scrapy.http import Response
 
 from .plan import Plan
+from .results import Line
 from .site_spider import SiteSpider, now, title_of
 
-CHANGES = "changes.jsonl"
 _CENTURY = 100 * 365 * 86400
 
 
 class ChangesSpider(SiteSpider):
     name = "changes"
+    results = "changes.jsonl"
 
     @classmethod
     def settings_for(cls, plan: Plan) -> dict[str, Any]:
-        assert plan.out is not None
         return super().settings_for(plan) | {
-            "FEEDS": {plan.out / CHANGES: {"format": "jsonlines"}},
             "VISITSTATE_REVISIT_PATTERNS": {".": True},
             # No page falls due by itself, so a run that resumes has only the rest to fetch. The
             # command makes them all due when it begins a check.
@@ -32,23 +31,25 @@ class ChangesSpider(SiteSpider):
             "VISITSTATE_REVISIT_MISSES": 0,
         }
 
-    def parse(self, response: Response) -> Iterator[Request | dict[str, Any]]:
+    def parse(self, response: Response) -> Iterator[Request | Line | None]:
         yield from self.follow_pages(response)
         difference = response.meta.get("visitstate_difference") or {}
         if response.meta.get("visitstate_new") or response.meta.get("visitstate_was_gone"):
             change = "new"
         else:
             change = "template" if difference.get("boilerplate") else "changed"
-        yield _line(change, response.url, title_of(response), difference)
+        yield self.unless_written(_line(change, response.url, title_of(response), difference))
 
-    def parse_error(self, response: Response) -> Iterator[dict[str, Any]]:
+    def parse_error(self, response: Response) -> Line | None:
         if response.meta.get("visitstate_gone"):
-            yield _line("gone", response.meta.get("redirect_urls", [response.url])[0], None, {})
-        elif response.status not in (404, 410):
+            url = response.meta.get("redirect_urls", [response.url])[0]
+            return self.unless_written(_line("gone", url, None, {}))
+        if response.status not in (404, 410):
             self.counts["failed"] += 1
+        return None
 
 
-def _line(change: str, url: str, title: str | None, difference: dict[str, Any]) -> dict[str, Any]:
+def _line(change: str, url: str, title: str | None, difference: dict[str, Any]) -> Line:
     return {
         "change": change,
         "url": url,

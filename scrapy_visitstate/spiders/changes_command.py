@@ -6,13 +6,13 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from ..common.text import plural
 from ..control.cli.subcommand import Call, sub_command
 from ..control.cli.terminal import Terminal
 from .flags import SHARED, out_flag
 from .plan import Plan
+from .results import Line, whole_lines
 
 _KINDS = "new", "changed", "gone", "template"
 #: The folder for the results of earlier checks.
@@ -27,11 +27,11 @@ _LINES_SHOWN = 3
     takes_job=False,
 )
 def changes(call: Call) -> None:
-    from .changes import CHANGES, ChangesSpider
+    from .changes import ChangesSpider
     from .harness import left_out, make_plan, run_spider
 
     plan = make_plan(call)
-    results = call.options.out / CHANGES
+    results = call.options.out / ChangesSpider.results
     _begin_check_unless_resuming(plan, results)
     run = run_spider(call, ChangesSpider, plan, ChangesSpider.settings_for(plan))
     counts = Counter(line["change"] for line in _read(results))
@@ -73,10 +73,8 @@ def _begin_check_unless_resuming(plan: Plan, results: Path) -> None:
         results.replace(earlier / f"{moment}.{facts.st_mtime_ns // 10**6 % 1000:03}Z.jsonl")
 
 
-def _read(results: Path) -> Iterator[dict[str, Any]]:
-    if results.exists():
-        with results.open("rb") as file:
-            yield from (json.loads(line) for line in file if line.endswith(b"\n"))
+def _read(results: Path) -> Iterator[Line]:
+    return map(json.loads, whole_lines(results))
 
 
 def _list(terminal: Terminal, results: Path) -> None:

@@ -11,11 +11,11 @@ from scrapy.http import HtmlResponse, Response, TextResponse
 
 from .. import get_frontier, page_links
 from .plan import Plan
+from .results import Line
 from .site_spider import PART, SPENDS_BUDGET, SiteSpider, now, title_of
 from .terms import robots_directives
 from .terms_fetcher import TermsFetcher
 
-PAGES = "pages.jsonl"
 WARC = "warc"
 #: The kinds of link that a browser needs to show a page.
 _PARTS = ("stylesheet", "script", "image", "font", "media", "object")
@@ -26,6 +26,7 @@ logging.getLogger("trafilatura").setLevel(logging.CRITICAL)
 
 class ArchiveSpider(SiteSpider):
     name = "crawl"
+    results = "pages.jsonl"
     _terms: TermsFetcher
 
     @classmethod
@@ -38,12 +39,11 @@ class ArchiveSpider(SiteSpider):
     def settings_for(cls, plan: Plan) -> dict[str, Any]:
         assert plan.out is not None
         return super().settings_for(plan) | {
-            "FEEDS": {plan.out / PAGES: {"format": "jsonlines"}},
             "VISITSTATE_WARC": str(plan.out / WARC),
             "VISITSTATE_REVISIT_PATTERNS": {".": False},  # Or the pages of a sitemap would recur.
         }
 
-    async def parse(self, response: Response) -> AsyncIterator[Request | dict[str, Any]]:
+    async def parse(self, response: Response) -> AsyncIterator[Request | Line]:
         is_page = self._is_page(response)
         line = await self._line(response) if is_page else None
         # The page that some sites send in place of a missing image would lead on without end.
@@ -57,7 +57,7 @@ class ArchiveSpider(SiteSpider):
         if line:
             yield line
 
-    async def parse_error(self, response: Response) -> dict[str, Any] | None:
+    async def parse_error(self, response: Response) -> Line | None:
         self.counts["errors"] += 1
         return None if response.meta.get(PART) else await self._line(response)
 
@@ -79,7 +79,7 @@ class ArchiveSpider(SiteSpider):
             priority=1,
         )
 
-    async def _line(self, response: Response) -> dict[str, Any]:
+    async def _line(self, response: Response) -> Line | None:
         header = (response.headers.get("Content-Type") or b"").decode("latin-1")
         media_type = header.partition(";")[0].strip().lower() or None
         line = {
@@ -90,7 +90,8 @@ class ArchiveSpider(SiteSpider):
             "text": _text_of(response, media_type) if response.status < 300 else None,
             "time": now(),
         }
-        return line | (await self._terms.of_site(response.url)).of(response)
+        terms = await self._terms.of_site(response.url)
+        return self.unless_written(line | terms.of(response))
 
 
 def _text_of(response: Response, media_type: str | None) -> str | None:

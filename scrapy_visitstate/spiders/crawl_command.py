@@ -3,6 +3,7 @@
 from ..common.text import plural
 from ..control.cli.subcommand import Call, sub_command
 from .flags import SHARED, out_flag
+from .results import whole_lines
 
 
 @sub_command(
@@ -15,7 +16,7 @@ def crawl(call: Call) -> None:
     from .harness import ended_job, left_out, make_plan, require, run_spider
 
     require("crawl", "filelock", "isal", "trafilatura", "warcio")
-    from .crawl import PAGES, WARC, ArchiveSpider
+    from .crawl import WARC, ArchiveSpider
 
     plan = make_plan(call)
     with ended_job(plan) as job:
@@ -24,10 +25,8 @@ def crawl(call: Call) -> None:
     retries = {None: "over_budget", "nothing_fetched": "failed"}.get(last)
     run = run_spider(call, ArchiveSpider, plan, ArchiveSpider.settings_for(plan), retries=retries)
     counts, out = run.spider.counts, call.options.out
-    lines = 0
-    if (out / PAGES).exists():
-        with (out / PAGES).open("rb") as file:
-            lines = sum(1 for _ in file)
+    results = out / ArchiveSpider.results
+    lines = sum(1 for _ in whole_lines(results))
 
     def show() -> None:
         say = call.terminal.say
@@ -39,7 +38,7 @@ def crawl(call: Call) -> None:
         for line in left_out(run.plan, counts):
             say(line)
         if lines:
-            say(f"{out / PAGES} has {plural(lines, 'line')}, and the archive is in {out / WARC}.")
+            say(f"{results} has {plural(lines, 'line')}, and the archive is in {out / WARC}.")
 
     names = "pages", "parts", "errors", "failed", "forbidden", "over_limit", "traps"
     call.answer({"reason": run.reason, "lines": lines, **{n: counts[n] for n in names}}, show)

@@ -15,6 +15,7 @@ from twisted.python.failure import Failure
 from .. import get_frontier, page_links
 from ..exceptions import BudgetExhausted, CrawlerTrap, ForbiddenByRobots, HostPurged, URLExcluded
 from .plan import Plan
+from .results import Line, Repeats
 from .sites import Sites
 
 #: Keys of ``meta``, which redirects inherit: a seed's URL, and whether it is for a part of a page.
@@ -33,20 +34,27 @@ _LEFT_OUT = {
 class SiteSpider(Spider):
     """A subclass has ``parse``, and ``parse_error`` for a response with an error status."""
 
+    #: The name of the file for its lines.
+    results: str
+
     def __init__(self, plan: Plan, retries: str | None = "over_budget", **arguments: Any) -> None:
         """``retries`` is the outcome to try again, and None those that may be passing troubles."""
         super().__init__(**arguments)
         self._retries = retries
         self.plan = plan
         self.sites = Sites(plan)
+        assert plan.out is not None
+        self._repeats = Repeats(plan.out / self.results)
         #: What has become of this run's URLs.
         self.counts = Counter[str]()
 
     @classmethod
     def settings_for(cls, plan: Plan) -> dict[str, Any]:
+        assert plan.out is not None
         # A listed page has no depth, and a large sitemap would dwarf a crawl of a few pages.
         is_bounded = plan.depth is not None or plan.max_pages is not None
         return {
+            "FEEDS": {plan.out / cls.results: {"format": "jsonlines"}},
             "VISITSTATE_MAX_PAGES_PER_HOST": plan.max_pages or 0,
             "VISITSTATE_SITEMAPS": False if is_bounded else "parse",
         }
@@ -76,6 +84,9 @@ class SiteSpider(Spider):
 
     def wants_page(self, url: str) -> bool:
         return self.sites.has_page(url) and self.plan.includes(url) and not self.plan.excludes(url)
+
+    def unless_written(self, line: Line) -> Line | None:
+        return None if line in self._repeats else line
 
     def parse_error(self, response: Response) -> Any:
         raise NotImplementedError

@@ -103,5 +103,5 @@ def test_a_check_that_was_cut_short_goes_on(web, start, tmp_path, number, code):
     release.set()
     run.wait(code)
     start("changes", site.url(), *QUICK).wait()
-    assert set(found(site, tmp_path)) == {("changed", name) for name in names}
+    assert found(site, tmp_path) == [("changed", name) for name in names]
     assert code == -9 or sorted(seen) == names

@@ -106,7 +106,7 @@ def test_the_same_command_resumes(web, start, tmp_path, number, code):
     urls = {site.url(path) for path in ("/", "/last", *names)}
     assert {line["url"] for line in lines} == urls <= archived(tmp_path / "out")
     assert all(line["content_signal"] == {"search": "no"} for line in lines)
-    assert code == -9 or len(lines) == len(urls)
+    assert len(lines) == len(urls)
 
     run = start(*words).wait()
     assert "This crawl had finished" in run.out
