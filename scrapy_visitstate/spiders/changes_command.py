@@ -6,16 +6,13 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from ..common.text import plural
 from ..control.cli.subcommand import Call, sub_command
 from ..control.cli.terminal import Terminal
-from ..control.job.job import open_job
-from ..frontier.shortfall import RUN_OUT
-from ..stores.choice import has_job_of_one_process, open_backend
 from .flags import SHARED, out_flag
 from .plan import Plan
+from .results import Line, whole_lines
 
 _KINDS = "new", "changed", "gone", "template"
 #: The folder for the results of earlier checks.
@@ -30,11 +27,11 @@ _LINES_SHOWN = 3
     takes_job=False,
 )
 def changes(call: Call) -> None:
-    from .changes import CHANGES, ChangesSpider
+    from .changes import ChangesSpider
     from .harness import left_out, make_plan, run_spider
 
     plan = make_plan(call)
-    results = call.options.out / CHANGES
+    results = call.options.out / ChangesSpider.results
     _begin_check_unless_resuming(plan, results)
     run = run_spider(call, ChangesSpider, plan, ChangesSpider.settings_for(plan))
     counts = Counter(line["change"] for line in _read(results))
@@ -63,13 +60,10 @@ def _begin_check_unless_resuming(plan: Plan, results: Path) -> None:
     The job says that it has ended until the next run commits, so a crash here does no harm.
     """
     from ..features.revisits.orders import Revisit
+    from .harness import ended_job
 
-    if plan.jobdir is None or not has_job_of_one_process(plan.jobdir):
-        return
-    backend = open_backend({"JOBDIR": str(plan.jobdir)})
-    assert backend is not None
-    with open_job(backend) as job:
-        if job.archive.is_running or job.summary.get("reason") not in RUN_OUT:
+    with ended_job(plan) as job:
+        if job is None:
             return
         job.give(Revisit(None, ""), math.inf, lambda _: None)
     if results.exists() and (facts := results.stat()).st_size:
@@ -79,10 +73,8 @@ def _begin_check_unless_resuming(plan: Plan, results: Path) -> None:
         results.replace(earlier / f"{moment}.{facts.st_mtime_ns // 10**6 % 1000:03}Z.jsonl")
 
 
-def _read(results: Path) -> Iterator[dict[str, Any]]:
-    if results.exists():
-        with results.open("rb") as file:
-            yield from (json.loads(line) for line in file if line.endswith(b"\n"))
+def _read(results: Path) -> Iterator[Line]:
+    return map(json.loads, whole_lines(results))
 
 
 def _list(terminal: Terminal, results: Path) -> None:
