@@ -5,7 +5,7 @@ import logging
 import shlex
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -134,8 +134,8 @@ def require(extra: str, *modules: str) -> None:
 def make_plan(call: Call, seeds: Sequence[str] | None = None) -> Plan:
     """Read the shared flags and claim the folder. The seeds are by default those of the flags."""
     options = call.options
-    for name in {"JOBDIR", "VISITSTATE_STORE"} & _given_settings(call).keys():
-        raise Misuse(f"This command keeps its job in --out, so it does not take {name}.")
+    if {"JOBDIR", "VISITSTATE_STORE"} & _given_settings(call).keys():
+        raise Misuse("This command keeps its job in --out, and not in JOBDIR or VISITSTATE_STORE.")
     plan = Plan(
         read_urls(call) if seeds is None else seeds,
         options.out,
@@ -182,7 +182,7 @@ def run_spider(
 ) -> Run[SpiderT]:
     """Crawl until the end or Ctrl-C. The spider gets ``plan`` and the arguments as keywords.
 
-    ``settings`` go before the shared defaults and the spider's own, and after the user's.
+    ``settings`` override the shared defaults, and the user's override them.
     """
     began = time.monotonic()
     chosen = _settings(call, plan, settings or {})
@@ -191,7 +191,7 @@ def run_spider(
             process = AsyncCrawlerProcess(chosen)
             crawler = process.create_crawler(spider_class)
             task = process.crawl(crawler, plan=plan, **arguments)
-            with _Progress(crawler):
+            with closing(_Progress(crawler)):
                 process.start()
             if task.done() and not task.cancelled():
                 task.result()
@@ -280,10 +280,7 @@ class _Progress:
         if console.file.isatty() and console.is_interactive and not is_logging:
             crawler.signals.connect(self._begin, signals.spider_opened)
 
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._live.stop()
 
     def _begin(self) -> None:
