@@ -2,20 +2,20 @@
 
 import json
 import signal
+import threading
 
 import pytest
 
-from tests.link_checking.support import QUICK, anchors
+from tests.spiders.links import QUICK, anchors, checked
 from tests.support.behaviours import (
-    doing,
     endless,
     hang,
     page,
     redirect,
     respond,
     robots,
-    sequence,
     status,
+    when,
 )
 from tests.support.traffic import paths
 from tests.tasks.support import html
@@ -37,7 +37,7 @@ def css(text):
     return respond(text, headers={"Content-Type": "text/css"})
 
 
-def test_every_kind_of_link(web, links):
+def test_every_kind_of_link(web, start):
     site = web.site(default=status(404))
     site.routes |= {
         "/": html(EVERY_KIND),
@@ -49,23 +49,23 @@ def test_every_kind_of_link(web, links):
         "/static/a.css": css("@import 'b.css'; @import 'no-import';"),
         "/static/b.css": css("@import 'a.css'; @font-face { src: url(no-font) }"),
     }
-    result = links.json(site.url())
+    result = checked(start, site.url())
     kinds = """style page here there script image srcset inline video poster source track audio
         object embed form moved import font"""
     assert sorted(link.rpartition("no-")[2] for link in result.broken) == sorted(
         [*kinds.split(), "http://["]
     )
-    assert (result.code, result.unchecked, result.err) == (1, {}, "")
+    assert (result.unchecked, result.err) == ([], "")
     assert {visit.method for visit in site.visits} == {"GET"}
     assert len(site.visits) == len(set(paths(site.visits)))
     assert "/static/no-font" in paths(site.visits)
 
 
-def test_the_report_is_by_page_and_the_pace_is_polite(web, links):
+def test_the_report_is_by_page_and_the_pace_is_polite(web, start):
     other = web.site("other.test", {"/1": page("/deeper")})
     site = web.site(routes={"/b": page("/gone", "/gone", "#\x1b[2Jx"), "/gone": status(410)})
     site.routes["/"] = page("/b", "/gone", other.url("/1"), other.url("/2"))
-    result = links(site.url())
+    result = start("links", site.url()).wait(1)
     *lines, summary = result.out.splitlines()
     assert lines == [
         *(f"Broken on {site.url()}", "  /gone  HTTP 410", ""),
@@ -79,7 +79,7 @@ def test_the_report_is_by_page_and_the_pace_is_polite(web, links):
     assert all("scrapy-visitstate" in visit.headers["user-agent"] for visit in web.visits)
 
 
-def test_what_could_not_be_checked_does_not_fail(web, links):
+def test_what_could_not_be_checked_does_not_fail(web, start):
     challenge = {"cf-mitigated": "challenge"}
     routes = {
         "/429": status(429),
@@ -94,14 +94,14 @@ def test_what_could_not_be_checked_does_not_fail(web, links):
     scripted = web.site("scripted.test", default=html("<script></script>"))
     hrefs = [*routes, shy.url(), scripted.url("/#made-by-script")]
     site.routes["/"] = page(*hrefs)
-    result = links.json(site.url())
-    assert (result.code, result.broken, sorted(result.unchecked)) == (0, {}, sorted(hrefs))
+    result = checked(start, site.url(), code=0)
+    assert (result.broken, sorted(result.unchecked)) == ([], sorted(hrefs))
     assert "/private" not in paths(site.visits)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("out", [[], ["--out", "out"]])
-def test_whole_sites_that_refuse_do_not_fail(web, links, out):
+def test_whole_sites_that_refuse_do_not_fail(web, start, out):
     others = [
         web.site("busy.test", default=status(429)),
         web.site("later.test", default=status(429, retry_after=7200)),
@@ -112,20 +112,20 @@ def test_whole_sites_that_refuse_do_not_fail(web, links, out):
     hrefs = [url for other in others for url in other.urls(3)]
     site = web.site(routes={"/": page(*hrefs)})
     settings = "-s", "DOWNLOAD_TIMEOUT=2", "-s", "VISITSTATE_PATIENCE=1"
-    result = links.json(site.url(), *out, *settings)
-    assert (result.code, result.broken, sorted(result.unchecked)) == (0, {}, sorted(hrefs))
+    result = checked(start, site.url(), *out, *settings, code=0)
+    assert (result.broken, sorted(result.unchecked)) == ([], sorted(hrefs))
 
 
-def test_links_to_other_sites(web, links):
+def test_links_to_other_sites(web, start):
     other = web.site("other.test", {"/gone": status(404), "/": html("<p id=a><img src=/no>")})
     closed = web.site("closed.test", up=False)
     broken = [other.url("/gone"), other.url("/#b"), closed.url(), "http://unknown.test/", "/loop"]
     site = web.site(routes={"/loop": redirect("/loop2"), "/loop2": redirect("/loop")})
     site.routes["/"] = html(anchors(other.url("/#a"), *broken) + "<img src=/out>")
     site.routes["/out"] = redirect(other.url("/gone"))
-    offline = links.json(site.url(), "--offline")
-    assert (list(offline.broken), offline.data["left_out"], other.visits) == (["/loop"], 6, [])
-    assert sorted(links.json(site.url()).broken) == sorted([*broken, "/out"])
+    offline = checked(start, site.url(), "--offline")
+    assert (offline.broken, offline.data["left_out"], other.visits) == (["/loop"], 6, [])
+    assert sorted(checked(start, site.url()).broken) == sorted([*broken, "/out"])
     assert sorted(paths(other.page_visits)) == ["/", "/gone"]
 
 
@@ -139,15 +139,14 @@ def test_links_to_other_sites(web, links):
         ),
     ],
 )
-def test_a_seed_that_cannot_be_read_does_not_pass(web, links, seed):
+def test_a_seed_that_cannot_be_read_does_not_pass(web, start, seed):
     routes = {"/": redirect(web.site("other.test").url()) if seed == "elsewhere" else seed}
     site = web.site(routes=routes, up=seed != "closed")
-    result = links(site.url(), *QUICK, "-s", "VISITSTATE_PATIENCE=1")
-    assert result.code == 2
+    result = start("links", site.url(), *QUICK, "-s", "VISITSTATE_PATIENCE=1").wait(2)
     assert f"No links were checked at {site.url()}: " in result.err.splitlines()[-1]
 
 
-def test_seeds_of_one_site_share_one_crawl_of_their_folders(web, links):
+def test_seeds_of_one_site_share_one_crawl_of_their_folders(web, start):
     site = web.site(default=status(404))
     site.routes |= {
         "/a": redirect("/a/"),
@@ -155,33 +154,37 @@ def test_seeds_of_one_site_share_one_crawl_of_their_folders(web, links):
         "/b/": page("/a/", "no-b"),
         "/c/": html("<a id=x href=no-c></a>"),
     }
-    result = links.json(site.url("/a"), site.url("/b/"), "--exclude", "skipped")
+    result = checked(start, site.url("/a"), site.url("/b/"), "--exclude", "skipped")
     assert sorted(result.broken) == ["no-a", "no-b"]
     assert sorted(paths(site.page_visits)) == ["/a", "/a/", "/a/no-a", "/b/", "/b/no-b", "/c/"]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("flag", [("--depth", 1), ("--max-pages", 2), ("--include", "/1$")])
-def test_bounds(web, links, flag):
+def test_bounds(web, start, flag):
     site = web.site(routes={"/": page("/1"), "/1": page("/2"), "/2": status(404)})
-    result = links.json(site.url(), *flag)
-    assert (result.code, result.data["links"], result.data["left_out"]) == (0, 1, 1)
+    result = checked(start, site.url(), *flag, code=0)
+    assert (result.data["links"], result.data["left_out"]) == (1, 1)
     assert paths(site.page_visits) == ["/", "/1"]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_it_resumes_and_then_begins_afresh(web, links, tmp_path, stop):
+def test_it_resumes_and_then_begins_afresh(web, start, tmp_path, stop):
     site = web.site(routes={"/": page("/gone", "/1#no"), "/1": page("/2"), "/gone": status(404)})
-    site.routes["/2"] = sequence(doing(lambda: links.send(stop), page("/3")), page("/3"))
+    is_stopped = threading.Event()
+    site.routes["/2"] = when(is_stopped.is_set, page("/3"))
     site.routes["/3"] = page("/4")
     words = site.url(), "--out", "out"
-    assert links(*words, "--delay", "0.5").code in (130, -signal.SIGKILL)
-    assert sorted(links.json(*words).broken) == ["/1#no", "/gone"]
+    first = start("links", *words, "--delay", "0.5")
+    first.signal_when(lambda: "/2" in paths(site.visits), stop)
+    is_stopped.set()
+    first.wait(130 if stop == signal.SIGINT else -stop)
+    assert sorted(checked(start, *words).broken) == ["/1#no", "/gone"]
     if stop == signal.SIGINT:  # A kill may come before the first commit.
         assert paths(site.visits).count("/") == 1
     saved = (tmp_path / "out/links.jsonl").read_text().splitlines()
     assert [json.loads(line)["verdict"] for line in saved] == ["broken", "broken"]
     site.routes |= {"/gone": page(), "/1": html("<p id=no>")}
-    assert links.json(*words).code == 0
+    checked(start, *words, code=0)
     assert (tmp_path / "out/links.jsonl").read_text() == ""

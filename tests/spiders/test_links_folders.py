@@ -3,7 +3,7 @@
 import pytest
 
 from scrapy_visitstate.spiders.links_folder import Folder
-from tests.link_checking.support import anchors, write
+from tests.spiders.links import anchors, checked
 from tests.support.traffic import paths
 
 FINE = [
@@ -14,7 +14,14 @@ FINE = [
 BROKEN = ["empty/", "a b.txt/", "gone.html", "docs/#Named", "#no:~:text=any", "..%2Fsecret.txt"]
 
 
-def test_a_folder(web, links, tmp_path):
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+    return folder
+
+
+def test_a_folder(web, start, tmp_path):
     other = web.site("other.test")
     files = {
         "index.html": anchors(*FINE, *BROKEN, other.url()),
@@ -28,23 +35,23 @@ def test_a_folder(web, links, tmp_path):
         ".git/a.html": anchors("no"),
     }
     write(tmp_path / "site", files)
-    result = links.json("site")
+    result = checked(start, "site")
     assert [(each["page"], each["link"]) for each in result.data["broken"]] == [
         ("site/css/a.css", "robots.txt"),
         ("site/docs/index.html", "/no.png"),
         *(("site/index.html", link) for link in BROKEN),
         ("site/stub.html", "site/lost.html"),
     ]
-    assert (result.code, result.unchecked, paths(other.page_visits)) == (1, {}, ["/"])
+    assert (result.unchecked, paths(other.page_visits)) == ([], ["/"])
 
 
 @pytest.mark.slow
-def test_a_folder_that_is_served_under_a_path(links, tmp_path):
+def test_a_folder_that_is_served_under_a_path(start, tmp_path):
     files = {"a.html": anchors("/project/", "/project", "/a.html"), "old.html": anchors("no")}
     write(tmp_path / "site", files | {"index.html": ""})
     own = "-s", "DOWNLOADER_MIDDLEWARES={}"
-    result = links.json("site", "--prefix", "project", "--exclude", "^site/old", *own)
-    assert list(result.broken) == ["/a.html"]
+    result = checked(start, "site", "--prefix", "project", "--exclude", "^site/old", *own)
+    assert result.broken == ["/a.html"]
 
 
 @pytest.mark.parametrize("path", ["../a.html", "%2e%2e/a.html", "/{outside}", "%00", "x" * 300])
