@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .engine.scheduler import Addon, DownloaderMiddleware, Scheduler
     from .features.feeds.exporter import SafeCsvItemExporter
     from .features.links.crawl_spider import CrawlSpider
+    from .features.links.page_links import page_links
     from .features.logins.forms import FormLogin
     from .features.logins.login import Login
     from .features.warc.storage import WarcCacheStorage
@@ -35,6 +36,7 @@ __all__ = [
     "WarcCacheStorage",
     "exceptions",
     "get_frontier",
+    "page_links",
     "revisits",
     "seeds",
     "signals",
@@ -54,6 +56,7 @@ _HOMES = {
     "TaskSpider": ".tasks.spider",
     "WarcCacheStorage": ".features.warc.storage",
     "get_frontier": ".handle",
+    "page_links": ".features.links.page_links",
 }
 
 

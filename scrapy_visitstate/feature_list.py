@@ -22,6 +22,7 @@ FEATURES = (
     "features.links",
     "workers",
     "tasks",
+    "spiders",
 )
 
 

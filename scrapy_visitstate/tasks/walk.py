@@ -15,7 +15,7 @@ from ..features.links.known import Spelling
 from ..features.links.page_links import PageLinks, absolute
 from .chains import run_chain
 from .entry import PageOutcome, Rank, TaskPage, is_malformed, malformed_key
-from .scope import has_extension, is_in_scope
+from .scope import has_extension
 from .sender import Sender
 from .task import Task, TaskRecord
 
@@ -24,6 +24,8 @@ logger = get_logger(__name__)
 #: The links in each of two generations. One takes about 500 bytes.
 GENERATION = 20_000
 _MAX_LENGTH = 300
+#: The tags whose links may lead to a page. What any other loads is only checked.
+_MAY_BE_PAGES = frozenset(["a", "area", "embed", "form", "frame", "iframe", "link", "object"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +55,7 @@ class Destination:
     is_skipped: bool = False
 
     def is_check(self, tag: str) -> bool:
-        return self.is_outside or self.is_skipped or tag in ("img", "script")
+        return self.is_outside or self.is_skipped or tag not in _MAY_BE_PAGES
 
 
 #: For a link that the task never follows, whatever its chains say.
@@ -82,6 +84,13 @@ class Walk:
         if is_cut:
             self._note_cut(record, entry.key)
         record.put(entry)
+        self._expand_again(record, nearer)
+
+    def add_url(self, record: TaskRecord, url: str) -> None:
+        """Follow a URL as the one link of a page that has no URL, and lies above the start."""
+        source = TaskPage("", depth=-1)
+        nearer: deque[str] = deque()
+        self._follow(record, source, PageLinks(url, "utf-8", "", [(url, "", "a", False)]), nearer)
         self._expand_again(record, nearer)
 
     def refill(self, record: TaskRecord) -> None:
@@ -129,6 +138,7 @@ class Walk:
             passed = TaskPage(entry.key, entry.url, *entry.rank, status=entry.status, target=key)
             passed.outcome = PageOutcome.REDIRECTED
             passed.location = None if key else location
+            passed.fragment = location.partition("#")[2]
             record.put(passed)
             record.count("redirected")
         if target is None:
@@ -270,7 +280,7 @@ class Walk:
         try:
             if url is None:
                 return NOWHERE
-            is_outside = not is_in_scope(url, task.scope, record.root)
+            is_outside = not record.covers(url)
             is_skipped = not is_outside and has_extension(url, task.skip_extensions)
             is_unwanted = (is_outside and not task.check_external) or (
                 is_skipped and not task.check_resources
