@@ -3,7 +3,7 @@ VENV := .venv
 
 BENCH ?= throughput
 
-.PHONY: check test test-slow demo bench clean
+.PHONY: check test test-slow docs demo bench clean
 
 check: $(VENV)/.has-tox
 	$(VENV)/bin/python -m tox run -- -n 2 --no-processes
@@ -13,6 +13,9 @@ test: $(VENV)/.has-tox
 
 test-slow: $(VENV)/.has-tox
 	$(VENV)/bin/python -m tox run -e slow
+
+docs: $(VENV)/.has-tox
+	$(VENV)/bin/python -m tox run -e docs
 
 demo: $(VENV)/.has-package
 	cd sample_project && ../$(VENV)/bin/python -m demo

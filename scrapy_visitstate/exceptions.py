@@ -6,7 +6,7 @@ from .common.masking import masked
 
 
 class ConfigurationError(ValueError):
-    """The crawl cannot start as it is configured."""
+    """The crawl cannot start, because of a setting, its job or this version of Scrapy."""
 
     def __str__(self) -> str:
         return masked(super().__str__())
@@ -17,7 +17,11 @@ class FrontierClosed(RuntimeError):
 
 
 class RequestRefused(IgnoreRequest):
-    """The frontier will not download this request. It reaches the request's errback."""
+    """The frontier will not download this request.
+
+    This is the base of the exceptions below, which reach errbacks. It is an ``IgnoreRequest``, and
+    has the attributes ``origin`` and ``reason``.
+    """
 
     _summary = "Refused"
 
@@ -32,19 +36,19 @@ class RequestRefused(IgnoreRequest):
 
 
 class HostPurged(RequestRefused):
-    """The request's visit state has been purged."""
+    """The site has been given up, for its failures or by an order."""
 
     _summary = "{origin} was purged"
 
 
 class HostFrozen(RequestRefused):
-    """The visit state is frozen, and this download has no queue to wait in."""
+    """The host is frozen, and this download, such as a pipeline's, has no queue to wait in."""
 
     _summary = "{origin} is frozen"
 
 
 class HostBlocked(RequestRefused):
-    """The host's name or address is blocked by a setting."""
+    """The host is blocked by a setting, or a public page has led to a private address."""
 
     _summary = "{origin} is blocked"
 
@@ -56,7 +60,7 @@ class BudgetExhausted(RequestRefused):
 
 
 class URLExcluded(RequestRefused):
-    """The URL matches a rule that was given with ``exclude``."""
+    """The URL matches a rule of ``exclude``, or is a link that logs out."""
 
     _summary = "This URL of {origin} is excluded"
 
@@ -75,7 +79,7 @@ class RobotsUnreachable(RequestRefused):
 
 
 class CrawlerTrap(RequestRefused):
-    """The URL is in a trap, or differs from a fetched one only in an idle parameter."""
+    """The URL has been set aside as a part of a crawler trap."""
 
     _summary = "This URL of {origin} is skipped as a crawler trap"
 

@@ -40,16 +40,19 @@ Queues = tuple[QueueSnapshot, ...]
 def get_frontier(crawler: Crawler) -> FrontierHandle:
     """Return a handle on the crawl's frontier.
 
-    It can be had at any time, and used from ``spider_opened`` until the crawl closes.
+    It can be had at any time, and used from ``spider_opened`` until the crawl closes. At other
+    times its methods raise ``FrontierClosed``.
     """
     require_our_scheduler(crawler, "get_frontier()")
     return FrontierHandle(crawler)
 
 
 class FrontierHandle:
-    """Steers and queries a running crawl.
+    """Steers and questions a running crawl. Its methods are coroutines, but for the first two.
 
-    A ``host`` is an origin, or a bare name, which stands for all its origins.
+    A ``host`` is an origin or any URL of it, or a bare name, which stands for all its origins but
+    not its subdomains. An order for a host returns a ``QueueSnapshot`` for each origin. A
+    ``predicate`` is a plain function of a request. A job keeps the orders, but not the limits.
     """
 
     def __init__(self, crawler: Crawler) -> None:
@@ -65,7 +68,11 @@ class FrontierHandle:
         xpath: str | None = None,
         **arguments: Any,
     ) -> Iterator[Request]:
-        """Like ``response.follow_all``, of all links by default, less those that are known."""
+        """Like ``response.follow_all``, but it leaves out the links that the crawl knows.
+
+        By default it follows every ``<a>`` and ``<area>``. It skips malformed links, and schemes
+        other than HTTP, FTP and the page's own. Yield its requests as they are.
+        """
         from .features.links.known import follow
         from .features.links.page_links import links_of
 
@@ -73,17 +80,25 @@ class FrontierHandle:
         return follow(self._crawler, response, links, {"callback": callback, **arguments})
 
     def refused(self, response: Response) -> bool:
-        """Declare, in its callback, that a response is a ban. Return whether it is queued again."""
+        """Declare, in its callback, that a response is a ban. Return whether it is queued again.
+
+        For a site that redirects to its captcha, use ``VISITSTATE_IS_REFUSAL`` instead.
+        """
         return self._runtime.downloads.declare_refusal(response)
 
     async def freeze(self, host: str) -> Queues:
-        """Fetch nothing more from it, and keep its requests."""
+        """Fetch nothing more from the host, and keep its requests.
+
+        They do not keep the crawl open, so with no job they end with it.
+        """
         return await self._steer(catalog.Freeze(parse_target(host)))
 
     async def unfreeze(self, host: str) -> Queues:
+        """Undo a freeze."""
         return await self._steer(catalog.Unfreeze(parse_target(host)))
 
     async def snooze(self, host: str, seconds: float) -> Queues:
+        """Leave the host alone for so many seconds, in place of any earlier snooze."""
         until = self._frontier.clock() + values.argument(values.positive, "seconds", seconds)
         return await self._steer(catalog.Snooze(parse_target(host), until))
 
@@ -92,56 +107,64 @@ class FrontierHandle:
         return await self._steer(catalog.Wake(parse_target(host)))
 
     async def activate(self, host: str) -> Queues:
-        """Give it its turn now."""
+        """Give the host a turn now, even beyond ``VISITSTATE_MAX_ACTIVE_HOSTS``."""
         return await self._steer(catalog.Activate(parse_target(host)))
 
     async def deactivate(self, host: str) -> Queues:
-        """Leave it until all other work is done."""
+        """Leave the host until all other work is done."""
         return await self._steer(catalog.Deactivate(parse_target(host)))
 
     async def purge(self, host: str) -> Queues:
+        """Send the host's queued and later requests to their errbacks with ``HostPurged``."""
         return await self._steer(catalog.Purge(parse_target(host)))
 
     async def revive(self, host: str) -> Queues:
-        """Undo a purge. A store on disk queues the requests that were refused again."""
+        """Undo a purge. A job queues again what a purge or a budget has refused."""
         return await self._steer(catalog.Revive(parse_target(host)))
 
     async def set_delay(self, host: str, seconds: float) -> Queues:
+        """Replace the host's ``DOWNLOAD_DELAY`` for the rest of the run."""
         delay = values.argument(values.non_negative, "seconds", seconds)
         return await self._steer(catalog.SetLimits(parse_target(host), {"delay": delay}))
 
     async def set_concurrency(self, host: str, concurrency: int) -> Queues:
+        """Replace the host's ``CONCURRENT_REQUESTS_PER_DOMAIN`` for the rest of the run."""
         concurrency = values.argument(values.whole(1), "concurrency", concurrency)
         return await self._steer(
             catalog.SetLimits(parse_target(host), {"concurrency": concurrency})
         )
 
     async def set_total_concurrency(self, concurrency: int) -> None:
+        """Replace ``CONCURRENT_REQUESTS`` for the rest of the run."""
         total = values.argument(values.whole(1), "concurrency", concurrency)
         self._runtime.internals.set_total_concurrency(total)
 
     async def queues(self, host: str) -> Queues:
+        """Return a snapshot of each of the host's origins, or none if it is not known."""
         return tuple(await self._executor.queries.queues(parse_target(host)))
 
     async def count(self, host: str | None = None, *, in_memory: bool = False) -> int:
-        """The number of queued requests, of one host or of all."""
+        """Return the number of queued requests, of one host or of all.
+
+        With ``in_memory``, count only the front of each queue, and read nothing from disk.
+        """
         if host is not None:
             return sum(q.in_memory if in_memory else q.queued for q in await self.queues(host))
         return len(self._executor.queries.in_memory(None)) if in_memory else self._frontier.queued
 
     async def in_process(self, host: str | None = None) -> tuple[str, ...]:
-        """The URLs that have been handed out and whose callbacks have not ended."""
+        """Return the URLs that have left their queues and whose callbacks have not ended."""
         if host is not None:
             return tuple(url for queue in await self.queues(host) for url in queue.in_process)
         return tuple(lease.record.url for lease in self._frontier.leases.values())
 
     async def peek(self, host: str) -> Request | None:
-        """Return a copy of the host's next request."""
+        """Return a copy of the host's next request, or None."""
         record = await self._executor.queries.first(parse_target(host))
         return None if record is None else self._request(record).copy()
 
     async def iterate(self, host: str, *, in_memory: bool = False) -> AsyncIterator[Request]:
-        """Copies of the queued requests, each queue's in order."""
+        """Yield copies of the host's queued requests, each origin's in order, for ``async for``."""
         queries = self._executor.queries
         target = parse_target(host)
         if in_memory:
@@ -153,7 +176,10 @@ class FrontierHandle:
                 yield self._request(record).copy()
 
     async def delete(self, predicate: Predicate, host: str | None = None) -> int:
-        """Drop the queued requests that match, with no errback. Return their number."""
+        """Drop the queued requests that match, and return their number.
+
+        No errback is called, and they still count as seen.
+        """
         return await self._executor.remove(_scope(host), self._match(predicate), DELETED)
 
     async def set_aside(self, predicate: Predicate, host: str | None = None) -> int:
@@ -161,6 +187,7 @@ class FrontierHandle:
         return await self._executor.remove(_scope(host), self._match(predicate), SET_ASIDE)
 
     async def restore(self, predicate: Predicate | None = None, host: str | None = None) -> int:
+        """Queue again the requests that were set aside, and return their number."""
         matches = self._match(predicate) if predicate else lambda _: True
         with self._runtime.kept_open():
             return await self._executor.restore(_scope(host), matches, (Place.ASIDE,))
@@ -183,7 +210,7 @@ class FrontierHandle:
             return int((await order.run(self._executor))["restored"])
 
     async def exclusions(self) -> tuple[str, ...]:
-        """The patterns of the rules that ``exclude`` has made."""
+        """Return the patterns of the rules that ``exclude`` has made."""
         from .features.exclusions.rules import read_rules
 
         return (await read_rules(*self._executor.reader)).patterns
@@ -226,14 +253,14 @@ class FrontierHandle:
         return await self._executor.raise_priority(self._fingerprint(url), wanted)
 
     async def why(self, url: str | Request) -> Explanation:
-        """Explain what became of a URL. Pass a request if a URL does not tell it, as for a POST."""
+        """Return an ``Explanation`` of a URL. For a POST, pass the request."""
         address = _as_request(url).url
         return await self._executor.queries.why(
             address, target_of_url(address), self._fingerprint(url)
         )
 
     async def revisit(self, url: str | Request) -> RevisitSnapshot | None:
-        """Look up a recurring page."""
+        """Return the ``RevisitSnapshot`` of a recurring page, or None."""
         found: RevisitSnapshot | None = await self._executor.queries.revisit(self._fingerprint(url))
         return found
 

@@ -13,13 +13,14 @@ from scrapy_visitstate.engine.config.settings import PREFIX, setting_groups
 from scrapy_visitstate.frontier.crawl_log import LogEntry
 from scrapy_visitstate.frontier.outcomes import FAILED, LOGGED, RETRYABLE
 from scrapy_visitstate.frontier.policy import DEFAULT_RULES
-from tests.support.settings import read_settings
+from scrapy_visitstate.frontier.states import QueueState
+from scrapy_visitstate.handle import FrontierHandle
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
 PACKAGE = ROOT / "scrapy_visitstate"
 PAGES = [ROOT / "README.md", ROOT / "sample_project/README.md", ROOT / "CHANGELOG.md"]
-PAGES += sorted(DOCS.glob("*.md"))
+PAGES += sorted(DOCS.rglob("*.md"))
 SETTINGS = {
     name: option.default_factory()
     for group in setting_groups()
@@ -74,28 +75,42 @@ def anchors(page):
 def test_every_setting_is_listed_with_its_default():
     listed = {
         name: ast.literal_eval(cells[0])
-        for name, cells in rows("settings.md").items()
+        for name, cells in rows("reference/settings.md").items()
         if name.startswith(PREFIX)
     }
     assert listed == SETTINGS
 
 
 def test_every_kind_of_failure_is_listed_with_its_rule():
-    assert {kind: cells[1:4] for kind, cells in rows("failures.md", "Kinds").items()} == {
+    assert {
+        kind: cells[1:4] for kind, cells in rows("reference/crawl.md", "Kinds of failure").items()
+    } == {
         kind: [f"{rule.wait:g}", str(rule.retries), "yes" if rule.purge else "no"]
         for kind, rule in DEFAULT_RULES.items()
     }
 
 
 def test_the_crawl_logs_fields_and_outcomes_are_listed():
-    assert set(rows("crawl-log.md", "Entries")) == {field.name for field in fields(LogEntry)}
-    assert {name: cells[1:] for name, cells in rows("crawl-log.md", "Outcomes").items()} == {
+    assert set(rows("reference/log.md", "Entries")) == {field.name for field in fields(LogEntry)}
+    assert {name: cells[1:] for name, cells in rows("reference/log.md", "Outcomes").items()} == {
         each.value: ["yes" * (each in FAILED), "yes" * (each in RETRYABLE)] for each in LOGGED
     }
 
 
-def test_every_public_name_is_listed():
-    assert set(rows("reference.md", "Names")) == set(scrapy_visitstate.__all__)
+def test_every_public_name_is_in_the_api_reference():
+    listed = re.findall(r":: scrapy_visitstate\.(\w+)(?![\w.])", read(DOCS / "reference/api.md"))
+    assert set(listed) == set(scrapy_visitstate.__all__)
+
+
+def test_what_the_api_reference_draws_on_has_docstrings():
+    methods = [method for name, method in vars(FrontierHandle).items() if name[0] != "_"]
+    errors = [each for each in vars(exceptions).values() if isinstance(each, type)]
+    public = [getattr(scrapy_visitstate, name) for name in scrapy_visitstate.__all__]
+    assert [each for each in (*methods, *errors, *public) if not each.__doc__] == []
+
+
+def test_every_queue_state_is_listed():
+    assert set(rows("reference/crawl.md", "Queue states")) == {state.value for state in QueueState}
 
 
 def test_the_sample_project_imports_only_public_names():
@@ -111,27 +126,16 @@ def test_the_sample_project_imports_only_public_names():
     assert imported <= set(scrapy_visitstate.__all__)
 
 
-def test_every_exception_is_listed():
-    assert set(rows("reference.md", "Exceptions")) == {
-        name
-        for name, value in vars(exceptions).items()
-        if isinstance(value, type) and value.__module__ == exceptions.__name__
-    }
-
-
-def test_every_signal_is_listed():
-    defined = {name for name, value in vars(signals).items() if type(value) is object}
-    assert set(rows("reference.md", "Signals")) == defined
-
-
 def test_every_meta_key_is_listed():
-    listed = {key for key in rows("reference.md", "Meta keys") if key.startswith("visitstate_")}
+    listed = {
+        key for key in rows("reference/crawl.md", "Meta keys") if key.startswith("visitstate_")
+    }
     metrics = set(re.findall(r"visitstate_\w*", read(PACKAGE / "control/dashboard/metrics.py")))
     assert listed == strings_in_source(r"visitstate_\w+") - metrics - {"visitstate_logins"}
 
 
 def test_every_stat_is_listed():
-    listed = {stat.partition("<")[0] for stat in rows("reference.md", "Stats")}
+    listed = {stat.partition("<")[0] for stat in rows("reference/crawl.md", "Stats")}
     written = strings_in_source(r"visitstate/[\w/]*")
     if "visitstate/" in written:  # The counts of a visit state's signals are named after them.
         written.remove("visitstate/")
@@ -141,18 +145,6 @@ def test_every_stat_is_listed():
             if name.startswith("visit_state_")
         }
     assert listed == written
-
-
-@pytest.mark.parametrize(
-    "name", ["settings.md", "failures.md", "life-of-a-request.md", "crawl-log.md"]
-)
-def test_example_settings_are_valid(name):
-    examples = re.findall(r"```python\n(VISITSTATE_.*?)```", read(DOCS / name), flags=re.DOTALL)
-    assert examples
-    for example in examples:
-        chosen = {}
-        exec(example, {}, chosen)
-        assert read_settings(chosen) != read_settings({})
 
 
 @each_page
@@ -170,8 +162,10 @@ def test_links_resolve(page):
     assert broken == []
 
 
-def test_the_readme_links_to_every_page():
-    assert set(PAGES[1:]) - {path for path, _ in links(ROOT / "README.md")} == set()
+def test_the_manual_has_every_page_in_its_contents():
+    trees = re.findall(r"```\{toctree\}.*?\n\n(.*?)```", read(DOCS / "index.md"), flags=re.DOTALL)
+    listed = {DOCS / f"{name}.md" for name in ["index", *"".join(trees).split()]}
+    assert listed == set(DOCS.rglob("*.md"))
 
 
 def test_the_architecture_page_names_real_modules():

@@ -189,7 +189,9 @@ def test_words():
 
 def test_stats():
     """``test_docs`` holds this table to the source."""
-    listed = (stat.partition("/")[2].partition("<")[0] for stat in rows("reference.md", "Stats"))
+    listed = (
+        stat.partition("/")[2].partition("<")[0] for stat in rows("reference/crawl.md", "Stats")
+    )
     assert missing(released.STATS, listed) == set()
 
 

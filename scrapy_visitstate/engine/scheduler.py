@@ -35,7 +35,10 @@ _DEQUEUED = {at: (f"scheduler/dequeued/{at}", "scheduler/dequeued") for at in ("
 
 
 class Scheduler(BaseScheduler):
-    """Hands the engine only requests that may start now, and wakes it when the next is due."""
+    """The value for ``SCHEDULER``.
+
+    It hands the engine only requests that may start now, and wakes it when the next is due.
+    """
 
     #: Scrapy makes ``issubclass`` true of anything that looks like a scheduler.
     _is_visitstate = True
@@ -129,7 +132,7 @@ class Scheduler(BaseScheduler):
 
 
 class DownloaderMiddleware:
-    """The scheduler adds this if need be, and puts it nearest the downloader."""
+    """Starts and ends each fetch. The scheduler adds it, so a project need not list it."""
 
     #: Set by the scheduler.
     _downloads: Downloads

@@ -51,13 +51,3 @@ class Transition(NamedTuple):
 
 def transition(sources: str, to: str) -> Transition:
     return Transition(tuple(map(QueueState, sources.split())), tuple(map(QueueState, to.split())))
-
-
-#: What the crawl does by itself, by cause. Each order has its own transition.
-CRAWL_TRANSITIONS = {
-    "enqueue": transition("empty discarded", to="ready snoozed inactive"),
-    "start": transition("ready snoozed empty", to="busy"),
-    "end": transition("busy", to="ready snoozed empty"),
-    "drain": transition("ready", to="empty"),
-    "discard": transition("empty", to="discarded"),
-}

@@ -10,7 +10,7 @@ from ..common.origins import split_origin
 
 
 class Scope(str, Enum):
-    """Relative to the task's start URL, or to where that redirects."""
+    """Says which links a task follows, relative to its start URL or to where that redirects."""
 
     #: The start's host, with any scheme and port.
     INTERNAL = "internal"

@@ -61,7 +61,7 @@ def test_the_job_is_named_by_the_option_or_by_a_setting(command):
 
 
 def test_help_and_docs_name_the_same_sub_commands_and_options(command):
-    manual = (Path(__file__).parents[2] / "docs/command.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/reference/command.md").read_text(encoding="utf-8")
     names = re.findall(r"^    (\w+)\s", command.run("--help").out, flags=re.MULTILINE)
     assert {"status", "dashboard"} < set(names)
     assert [name for name in names if f"| `{name}" not in manual] == []

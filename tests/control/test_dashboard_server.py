@@ -13,7 +13,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.control.command import HOSTILE, dashboard_of, make_job, pages, troubled
-from tests.test_docs import DOCS
+from tests.test_docs import DOCS, rows
 
 VARIABLE, LASTING = "SCRAPY_VISITSTATE_METRICS_TOKEN", "bGFzdHMgYSB3aGlsZQ+/=="
 VIEWS = "overview", "hosts", "host", "failed", "why", "find"
@@ -82,7 +82,8 @@ def test_metrics(server):
     failed = {key[2] for key in series if key[0] == "visitstate_outcomes_total" and "true" in key}
     assert {"given_up", "http_error", "purged"} <= failed
     assert failed.isdisjoint({"forbidden", "over_budget", "blocked", "excluded", "trap"})
-    documented = set(re.findall(r"visitstate_[a-z_]+", (DOCS / "monitoring.md").read_text()))
+    documented = set(rows("reference/crawl.md", "Metrics"))
+    assert set(re.findall(r"visitstate_[a-z_]+", (DOCS / "steering.md").read_text())) < documented
     assert documented == {name for name, *_ in series} | {"visitstate_time_left_seconds"}
 
 
@@ -125,7 +126,7 @@ def test_the_lasting_token_opens_only_the_metrics(server):
         for path in ROUTES
     }
     assert statuses == dict.fromkeys(ROUTES, 401) | {"/metrics": 200}
-    assert VARIABLE in (DOCS / "monitoring.md").read_text()
+    assert VARIABLE in (DOCS / "steering.md").read_text()
 
 
 def test_each_start_has_a_new_token_and_by_default_no_other(server, tmp_path):

@@ -46,7 +46,7 @@ def test_a_fresh_start_keeps_orders_and_forgets_pages(
 
 def test_the_recipe_gives_each_spider_a_job(web, crawl, command, tmp_path):
     settings = {}
-    exec(code_of("scheduled-runs.md"), {}, settings)
+    exec(code_of("jobs.md", 1), {}, settings)
     settings["JOBDIR"] = f"{tmp_path}/{settings['JOBDIR']}"
     site, feed = web.site(), tmp_path / "items.jsonl"
     for _ in range(2):

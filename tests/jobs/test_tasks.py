@@ -28,7 +28,7 @@ def test_a_links_text_is_no_formula(web, job, tmp_path, monkeypatch):
     formula = '=HYPERLINK("http://a.test/?"&A1, "Click")'
     site = web.site(default=status(404))
     site.routes["/"] = respond(f'<a href="@gone">{formula}</a>', headers=HTML)
-    spider = module_of(code_of("task-recipes.md"), tmp_path, monkeypatch).LinksSpider
+    spider = module_of(code_of("tasks.md", 2), tmp_path, monkeypatch).LinksSpider
     table = tmp_path / "broken.csv"
     feeds = {str(table): {"format": "csv"}, str(job.feed): {"format": "jsonlines"}}
     job(spider=spider, arguments={"url": site.url()}, FEEDS=feeds)
@@ -56,7 +56,7 @@ def test_the_cells_of_a_safe_csv(value, cell):
 
 @on_both_http_clients
 def test_the_link_checker(web, job, tmp_path, monkeypatch):
-    code = code_of("task-recipes.md")
+    code = code_of("tasks.md", 2)
     assert len(code.splitlines()) < 30
     outside = web.site("other.test", {"/big": endless(), "/gone": status(404), "/": page("/no")})
     home = f"""
@@ -212,7 +212,7 @@ def test_each_row_has_one_result_through_three_kills(web, job, tmp_path, monkeyp
     cells = {0: "", 1: "n/a", 2: "see notes", 3: site.url("/same")}
     table = [f"Firm {n},{cells.get(n % 50, site.url(f'/firm{n}'))}" for n in range(rows)]
     (seeds := tmp_path / "firms.csv").write_text("\n".join(["Name,Website", *table]))
-    spider = module_of(code_of("task-recipes.md", 1), tmp_path, monkeypatch).Contacts
+    spider = module_of(code_of("tasks.md", 1), tmp_path, monkeypatch).Contacts
     options = {"spider": spider, "EXTENSIONS": {QuickCommits: 0}, **LIGHT}
     options |= {"arguments": {"seeds": str(seeds)}, "CONCURRENT_REQUESTS_PER_DOMAIN": 2}
     for share in (0.3, 1, 1.6):

@@ -1,4 +1,4 @@
-"""The signs by which firewalls and bot filters refuse a request. docs/pace.md names the sources."""
+"""The signs by which firewalls and bot filters refuse a request. The manual names the sources."""
 
 import re
 from typing import NamedTuple

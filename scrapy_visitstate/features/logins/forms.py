@@ -24,6 +24,9 @@ class FormLogin(Login):
 
     ``logged_in`` is a CSS or XPath selector for something that only a logged-in page has. ``host``
     has the pages, if the form's host does not. ``meta`` goes with each of the login's requests.
+
+    To press another submit button than the first, name it in ``fields``. A form that would put the
+    password in a URL, or send it from HTTPS to HTTP, is refused.
     """
 
     def __init__(

@@ -16,7 +16,12 @@ METHOD = "visitstate_logins"
 
 @dataclass(frozen=True)
 class Login:
-    """How to log in to a host. The request's callback may yield the next request, and so on."""
+    """Logs in to a host by requests of your own.
+
+    The request's callback may yield the next request, and so on, up to 20. They are sent one by
+    one, beginning with no cookies, and their callbacks may not yield items. ``is_logged_out`` is a
+    plain function of a response. Without it, only redirects show that a session has ended.
+    """
 
     host: str
     request: Request

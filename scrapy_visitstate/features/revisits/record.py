@@ -18,7 +18,7 @@ VERSION_TABLE = "versions"
 
 @dataclass(frozen=True, slots=True)
 class RevisitSnapshot:
-    """One recurring page at one moment. Times are seconds from that moment."""
+    """Describes one recurring page at one moment. Times are seconds from that moment."""
 
     interval: float
     due_in: float

@@ -27,10 +27,14 @@ class Explanation:
     """What a URL waits for, or what became of it. ``str()`` puts it in words."""
 
     url: str
+    #: "never_seen", "queued", "under_way", "fetched", "replaced" (as by a redirect), or the crawl
+    #: log's outcome for a request that got no response, such as "given_up" or "forbidden".
     status: str
+    #: The HTTP status, the URL that replaced it, or the reason.
     detail: str = ""
     #: 1 for the next request to leave its queue.
     position: int | None = None
+    #: The limit that holds it or its queue back, such as "host delay".
     waits_for: str | None = None
     #: An estimate, in seconds.
     due_in: float | None = None

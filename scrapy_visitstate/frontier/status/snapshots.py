@@ -29,7 +29,7 @@ _DORMANT = "dormant"
 
 @dataclass(frozen=True, slots=True)
 class QueueSnapshot:
-    """One visit state at one moment. Times are seconds from that moment."""
+    """Describes one origin's queue at one moment. Times are seconds from that moment."""
 
     origin: str
     host: str
@@ -40,6 +40,7 @@ class QueueSnapshot:
     due_in: float | None
     #: Why it is in trouble, or empty.
     reason: str
+    #: Whether it is backing off.
     broken: bool
     queued: int
     in_memory: int
@@ -50,12 +51,14 @@ class QueueSnapshot:
     in_process: tuple[str, ...]
     last_queued: str | None
     last_dequeued: str | None
+    #: This and ``failures`` count its downloads, robots.txt included.
     responses: int
     failures: int
-    #: The rest are its host's. None is not known yet.
+    #: The IP address, or None if it is not known. It and the fields below are its host's.
     address: str | None
     delay: float | None
     concurrency: int | None
+    #: What the host has spent of its budget.
     pages: int
     #: Fetches per second, as a moving average.
     rate: float | None
