@@ -89,7 +89,7 @@ def dashboard_of(folder, *words):
 
 def make_job(folder, urls, states=None, payload=b"cannot be unpickled"):
     """A stopped job. *states* has the saved states of some hosts."""
-    store = SQLiteStore(folder)
+    store = SQLiteStore(folder, keeps_log=True)
     for url in urls:
         number, key = store.new_id(), seen_key(fingerprint(Request(url)))
         record = Record(number, QueueKey(*split_origin(url)), url, key, payload, sequence=number)

@@ -106,7 +106,7 @@ def test_stopped_job_takes_priorities_from_outside(
     assert "a priority of -5." in command("limit", "a.test", "--priority", "-5")
     assert "now has priority 30" in command("prioritize", urls[4], 30)
     assert "has that priority, or a higher one" in command("prioritize", urls[4], 3)
-    assert "never seen" in command("prioritize", sites[0].url("/other"), 3)
+    assert "has not been seen" in command("prioritize", sites[0].url("/other"), 3)
     command("add", seeds, "--priority", 40)
     sites[4].routes["/e"] = slow(1.5)  # Meanwhile the inbox is read.
     job(
