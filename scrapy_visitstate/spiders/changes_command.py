@@ -10,20 +10,23 @@ from pathlib import Path
 from ..common.text import plural
 from ..control.cli.subcommand import Call, sub_command
 from ..control.cli.terminal import Terminal
-from .flags import SHARED, out_flag
+from .flags import SHARED, limit_flag, out_flag
+from .folder import release_folder
 from .plan import Plan
-from .results import Line, whole_lines
+from .results import EARLIER, Line, whole_lines
 
 _KINDS = "new", "changed", "gone", "template"
-#: The folder for the results of earlier checks.
-_EARLIER = "earlier"
 _LINES_SHOWN = 3
 
 
 @sub_command(
     "changes",
     "list a site's pages that are new, changed or gone since the last time",
-    arguments=[out_flag("the folder that remembers the site", required=True), *SHARED],
+    arguments=[
+        out_flag("the folder that remembers the site", required=True),
+        *SHARED,
+        limit_flag(),
+    ],
     takes_job=False,
 )
 def changes(call: Call) -> None:
@@ -35,7 +38,9 @@ def changes(call: Call) -> None:
     _begin_check_unless_resuming(plan, results)
     run = run_spider(call, ChangesSpider, plan, ChangesSpider.settings_for(plan))
     counts = Counter(line["change"] for line in _read(results))
-    is_first = not (results.parent / _EARLIER).exists()
+    is_first = not (results.parent / EARLIER).exists()
+    if plan.is_first and not counts:
+        release_folder(plan)
 
     def show() -> None:
         say = call.terminal.say
@@ -68,7 +73,7 @@ def _begin_check_unless_resuming(plan: Plan, results: Path) -> None:
         job.give(Revisit(None, ""), math.inf, lambda _: None)
     if results.exists() and (facts := results.stat()).st_size:
         moment = time.strftime("%Y-%m-%dT%H%M%S", time.gmtime(facts.st_mtime))
-        earlier = results.parent / _EARLIER
+        earlier = results.parent / EARLIER
         earlier.mkdir(exist_ok=True)
         results.replace(earlier / f"{moment}.{facts.st_mtime_ns // 10**6 % 1000:03}Z.jsonl")
 
@@ -81,6 +86,8 @@ def _list(terminal: Terminal, results: Path) -> None:
     for kind in _KINDS:
         for line in (each for each in _read(results) if each["change"] == kind):
             shown = [f"{kind:<9}{line['url']}"]
+            if target := line.get("moved_to"):
+                shown.append(f"{'':<9}redirects to {target}")
             shown += [f"{'':<9}+ {text}" for text in (line["added"] or ())[:_LINES_SHOWN]]
             if line["removed"]:
                 shown.append(f"{'':<9}- {plural(line['removed'], 'line')}")

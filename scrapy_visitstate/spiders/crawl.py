@@ -8,8 +8,10 @@ import trafilatura
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import HtmlResponse, Response, TextResponse
+from scrapy.settings.default_settings import DEFAULT_REQUEST_HEADERS
 
 from .. import get_frontier, page_links
+from .folder import RESULTS
 from .plan import Plan
 from .results import Line
 from .site_spider import PART, SPENDS_BUDGET, SiteSpider, now, title_of
@@ -26,7 +28,7 @@ logging.getLogger("trafilatura").setLevel(logging.CRITICAL)
 
 class ArchiveSpider(SiteSpider):
     name = "crawl"
-    results = "pages.jsonl"
+    results = RESULTS[name]
     _terms: TermsFetcher
 
     @classmethod
@@ -39,6 +41,8 @@ class ArchiveSpider(SiteSpider):
     def settings_for(cls, plan: Plan) -> dict[str, Any]:
         assert plan.out is not None
         return super().settings_for(plan) | {
+            # Bodies are archived packed, and gzip is what every replay tool can unpack.
+            "DEFAULT_REQUEST_HEADERS": {**DEFAULT_REQUEST_HEADERS, "Accept-Encoding": "gzip"},
             "VISITSTATE_WARC": str(plan.out / WARC),
             "VISITSTATE_REVISIT_PATTERNS": {".": False},  # Or the pages of a sitemap would recur.
         }

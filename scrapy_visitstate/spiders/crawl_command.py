@@ -2,14 +2,15 @@
 
 from ..common.text import plural
 from ..control.cli.subcommand import Call, sub_command
-from .flags import SHARED, out_flag
+from .flags import SHARED, limit_flag, out_flag
+from .folder import release_folder
 from .results import whole_lines
 
 
 @sub_command(
     "crawl",
     "archive a site as WARC files, and write its pages' text",
-    arguments=[out_flag("the folder for the results", required=True), *SHARED],
+    arguments=[out_flag("the folder for the results", required=True), *SHARED, limit_flag()],
     takes_job=False,
 )
 def crawl(call: Call) -> None:
@@ -27,6 +28,8 @@ def crawl(call: Call) -> None:
     counts, out = run.spider.counts, call.options.out
     results = out / ArchiveSpider.results
     lines = sum(1 for _ in whole_lines(results))
+    if plan.is_first and not counts["pages"]:
+        release_folder(plan)
 
     def show() -> None:
         say = call.terminal.say

@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+import shutil
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from ..exceptions import ConfigurationError
@@ -11,22 +14,32 @@ _LABEL = "visitstate.json"
 _DRAFT = f"{_LABEL}.new"
 #: What a file manager or git leaves in a folder that is otherwise empty.
 _HARMLESS = {_DRAFT, ".DS_Store", ".gitignore", ".gitkeep", "Thumbs.db"}
+#: The file in which each command has its results.
+RESULTS = {"crawl": "pages.jsonl", "changes": "changes.jsonl", "links": "links.jsonl"}
 _ADVICE = "Give --out a new or empty folder"
 
 
-def claim_folder(command: str, plan: Plan) -> None:
-    """Label a new or empty folder, or check the label. Raise ConfigurationError if it differs."""
+def claim_folder(command: str, plan: Plan) -> bool:
+    """Label a new, empty or released folder, and return True. Otherwise check its label.
+
+    Raise ConfigurationError if that differs.
+    """
     assert plan.out is not None
+    assert plan.jobdir is not None
     out, wanted = plan.out, _label(command, plan)
     try:
-        if (out / _LABEL).exists():
-            _compare(str(out), json.loads((out / _LABEL).read_bytes()), wanted)
-            return
-        out.mkdir(parents=True, exist_ok=True)
-        if other := min({each.name for each in out.iterdir()} - _HARMLESS, default=None):
-            raise ConfigurationError(f"{out} holds something else, such as {other}. {_ADVICE}.")
-        (out / _DRAFT).write_text(json.dumps(wanted, indent=2) + "\n")
-        (out / _DRAFT).replace(out / _LABEL)
+        if not (out / _LABEL).exists():
+            out.mkdir(parents=True, exist_ok=True)
+            if other := min({each.name for each in out.iterdir()} - _HARMLESS, default=None):
+                raise ConfigurationError(f"{out} holds something else, such as {other}. {_ADVICE}.")
+        elif "released" not in (found := _read_label(out)):
+            _compare(str(out), found, wanted)
+            return False
+        elif found != wanted | {"released": True}:
+            (out / RESULTS[found["command"]]).unlink(missing_ok=True)
+            if plan.jobdir.exists():
+                shutil.rmtree(plan.jobdir)
+        _write_label(out, wanted)
     except ConfigurationError:
         raise
     except FileExistsError:
@@ -35,6 +48,23 @@ def claim_folder(command: str, plan: Plan) -> None:
         raise ConfigurationError(f"{out} cannot be used: {error.strerror}. {_ADVICE}.") from None
     except (ValueError, KeyError, TypeError):
         raise ConfigurationError(f"{out / _LABEL} is damaged or not ours. {_ADVICE}.") from None
+    return True
+
+
+def release_folder(plan: Plan) -> None:
+    """Let another command have a folder that has no page, as after a mistyped seed."""
+    assert plan.out is not None
+    with suppress(OSError):  # A full disk has its own message.
+        _write_label(plan.out, _read_label(plan.out) | {"released": True})
+
+
+def _read_label(out: Path) -> Any:
+    return json.loads((out / _LABEL).read_bytes())
+
+
+def _write_label(out: Path, label: dict[str, Any]) -> None:
+    (out / _DRAFT).write_text(json.dumps(label, indent=2) + "\n")
+    (out / _DRAFT).replace(out / _LABEL)
 
 
 def _label(command: str, plan: Plan) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import shlex
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any, Generic, TypeVar
@@ -40,6 +40,8 @@ _DEFAULTS = {
     "DOWNLOAD_DELAY": 1,
     "DOWNLOAD_MAXSIZE": 256 * 2**20,
     "DOWNLOAD_WARNSIZE": 0,
+    # A page that moves on only after a while is read by people, so it is no redirect.
+    "METAREFRESH_MAXDELAY": 5,
     # Breadth first, so that a limit keeps the pages that are nearest to the seeds.
     "SCHEDULER_DISK_QUEUE": "scrapy.squeues.PickleFifoDiskQueue",
     "SCHEDULER_MEMORY_QUEUE": "scrapy.squeues.FifoMemoryQueue",
@@ -54,7 +56,7 @@ _DEFAULTS = {
 }
 _MOST_WARNINGS = 20
 #: The warnings that a command puts in its own words.
-_IN_THE_SUMMARY = "The crawl is incomplete", "There was nothing to do"
+_IN_THE_SUMMARY = "The crawl is incomplete", "There was nothing to do", "Got data loss"
 _REDRAW = 0.25
 #: The reasons to close whose cause the user has chosen with -s.
 _CHOSEN = "closespider_"
@@ -104,13 +106,20 @@ class Run(Generic[SpiderT]):
 @contextmanager
 def ended_job(plan: Plan) -> Iterator[Job | None]:
     """Open the plan's job if its last run did all that it could, and so is not to be resumed."""
+    with _job_of(plan) as job:
+        has_ended = job and job.summary.get("reason") in RUN_OUT and not job.archive.is_running
+        yield job if has_ended else None
+
+
+@contextmanager
+def _job_of(plan: Plan) -> Iterator[Job | None]:
     if plan.jobdir is None or not has_job_of_one_process(plan.jobdir):
         yield None
         return
     backend = open_backend({"JOBDIR": str(plan.jobdir)})
     assert backend is not None
     with open_job(backend) as job:
-        yield job if job.summary.get("reason") in RUN_OUT and not job.archive.is_running else None
+        yield job
 
 
 def left_out(plan: Plan, counts: Mapping[str, int]) -> Iterator[str]:
@@ -146,7 +155,7 @@ def make_plan(call: Call, seeds: Sequence[str] | None = None) -> Plan:
     )
     if plan.out is not None:
         try:
-            claim_folder(options.command, plan)
+            return replace(plan, is_first=claim_folder(options.command, plan))
         except ConfigurationError as error:
             raise CommandError(str(error)) from None
     return plan
@@ -196,6 +205,10 @@ def run_spider(
             if task.done() and not task.cancelled():
                 task.result()
         except ConfigurationError as error:
+            with _job_of(plan) as job:
+                if job is not None and job.archive.is_running:
+                    advice = "Wait for it, or give --out another folder."
+                    raise CommandError(f"Another run is using {plan.out}. {advice}") from None
             raise CommandError(str(error)) from None
         except Exception as error:
             if not (given := _given_settings(call)):

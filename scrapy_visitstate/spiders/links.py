@@ -6,13 +6,13 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from scrapy import signals
+from scrapy.crawler import Crawler
 from scrapy.http import Response
-from scrapy.settings.default_settings import DOWNLOADER_MIDDLEWARES_BASE
 from twisted.python.failure import Failure
 
 from .. import Task, TaskSpider
 from .links_findings import Findings
-from .links_folder import Folder, FolderMiddleware, shown
+from .links_folder import Folder, serve, shown
 from .plan import Plan
 from .sites import Sites
 
@@ -24,11 +24,7 @@ class LinksSpider(TaskSpider):
 
     name = "links"
     custom_settings = {
-        # Not in DOWNLOADER_MIDDLEWARES, where the user's own would take its place.
-        "DOWNLOADER_MIDDLEWARES_BASE": {**DOWNLOADER_MIDDLEWARES_BASE, FolderMiddleware: 950},
         "DOWNLOAD_TIMEOUT": 20,
-        # A page that moves on only after a while is read by people, so its links count.
-        "METAREFRESH_MAXDELAY": 5,
         "RETRY_GIVE_UP_LOG_LEVEL": "INFO",  # The report has them.
         # A verdict is wanted soon, and "could not check" is one.
         "VISITSTATE_PATIENCE": 10,
@@ -55,6 +51,13 @@ class LinksSpider(TaskSpider):
             self.starts[host] += [folder.start, *folder.pages] if folder else [seed]
         #: None until there is nothing left to do.
         self.findings: Findings | None = None
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler, *args: Any, **kwargs: Any) -> Any:
+        spider = super().from_crawler(crawler, *args, **kwargs)
+        if spider.folders:
+            serve(spider.folders, crawler.settings)
+        return spider
 
     def tasks(self) -> Iterator[Task]:
         # Not task_finished, which a task that a site holds up for hours would not reach.

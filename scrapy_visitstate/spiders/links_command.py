@@ -20,13 +20,15 @@ from ..control.cli.subcommand import Argument, Call, sub_command
 from ..control.errors import CommandError, Misuse
 from ..control.job.answers import to_json
 from ..seeds import SeedFileError, seed_url
-from .flags import SHARED, out_flag
+from .flags import SHARED, limit_flag, out_flag
+from .folder import RESULTS, release_folder
 from .links_findings import BROKEN, UNCHECKED, Finding, Findings
 from .links_folder import Folder
 from .plan import Plan
 
 _ARGUMENTS = [
     *SHARED,
+    limit_flag("the most URLs to try for each site, images and other sites' URLs included"),
     out_flag("a folder in which to resume, and to write links.jsonl", required=False),
     Argument("--offline", action="store_true", help="leave links to other sites unchecked"),
     Argument("--prefix", metavar="PATH", default="/", help="where a local folder will be served"),
@@ -66,8 +68,10 @@ def _check(call: Call) -> int:
     problems = sorted(findings.problems, key=attrgetter("page"))
     if plan.out is not None and plan.jobdir is not None:
         lines = (f"{to_json(asdict(each))}\n" for each in problems)
-        (plan.out / "links.jsonl").write_text("".join(lines), encoding="utf-8")
+        (plan.out / RESULTS["links"]).write_text("".join(lines), encoding="utf-8")
         shutil.rmtree(plan.jobdir)  # The next run must look at the site as it is then.
+        if plan.is_first and not findings.pages:
+            release_folder(plan)
     broken = [each for each in problems if each.verdict == BROKEN]
     unchecked = [each for each in problems if each.verdict == UNCHECKED]
     totals = {"pages": len(findings.pages), "links": findings.links, "left_out": findings.left_out}

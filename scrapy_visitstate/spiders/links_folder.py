@@ -4,11 +4,13 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 from scrapy import Request
-from scrapy.crawler import Crawler
 from scrapy.http import HtmlResponse, Response, TextResponse
+from scrapy.settings import BaseSettings
+from scrapy.utils.misc import load_object
 
 _PAGES = ".html", ".htm", ".xhtml"
 _INDEXES = "index.html", "index.htm"
@@ -84,16 +86,23 @@ def shown(url: str, folders: Mapping[str, Folder]) -> str:
     return folder.name_of(url) if folder else url
 
 
-class FolderMiddleware:
-    """Answers the requests for the spider's ``folders``."""
+def serve(folders: Mapping[str, Folder], settings: BaseSettings) -> None:
+    """Have the download handlers, Scrapy's or the user's, answer for the folders.
 
-    def __init__(self, crawler: Crawler) -> None:
-        self._folders: Mapping[str, Folder] = getattr(crawler.spider, "folders", {})
+    Only they open connections, so whatever the middlewares do, none is opened for a folder.
+    """
+    handlers = dict(settings.getwithbase("DOWNLOAD_HANDLERS"))
+    for scheme in ("http", "https"):
+        if handlers.get(scheme):
+            handlers[scheme] = _serving(folders, load_object(handlers[scheme]))
+    settings.set("DOWNLOAD_HANDLERS", handlers, "cmdline")
 
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> "FolderMiddleware":
-        return cls(crawler)
 
-    def process_request(self, request: Request) -> Response | None:
-        folder = self._folders.get(urlsplit(request.url).netloc)
-        return folder.answer(request.url) if folder else None
+def _serving(folders: Mapping[str, Folder], handler: Any) -> type:
+    class FolderHandler(handler):  # type: ignore[misc]
+        async def download_request(self, request: Request) -> Any:
+            if folder := folders.get(urlsplit(request.url).hostname or ""):
+                return folder.answer(request.url)
+            return await super().download_request(request)
+
+    return FolderHandler

@@ -18,6 +18,8 @@ class Plan:
     max_pages: int | None = None
     include: Sequence[re.Pattern[str]] = ()
     exclude: Sequence[re.Pattern[str]] = ()
+    #: Whether no earlier run has left a page in the folder.
+    is_first: bool = True
 
     @property
     def jobdir(self) -> Path | None:

@@ -9,6 +9,8 @@ from typing import Any
 
 Line = dict[str, Any]
 
+#: The folder for the results of the earlier checks of ``changes``.
+EARLIER = "earlier"
 #: More than can be under way at one commit.
 _LAST_LINES = 1000
 

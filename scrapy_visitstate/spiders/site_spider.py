@@ -10,6 +10,7 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import HtmlResponse, Response
 from scrapy.spidermiddlewares.httperror import HttpError
+from scrapy.utils.response import get_meta_refresh
 from twisted.python.failure import Failure
 
 from .. import get_frontier, page_links
@@ -79,6 +80,8 @@ class SiteSpider(Spider):
             for link in page_links(response)
             if link.kind in ("page", "frame") and not link.nofollow
         )
+        if isinstance(response, HtmlResponse) and (later := get_meta_refresh(response)[1]):
+            urls[later] = None
         wanted = filter(self.wants_page, urls)
         yield from get_frontier(self.crawler).follow(response, wanted, self.parse)
 

@@ -7,7 +7,7 @@ from threading import Event
 import pytest
 
 from tests.spiders.running import html, lines_of
-from tests.support.behaviours import page, respond, status, when
+from tests.support.behaviours import page, redirect, respond, status, when
 
 QUICK = "--out", "out", "--delay", "0"
 
@@ -55,6 +55,29 @@ def test_a_page_is_gone_once_and_is_new_whenever_it_is_back(web, start, tmp_path
     site.routes |= {"/a": page(), "/later": page()}
     answer = json.loads(start("changes", site.url(), *QUICK, "--json").wait().out)
     assert (answer["new"], len(answer["pages"])) == (2, 2)
+
+
+@pytest.mark.slow
+def test_a_page_that_begins_to_redirect_is_gone_once_and_is_new_when_it_is_back(
+    web, start, tmp_path
+):
+    other = web.site("b.test")
+    pages = {path: html(f"<p>This is {path}</p>") for path in ("/away", "/home", "/soft")}
+    site = web.site("a.test", pages | {"/": page(*pages, "/alias"), "/alias": redirect("/")})
+    start("changes", site.url(), *QUICK).wait()
+    site.routes |= {
+        "/away": redirect(other.url()),
+        "/home": redirect("/", 301),
+        "/soft": html("", '<meta http-equiv="refresh" content="0; url=/">'),
+    }
+    run = start("changes", site.url(), *QUICK).wait()
+    assert found(site, tmp_path) == [("gone", path) for path in pages]
+    assert f"gone     {site.url('/away')}\n         redirects to {other.url()}" in run.out
+    start("changes", site.url(), *QUICK).wait()
+    assert (found(site, tmp_path), other.connections) == ([], [])
+    site.routes |= pages
+    start("changes", site.url(), *QUICK).wait()
+    assert found(site, tmp_path) == [("new", path) for path in pages]
 
 
 @pytest.mark.slow

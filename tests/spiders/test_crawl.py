@@ -1,5 +1,6 @@
 """``scrapy visitstate crawl``, judged by its files and by the server's log."""
 
+import gzip
 import json
 import os
 import signal
@@ -66,6 +67,7 @@ def test_it_saves_a_site_with_its_parts_and_terms_and_asks_no_other(web, start, 
     others = [TDM, "/a.css", "/a.woff", "/i", "/docs/away", "/map.txt"]
     assert sorted(paths(site.page_visits)) == sorted(pages + others)
     assert {v.headers["user-agent"].split("/")[0] for v in web.visits} == {"scrapy-visitstate"}
+    assert {visit.headers["accept-encoding"] for visit in site.page_visits} == {"gzip"}
     assert archived(tmp_path / "out") >= set(map(site.url, pages + others))
     lines = {line.pop("url"): line for line in lines_of(tmp_path / "out/pages.jsonl")}
     assert sorted(lines) == list(map(site.url, pages))
@@ -205,3 +207,30 @@ def test_a_wrong_setting_gets_one_line(web, start, name, code):
     run = start("changes", web.site().url(), *QUICK, "-s", f"{name}=soon").wait(code)
     [line] = run.err.splitlines()
     assert name in line
+
+
+@pytest.mark.slow
+def test_the_urls_that_the_site_gives_out_are_archived_whole(web, start, tmp_path):
+    site = web.site("a.test", {}, default=html(""))
+    given = ["/a?x=1&code=US", "/i?key=caf%C3%A9", "/b?code=FR", "/c?key=soft", "/d?code=DE"]
+    listed = f"<urlset><url><loc>{site.url(given[4])}</loc></url></urlset>"
+    links = '<a href="a?x=1&amp;code=US">x</a><img src="i?key=café"><a href=r>x</a><a href=s>x</a>'
+    site.routes |= {
+        "/?token=SECRET": html(links),
+        "/r": redirect(given[2]),
+        "/s": html("", '<meta http-equiv="refresh" content="0; url=c?key=soft">'),
+        "/robots.txt": robots(f"Sitemap: {site.url('/map.xml.gz')}"),
+        "/map.xml.gz": respond(gzip.compress(listed.encode())),
+    }
+    start("crawl", site.url("/?token=SECRET"), *QUICK).wait()
+    urls = {url for url in archived(tmp_path / "out") if "?" in url}
+    assert urls == {site.url(path) for path in ("/?token=***", *given)}
+
+
+@pytest.mark.slow
+def test_a_page_that_refreshes_after_a_while_is_a_page(web, start, tmp_path):
+    home = html('<a href="a">x</a>', '<meta http-equiv="refresh" content="60; url=/later">')
+    site = web.site("a.test", {"/": home})
+    start("crawl", site.url(), *QUICK).wait()
+    urls = {line["url"] for line in lines_of(tmp_path / "out/pages.jsonl")}
+    assert urls == {site.url(path) for path in ("/", "/a", "/later")}

@@ -1,6 +1,10 @@
 """The sub-command ``links`` on local folders."""
 
+import json
+from pathlib import Path
+
 import pytest
+from scrapy.http import Response
 
 from scrapy_visitstate.spiders.links_folder import Folder
 from tests.spiders.links import anchors, checked
@@ -49,9 +53,32 @@ def test_a_folder(web, start, tmp_path):
 def test_a_folder_that_is_served_under_a_path(start, tmp_path):
     files = {"a.html": anchors("/project/", "/project", "/a.html"), "old.html": anchors("no")}
     write(tmp_path / "site", files | {"index.html": ""})
-    own = "-s", "DOWNLOADER_MIDDLEWARES={}"
-    result = checked(start, "site", "--prefix", "project", "--exclude", "^site/old", *own)
+    result = checked(start, "site", "--prefix", "project", "--exclude", "^site/old")
     assert result.broken == ["/a.html"]
+
+
+class Unplugged:
+    """A download handler that opens no connection, and notes what it is asked for."""
+
+    lazy = False
+
+    async def download_request(self, request):
+        with Path("asked").open("a") as file:
+            print(request.url, file=file)
+        return Response(request.url)
+
+    async def close(self):
+        pass
+
+
+@pytest.mark.slow
+def test_no_setting_lets_a_folders_address_reach_the_network(web, start, tmp_path):
+    other = web.site("other.test")
+    write(tmp_path / "site", {"index.html": anchors("no", other.url())})
+    handlers = json.dumps(dict.fromkeys(("http", "https"), f"{__name__}.Unplugged"))
+    own = "-s", f"DOWNLOAD_HANDLERS={handlers}", "-s", "DOWNLOADER_MIDDLEWARES={}"
+    assert checked(start, "site", *own).broken == ["no"]
+    assert (tmp_path / "asked").read_text().split() == [other.url("/robots.txt"), other.url()]
 
 
 @pytest.mark.parametrize("path", ["../a.html", "%2e%2e/a.html", "/{outside}", "%00", "x" * 300])

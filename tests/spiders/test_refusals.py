@@ -1,10 +1,14 @@
 """Bad input gets one line, before anything is fetched or written."""
 
+from threading import Event
+
 import pytest
 
 from scrapy_visitstate.spiders import harness
-from scrapy_visitstate.spiders.folder import claim_folder
+from scrapy_visitstate.spiders.folder import RESULTS, claim_folder
 from scrapy_visitstate.spiders.plan import Plan
+from tests.spiders.running import Running
+from tests.support.behaviours import page, status, when
 
 
 @pytest.fixture
@@ -59,3 +63,27 @@ def test_a_folder_that_holds_something_else(refusal, tmp_path):
 def test_a_missing_extra(refusal, monkeypatch):
     monkeypatch.setattr(harness, "find_spec", lambda name: None if name == "warcio" else name)
     assert "pip install warcio" in refusal("crawl a.test --out o", 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "code"), [("crawl", 1), ("changes", 1), ("links", 2)])
+def test_a_mistyped_seed_does_not_keep_the_folder(web, start, tmp_path, name, code):
+    site = web.site("a.test", {"/dcos/": status(404), "/docs/": page("/docs/")})
+    flags = "--out", "out", "--delay", "0"
+    start(name, site.url("/dcos/"), *flags).wait(code)
+    start(name, site.url("/docs/"), *flags).wait()
+    assert "dcos" not in (tmp_path / "out" / RESULTS[name]).read_text()
+    assert "other seeds" in start(name, site.url("/dcos/"), *flags).wait(code).err
+
+
+@pytest.mark.slow
+def test_a_second_run_on_the_folder_is_refused(web, start, tmp_path):
+    release = Event()
+    site = web.site("a.test", {"/": when(release.is_set, page())})
+    words = "changes", site.url(), "--out", tmp_path / "out", "--delay", "0"
+    first = start(*words).signal_when(lambda: site.visits_to("/"), 0)
+    (tmp_path / "second").mkdir()
+    second = Running(web, tmp_path / "second", *words).wait(1)
+    release.set()
+    assert "give --out another folder" in second.err
+    assert "Noted 1 page" in first.wait().out

@@ -16,7 +16,7 @@ from tests.support.behaviours import cut_off, failing, page, redirect, respond, 
 from tests.support.proxy import proxy_site, with_credentials
 from tests.support.runner import on_both_http_clients, slow_after
 from tests.support.settings import read_settings, short_waits
-from tests.support.spiders import seed
+from tests.support.spiders import LinkSpider, seed
 from tests.together.pages import REVISITS, html
 
 PACKED = gzip.compress(b"<html>packed</html>")
@@ -94,6 +94,21 @@ def test_cookies_and_credentials_are_left_out(web, crawl, archive):
     assert token.body == b'{"user": "ann", "access_token": "***"}'
     assert "Content-Encoding" not in token.headers
     assert "WARC-IP-Address" not in far.fields
+
+
+class AddsItsKey(LinkSpider):
+    def follow(self, response):
+        for request in super().follow(response):
+            yield request
+            yield request.replace(url=f"{request.url}&api_key=SECRET")
+
+
+def test_a_url_is_masked_unless_its_page_has_given_it_out(web, crawl, archive):
+    site = web.site("a.test", {"/": page("/a?code=US")}, default=html("A country"))
+    live = crawl([site.url()], spider=AddsItsKey, **archive.settings)
+    urls = {each.url for each in archive.records("response") if "?" in each.url}
+    assert urls == {site.url("/a?code=US"), site.url("/a?code=***&api_key=***")}
+    assert (b"SECRET" in archive.text, len(live.fetched)) == (False, 3)
 
 
 def test_an_unchanged_page_is_a_revisit_even_with_no_job(web, crawl, archive):

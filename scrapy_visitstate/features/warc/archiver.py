@@ -17,6 +17,7 @@ from ...frontier.store import RowKey
 from ...stores.errors import is_disk_full
 from . import privacy
 from .files import OpenFile, mend
+from .given_urls import GivenUrls, mark_redirect
 from .originals import CONDITIONS, Originals
 from .records import CALLBACK, REJECTED, Capture, Original, RecordEncoder, callback_name, is_web
 
@@ -28,6 +29,7 @@ _REJECTIONS = Verdict.CHALLENGE, Verdict.DECLARED_REFUSAL, Verdict.LOGGED_OUT
 
 def install(runtime: Runtime, folder: Path, file_bytes: int) -> None:
     archiver = runtime.add(Archiver(runtime, folder, file_bytes))
+    runtime.add(GivenUrls(runtime))
     runtime.internals.around_handlers.append(archiver.transfer)
     runtime.internals.place_nearest_downloader(_CacheHits(archiver.take_cached))
     runtime.closed.add(archiver.close)
@@ -93,6 +95,8 @@ class Archiver(Processor):
         if (capture := download.state(Capture)) is None or self._is_stopped:
             return
         download.drop(Capture)
+        if download.successor is not None:
+            mark_redirect(capture, download.successor)
         capture = _without_tokens(capture, download.response)
         if capture.response.status == 304:
             same_as = download.state(Original)

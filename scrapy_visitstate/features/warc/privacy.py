@@ -14,6 +14,9 @@ from ...engine.meta import IS_LOGIN
 
 Header = tuple[str, str]
 
+#: A key of ``meta``, with the request's URL if the site has given that out. It is stored.
+GIVEN_URL = "_visitstate_given_url"
+
 #: How the names of a request's harmless headers begin. Any other might be a credential.
 _HARMLESS = "Accept", "Cache-Control", "Content-Type", "If-", "Origin", "Range", "User-Agent"
 _COOKIES = "Cookie", "Set-Cookie", "Set-Cookie2", "Authentication-Info", "Proxy-Authentication-Info"
@@ -45,6 +48,17 @@ def without_passwords(request: Request) -> Request:
 def is_sign_in(request: Request) -> bool:
     """Whether its answer may grant a credential."""
     return IS_LOGIN in request.meta or bool(request.body and _PASSWORD.search(_body(request)))
+
+
+def secret_parameters(url: str) -> list[str]:
+    return [each for each in _PARAMETER.findall(url) if masked(f"?{each}") != f"?{each}"]
+
+
+def target_url(request: Request) -> str:
+    """Return the URL under which the request is archived."""
+    if _is_given(request):
+        return printable(_without_user(request.url).partition("#")[0], sys.maxsize)
+    return public_url(request.url, is_login=IS_LOGIN in request.meta)
 
 
 def public_url(url: str, *, is_login: bool = False) -> str:
@@ -100,12 +114,18 @@ def without_tokens(body: bytes) -> bytes:
 
 def _echoes(request: Request) -> list[tuple[str, str]]:
     """Each secret parameter of the URL with its mask, plain and as it is inside another URL."""
+    if _is_given(request):
+        return []
+    find = _PARAMETER.findall if IS_LOGIN in request.meta else secret_parameters
     echoes = []
-    for parameter in _PARAMETER.findall(request.url):
-        if IS_LOGIN in request.meta or masked(f"?{parameter}") != f"?{parameter}":
-            mask = _blanked(parameter)
-            echoes += [(parameter, mask), (quote(parameter, safe=""), quote(mask, safe=MASK))]
+    for parameter in find(request.url):
+        mask = _blanked(parameter)
+        echoes += [(parameter, mask), (quote(parameter, safe=""), quote(mask, safe=MASK))]
     return echoes
+
+
+def _is_given(request: Request) -> bool:
+    return request.meta.get(GIVEN_URL) == request.url and IS_LOGIN not in request.meta
 
 
 def _blanked(parameter: str) -> str:

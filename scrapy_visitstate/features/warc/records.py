@@ -125,7 +125,7 @@ class RecordEncoder:
 
     def exchange(self, capture: Capture, notes: dict[str, str], same_as: Original | None) -> bytes:
         """Return a response or revisit record with the fields ``notes``, and its request."""
-        url = privacy.public_url(capture.request.url, is_login=IS_LOGIN in capture.request.meta)
+        url = privacy.target_url(capture.request)
         shared = {"WARC-Date": capture.date, "WARC-Warcinfo-ID": self._info_id}
         fields = shared | notes | {"WARC-Record-ID": capture.record_id, KEY: capture.key}
         if same_as is None:
