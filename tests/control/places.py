@@ -15,6 +15,7 @@ PLACES = "folder", "shared"
 class Place:
     def __init__(self, kind, request, directory):
         crawl, capsys = map(request.getfixturevalue, ("crawl", "capsys"))
+        self._processes = 2 if kind == "shared" else 1
         if kind == "shared":
             cluster = Cluster(crawl, request.getfixturevalue("postgres"))
             self.start, self.command = cluster.add, SharedCommand(cluster, capsys)
@@ -23,6 +24,10 @@ class Place:
             job = Job(crawl, directory)
             self.start, self.command = job.start, Command(job.folder, capsys)
             self._settings = {"JOBDIR": str(job.folder)}
+
+    def start_all(self, seeds=(), **options):
+        """Start the crawl, on two workers if it is shared."""
+        return [self.start(seeds, **options) for _ in range(self._processes)]
 
     def run(self, seeds=(), **options):
         return self.start(seeds, **options).wait(check=False)

@@ -5,9 +5,14 @@ from time import monotonic
 
 import pytest
 
+from scrapy_visitstate.common.origins import Target
 from scrapy_visitstate.control.job import hosts, status
 from scrapy_visitstate.control.job import job as job_module
-from scrapy_visitstate.frontier.hosts.record import Health
+from scrapy_visitstate.frontier.hosts.learning import LearnedRate
+from scrapy_visitstate.frontier.hosts.record import Health, HostRecord, LiveQueue
+from scrapy_visitstate.frontier.records import Place, QueueKey
+from scrapy_visitstate.frontier.states import QueueState, Wait
+from scrapy_visitstate.frontier.status.snapshots import queue_snapshots
 from tests.control.command import make_job, pages, troubled
 from tests.control.test_features import views_of
 from tests.shared.cluster import Cluster, SharedCommand
@@ -73,6 +78,22 @@ def test_a_host_fails_until_most_of_its_failed_pages_are_mended():
         health.note_page(error, 5, is_retry=True)
         states.append(health.failing)
     assert states == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("live", "place"),
+    [
+        ((QueueState.SNOOZED, Wait.THROTTLED, 101.0), Place.QUEUE),
+        ((QueueState.EMPTY, Wait.NOTHING, None), Place.DELAYED),
+    ],
+)
+def test_a_request_whose_saved_wait_is_over_still_waits_for_the_learned_pace(live, place):
+    origin = "https://a.test"
+    record = HostRecord(last_start=100.0, learned_rate=LearnedRate(10.0, 0, "HTTP 429", 100.0, 0))
+    record.display.live[origin] = LiveQueue(*live, 1, [])
+    census = {(QueueKey("a.test", origin), place): 1}
+    [queue] = queue_snapshots(record, census, {}, Target("a.test"), 104.0)
+    assert (queue.waits_for, round(queue.due_in)) == ("learned pace", 6)
 
 
 def test_what_people_type_for_a_url_or_an_address(command):

@@ -7,11 +7,14 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.control.places import PLACES, Place
-from tests.plugins.browser import ask, assert_fits, follow, page_at
+from tests.jobs.test_logins import Simple
+from tests.plugins.browser import ask, assert_fits, follow, page_at, tab_to
 from tests.shared.cluster import pause as let_pass
 from tests.support.behaviours import page as html
-from tests.support.behaviours import robots, status
+from tests.support.behaviours import redirect, robots, sequence, status
 from tests.support.settings import HOUR, short_waits
+from tests.support.spiders import seed
+from tests.support.traps import IMPATIENT, Plain
 
 
 @pytest.fixture(params=PLACES)
@@ -205,3 +208,71 @@ def test_failures_are_filtered_and_retried_and_the_figures_follow(web, place, tm
             assert set(tall) == {1}
             sent = sum(visit.status == 500 for visit in site.visits)
             expect(page.locator("tr", has_text=re.compile("^500"))).to_have_text(f"500{sent}1")
+
+
+def test_answers_and_states_are_in_plain_words(web, place):
+    routes = {"/robots.txt": robots("Disallow: /no"), "/old": redirect("/", 301)}
+    routes |= {"/bad": status(500), "/deleted": sequence(html(), status(404))}
+    site = web.site("shop.test", routes, tls=True)
+    club = web.site("a.test", {"/in": status(200), "/0": status(401)}, tls=True)
+    recurring = seed(site.url("/deleted"), meta={"visitstate_revisit": 86400})
+    options = {"ROBOTSTXT_OBEY": True, "VISITSTATE_FAILURES": short_waits(0.01)}
+    place.run([recurring], **options)
+    place.command("revisit")
+    place.run(map(site.url, ["/", "/no", "/old", "/bad"]), **options)
+    club.routes["/1"] = club.routes["/2"] = status(401)
+    place.run(club.urls(3), spider=Simple, arguments={"login": club.url("/in")}, **options)
+    with dashboard(place) as page:
+        expect(page.locator("#state")).to_contain_text("incomplete: a login keeps failing")
+        expect(page.locator("#troubled")).to_contain_text("after unfreeze, or in the next run")
+        for url, words in {
+            site.url("/no"): "robots.txt disallows it",
+            site.url("/old"): f"redirects to {site.url()} (HTTP 301)",
+            site.url("/bad"): "failed 3 times with HTTP 500",
+            site.url("/deleted"): "was gone at its last visit",
+            club.url("/1"): "Once the login is mended",
+        }.items():
+            ask(page, url)
+            expect(page.locator("#detail")).to_contain_text(words)
+
+
+def test_a_trap_in_the_log_is_on_the_page_and_in_the_command(web, place):
+    def empty_list(exchange):
+        return html(f"/list?page={int(exchange.visit.path.partition('=')[2]) + 1}")
+
+    site = web.site(routes={"/": html("/list?page=1")}, default=empty_list, tls=True)
+    result = place.run([site.url()], spider=Plain, **IMPATIENT)
+    [trap] = place.command.json("traps")
+    assert result.logged("Found a crawler trap", trap["name"])
+    with dashboard(place) as page:
+        expect(page.locator("#traps tbody tr")).to_contain_text([trap["name"]])
+
+
+def test_a_narrow_page_and_report_fit_and_orders_need_no_mouse(web, place, tmp_path):
+    first, second, third = (f"/{letter * 300}" for letter in "abc")
+    routes = {"/": html(first), first: html(second, third), second: redirect(f"{third}2", 301)}
+    site = web.site("shop.test", routes, default=status(404), tls=True)
+    far = web.site("a-long-name.of-some-department.university.example.test", up=False)
+    place.run([site.url(), far.url(first)], VISITSTATE_FAILURES=short_waits(0.01))
+    with dashboard(place, viewport={"width": 360, "height": 800}) as page:
+        follow(page, far.origin)
+        expect(page.locator("#detail")).to_contain_text("no connection could be made")
+        assert_fits(page, 360)
+        for name in "Retry its failed URLs", "Pause", "Resume":
+            expect(page.get_by_role("button", name=name)).to_be_visible()
+            if name != "Resume":  # It takes the place of Pause, and keeps the focus.
+                tab_to(page, name)
+            page.keyboard.press("Enter")
+            expect(page.get_by_role("status")).to_contain_text(
+                f"visitstate {name.split()[0].lower()}"
+            )
+        follow(page, "Failed URLs")
+        expect(page.locator("#detail tbody tr")).to_contain_text([third, third])
+        assert_fits(page, 360)
+
+    place.command("report", "--html", report := tmp_path / "report.html")
+    with page_at(report.as_uri()) as page:
+        for width in 360, 881, 1000, 1280:
+            page.set_viewport_size({"width": width, "height": 800})
+            assert_fits(page, width)
+            assert page.locator("th").first.is_visible() == (width > 360)

@@ -66,6 +66,10 @@ def _next_step(job: Job, found: Explanation) -> str:
         return f"The crawl is paused. To go on: {job.command('resume')}"
     if found.status == "queued" and found.waits_for in _ENDS_WAIT:
         return f"To end the wait: {job.command(_ENDS_WAIT[found.waits_for], origin)}"
+    if found.waits_for == Wait.LOGIN.value and found.queue and found.queue.condition == "frozen":
+        return (
+            f"Once the login is mended, run the crawl again, or: {job.command('unfreeze', origin)}"
+        )
     if found.detail == PURGED_BY_ORDER:
         return f"To undo that: {job.command('revive', origin)}"
     if found.status == Outcome.EXCLUDED and found.detail.startswith("by "):

@@ -6,7 +6,7 @@ from ...common.origins import Target
 from ...common.text import duration
 from ...frontier.outcomes import PURGED_BY_ORDER
 from ...frontier.records import Place
-from ...frontier.states import Wait
+from ...frontier.states import LOGIN_FAILURE, Wait
 from ...frontier.status.live import TROUBLES
 from ...frontier.status.sentences import cause_in_words
 from ...frontier.status.snapshots import QueueSnapshot
@@ -38,13 +38,16 @@ def host_rows(job: Job, queues: list[QueueSnapshot]) -> list[HostRow]:
 def _next_try(job: Job, queue: QueueSnapshot) -> str:
     is_troubled = queue.condition in TROUBLES
     if queue.condition == "frozen":
-        return "after unfreeze"
+        is_login = queue.reason.startswith(LOGIN_FAILURE)
+        return "after unfreeze" + (", or in the next run" if is_login else "")
     if queue.condition == "purged" and queue.reason == PURGED_BY_ORDER:
         return "after revive"
     if queue.condition == "purged":
         return "no more tries in this run"
     if not (queue.queued or queue.in_process):
-        return "no more tries" if is_troubled and not queue.revisits else ""
+        if not is_troubled:
+            return ""
+        return "at its next revisit" if queue.revisits else "no more tries"
     if not job.archive.is_running:
         return "in the next run"
     if job.is_paused:

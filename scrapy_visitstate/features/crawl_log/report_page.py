@@ -33,7 +33,7 @@ svg {{ width: 100%; height: 160px; border-bottom: 1px solid #888; }}
 .succeeded {{ color: #2f9e62; }} .failed {{ color: #d9484d; }} .other {{ color: #8793a6; }}
 rect {{ fill: currentColor; }}
 /* No table fits, so each row becomes a block with a line for each cell. */
-@media (max-width: 1000px) {{
+@media (max-width: 880px) {{
   tr:first-child, td:empty {{ display: none; }}
   tr {{ display: block; padding: 6px 0; border-bottom: 1px solid #8884; }}
   td:not(:empty) {{ display: flex; min-width: 0; padding: 1px 0; border: 0; text-align: left; }}

@@ -221,6 +221,8 @@ class FailureHandler:
             failure.lease.decision = self._decide(failure, finding, now)
             failure.lease.is_held = False
             self._emit(Judged(failure.lease))
+            if are_pages_bad and failure.lease.decision and not failure.lease.decision.retry:
+                visit.health.note_bad_page()
 
     def _decide(self, failure: Failure, finding: Finding, now: float) -> RetryDecision | None:
         rule = self._rule_of(failure)
@@ -300,8 +302,11 @@ def _note_page(lease: Lease, result: FetchResult) -> None:
     """Keep the share of the site's pages that fail. A 404 counts only until one has worked."""
     visit, record = lease.visit, lease.record
     error = f"{result.rule.kind}: {result.detail}" if result.rule else ""
-    if result.is_client_error and not (error or visit.has_served):
-        error = f"client: {result.detail}"
+    if not (error or visit.has_served):
+        if not result.is_client_error:
+            visit.health.has_worked |= not result.is_good
+        elif result.is_forbidden or not visit.health.has_worked:
+            error = f"client: {result.detail}"
     if error or visit.health.error_share or visit.health.last_error:
         # On a site that has yet to serve a page, the latest one says all that is known.
         pages = visit.host.pages if visit.has_served else 1

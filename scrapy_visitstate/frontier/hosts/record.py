@@ -42,6 +42,8 @@ class Health:
     error_share: float = 0.0
     #: Kept while that share is over a half, and else until a page works.
     last_error: str = ""
+    #: Whether a page has worked that could not serve as a check, such as a redirect.
+    has_worked: bool = False
 
     @property
     def broken(self) -> bool:
@@ -65,6 +67,11 @@ class Health:
             share -= weight
         self.error_share = round(share, 3) if share > ERROR_WEIGHT / 2 else 0.0
         self.last_error = error or (self.last_error if self.failing else "")
+
+    def note_bad_page(self) -> None:
+        """Note that the last error was that of a page which is given up, while others work."""
+        if not self.failing:
+            self.last_error = ""
 
     def mend(self) -> None:
         self.kind = self.reason = ""

@@ -7,7 +7,7 @@ from typing import Any
 from ...common.text import duration
 from ..answers import Found
 from ..crawl_log import LogEntry
-from ..outcomes import Outcome
+from ..outcomes import FAILED, Outcome
 from ..records import Place, Record
 from ..states import QueueState, Wait
 from .live import TROUBLES
@@ -20,6 +20,8 @@ from .sentences import (
     ending_in_words,
 )
 from .snapshots import QueueSnapshot
+
+_FOR_TROUBLE = {wait.value for wait in (Wait.FREEZE, Wait.BACKOFF, Wait.THROTTLED, Wait.LOGIN)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +78,9 @@ class Explanation:
             if self.revisit and self.revisit.is_gone:
                 status = f" (HTTP {last.status})" if last and last.status else ""
                 return [f"{self.url} was gone at its last visit{status}"]
+            if last is not None and last.outcome in FAILED:
+                cause = last.detail or f"HTTP {last.status}"
+                return [f"{self.url} could not be had at its last visit ({cause})"]
             return [f"{self.url} is a recurring page, and its next visit is not due yet"]
 
         place = "" if self.position is None else f", at about place {self.position:,} on its host"
@@ -90,7 +95,8 @@ class Explanation:
         elif self.waits_for:
             sentences.append(WAITS[self.waits_for])
         if queue is not None and queue.reason and queue.condition in TROUBLES:
-            sentences.append(f"The reason: {cause_in_words(queue.reason)}")
+            label = "The reason" if self.waits_for in _FOR_TROUBLE else "Its site is in trouble"
+            sentences.append(f"{label}: {cause_in_words(queue.reason)}")
         if queue is not None and queue.learned:
             sentences.append(f"Its host is slowed to {queue.learned}")
         if self.due_in is not None:

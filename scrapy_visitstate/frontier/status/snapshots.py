@@ -98,6 +98,11 @@ def queue_snapshots(
         queued = sum(counts[origin, place] for place in QUEUED)
         set_aside = counts[origin, Place.ASIDE]
         status = _status(visit, live.get(origin), queued, set_aside, now)
+        # A host is not saved again when one of its waits gives way to a longer one.
+        slowed_until = record.last_start + (learned_rate.delay if learned_rate else 0.0)
+        is_idle = status.state in (QueueState.READY, QueueState.EMPTY)
+        if is_idle and queued and slowed_until > now:
+            status = QueueStatus(QueueState.SNOOZED, Wait.LEARNED, slowed_until)
         condition = condition_of(visit, status.state, has_requests=queued > 0)
         reason = visit.orders.frozen or visit.health.reason
         if condition in TROUBLES:
