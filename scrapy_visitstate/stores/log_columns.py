@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ..frontier.crawl_log import LogEntry, LogFilter, PageChange
-from ..frontier.outcomes import Outcome
+from ..frontier.outcomes import FAILED, Ending, Outcome
+from ..frontier.records import Record
 
 #: Times are in milliseconds. ``request`` is the id of the kept record, if there is one.
 TYPES = (
@@ -17,6 +18,23 @@ TYPES = (
 COLUMNS = ", ".join(column.split()[0] for column in TYPES.split(","))
 _HTTPS = "https://"
 _URL = f"coalesce(coalesce(prefix, '{_HTTPS}') || host || rest, prefix)"
+
+
+def visits_of(record: Record, ending: Ending) -> int | None:
+    """Return the number that ties the entries of a recurring page, if this ends one of its visits.
+
+    It stands in the column ``request``, and is negative, unlike the id of any record.
+    """
+    if record.revisit_key is None or ending.outcome is Outcome.RETRIED:
+        return None
+    return -1 - int.from_bytes(record.revisit_key[:7], "big")
+
+
+def request_of(record: Record, ending: Ending, entry: LogEntry) -> int | None:
+    """Return the number by which the entry is found when it ceases to be final."""
+    if ending.kept_in:
+        return record.id
+    return visits_of(record, ending) if entry.outcome in FAILED else None
 
 
 def to_row(entry: LogEntry, request: int | None = None) -> tuple[Any, ...]:

@@ -79,6 +79,10 @@ def run(call: Call) -> None:
             f"{'Resuming' if is_resumed else 'Starting'} the crawl in {plan.backend.name}, with "
             f"{plural(plan.workers, 'worker')}."
         )
+        if is_resumed:
+            with open_job(plan.backend) as job:
+                if job.is_paused:
+                    terminal.warn(f"The crawl is paused. To go on: {job.command('resume')}")
         with closing(RunProgress(plan)) as progress:
             supervisor = Supervisor(plan, lock, progress)
             supervisor.run()

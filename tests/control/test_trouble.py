@@ -73,6 +73,19 @@ def test_a_recurring_page_that_has_failed_says_so(web, job, command):
     assert [row["next_try"] for row in command.json("hosts")] == ["at its next revisit"]
 
 
+def test_a_recurring_page_counts_as_failed_only_until_its_next_visit(web, place):
+    site = web.site(tls=True)
+    seeds = [seed(url, meta={"visitstate_revisit": 86400}) for url in site.urls(4)]
+    for bad in {"/1": 500, "/2": 404}, {"/1": 500, "/3": 404}, {}:
+        site.routes = {path: status(code) for path, code in bad.items()}
+        place.run(seeds, **SETTINGS)
+        failed = place.views().failed({})["entries"]
+        assert sorted(entry.url for entry in failed) == [*map(site.url, bad)]
+        assert place.command.json("status")["failed"] == len(bad)
+        assert place.command.json("retry", "--outcome", "failed") == {"retried": 0}
+        place.command("revisit")
+
+
 def test_a_pause_holds_all_workers_and_outlasts_ctrl_c(web, place):
     seeds = urls_of(web.sites(4, tls=True), 10)
     crawls = place.start_all(seeds, DOWNLOAD_DELAY=500)
@@ -111,4 +124,4 @@ def test_a_pause_holds_the_workers_of_run(web, launch, tmp_path, capsys):  # noq
     command("resume")
     wait_until(lambda: len(site.visits) > before)
     launcher.process.send_signal(signal.SIGINT)
-    assert launcher.wait().code == 130
+    assert "The crawl is paused" in launcher.wait().err

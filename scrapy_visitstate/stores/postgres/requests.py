@@ -9,7 +9,7 @@ from ...common.containers import NEVER
 from ...frontier.crawl_log import LogEntry
 from ...frontier.outcomes import Ending, Outcome
 from ...frontier.records import Place, QueueKey, Record
-from .. import record_columns
+from .. import log_columns, record_columns
 from ..record_columns import ending_text
 from .columns import RECURS, REQUEST, queue_of, queue_text, record_of
 from .log import PostgresLog
@@ -196,13 +196,15 @@ class PostgresRequests:
         present = [record for record, _ in endings if record.id in left]
         for record in present:
             self._count(record, left[record.id], -1)
-        self._log.supersede([number for number, place in left.items() if place not in _UNFINISHED])
+        visits = (log_columns.visits_of(*each) for each in endings if each[0].id in left)
+        were_kept = (number for number, place in left.items() if place not in _UNFINISHED)
+        self._log.supersede([*were_kept, *filter(None, visits)])
         entries: list[tuple[LogEntry, int | None]] = []
         for record, ending, entry in calls:
             if entry is None:
                 continue
             if record.id in left:
-                entries.append((entry, record.id if ending.kept_in else None))
+                entries.append((entry, log_columns.request_of(record, ending, entry)))
             elif entry.duration is not None:
                 # An order has ended it while it was under way, and that entry is the final one.
                 entries.append((replace(entry, final=False), None))

@@ -20,7 +20,7 @@ from ...frontier.records import Place, QueueKey, Record
 from ...frontier.rounds import is_round_over
 from ...frontier.store import DOMAIN_PAGES, Store, Then, unheard
 from ...frontier.tables import SUMMARY_TABLE
-from .. import clock, host_index, record_columns
+from .. import clock, host_index, log_columns, record_columns
 from . import files
 from .locks import lock, show_life
 from .queries import CLAIMED, SQLiteQueries
@@ -143,8 +143,11 @@ class SQLiteStore(SQLiteQueries, Store):
         kept_in = ending.kept_in
         if record.id in self._unstored and kept_in is not Place.ASIDE:
             kept_in = None  # A later run could not read it.
+        if (visits := log_columns.visits_of(record, ending)) is not None:
+            self.log.supersede("?", visits)
         if entry is not None:
-            self.log.write(entry, record.id if kept_in else None)
+            stored = ending if kept_in is ending.kept_in else ending._replace(kept_in=None)
+            self.log.write(entry, log_columns.request_of(record, stored, entry))
         if kept_in is not None:
             self._requests.keep(record, kept_in)
         else:
