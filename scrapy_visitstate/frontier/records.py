@@ -86,6 +86,10 @@ class Record:
     def is_asked_again(self) -> bool:
         return self.failures[-1:] == (ASKED_AGAIN,)
 
+    def failures_with(self, kind: str) -> tuple[str, ...]:
+        """Return the failures that its retry is to remember, after one more of this kind."""
+        return (*self.failures, kind)[-MOST_FAILURES:]
+
 
 class Place(str, Enum):
     """Where a store keeps a record. The last five keep ended ones. The values are stored."""
@@ -105,6 +109,8 @@ class Place(str, Enum):
     FAILED = "failed"
 
 
+#: How many of its latest failures a record remembers.
+MOST_FAILURES = 24
 #: Among a record's failures: it was refused, and its errback has asked for it again.
 ASKED_AGAIN = "refused"
 

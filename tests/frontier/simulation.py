@@ -217,7 +217,7 @@ def retry_of(record, decision, store, now):
     retry.priority = 0 if record.priority == URGENT - 1 else record.priority
     retry.queue = record.queue._replace(group=record.queue.group.replace(WAITING, ""))
     if decision is not None:
-        retry.not_before, retry.failures = now + decision.wait, (*record.failures, decision.kind)
+        retry.not_before, retry.failures = now + decision.wait, record.failures_with(decision.kind)
         retry.priority = URGENT - 1 if decision.goes_first else retry.priority - 1
         retry.queue = record.queue._replace(group=WAITING) if decision.is_parked else retry.queue
     return retry

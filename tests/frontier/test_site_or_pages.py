@@ -1,5 +1,7 @@
 """Finding out whether it is the site or its pages that fail, with the default waits."""
 
+from itertools import cycle
+
 import pytest
 
 from scrapy_visitstate.frontier import events
@@ -164,3 +166,16 @@ def test_one_forbidden_url_among_those_that_work_once_is_no_ban():
 
     sim = bare_crawl(server, urls)
     assert (sim.of(events.Banned), sim.time < 5) == ([], True)
+
+
+@pytest.mark.parametrize("period", [2, 3, 4])
+def test_bad_pages_are_given_up_though_the_checks_come_and_go(period):
+    answers = cycle([failure("server")] * (period - 1) + [GOOD])
+    flaky = "http://a/flaky"
+
+    def server(url, time):
+        return next(answers) if url == flaky else failure("server") if "bad" in url else GOOD
+
+    bad = ["http://a/bad1", "http://a/bad2"]
+    sim = crawl(server, [flaky], bad)
+    assert {sim.endings()[url] for url in bad} == {Outcome.GIVEN_UP}

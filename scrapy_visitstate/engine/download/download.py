@@ -154,8 +154,8 @@ class Download:
     @property
     def failures(self) -> tuple[str, ...]:
         """The kinds of its most recent failures, this attempt's included."""
-        earlier, decision = self.record.failures, self.lease.decision
-        return earlier if decision is None else (*earlier[-15:], decision.kind)
+        record, decision = self.record, self.lease.decision
+        return record.failures if decision is None else record.failures_with(decision.kind)
 
     @property
     def is_redirected(self) -> bool:

@@ -7,7 +7,7 @@ from ..hosts.cache import HostCache
 from ..hosts.evidence import Evidence, remember
 from ..lease import Attempts, FetchResult, Lease, Purpose, RetryDecision
 from ..policy import Blame, FailureRule, Policy
-from ..records import FILES, REVISITS, WAITING
+from ..records import FILES, MOST_FAILURES, REVISITS, WAITING
 from .backoffs import Backoffs
 from .inquiries import Inquiries
 from .inquiry import Failure, Fault, Finding
@@ -15,9 +15,6 @@ from .outage import OutageGuard
 from .pacing import PaceLearner
 from .refusals import Refusals, has_no_free_try
 from .stated import LONG_WAIT, StatedWaits
-
-#: A site that answers its checks, and never a page, would otherwise be crawled for ever.
-MOST_FREE_TRIES = 24
 
 
 class FailureHandler:
@@ -328,7 +325,8 @@ def _is_excused(failure: Failure, finding: Finding) -> bool:
     if finding.fault is Fault.SITE:
         return True
     if finding.fault is Fault.NEITHER and finding.is_up:
-        return len(failure.lease.record.failures) < MOST_FREE_TRIES
+        # A site that answers its checks, and never a page, would otherwise be crawled for ever.
+        return len(failure.lease.record.failures) < MOST_FAILURES
     # The one check that settles a long wait says nothing of the other failures.
     is_unjudged = not failure.is_wait_in_doubt and any(f.is_wait_in_doubt for f in finding.held)
     return (finding.fault is Fault.NEITHER or is_unjudged) and not has_no_free_try(failure)
