@@ -1,6 +1,5 @@
 """The spider of ``scrapy visitstate crawl``: a line for each page, and an archive of it all."""
 
-import logging
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
@@ -22,9 +21,6 @@ WARC = "warc"
 #: The kinds of link that a browser needs to show a page.
 _PARTS = ("stylesheet", "script", "image", "font", "media", "object")
 
-# It logs an error for each page that has no text.
-logging.getLogger("trafilatura").setLevel(logging.CRITICAL)
-
 
 class ArchiveSpider(SiteSpider):
     name = "crawl"
@@ -34,7 +30,7 @@ class ArchiveSpider(SiteSpider):
     @classmethod
     def from_crawler(cls, crawler: Crawler, *args: Any, **kwargs: Any) -> Any:
         spider = super().from_crawler(crawler, *args, **kwargs)
-        spider._terms = TermsFetcher(crawler, spider.sites)
+        spider._terms = TermsFetcher(spider, spider.sites)
         return spider
 
     @classmethod

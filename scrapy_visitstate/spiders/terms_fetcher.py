@@ -1,11 +1,9 @@
 """Fetches the files in which a site states its terms, once in a run."""
 
 import asyncio
-import logging
 from urllib.parse import urljoin
 
-from scrapy import Request, signals
-from scrapy.crawler import Crawler
+from scrapy import Request, Spider, signals
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 
@@ -13,20 +11,18 @@ from ..exceptions import ForbiddenByRobots
 from .sites import Sites
 from .terms import SiteTerms
 
-logger = logging.getLogger(__name__)
-
 _MOST_REDIRECTS = 5
 _LARGEST = 2**20
 
 
 class TermsFetcher:
-    def __init__(self, crawler: Crawler, sites: Sites) -> None:
-        self._crawler = crawler
+    def __init__(self, spider: Spider, sites: Sites) -> None:
+        self._spider = spider
         self._sites = sites
         self._terms: dict[str, asyncio.Future[SiteTerms]] = {}
         #: By URL, each robots.txt that the frontier has fetched, until its site's first page.
         self._robots: dict[str, bytes] = {}
-        crawler.signals.connect(self._overhear, signals.response_received)
+        spider.crawler.signals.connect(self._overhear, signals.response_received)
 
     async def of_site(self, url: str) -> SiteTerms:
         root = urljoin(url, "/")
@@ -51,7 +47,7 @@ class TermsFetcher:
         except ForbiddenByRobots:
             return None
         except Exception as error:
-            logger.warning("The site's terms in %s cannot be read: %s", url, error)
+            self._spider.logger.warning("The site's terms in %s cannot be read: %s", url, error)
             return None
 
     async def _follow_redirects(self, url: str, meta: dict[str, object]) -> bytes:
@@ -59,7 +55,7 @@ class TermsFetcher:
         meta |= {"dont_redirect": True, "download_maxsize": _LARGEST}
         for _ in range(1 + _MOST_REDIRECTS):
             request = Request(url, NO_CALLBACK, meta=meta)
-            response = await self._crawler.engine.download_async(request)
+            response = await self._spider.crawler.engine.download_async(request)
             if (body := _content(response)) is not None:
                 return body
             location = response.headers.get("Location")

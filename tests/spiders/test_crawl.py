@@ -177,11 +177,13 @@ def test_a_run_after_the_end_tries_again_what_has_failed(web, start, tmp_path):
     start(*words).wait(1)
     site.routes["/"] = page("/a", "/b", "/c")
     start(*words).wait()
+    assert "This crawl had finished" in start(*words).wait().out
     site.routes["/a"] = page()
     start(*words).wait()
     lines = lines_of(tmp_path / "out/pages.jsonl")
     answers = sorted((line["url"].removeprefix(site.origin), line["status"]) for line in lines)
-    assert answers == [("/", 200), ("/", 404), ("/a", 200), ("/a", 500), ("/b", 404), ("/c", 200)]
+    failures = [("/", 404), ("/a", 500), ("/a", 500), ("/b", 404)]
+    assert answers == sorted([*failures, ("/", 200), ("/a", 200), ("/c", 200)])
 
 
 @pytest.mark.slow
