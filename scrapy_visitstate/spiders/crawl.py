@@ -1,6 +1,5 @@
 """The spider of ``scrapy visitstate crawl``: a line for each page, and an archive of it all."""
 
-import logging
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
@@ -8,8 +7,10 @@ import trafilatura
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import HtmlResponse, Response, TextResponse
+from scrapy.settings.default_settings import DEFAULT_REQUEST_HEADERS
 
 from .. import get_frontier, page_links
+from .folder import RESULTS
 from .plan import Plan
 from .results import Line
 from .site_spider import PART, SPENDS_BUDGET, SiteSpider, now, title_of
@@ -20,25 +21,24 @@ WARC = "warc"
 #: The kinds of link that a browser needs to show a page.
 _PARTS = ("stylesheet", "script", "image", "font", "media", "object")
 
-# It logs an error for each page that has no text.
-logging.getLogger("trafilatura").setLevel(logging.CRITICAL)
-
 
 class ArchiveSpider(SiteSpider):
     name = "crawl"
-    results = "pages.jsonl"
+    results = RESULTS[name]
     _terms: TermsFetcher
 
     @classmethod
     def from_crawler(cls, crawler: Crawler, *args: Any, **kwargs: Any) -> Any:
         spider = super().from_crawler(crawler, *args, **kwargs)
-        spider._terms = TermsFetcher(crawler, spider.sites)
+        spider._terms = TermsFetcher(spider, spider.sites)
         return spider
 
     @classmethod
     def settings_for(cls, plan: Plan) -> dict[str, Any]:
         assert plan.out is not None
         return super().settings_for(plan) | {
+            # Bodies are archived packed, and gzip is what every replay tool can unpack.
+            "DEFAULT_REQUEST_HEADERS": {**DEFAULT_REQUEST_HEADERS, "Accept-Encoding": "gzip"},
             "VISITSTATE_WARC": str(plan.out / WARC),
             "VISITSTATE_REVISIT_PATTERNS": {".": False},  # Or the pages of a sitemap would recur.
         }

@@ -7,7 +7,7 @@ from ..hosts.cache import HostCache
 from ..hosts.evidence import Evidence, remember
 from ..lease import Attempts, FetchResult, Lease, Purpose, RetryDecision
 from ..policy import Blame, FailureRule, Policy
-from ..records import FILES, REVISITS, WAITING
+from ..records import FILES, MOST_FAILURES, REVISITS, WAITING
 from .backoffs import Backoffs
 from .inquiries import Inquiries
 from .inquiry import Failure, Fault, Finding
@@ -15,9 +15,6 @@ from .outage import OutageGuard
 from .pacing import PaceLearner
 from .refusals import Refusals, has_no_free_try
 from .stated import LONG_WAIT, StatedWaits
-
-#: A site that answers its checks, and never a page, would otherwise be crawled for ever.
-MOST_FREE_TRIES = 24
 
 
 class FailureHandler:
@@ -221,6 +218,8 @@ class FailureHandler:
             failure.lease.decision = self._decide(failure, finding, now)
             failure.lease.is_held = False
             self._emit(Judged(failure.lease))
+            if are_pages_bad and failure.lease.decision and not failure.lease.decision.retry:
+                visit.health.note_bad_page()
 
     def _decide(self, failure: Failure, finding: Finding, now: float) -> RetryDecision | None:
         rule = self._rule_of(failure)
@@ -300,8 +299,11 @@ def _note_page(lease: Lease, result: FetchResult) -> None:
     """Keep the share of the site's pages that fail. A 404 counts only until one has worked."""
     visit, record = lease.visit, lease.record
     error = f"{result.rule.kind}: {result.detail}" if result.rule else ""
-    if result.is_client_error and not (error or visit.has_served):
-        error = f"client: {result.detail}"
+    if not (error or visit.has_served):
+        if not result.is_client_error:
+            visit.health.has_worked |= not result.is_good
+        elif result.is_forbidden or not visit.health.has_worked:
+            error = f"client: {result.detail}"
     if error or visit.health.error_share or visit.health.last_error:
         # On a site that has yet to serve a page, the latest one says all that is known.
         pages = visit.host.pages if visit.has_served else 1
@@ -323,7 +325,8 @@ def _is_excused(failure: Failure, finding: Finding) -> bool:
     if finding.fault is Fault.SITE:
         return True
     if finding.fault is Fault.NEITHER and finding.is_up:
-        return len(failure.lease.record.failures) < MOST_FREE_TRIES
+        # A site that answers its checks, and never a page, would otherwise be crawled for ever.
+        return len(failure.lease.record.failures) < MOST_FAILURES
     # The one check that settles a long wait says nothing of the other failures.
     is_unjudged = not failure.is_wait_in_doubt and any(f.is_wait_in_doubt for f in finding.held)
     return (finding.fault is Fault.NEITHER or is_unjudged) and not has_no_free_try(failure)
