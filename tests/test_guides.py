@@ -123,7 +123,7 @@ def script_of(text):
             if path == "settings.py" or (name and f"crawl {name[1]} -a" not in text):
                 lines.append(f"scrapy crawl {name[1] if name else 'shop'} {apart}")
                 lines.append(f"[ -s example-{number}.jsonl ]")
-        elif language in ("cron", "ini"):
+        elif language in ("shell", "ini"):  # A crontab, and a unit of systemd.
             command = re.search(r"scrapy crawl .*", code)[0]
             lines.append(command.replace("\\%", "%").replace("%%", "%"))
         elif language == "console":
