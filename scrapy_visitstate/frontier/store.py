@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from functools import partial
+from pathlib import Path
 from typing import Protocol, TypeAlias, TypeVar
 
 from ..common.containers import PAST, Hook
@@ -153,6 +154,7 @@ class Store(Archive):
         #: Totals that are saved with each commit. The store itself counts "dormant", the recurring
         #: records that are not due.
         self.counters: Counter[str] = Counter()
+        self._unsynced: set[Path] = set()
         #: Called after late answers, and when the store has failed and will commit no more.
         self.answered: Hook[[]] = Hook()
         self.failed: Hook[[Exception]] = Hook()
@@ -299,6 +301,15 @@ class Store(Archive):
 
     def commit(self, now: float) -> None:
         """Make all changes so far durable, as one."""
+
+    def sync_later(self, path: Path) -> None:
+        """Have the next commit wait until the file is on the disk, since it relies on that."""
+        if self.durable:
+            self._unsynced.add(path)
+
+    def _take_unsynced(self) -> set[Path]:
+        paths, self._unsynced = self._unsynced, set()
+        return paths
 
     def close(self, now: float) -> None:
         """Commit, and let go of the store."""

@@ -1,5 +1,7 @@
 """A crawl that cannot write stops with a reason, and loses nothing."""
 
+import errno
+import os
 import resource
 from pathlib import Path
 
@@ -31,6 +33,16 @@ class SmallFiles:
 
     def __init__(self):
         resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
+
+
+class LosingDisk:
+    """An extension whose disk takes each write, and then fails to store it."""
+
+    def __init__(self):
+        def fail(descriptor):
+            raise OSError(errno.EIO, "Input/output error")
+
+        os.fsync = fail
 
 
 class BulkyRequests(LinkSpider):
@@ -77,3 +89,14 @@ def test_no_page_is_done_while_its_feed_has_no_room(web, job, spider):
     job.feed.unlink()
     job(site.urls(8))
     assert job.delivered == site.urls(8)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("feed", ["jsonlines", "json"])
+def test_no_page_is_done_before_its_items_are_on_the_disk(web, crawl, tmp_path, feed):
+    site = web.site()
+    options = {"JOBDIR": str(tmp_path / "job"), "FEEDS": {tmp_path / "items": {"format": feed}}}
+    first = crawl(site.urls(1), EXTENSIONS={LosingDisk: 0}, check=False, **options)
+    assert first.logged("Input/output error", level="ERROR")
+    crawl(site.urls(1), **options)
+    assert len(site.visits) == 2

@@ -64,6 +64,7 @@ def test_no_page_is_blamed_for_an_expiry(web, crawl):
         "blog": {"guests": "page", "expires_at": ["/p/5"]},
         "home": {"guests": "home", "expires_at": ["/p/5", "/p/20"]},
         "hidden": {"guests": 404, "expires_at": ["/p/5", "/p/20"]},
+        "empty": {"guests": 204, "expires_at": ["/p/5", "/p/20"]},
         "first": {"expires_at": ["/p/0"]},
         "twice": {"expires_at": ["/p/7"] * 2},
         "hand": {"expires_at": ["/p/7"] * 2, "by_hand": True},

@@ -13,6 +13,7 @@ from scrapy.spiders import CrawlSpider, Rule
 from scrapy_visitstate import get_frontier
 from scrapy_visitstate.engine.loop import sleep
 from scrapy_visitstate.stores.postgres.store import MAX_WAITING
+from tests.disk.test_full_disk import LosingDisk
 from tests.shared.cluster import page_urls, pause, plant_web, shares, start_together
 from tests.steering.scripts import note, rows, scripted
 from tests.steering.test_pacing import LazySpider
@@ -236,3 +237,13 @@ def test_an_order_reaches_the_worker_that_has_the_host(web, cluster):
     other.wait_until(lambda: site.visits[-1].start > seen["until"])
     assert not [visit for visit in site.visits if seen["at"] < visit.start < seen["until"]]
     assert (seen["state"], seen["why"]["status"]) == ("frozen", "fetched")
+
+
+@pytest.mark.slow
+def test_no_page_is_done_before_its_archive_is_on_the_disk(web, cluster, tmp_path):
+    site = web.site()
+    options = {"VISITSTATE_WARC": str(tmp_path / "warc"), "VISITSTATE_CLAIM_TIME": 2}
+    first = cluster.add(site.urls(1), EXTENSIONS={LosingDisk: 0}, **options).wait(check=False)
+    assert first.logged("Input/output error", level="ERROR")
+    cluster(site.urls(1), **options)
+    assert len(site.visits) == 2

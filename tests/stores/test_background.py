@@ -1,5 +1,7 @@
 """Commits in a thread, on a disk that is as slow as the test says."""
 
+import errno
+import os
 import sqlite3
 import threading
 from queue import SimpleQueue
@@ -139,3 +141,25 @@ def test_claim_is_answered_even_after_a_failure(bench):
     bench.run_until(lambda: len(claimed) == 2)
     assert {host.saved.name for host in claimed} == {"before.test", "after.test"}
     assert bench.stored() == []
+
+
+@pytest.mark.parametrize("is_last", [False, True])
+def test_nothing_is_committed_whose_files_have_not_reached_the_disk(
+    bench, tmp_path, monkeypatch, is_last
+):
+    def fail(descriptor):
+        raise OSError(errno.EIO, "Input/output error")
+
+    (feed := tmp_path / "items.jsonl").touch()
+    bench.store.sync_later(feed)
+    bench.store.sync_later(tmp_path / "gone.jsonl")
+    bench.add("kept")
+    bench.store.commit(0.0)
+    bench.add("not on the disk")
+    bench.run_until(lambda: len(bench.answers) == 2)
+    monkeypatch.setattr(os, "fsync", fail)
+    bench.store.sync_later(feed)
+    if not is_last:
+        bench.store.commit(0.0)
+    assert bench.stored() == ["kept"]
+    assert [error.filename for error in bench.errors] == [str(feed)]

@@ -116,7 +116,7 @@ class Spool:
             file.truncate(facts.size)
             self.tail.before_write(items)
             file.write(items)
-        self.tail.after_write()
+        self.tail.after_write(self.path.with_suffix(_PENDING))
         self._has_grown = True
         facts.size += len(items)
         facts.is_delivered = False

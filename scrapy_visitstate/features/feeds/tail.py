@@ -86,7 +86,10 @@ class FeedTail:
                 file.write(json.dumps(marker).encode() + b"\n" + data)
             draft.replace(self._marker_path)
 
-    def after_write(self) -> None:
+    def after_write(self, *others: Path) -> None:
+        """``others`` are the files without which this one cannot be read."""
+        for path in self._path, *others:
+            self._store.sync_later(path)
         if self._store.is_shared:
             self.forget()
 

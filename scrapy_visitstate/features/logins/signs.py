@@ -59,7 +59,7 @@ class Signs:
         if any(self._holds(request, view) for view in views):
             if not self.looks_for_a_lack(request):
                 return Sign.PLAIN
-            if has_page(request, response):
+            if has_page(request, response) or response.status == 204:
                 return Sign.LACK
         if target is None:
             return Sign.NONE

@@ -125,6 +125,7 @@ class Archiver(Processor):
         file = self._file or self._open_file()
         data = self._encoder.exchange(capture, notes, same_as)
         file.append(data)
+        self._runtime.store.sync_later(file.path)
         self._stats.inc_value(
             "visitstate/warc/revisits" if same_as else "visitstate/warc/responses"
         )

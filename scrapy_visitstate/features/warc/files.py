@@ -40,11 +40,11 @@ class OpenFile:
         now = time.strftime("%Y%m%d%H%M%S", time.gmtime())
         self.name = f"{prefix}-{now}-{number:05}-{secrets.token_hex(4)}.warc.gz"
         self.size = 0
-        self._path = folder / (self.name + OPEN)
-        self._lock = _lock_of(self._path)
+        self.path = folder / (self.name + OPEN)
+        self._lock = _lock_of(self.path)
         self._lock.acquire()
         # With no buffer, whatever a commit relies on has been written by then.
-        self._file = self._path.open("xb", buffering=0)
+        self._file = self.path.open("xb", buffering=0)
 
     def append(self, data: bytes) -> None:
         rest = memoryview(data)
@@ -55,7 +55,7 @@ class OpenFile:
     def close(self) -> None:
         with closing(self._file):
             os.fsync(self._file.fileno())
-        _finish(self._path, self.size, self._lock)
+        _finish(self.path, self.size, self._lock)
 
 
 def make_ready(folder: Path) -> None:

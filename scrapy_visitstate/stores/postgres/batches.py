@@ -1,6 +1,8 @@
 """The calls that go into one transaction, and what becomes of each if its worker is stale."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...common.containers import NEVER
@@ -103,6 +105,8 @@ class Batch(NamedTuple):
     #: Whether the worker first gives up its claims, as if they had run out.
     rejoins: bool = False
     wants_ids: bool = False
+    #: The files that must be on the disk first.
+    unsynced: Collection[Path] = ()
 
 
 def _is_follow_up(record: Record) -> bool:

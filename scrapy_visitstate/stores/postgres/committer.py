@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ...common.containers import PAST
+from ...common.disk import sync_files
 from ...frontier.answers import Rejection
 from ..clock import steady
 from ..errors import DataRejected
@@ -54,6 +55,7 @@ class BatchCommitter:
         return self._connection.submit(partial(self._attempt, batch))
 
     def _attempt(self, batch: Batch, db: Session) -> Delivered:
+        sync_files(batch.unsynced)
         try:
             return self._commit(batch, db)
         except DataRejected:

@@ -265,6 +265,7 @@ class PostgresStore(QueuedStore, SharedStore):
             is_last=self._is_closing,
             rejoins=self._must_rejoin,
             wants_ids=wants_ids,
+            unsynced=self._take_unsynced(),
         )
         self._waiting, self.has_questions = [], False
         self._silence, self._checked_at = 0.0, steady()

@@ -5,9 +5,11 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from ...common.containers import Overlay
+from ...common.disk import sync_files
 from ...frontier.answers import Rejection
 from ...frontier.outcomes import Ending
 from ...frontier.records import Record
@@ -110,6 +112,7 @@ class BackgroundCommits(QueuedStore):
             self._replay(len(self._waiting))
         self._thread.shutdown()
         self._reader.close()
+        self._attempt(sync_files, self._take_unsynced())
         self._attempt(self._store.close, now)
         self._store.abandon()
 
@@ -135,14 +138,18 @@ class BackgroundCommits(QueuedStore):
     def _start_commit(self, now: float) -> None:
         self._attempt(self._store.prepare_commit, now)
         if not self._has_failed:
-            self._commit = self._thread.submit(self._store.complete_commit)
+            self._commit = self._thread.submit(self._complete_commit, self._take_unsynced())
             self._commit.add_done_callback(lambda _: self._post(self._resume))
+
+    def _complete_commit(self, unsynced: set[Path]) -> None:
+        sync_files(unsynced)
+        self._store.complete_commit()
 
     def _attempt(self, function: Callable[..., None], *arguments: Any) -> None:
         try:
             if not self._has_failed:
                 function(*arguments)
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             self.fail(error)
 
     def _catch_up(self) -> None:
