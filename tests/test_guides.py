@@ -27,7 +27,11 @@ EXPECTED = {
     "pace": ["/products/1"],
     "failures": ["/products/1"],
     "jobs": ["stopped", "The job is empty"],
-    "why": ["failed 3 times with HTTP 500, and was given up", "Queued 1 request again"],
+    "why": [
+        "failed 3 times with HTTP 500, and was given up",
+        "Queued 1 request again",
+        "/3 was fetched",
+    ],
     "steering": ["no longer paused", "a delay of 2 s", "visitstate_state{", '"queued":'],
     "scope": ["fetched, ", "Excluded */calendar/*", "Undid"],
     "logins": ["/orders/1"],

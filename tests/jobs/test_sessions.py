@@ -55,6 +55,7 @@ def test_links_that_end_the_session_are_learned(web, crawl):
     assert {name: clubs[name].logins for name in named} == dict.fromkeys(named, 3)
     assert {name: clubs[name].logins for name in unnamed if clubs[name].logins > 12} == {}
     assert set(result.failed.values()) == {"URLExcluded"}
+    assert len(result.logged("Logging in at")) == sum(club.logins for club in clubs.values())
     assert result.logged("/wiki?id={any}&do=logout&sectok={any} end the session")
 
 

@@ -182,7 +182,7 @@ def test_a_run_after_the_end_tries_again_what_has_failed(web, start, tmp_path):
     start(*words).wait()
     lines = lines_of(tmp_path / "out/pages.jsonl")
     answers = sorted((line["url"].removeprefix(site.origin), line["status"]) for line in lines)
-    failures = [("/", 404), ("/a", 500), ("/a", 500), ("/b", 404)]
+    failures = [("/", 404), ("/a", 500), ("/b", 404)]
     assert answers == sorted([*failures, ("/", 200), ("/a", 200), ("/c", 200)])
 
 

@@ -72,6 +72,7 @@ class Session:
     async def log_in(self) -> None:
         """Take the login's steps with no cookies, as a site may show its form only to strangers."""
         self._runtime.crawler.stats.inc_value("visitstate/logins")
+        logger.info("Logging in at %s", for_log(self._login.request.url))
         self._first_page = self._landing = None
         self._useless.clear()
         self.has_arrived = False
