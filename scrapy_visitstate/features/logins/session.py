@@ -181,7 +181,8 @@ class Session:
         if response is None or response.status >= 500 or response.status == 429:
             return None
         assert response.request is not None
-        if self.signs.of(response.request, response) in (Sign.LACK, Sign.PLAIN):
+        sign = self.signs.of(response.request, response)
+        if sign in (Sign.LACK, Sign.PLAIN) or (sign is Sign.DETOUR and response.status == 204):
             return False
         if response.status >= 300:  # Only the form sends away those who are logged in.
             return url == self._form and response.status < 400

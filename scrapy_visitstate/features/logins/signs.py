@@ -17,7 +17,7 @@ from .steps import page_of
 class Sign(Enum):
     #: Nothing speaks against the session.
     NONE = auto()
-    #: A redirect that may be the site's way to turn a visitor away.
+    #: A redirect or an empty answer, which may be the site's way to turn a visitor away.
     DETOUR = auto()
     #: It lacks what the function looks for, as a file or a bare error page also does.
     LACK = auto()
@@ -59,8 +59,10 @@ class Signs:
         if any(self._holds(request, view) for view in views):
             if not self.looks_for_a_lack(request):
                 return Sign.PLAIN
-            if has_page(request, response) or response.status == 204:
+            if has_page(request, response):
                 return Sign.LACK
+            if response.status == 204 and request.method == "GET":
+                return Sign.DETOUR
         if target is None:
             return Sign.NONE
         # Some sites send their guests home with a 301, though the page has not moved.
