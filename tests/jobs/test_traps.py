@@ -234,6 +234,8 @@ def test_a_warning_changes_nothing(web, crawl):
 def test_the_real_pages_come_first_and_waiting_costs_no_budget(web, crawl, budget, order):
     trapped = Trapped(web, "filters")
     settings = {f"VISITSTATE_MAX_PAGES_PER_{budget}": 120, **ONE_AT_A_TIME, **LIGHT, **order}
+    # Scrapy 2.14 holds a callback for 0.1 s, in which dozens of fetches would overtake its links.
+    settings["SCRAPER_SLOT_MAX_ACTIVE_SIZE"] = 1
     crawl(trapped.seeds, spider=Following, CLOSESPIDER_PAGECOUNT=120, timeout=180, **settings)
     trapped.check(most=120)
     assert len(trapped.site.page_visits) == 120
