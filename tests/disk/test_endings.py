@@ -1,8 +1,10 @@
 """How a run ends, and what the next makes of that."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from scrapy import Request
 from scrapy.dupefilters import BaseDupeFilter
 
 from scrapy_visitstate.engine.intake import own_filter
@@ -186,3 +188,24 @@ def test_a_filter_that_writes_at_once_loses_nothing_in_a_crash(web, job):
         job.crash(urls[:1], spider=WithVariants, FATAL=fatal, **options)
     job(urls[:1], spider=WithVariants, **options)
     assert set(job.delivered) == set(urls)
+
+
+def test_keys_are_owed_until_they_are_committed_however_slow_the_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(own_filter, "_MOST_LINES", 1)
+    keys, committed, waiting = [bytes([number] * 12) for number in range(3)], set(), []
+    store = SimpleNamespace(
+        has_seen=committed.__contains__, find=lambda _, then: waiting.append(then)
+    )
+    request = Request("http://a.test/")
+    journal = own_filter.OwnFilter(BaseDupeFilter(), store, tmp_path)
+    for key in keys:
+        journal.has_seen(request, key)
+        journal.trim()
+    for key, then in zip(keys[:2], waiting, strict=False):
+        committed.add(key)
+        then(None)
+    journal.close()
+
+    resumed = own_filter.OwnFilter(SimpleNamespace(request_seen=lambda _: True), store, tmp_path)
+    assert [resumed.has_seen(request, key) for key in keys] == [True, True, False]
+    resumed.close()

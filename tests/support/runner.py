@@ -70,7 +70,8 @@ class Crawl(Records):
             pytest.fail(f"The crawl did not end in {timeout} s")
         if check:
             assert self.exit_code == 0, self.error
-            assert not self.logged("Traceback (most recent call last)")
+            _, traceback, rest = self.log.partition("Traceback (most recent call last)")
+            assert not traceback, rest[:4000]
         return self
 
     def wait_until(self, condition, timeout=TIMEOUT):

@@ -6,6 +6,7 @@ keys that it lets in go to a file first. After a crash, those that the job lacks
 
 import re
 from collections import deque
+from itertools import chain
 from pathlib import Path
 
 from scrapy import Request
@@ -29,8 +30,9 @@ class OwnFilter:
         self._path = folder / JOURNAL if folder else None
         #: The keys that the filter has, though their requests were lost.
         self._owed: set[bytes] = set()
-        #: Those that it has let in and that may not be committed yet, oldest first.
-        self._recent: deque[bytes] = deque()
+        #: Those that it has let in and that may not be committed yet. Each trim begins a new list,
+        #: since a slow disk may leave several trims waiting.
+        self._recent: deque[list[bytes]] = deque([[]])
         self._lines = 0
         if self._path is not None:
             self._owed = {key for key in _read(self._path) if not store.has_seen(key)}
@@ -44,7 +46,7 @@ class OwnFilter:
             self._append(_DROPPED, key)
             return True
         self._owed.discard(key)
-        self._recent.append(key)
+        self._recent[-1].append(key)
         return False
 
     def trim(self) -> None:
@@ -52,11 +54,10 @@ class OwnFilter:
         if (path := self._path) is None or self._lines < _MOST_LINES:
             return
         self._lines = 0
-        count = len(self._recent)
+        self._recent.append([])
 
         def committed(_: object) -> None:
-            for _ in range(count):
-                self._recent.popleft()
+            self._recent.popleft()
             self._file.close()
             self._rewrite(path)
 
@@ -72,7 +73,7 @@ class OwnFilter:
 
     def _rewrite(self, path: Path) -> None:
         draft = path.with_suffix(".new")
-        lines = (f"{_ASKED}{key.hex()}\n" for key in (*self._owed, *self._recent))
+        lines = (f"{_ASKED}{key.hex()}\n" for key in chain(self._owed, *self._recent))
         with open(draft, "w", encoding="ascii", opener=private) as file:
             file.writelines(lines)
         draft.replace(path)
