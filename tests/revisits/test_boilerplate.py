@@ -13,6 +13,7 @@ from scrapy.http import HtmlResponse
 from scrapy_visitstate.engine.page_text import page_digest
 from scrapy_visitstate.features.revisits import boilerplate, changes
 from scrapy_visitstate.features.revisits.changes import Changes
+from scrapy_visitstate.features.revisits.noise import MOST_IN_VAIN
 from scrapy_visitstate.features.revisits.record import RevisitRecord
 from scrapy_visitstate.frontier.outcomes import Ending, Outcome
 from scrapy_visitstate.frontier.records import seen_key
@@ -47,9 +48,11 @@ class Job:
             for n in range(size)
         }
         self.callbacks, self.depths, self.deaf, self.findings = {}, {}, set(), {}
+        self.fetches = 0
 
     def response(self, n):
-        body = self.layout.format(**self.shared | self.pages[n])
+        self.fetches += 1
+        body = self.layout.format(**self.shared | self.pages[n]).replace("<N>", str(self.fetches))
         request = Request(f"{ROOT}/{n}", self.callbacks.get(n), meta={"depth": self.depths.get(n)})
         return HtmlResponse(request.url, body=body, encoding="utf-8", request=request)
 
@@ -62,7 +65,8 @@ class Job:
         compared = Changes(SimpleNamespace(store=self.store, maker=maker), chosen)
         record = SimpleNamespace(queue=SimpleNamespace(host="a.test"), recurs=True)
         queue, delivered = list(order or self.pages), set()
-        for n in queue:
+        put_off, asked_again = set(), set()
+        for turn, n in enumerate(queue):
             response, key = self.response(n), b"%d" % n
             self.see(response.url)
             entry = self.entries.setdefault(n, RevisitRecord(1, 1))
@@ -78,8 +82,10 @@ class Job:
             compared.keep(key, found.version)
             entry.digest = found.version.digest
             if found.finding.is_put_off:
-                assert queue.count(n) == 1
-                queue.append(n)
+                again = asked_again if found.finding.is_asked_again else put_off
+                assert n not in again
+                again.add(n)
+                queue.insert(turn + 1 if again is asked_again else len(queue), n)
         return delivered
 
     def see(self, url):
@@ -221,6 +227,58 @@ def test_random_posts_in_a_sidebar_are_no_change():
                 f"<ul>{links(f'/{(n + 4 * night + m) % 20}' for m in range(4))}</ul>"
             )
         assert job.night() == (set() if night else set(job.pages))
+
+
+NOISY = {
+    "count": "<footer><p>{footer}</p><p>Visitor <N></p></footer>",
+    "advertisement": '<aside><a href="http://ads.test/<N>"><img src="/ad/<N>.png"></a></aside>',
+    "quotation": "<div><p>{footer}</p><blockquote>Saying <N></blockquote></div>",
+}
+
+
+@pytest.mark.parametrize("noise", NOISY)
+@pytest.mark.parametrize("size", [1, 12])
+def test_line_beside_the_content_that_differs_in_each_response_is_no_change(noise, size):
+    job = crawled("<main><h1>{name}</h1>{text}</main>" + NOISY[noise], size)
+    assert (job.night(), job.fetches) == (set(), 2 * size + 1)
+    job.pages[size - 1]["text"] = "<p>Edited</p>"
+    assert (job.night(), job.night()) == ({size - 1}, set())
+
+
+def test_change_next_to_noise_is_reported():
+    job = crawled(SIDEBAR.replace("{stock}", "{stock}<p>Seen <N> times</p>"))
+    for n in job.pages:
+        job.pages[n]["stock"] = f"<p>${n}</p>"
+    job.night()
+    job.pages[4]["stock"] = "<p>$99</p>"
+    job.pages[7]["stock"] += "<p>Sold out</p>"
+    assert job.night() == {4, 7}
+    assert job.findings[4].finding.difference.added == ["$99"]
+
+
+def test_prices_in_a_sidebar_that_all_change_every_night_are_no_noise():
+    job = Job(SIDEBAR, 20)
+    for night in range(3):
+        for n in job.pages:
+            job.pages[n]["stock"] = f"<p>${n}.{night}</p>"
+        assert job.night() == set(job.pages)
+    assert job.fetches == 3 * 20 + 2 * MOST_IN_VAIN
+
+
+def test_change_that_was_taken_for_noise_is_reported_the_next_night():
+    job = Job(SIDEBAR)
+    for n in job.pages:
+        job.pages[n]["stock"] = f"<p>{n} left</p>"
+    job.night()
+    job.pages[0]["stock"], job.pages[5]["stock"] = "<p><N> left</p>", "<p>None left</p>"
+    assert job.night() == set()
+    job.pages[0]["stock"] = "<p>0 left</p>"
+    assert job.night() == {5}
+
+
+def test_content_that_differs_in_each_response_is_a_change():
+    job = crawled("<main><h1>{name}</h1><p>Bid: <N></p></main>")
+    assert (job.night(), job.fetches) == (set(job.pages), 24)
 
 
 def test_page_that_only_a_script_draws_counts_byte_for_byte():

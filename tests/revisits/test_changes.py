@@ -1,12 +1,14 @@
 """Changes of pages and of their boilerplate, in real crawls."""
 
 from collections import Counter
+from itertools import count
 
 import pytest
 
 from benchmarks.nightly import DAY, Later
 from tests.shared.cluster import Cluster, SharedCommand
 from tests.support.behaviours import respond, status
+from tests.support.runner import slow_after
 from tests.support.spiders import LinkSpider
 from tests.support.traffic import paths
 
@@ -24,6 +26,7 @@ class Blog:
 
     def __init__(self, web):
         self.texts = {f"/{number}": f"Post {number}" for number in range(12)}
+        self.footer, self.visitors = "", count()
         self.site = web.site(default=self.answer)
 
     def answer(self, exchange):
@@ -34,7 +37,8 @@ class Blog:
         following = order[(order.index(path) + 1) % len(order)]
         return respond(
             f"<html><body><nav><ul>{menu}</ul></nav><main><p>{self.texts[path]}</p>"
-            f'<a rel="next" href="{following}">Next</a></main></body></html>',
+            f'<a rel="next" href="{following}">Next</a></main>'
+            f"{self.footer.format(count=next(self.visitors))}</body></html>",
             headers={"Content-Type": "text/html"},
         )
 
@@ -77,16 +81,33 @@ def test_new_link_in_the_menu_is_followed_and_reported_once(
     ]
 
 
+@pytest.mark.parametrize("store", slow_after("job", "shared"))
+def test_count_of_visitors_is_no_change(web, crawl, job, command, capsys, request, store):
+    blog, run = Blog(web), job
+    blog.footer = "<footer>You are visitor {count}</footer>"
+    if store == "shared":
+        run = Cluster(crawl, request.getfixturevalue("postgres"))
+        command = SharedCommand(run, capsys)
+    run([blog.site.url("/0")], spider=DifferenceSpider, **EVERYTHING)
+    blog.texts["/3"] = "Edited"
+    command("revisit")
+    result = run([blog.site.url("/0")], spider=DifferenceSpider, **EVERYTHING)
+    assert list(blog.differences((result[0] if store == "shared" else result).items)) == ["/3"]
+    changes = command.json("report", "--run", "last")["changes"]
+    assert changes == {"new": 0, "changed": 1, "unchanged": 11, "gone": 0}
+    assert max(Counter(paths(blog.site.visits)).values()) == 3
+
+
 def test_crawl_in_memory_that_is_always_on_reports_the_menu_once(web, crawl):
     blog = Blog(web)
     intervals = {"VISITSTATE_REVISIT_MIN": 0.2, "VISITSTATE_REVISIT_MAX": 0.2}
     settings = {**EVERYTHING, **intervals, "VISITSTATE_REVISIT_FOREVER": True}
     running = crawl.start([blog.site.url("/0")], spider=DifferenceSpider, **settings)
 
-    def wait_for_rounds(count):
+    def wait_for_rounds(rounds):
         seen = len(blog.site.visits)
         running.wait_until(
-            lambda: all(paths(blog.site.visits[seen:]).count(p) >= count for p in blog.texts)
+            lambda: all(paths(blog.site.visits[seen:]).count(p) >= rounds for p in blog.texts)
         )
 
     wait_for_rounds(2)

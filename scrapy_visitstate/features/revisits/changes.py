@@ -24,8 +24,9 @@ from ...frontier.store import RowKey
 from ...frontier.tables import Table
 from .boilerplate import Boilerplate
 from .choice import WANTS_UNCHANGED
-from .comparison import Difference, Finding, Visitor, compare
+from .comparison import Difference, Finding, Visitor, compare, unexplained
 from .lines import DATA, MARK_BYTES, Line, kind_of, lines_of, place_of
+from .noise import LIFETIME, Noise
 from .record import VERSION_TABLE, RevisitRecord
 from .settings import Settings
 
@@ -51,6 +52,8 @@ class Version:
     #: that next one is in the same run.
     is_undecided: bool = False
     is_put_off: bool = False
+    #: Whether the page is being fetched again, to see if it has noise.
+    is_asked_again: bool = False
 
     @classmethod
     def of(cls, lines: list[Line], basis: str) -> "Version":
@@ -86,6 +89,7 @@ class Changes:
         self._may_put_off = not settings.revisit_forever
         #: The keys that a store across a network has turned out to have.
         self._found = RecentCache[bytes, bool](1000)
+        self._noises = RecentCache[str, Noise](5000)
         self._has_warned = False
 
     def rows(self, key: bytes, download: Download) -> list[RowKey]:
@@ -116,7 +120,8 @@ class Changes:
         # What counts has been changed since the last visit, so compare what counted then.
         then, lines = _selected(response, old.basis)
         found = self._like_with_like(old, then, lines, visitor, download)
-        return found if found.version.is_undecided else replace(found, version=new)
+        is_settled = not (found.version.is_undecided or found.finding.is_put_off)
+        return replace(found, version=new) if is_settled else found
 
     def note_unmodified(self, key: bytes, entry: RevisitRecord, download: Download) -> None:
         if (old := self._last(key, entry)) is not None:
@@ -160,12 +165,13 @@ class Changes:
             request.meta.get(WANTS_UNCHANGED) or old.is_put_off or not download.record.recurs
         )
         return Visitor(
-            page=key.hex()[-12:],
+            key=key,
             callback=f"{callback} {request.meta.get('rule')}",
             depth=depth if isinstance(depth, int) else 0,
             is_new_link=partial(self._is_new_link, request.url),
             may_wait=self._may_put_off and not must_go_on,
             is_second_look=old.is_undecided,
+            may_ask_again=not (must_go_on or old.is_asked_again),
             is_announced=entry.is_announced,
         )
 
@@ -187,13 +193,36 @@ class Changes:
         if new.basis:
             difference = Difference.between(old.marks, lines, is_boilerplate=False)
             return Comparison(new, True, Finding(difference))
+        return self._by_lines(old, new, lines, visitor, download)
+
+    def _by_lines(
+        self, old: Version, new: Version, lines: list[Line], visitor: Visitor, download: Download
+    ) -> Comparison:
+        noise = self._noise(download.record.queue.host)
+        if old.is_asked_again:
+            noise.take_second_answer(visitor.key, lines)
+        marks, kept = noise.without(old.marks, lines)
+        if len(kept) < len(lines) and marks == [line.mark for line in kept]:
+            with self._site(download) as site:
+                site.check(marks, marks)
+            # The old lines stay, so a change that was taken for noise is found at a later visit.
+            return Comparison(Version(old.digest, old.basis, old.packed_marks), False)
         with self._site(download) as site:
-            finding = compare(site, old.marks, lines, visitor)
+            changed = unexplained(site, marks, kept)
+            if visitor.may_ask_again and noise.asks_again(visitor.key, lines, changed):
+                finding = Finding(is_put_off=True, is_asked_again=True)
+                return Comparison(replace(old, is_asked_again=True), False, finding)
+            finding = compare(site, marks, kept, visitor)
         if finding.is_put_off or finding.is_in_doubt:
-            return Comparison(
-                replace(old, is_undecided=True, is_put_off=finding.is_put_off), False, finding
-            )
+            old = replace(old, is_undecided=True, is_put_off=finding.is_put_off)
+            return Comparison(replace(old, is_asked_again=False), False, finding)
         return Comparison(new, finding.difference is not None, finding)
+
+    def _noise(self, host: str) -> Noise:
+        now = self._store.clock()
+        if (noise := self._noises.get(host)) is None or noise.expires < now:
+            self._noises.put(host, noise := Noise(now + LIFETIME))
+        return noise
 
     def _learn(
         self, download: Download, new: Version, lines: list[Line], old: Version | None

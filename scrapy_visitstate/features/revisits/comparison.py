@@ -53,21 +53,28 @@ class Finding:
     is_put_off: bool = False
     #: Whether the next visit is to judge it again, when more is known of the site.
     is_in_doubt: bool = False
+    #: Whether a page that is put off is to be fetched again at once, to see if it has noise.
+    is_asked_again: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Visitor:
     """Says which page is compared, and what its callback could do with it."""
 
-    page: str
+    key: bytes
     callback: str
     depth: int
     is_new_link: Callable[[str], bool]
     #: Whether it may be put off, and whether its last visit has left it undecided.
     may_wait: bool
     is_second_look: bool
+    may_ask_again: bool
     #: Whether a sitemap says that it has changed.
     is_announced: bool
+
+    @property
+    def page(self) -> str:
+        return self.key.hex()[-12:]
 
 
 def compare(site: Boilerplate, old: list[int], new: list[Line], visitor: Visitor) -> Finding:
@@ -120,6 +127,13 @@ def compare(site: Boilerplate, old: list[int], new: list[Line], visitor: Visitor
     if has_changed:
         return Finding(part(is_own, is_boilerplate=False), news)
     return Finding(news or part(lambda mark: not is_own(mark), is_boilerplate=True), news)
+
+
+def unexplained(site: Boilerplate, old: list[int], new: list[Line]) -> set[int]:
+    """Return the places that have changed, except those that ``compare`` is likely to pass over."""
+    moved = set(map(place_of, {line.mark for line in new}.symmetric_difference(old)))
+    moved -= _rotating(old, new)
+    return {place for place in moved if not site.has(place) and kind_of(place) != NAVIGATION}
 
 
 def _rotating(old: list[int], new: list[Line]) -> set[int]:

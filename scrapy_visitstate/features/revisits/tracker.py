@@ -72,6 +72,10 @@ class _Visit:
     def is_put_off(self) -> bool:
         return self.is_answered and bool(self.comparison and self.comparison.finding.is_put_off)
 
+    @property
+    def is_asked_again(self) -> bool:
+        return self.is_put_off and bool(self.comparison and self.comparison.finding.is_asked_again)
+
 
 class RevisitTracker(Processor):
     """Follows each visit, and updates its page's record in one commit with the page's output."""
@@ -196,7 +200,9 @@ class RevisitTracker(Processor):
             self._frontier.reschedule(visit.key, entry.opens if entry else None)
         elif entry is not None:
             following = self._next_visit(download.record, visit.template, entry)
-            if visit.is_put_off and download.response is not None:
+            if visit.is_asked_again:  # First, as the site's other pages gain by what it shows.
+                following.not_before, following.priority = 0.0, 1
+            elif visit.is_put_off and download.response is not None:
                 self._second_looks.keep(visit.key, download.response)
                 following.not_before, following.priority = 0.0, -1
             self._frontier.add(following)

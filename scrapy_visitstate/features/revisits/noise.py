@@ -1,0 +1,80 @@
+"""Finds the lines beside a page's content that differ in each response, as a visitor count does.
+
+Such a line cannot be told from a price that changes every night, except by asking twice in a row.
+"""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from .lines import DATA, Line, kind_of, place_of
+
+#: What is found holds for so many seconds, so a line that has come to matter is not missed later.
+LIFETIME = 3600
+#: In that time, a site is asked for so many pages again in vain, at most.
+MOST_IN_VAIN = 5
+
+#: A line's place, its number in that place, and how many lines the place has.
+Slot = tuple[int, int, int]
+
+
+@dataclass(slots=True)
+class Noise:
+    """What is known of one site."""
+
+    expires: float
+    slots: set[Slot] = field(default_factory=set)
+    in_vain: int = 0
+    #: For each page that is being fetched again, the first answer's lines in the doubted places.
+    first_answers: dict[bytes, dict[Slot, int]] = field(default_factory=dict)
+
+    def without(self, old: list[int], new: list[Line]) -> tuple[list[int], list[Line]]:
+        """Return both versions of a page with its noise left out."""
+        beside = _beside_content(new)
+        noise = {slot for slot in self.slots if slot[0] in beside}
+        before, now = _slots(old), _slots([line.mark for line in new])
+        return (
+            [mark for mark, slot in zip(old, before, strict=True) if slot not in noise],
+            [line for line, slot in zip(new, now, strict=True) if slot not in noise],
+        )
+
+    def asks_again(self, page: bytes, lines: list[Line], changed: Collection[int]) -> bool:
+        """Whether to fetch a page again that has changed in these places and no others."""
+        if self.in_vain >= MOST_IN_VAIN or not changed:
+            return False
+        if not _beside_content(lines).issuperset(changed):
+            return False
+        self.first_answers[page] = _in_places(lines, changed)
+        return True
+
+    def take_second_answer(self, page: bytes, lines: list[Line]) -> None:
+        first = self.first_answers.pop(page, {})
+        second = _in_places(lines, {place for place, _, _ in first})
+        steady = set(first.values()).intersection(second.values())
+        found = {slot for slot, mark in (*first.items(), *second.items()) if mark not in steady}
+        self.slots |= found
+        self.in_vain += not found
+
+
+def _beside_content(lines: list[Line]) -> set[int]:
+    has_main = any(line.spot.is_in_main for line in lines)
+    places = (
+        place_of(line.mark)
+        for line in lines
+        if not line.spot.is_in_main and (has_main or line.spot.landmark)
+    )
+    return {place for place in places if kind_of(place) != DATA}
+
+
+def _in_places(lines: list[Line], places: Collection[int]) -> dict[Slot, int]:
+    marks = [line.mark for line in lines if place_of(line.mark) in places]
+    return dict(zip(_slots(marks), marks, strict=True))
+
+
+def _slots(marks: list[int]) -> list[Slot]:
+    places = list(map(place_of, marks))
+    sizes, passed, slots = Counter(places), Counter[int](), []
+    for place in places:
+        slots.append((place, passed[place], sizes[place]))
+        passed[place] += 1
+    return slots
