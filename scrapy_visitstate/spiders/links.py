@@ -1,13 +1,16 @@
 """The spider of ``scrapy visitstate links``."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
+import certifi
 from scrapy import signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
+from scrapy.settings import Settings, default_settings
 from twisted.python.failure import Failure
 
 from .. import Task, TaskSpider
@@ -25,6 +28,7 @@ class LinksSpider(TaskSpider):
     name = "links"
     custom_settings = {
         "DOWNLOAD_TIMEOUT": 20,
+        "DOWNLOAD_VERIFY_CERTIFICATES": True,
         "RETRY_GIVE_UP_LOG_LEVEL": "INFO",  # The report has them.
         # A verdict is wanted soon, and "could not check" is one.
         "VISITSTATE_PATIENCE": 10,
@@ -55,6 +59,7 @@ class LinksSpider(TaskSpider):
     @classmethod
     def from_crawler(cls, crawler: Crawler, *args: Any, **kwargs: Any) -> Any:
         spider = super().from_crawler(crawler, *args, **kwargs)
+        _verify_certificates(crawler.settings)
         if spider.folders:
             serve(spider.folders, crawler.settings)
         return spider
@@ -108,3 +113,13 @@ class LinksSpider(TaskSpider):
             assert task is not None
             findings.add(task, urls)
         self.findings = findings
+
+
+def _verify_certificates(settings: Settings) -> None:
+    if not settings.getbool("DOWNLOAD_VERIFY_CERTIFICATES"):
+        return
+    # OpenSSL does not find the system's authorities on macOS or Windows.
+    os.environ.setdefault("SSL_CERT_FILE", certifi.where())
+    if not hasattr(default_settings, "DOWNLOAD_VERIFY_CERTIFICATES"):  # As in Scrapy 2.14.
+        factory = "scrapy.core.downloader.contextfactory.BrowserLikeContextFactory"
+        settings.set("DOWNLOADER_CLIENTCONTEXTFACTORY", factory, "spider")

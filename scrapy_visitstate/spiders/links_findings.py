@@ -23,7 +23,7 @@ _GONE = 404, 410
 _UNREACHABLE = {
     "dns": "the host's name is unknown",
     "connect": "no connection to the host",
-    "tls": "no secure connection to the host",
+    "tls": "its certificate is not valid, or there is no secure connection",
     "server": "the site answers only with server errors",
 }
 #: By a result's cause or failure.

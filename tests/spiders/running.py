@@ -31,11 +31,11 @@ def lines_of(path):
 class Running:
     """``scrapy visitstate`` with these words, started in *folder*."""
 
-    def __init__(self, web, folder, *words, terminal=None):
+    def __init__(self, web, folder, *words, terminal=None, environment=()):
         self._folder = folder
         for name in ("stdout", "stderr", "records"):
             (folder / name).write_text("")
-        arguments = folder, web.dns, [str(word) for word in words], terminal
+        arguments = folder, web.dns, [str(word) for word in words], terminal, environment
         self._process = multiprocessing.get_context("forkserver").Process(
             target=_main, args=arguments, daemon=True
         )
@@ -61,12 +61,12 @@ class Running:
         return self
 
 
-def _main(folder, names, words, terminal):
+def _main(folder, names, words, terminal, environment):
     signal.alarm(MAX_LIFETIME)
     os.chdir(folder)
     for number, path in ((1, "stdout"), (2, terminal or "stderr")):
         os.dup2(os.open(path, os.O_WRONLY | os.O_NOCTTY), number)
-    os.environ["TERM"] = "xterm"
+    os.environ.update(environment, TERM="xterm")
     record_to("records")
     isolate(names)
     sys.path.append(str(folder))

@@ -3,6 +3,7 @@
 import json
 import signal
 import threading
+from functools import partial
 
 import pytest
 
@@ -17,6 +18,8 @@ from tests.support.behaviours import (
     status,
     when,
 )
+from tests.support.runner import slow_after
+from tests.support.tls import key_and_certificate
 from tests.support.traffic import paths
 from tests.tasks.support import html
 
@@ -59,6 +62,20 @@ def test_every_kind_of_link(web, start):
     assert {visit.method for visit in site.visits} == {"GET"}
     assert len(site.visits) == len(set(paths(site.visits)))
     assert "/static/no-font" in paths(site.visits)
+
+
+@pytest.mark.parametrize("authority", slow_after("trusted", "unknown", "not asked"))
+def test_certificates_are_verified(web, start, tmp_path, authority):
+    right, misnamed = (web.site(name, tls=True).url() for name in ("loopback.test", "other.test"))
+    site = web.site(routes={"/": page(right, misnamed)})
+    if authority == "trusted":
+        (tmp_path / "authority.pem").write_bytes(key_and_certificate())
+        start = partial(start, environment={"SSL_CERT_FILE": "authority.pem"})
+    words = ["-s", "DOWNLOAD_VERIFY_CERTIFICATES=False"] * (authority == "not asked")
+    expected = {"trusted": [misnamed], "unknown": [right, misnamed], "not asked": []}[authority]
+    result = checked(start, site.url(), *words, code=1 if expected else 0)
+    assert (result.broken, result.unchecked) == (expected, [])
+    assert all("certificate" in each["reason"] for each in result.data["broken"])
 
 
 def test_the_report_is_by_page_and_the_pace_is_polite(web, start):
