@@ -13,6 +13,7 @@ from scrapy_visitstate.control.job import status
 from scrapy_visitstate.frontier.status.summary import POINTS, Point, ProgressHistory, recent_rate
 from scrapy_visitstate.stores.sqlite import backend as overview
 from tests.control.command import HOSTILE, make_job, pages, plant_tasks_and_revisits, troubled
+from tests.support.behaviours import page
 
 
 @pytest.fixture
@@ -94,6 +95,14 @@ def test_queue_and_why(command, small_job):
     assert command.json("why", "slow.test/2#top")["position"] == 3
     assert command("why", "slow.test/2").endswith(". The crawl is not running.\n")
     assert command("why", "https://slow.test/9").startswith("https://slow.test/9 has not been")
+
+
+def test_why_names_the_rule_that_may_have_dropped_a_link(web, job, command):
+    site = web.site(routes={"/": page("/1", "http://b.test/"), "/1": page("/2")})
+    job([site.url()], arguments={"allowed_domains": [site.name]}, DEPTH_LIMIT=1)
+    offsite, deep = command("why", "http://b.test/"), command("why", site.url("/2"))
+    assert ("allowed_domains" in offsite, "DEPTH_LIMIT" in offsite) == (True, False)
+    assert ("allowed_domains" in deep, "DEPTH_LIMIT" in deep) == (False, True)
 
 
 def test_export(command, small_job, tmp_path):

@@ -1,5 +1,9 @@
 """Says what an operator can do next about a URL."""
 
+from urllib.parse import urlsplit
+
+from scrapy.utils.url import url_is_from_any_domain
+
 from ...common.masking import MASK, masked
 from ...common.text import plural
 from ...frontier.outcomes import PURGED_BY_ORDER, Outcome
@@ -77,8 +81,18 @@ def _next_step(job: Job, found: Explanation) -> str:
     if found.status == Outcome.DELETED and MASK not in masked(found.url):
         return f"To have it accepted again: {job.command('forget', found.url)}"
     if found.status == "never_seen" and not (found.detail or job.archive.inbox_size("urls")):
-        return (
-            "No page has led to it so far, or the spider has dropped the link, as for "
-            "allowed_domains or DEPTH_LIMIT. scrapy visitstate add queues a list of URLs."
-        )
+        return _why_unseen(job, found.url)
     return ""
+
+
+def _why_unseen(job: Job, url: str) -> str:
+    """Scrapy drops a link before the job hears of it, so go by the last run's rules."""
+    domains, depth = job.setup.get("allowed_domains"), job.setup.get("depth_limit")
+    if domains and not url_is_from_any_domain(f"//{urlsplit(url).hostname}", domains):
+        return "Its host is not in the spider's allowed_domains, so links to it are dropped."
+    causes = ["No page has led to it so far", "the spider has not followed the link"]
+    if domains is None:
+        causes.append("its host is not in allowed_domains")
+    if depth:
+        causes.append(f"it is more than {plural(depth, 'link')} from a seed (DEPTH_LIMIT)")
+    return f"{', or '.join(causes)}. scrapy visitstate add queues a list of URLs."

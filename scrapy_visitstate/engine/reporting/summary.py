@@ -1,6 +1,7 @@
 """Publishes a summary with the commits, so that a look from outside need not read every host."""
 
 import time
+from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
@@ -23,6 +24,7 @@ SAMPLE = 500
 SHARE = 0.005
 #: Each worker of a shared crawl has its own summary, and commits far more often than this.
 WORKER_INTERVAL = 1.0
+_MOST_DOMAINS = 1000
 
 
 class SummaryPublisher:
@@ -55,6 +57,8 @@ class SummaryPublisher:
                 "spider": crawler.spider.name,
                 "fingerprinter": global_object_name(fingerprinter),
                 "log": store.keeps_log,
+                "allowed_domains": _allowed_domains(crawler),
+                "depth_limit": crawler.settings.getint("DEPTH_LIMIT"),
                 "is_ranked": frontier.is_ranked,
                 "levers": asdict(limits.hints),
             },
@@ -107,3 +111,11 @@ class SummaryPublisher:
         failed = sum(counters[f"outcomes/{each}"] for each in FAILED)
         now = round(frontier.clock(), 2)
         return Point(now, counters[FETCHED], frontier.queued, counters[SUCCEEDED], failed)
+
+
+def _allowed_domains(crawler: Crawler) -> list[str] | None:
+    """Return None if they are too many to keep, or can be read only once."""
+    domains = getattr(crawler.spider, "allowed_domains", None) or ()
+    if not isinstance(domains, Collection) or len(domains) > _MOST_DOMAINS:
+        return None
+    return [each for each in domains if isinstance(each, str)]
