@@ -19,8 +19,9 @@ from ..frontier.lease import Lease, Purpose
 from ..frontier.rounds import begin_run, join_round
 from ..stores.folders import launch_name
 from .commits import Committer
-from .compat.internals import Internals, unsupported
+from .compat.internals import Internals
 from .compat.output import start_tasks_on_demand
+from .compat.requirements import unsupported
 from .compat.shortcuts import take_shortcuts
 from .config.policy import build_policy
 from .config.settings import read_config

@@ -461,7 +461,7 @@ class Frontier:
 
     @property
     def waits_for_store(self) -> bool:
-        return self._ownership.is_paused
+        return self._ownership.waits_for_store
 
     @property
     def has_changes(self) -> bool:
@@ -504,7 +504,7 @@ class Frontier:
 
     def _is_held(self) -> bool:
         is_cut_off = self._outage.declared and not self._outage.probe_allowed
-        return is_cut_off or self.is_paused or self._ownership.is_paused
+        return is_cut_off or self.is_paused or self._ownership.waits_for_store
 
     def _postpone(self, queue: HostQueue) -> bool:
         """Return whether the queue's next record has been put further back. That costs no turn."""

@@ -30,11 +30,11 @@ def visits_of(record: Record, ending: Ending) -> int | None:
     return -1 - int.from_bytes(record.revisit_key[:7], "big")
 
 
-def request_of(record: Record, ending: Ending, entry: LogEntry) -> int | None:
+def request_of(entry: LogEntry, kept_id: int | None, visits: int | None) -> int | None:
     """Return the number by which the entry is found when it ceases to be final."""
-    if ending.kept_in:
-        return record.id
-    return visits_of(record, ending) if entry.outcome in FAILED else None
+    if kept_id is not None:
+        return kept_id
+    return visits if entry.outcome in FAILED else None
 
 
 def to_row(entry: LogEntry, request: int | None = None) -> tuple[Any, ...]:

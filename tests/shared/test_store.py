@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from threading import Barrier
+from threading import Barrier, Event, Timer
 
 import pytest
 
@@ -11,8 +11,9 @@ from scrapy_visitstate.frontier.answers import SavedHost
 from scrapy_visitstate.frontier.policy import Footprint
 from scrapy_visitstate.frontier.records import Place
 from scrapy_visitstate.stores.errors import StoreFailed, StoreRefused
-from scrapy_visitstate.stores.postgres import schema
+from scrapy_visitstate.stores.postgres import schema, tables
 from scrapy_visitstate.stores.postgres.location import Database, Location
+from scrapy_visitstate.stores.postgres.queries import PostgresQueries
 from scrapy_visitstate.stores.postgres.session import Session
 from scrapy_visitstate.stores.postgres.store import PostgresStore
 from tests.frontier.simulation import Simulation, make_record
@@ -87,6 +88,31 @@ def test_a_crawl_may_have_any_name_and_is_apart_from_the_others(join, postgres, 
     other = join(Location(Database(postgres.url), name))
     assert other.queued() == []
     other.add("http://a/")
+
+
+def test_a_slow_row_is_waited_for_until_the_crawl_is_under_way(join, location, monkeypatch):
+    first = join().store
+    first.write_row("table", "key", "text")
+    first.close(0)
+    read_rows, may_answer = PostgresQueries.read_rows, Event()
+
+    def read_slowly(*arguments):
+        may_answer.wait()
+        return read_rows(*arguments)
+
+    monkeypatch.setattr(PostgresQueries, "read_rows", read_slowly)
+    monkeypatch.setattr(tables, "MAX_WAIT", 0)
+    store = PostgresStore(location, post=lambda _: None)
+    try:
+        Timer(0.1, may_answer.set).start()
+        assert store.read_row("table", "key") == "text"
+        may_answer.clear()
+        store.commit(0)
+        with pytest.raises(StoreFailed, match="does not answer"):
+            store.read_row("table", "other")
+    finally:
+        may_answer.set()
+        store.fail(StoreFailed("The test is over", may_pass=False))
 
 
 def test_the_hosts_of_an_address_have_one_owner(join):

@@ -9,7 +9,7 @@ from scrapy import Spider
 from scrapy.extensions import feedexport
 from scrapy.extensions.feedexport import FeedExporter, FeedSlot
 
-from .internals import require
+from .requirements import require
 
 
 class FeedInternals:

@@ -5,10 +5,9 @@ import math
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
-import scrapy
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
@@ -17,36 +16,10 @@ from twisted.python.failure import Failure
 from twisted.web.client import URI, HTTPConnectionPool
 
 from ...common.containers import Hook
-from ...exceptions import ConfigurationError
+from .requirements import probe_in_progress, require, require_privates, require_use
 
 MiddlewareChain = Callable[[Request], Awaitable[Response | Request]]
 Transfer = Callable[[Request], Awaitable[Response]]
-
-#: Paths from the engine. Of those joined by "|", one must exist.
-_REQUIRED = (
-    "_start",
-    "scraper.enqueue_scrape",
-    "scraper._process_spidermw_output_async",
-    "_slot.nextcall.schedule",
-    "_slot.inprogress",
-    "_slot.add_request",
-    "_slot.remove_request",
-    "_slot.close",
-    "_slot.close_if_idle",
-    "downloader.active",
-    "downloader.slots",
-    "downloader._get_slot",
-    "downloader.handlers.download_request_async",
-    "downloader.total_concurrency",
-    "downloader.domain_concurrency",
-    "downloader.ip_concurrency",
-    "downloader._jitter|downloader.randomize_delay",
-    "downloader.middleware.download_async",
-    "downloader.middleware.methods",
-    "downloader.middleware.middlewares",
-    "downloader.middleware._add_middleware",
-)
-_REQUIRED_OF_SLOT = ("active", "close", "concurrency", "delay", "lastseen")
 
 
 class _InProgress(set[Request]):
@@ -73,15 +46,10 @@ class Internals:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
         engine: Any = crawler.engine
-        for paths in _REQUIRED:
-            require(engine, paths, "ExecutionEngine")
+        require_privates(engine)
         self._engine_slot = engine._slot
         self._downloader = engine.downloader
         self._manager = engine.downloader.middleware
-        key, slot = self._downloader._get_slot(Request("data:,", meta={"download_slot": __name__}))
-        del self._downloader.slots[key]
-        for name in _REQUIRED_OF_SLOT:
-            require(slot, name, "Slot")
 
         #: Called when the output of a request's callback has been handled.
         self.request_done: Hook[[Request]] = Hook()
@@ -124,7 +92,7 @@ class Internals:
 
         slot.close = close_with_hooks
         slot.inprogress = _InProgress(slot.inprogress)
-        _probe_in_progress(slot)
+        probe_in_progress(slot)
         slot.inprogress.on_done = self.request_done
         manager.download_async = lambda download, request: run(
             self.around_middlewares, partial(chain, download), request
@@ -137,7 +105,7 @@ class Internals:
         if self._watches_callbacks:
             return
         self._watches_callbacks = True
-        _require_use(scraper, "_process_spidermw_output_async")
+        require_use(scraper, "_process_spidermw_output_async")
         take_output = scraper._process_spidermw_output_async
 
         async def take_request(request: Request, source: Any) -> None:
@@ -166,7 +134,7 @@ class Internals:
     def around_scraping(self, wrap: Callable[[Request, Any, Awaitable[None]], Any]) -> None:
         """Wrap all the handling of a response or a failure: its callback and its items."""
         scraper: Any = self._crawler.engine.scraper
-        _require_use(scraper, "_scrape")
+        require_use(scraper, "_scrape")
         scrape = scraper._scrape
         scraper._scrape = lambda result, request: wrap(request, result, scrape(result, request))
 
@@ -242,7 +210,7 @@ class Internals:
     def before_start_output(self, wait: Callable[[], Awaitable[None]]) -> None:
         """Await this before each item or request that is taken from the spider's ``start()``."""
         engine: Any = self._crawler.engine
-        _require_use(engine, "_process_start_next")
+        require_use(engine, "_process_start_next")
         take_next = engine._process_start_next
 
         async def wait_and_take_next() -> None:
@@ -369,41 +337,3 @@ class Internals:
         slot.lastseen = -math.inf
         if slot.concurrency <= len(slot.active):
             slot.concurrency = _OurConcurrency(len(slot.active) + 1)
-
-
-def require(root: object, paths: str, owner: str) -> None:
-    """Raise ConfigurationError unless one of the attribute paths, joined by "|", exists."""
-    for path in paths.split("|"):
-        try:
-            reduce(getattr, path.split("."), root)
-        except AttributeError:
-            continue
-        return
-    raise unsupported(f"{owner}.{path}")
-
-
-def unsupported(need: str) -> ConfigurationError:
-    return ConfigurationError(
-        f"scrapy-visitstate does not work with Scrapy {scrapy.__version__} as it is set up here: "
-        f"it needs {need}. Upgrade scrapy-visitstate, or pin an older Scrapy."
-    )
-
-
-def _require_use(owner: object, name: str) -> None:
-    """A wrapper round a method does nothing unless the owner's other methods still call that."""
-    require(owner, name, type(owner).__name__)
-    methods = (each for cls in type(owner).__mro__ for each in vars(cls).values())
-    codes = (getattr(inspect.unwrap(each), "__code__", None) for each in filter(callable, methods))
-    if not any(code and name in code.co_names for code in codes):
-        raise unsupported(f"{type(owner).__name__} to call its {name}")
-
-
-def _probe_in_progress(slot: Any) -> None:
-    """Unless the engine's way of ending a request reaches us, none would ever finish."""
-    request, done = Request("data:,"), list[Request]()
-    slot.inprogress.on_done = done.append
-    slot.add_request(request)
-    is_early = bool(done)
-    slot.remove_request(request)
-    if is_early or done != [request]:
-        raise unsupported("the engine to remove each finished request from its inprogress")

@@ -16,6 +16,7 @@ from scrapy.utils.misc import arg_to_iter
 
 from ...common.logs import get_logger
 from ...common.origins import parse_target, target_of_url
+from ...engine.download.judge import is_redirect
 from ...engine.meta import HOME
 from ...engine.runtime import Runtime
 from ...frontier.crawl_log import for_log
@@ -182,7 +183,7 @@ class Session:
             return None
         assert response.request is not None
         sign = self.signs.of(response.request, response)
-        if sign in (Sign.LACK, Sign.PLAIN) or (sign is Sign.DETOUR and response.status == 204):
+        if sign in (Sign.LACK, Sign.PLAIN) or (sign is Sign.DETOUR and not is_redirect(response)):
             return False
         if response.status >= 300:  # Only the form sends away those who are logged in.
             return url == self._form and response.status < 400

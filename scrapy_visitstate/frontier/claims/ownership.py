@@ -50,7 +50,7 @@ class WorkerOwnership(Ownership):
         self.workload = 0
 
     @property
-    def is_paused(self) -> bool:
+    def waits_for_store(self) -> bool:
         return self._store.claim_time_left <= 0 or self._store.is_congested
 
     def owns(self, host: Host) -> bool:

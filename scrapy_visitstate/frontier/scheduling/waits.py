@@ -29,7 +29,7 @@ class Ownership:
     """Says which hosts this process may fetch from: all of them, unless the crawl is shared."""
 
     @property
-    def is_paused(self) -> bool:
+    def waits_for_store(self) -> bool:
         return False
 
     def owns(self, host: Host) -> bool:

@@ -42,7 +42,8 @@ class BatchCommitter:
         self._worker, self.run, self.run_began = workers.begin(
             connection.session, who, restarts=restarts
         )
-        self._number = 0
+        #: The number of the present batch, and of the last whose files are on the disk.
+        self._number = self._synced = 0
         self._next_upkeep = PAST
         #: The last attempt, whose commit may have gone through though its connection broke.
         self._last_try: tuple[int, Delivered] | None = None
@@ -55,7 +56,9 @@ class BatchCommitter:
         return self._connection.submit(partial(self._attempt, batch))
 
     def _attempt(self, batch: Batch, db: Session) -> Delivered:
-        sync_files(batch.unsynced)
+        if self._synced < self._number:
+            sync_files(batch.unsynced)
+            self._synced = self._number
         try:
             return self._commit(batch, db)
         except DataRejected:

@@ -196,15 +196,17 @@ class PostgresRequests:
         present = [record for record, _ in endings if record.id in left]
         for record in present:
             self._count(record, left[record.id], -1)
-        visits = (log_columns.visits_of(*each) for each in endings if each[0].id in left)
+        visits = {each.id: log_columns.visits_of(each, ending) for each, ending in endings}
+        ended_visits = filter(None, (visits[number] for number in left))
         were_kept = (number for number, place in left.items() if place not in _UNFINISHED)
-        self._log.supersede([*were_kept, *filter(None, visits)])
+        self._log.supersede([*were_kept, *ended_visits])
         entries: list[tuple[LogEntry, int | None]] = []
         for record, ending, entry in calls:
             if entry is None:
                 continue
             if record.id in left:
-                entries.append((entry, log_columns.request_of(record, ending, entry)))
+                kept_id = record.id if ending.kept_in else None
+                entries.append((entry, log_columns.request_of(entry, kept_id, visits[record.id])))
             elif entry.duration is not None:
                 # An order has ended it while it was under way, and that entry is the final one.
                 entries.append((replace(entry, final=False), None))

@@ -219,6 +219,7 @@ class PostgresStore(QueuedStore, SharedStore):
             self._lose_touch(error)
 
     def commit(self, now: float) -> None:
+        self._rows.is_urgent = self._post is not None
         if self._commit is None and not (self._has_failed or self._is_closing):
             self._send()
 

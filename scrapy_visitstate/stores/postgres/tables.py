@@ -45,6 +45,8 @@ class RowCache:
         self._loading: dict[Future[_Texts], Callable[[None], object]] = {}
         self._overdue: Future[_Texts] | None = None
         self._is_abandoned = False
+        #: Until the crawl is under way, a slow read holds nothing up and cannot be done again.
+        self.is_urgent = False
 
     def __contains__(self, key: RowKey) -> bool:
         return key in self._read or key in self._written or self._is_abandoned
@@ -58,7 +60,7 @@ class RowCache:
         if key not in self:
             if self._overdue is None or self._overdue.done():
                 self._overdue = self._ask([key])
-                if wait([self._overdue], MAX_WAIT if self._post else None).done:
+                if wait([self._overdue], MAX_WAIT if self.is_urgent else None).done:
                     self._read |= self._answer(self._overdue)
                     return self._read.get(key)
             raise TimeoutError

@@ -146,8 +146,8 @@ class SQLiteStore(SQLiteQueries, Store):
         if (visits := log_columns.visits_of(record, ending)) is not None:
             self.log.supersede("?", visits)
         if entry is not None:
-            stored = ending if kept_in is ending.kept_in else ending._replace(kept_in=None)
-            self.log.write(entry, log_columns.request_of(record, stored, entry))
+            kept_id = record.id if kept_in else None
+            self.log.write(entry, log_columns.request_of(entry, kept_id, visits))
         if kept_in is not None:
             self._requests.keep(record, kept_in)
         else:
