@@ -13,7 +13,7 @@ from scrapy.http import HtmlResponse
 from scrapy_visitstate.engine.page_text import page_digest
 from scrapy_visitstate.features.revisits import boilerplate, changes
 from scrapy_visitstate.features.revisits.changes import Changes
-from scrapy_visitstate.features.revisits.noise import MOST_IN_VAIN
+from scrapy_visitstate.features.revisits.noise import MOST_IN_VAIN, WITNESSES
 from scrapy_visitstate.features.revisits.record import RevisitRecord
 from scrapy_visitstate.frontier.outcomes import Ending, Outcome
 from scrapy_visitstate.frontier.records import seen_key
@@ -49,10 +49,11 @@ class Job:
         }
         self.callbacks, self.depths, self.deaf, self.findings = {}, {}, set(), {}
         self.fetches = 0
+        self.noise = lambda: self.fetches
 
     def response(self, n):
         self.fetches += 1
-        body = self.layout.format(**self.shared | self.pages[n]).replace("<N>", str(self.fetches))
+        body = self.layout.format(**self.shared | self.pages[n]).replace("<N>", str(self.noise()))
         request = Request(f"{ROOT}/{n}", self.callbacks.get(n), meta={"depth": self.depths.get(n)})
         return HtmlResponse(request.url, body=body, encoding="utf-8", request=request)
 
@@ -240,7 +241,7 @@ NOISY = {
 @pytest.mark.parametrize("size", [1, 12])
 def test_line_beside_the_content_that_differs_in_each_response_is_no_change(noise, size):
     job = crawled("<main><h1>{name}</h1>{text}</main>" + NOISY[noise], size)
-    assert (job.night(), job.fetches) == (set(), 2 * size + 1)
+    assert (job.night(), job.fetches) == (set(), 2 * size + min(size, WITNESSES))
     job.pages[size - 1]["text"] = "<p>Edited</p>"
     assert (job.night(), job.night()) == ({size - 1}, set())
 
@@ -265,15 +266,34 @@ def test_prices_in_a_sidebar_that_all_change_every_night_are_no_noise():
     assert job.fetches == 3 * 20 + 2 * MOST_IN_VAIN
 
 
-def test_change_that_was_taken_for_noise_is_reported_the_next_night():
+def test_noise_does_not_lift_the_limit_on_second_fetches():
+    job = Job(SIDEBAR.replace("{stock}", "{stock}<p>Seen <N> times</p>"), 20)
+    for night in range(2):
+        for n in job.pages:
+            job.pages[n]["stock"] = f"<p>${n}.{night}</p>"
+        assert job.night() == set(job.pages)
+    assert job.fetches == 2 * 20 + MOST_IN_VAIN
+
+
+def test_two_advertisements_that_take_turns_are_no_change():
+    job = Job("<main><h1>{name}</h1>{text}</main><aside>Buy <N></aside>", 11)
+    job.noise = lambda: job.fetches % 2
+    job.night()
+    assert job.night() == set()
+
+
+@pytest.mark.parametrize(
+    ("noisy", "nights"), [(1, [{5}, set()]), (WITNESSES, [set(), {5}])], ids=["one", "several"]
+)
+def test_price_where_other_pages_have_noise_is_reported(noisy, nights):
     job = Job(SIDEBAR)
     for n in job.pages:
         job.pages[n]["stock"] = f"<p>{n} left</p>"
     job.night()
-    job.pages[0]["stock"], job.pages[5]["stock"] = "<p><N> left</p>", "<p>None left</p>"
-    assert job.night() == set()
-    job.pages[0]["stock"] = "<p>0 left</p>"
-    assert job.night() == {5}
+    for n in range(noisy):
+        job.pages[n]["stock"] = "<p>Tip <N></p>"
+    job.pages[5]["stock"] = "<p>None left</p>"
+    assert [job.night(), job.night()] == nights
 
 
 def test_content_that_differs_in_each_response_is_a_change():

@@ -98,6 +98,27 @@ def test_count_of_visitors_is_no_change(web, crawl, job, command, capsys, reques
     assert max(Counter(paths(blog.site.visits)).values()) == 3
 
 
+def test_change_that_was_taken_for_noise_is_not_lost_to_an_etag(web, job, command):
+    visitors, price = count(), ["$1"]
+
+    def answer(exchange):
+        aside = price[0] if exchange.visit.path == "/2" else f"Tip {next(visitors)}"
+        headers = {"Content-Type": "text/html", "ETag": f'"{aside}"'}
+        if exchange.visit.headers.get("if-none-match") == headers["ETag"]:
+            return status(304)
+        return respond(f"<main>{exchange.visit.path}</main><aside>{aside}</aside>", headers=headers)
+
+    site = web.site(default=answer)
+    urls, delivered = [site.url(f"/{number}") for number in range(5)], []
+    settings = {**EVERYTHING, "CONCURRENT_REQUESTS": 1}
+    job(urls, spider=DifferenceSpider, **settings)
+    price[0] = "$2"
+    for _ in range(2):
+        command("revisit")
+        delivered += job(urls, spider=DifferenceSpider, **settings).items
+    assert [item["url"] for item in delivered] == [urls[2]]
+
+
 def test_crawl_in_memory_that_is_always_on_reports_the_menu_once(web, crawl):
     blog = Blog(web)
     intervals = {"VISITSTATE_REVISIT_MIN": 0.2, "VISITSTATE_REVISIT_MAX": 0.2}

@@ -54,6 +54,8 @@ class Version:
     is_put_off: bool = False
     #: Whether the page is being fetched again, to see if it has noise.
     is_asked_again: bool = False
+    #: The marks of the new lines that the last visit has taken for noise.
+    passed_over: list[int] = field(default_factory=list)
 
     @classmethod
     def of(cls, lines: list[Line], basis: str) -> "Version":
@@ -185,6 +187,8 @@ class Changes:
     def _like_with_like(
         self, old: Version, new: Version, lines: list[Line], visitor: Visitor, download: Download
     ) -> Comparison:
+        if old.is_asked_again:  # It shows noise also by being back to the old version.
+            self._noise(download.record.queue.host).take_second_answer(visitor.key, lines)
         if old.digest == new.digest:
             self._learn(download, new, lines, old)
             return Comparison(new, False)
@@ -199,16 +203,18 @@ class Changes:
         self, old: Version, new: Version, lines: list[Line], visitor: Visitor, download: Download
     ) -> Comparison:
         noise = self._noise(download.record.queue.host)
-        if old.is_asked_again:
-            noise.take_second_answer(visitor.key, lines)
-        marks, kept = noise.without(old.marks, lines)
-        if len(kept) < len(lines) and marks == [line.mark for line in kept]:
+        before, now = old.marks, new.marks
+        marks, kept = noise.without(visitor.key, before, lines, old.passed_over)
+        if before != now and marks == [line.mark for line in kept]:
             with self._site(download) as site:
                 site.check(marks, marks)
-            # The old lines stay, so a change that was taken for noise is found at a later visit.
-            return Comparison(Version(old.digest, old.basis, old.packed_marks), False)
+            # The old lines stay, so a change that was taken for noise is found at the next visit.
+            # That must not wait for a sitemap to announce it once more.
+            version = Version(old.digest, old.basis, old.packed_marks, visitor.is_announced)
+            return Comparison(replace(version, passed_over=sorted({*now} - {*before})), False)
         with self._site(download) as site:
             changed = unexplained(site, marks, kept)
+            noise.in_vain += old.is_asked_again and bool(changed)
             if visitor.may_ask_again and noise.asks_again(visitor.key, lines, changed):
                 finding = Finding(is_put_off=True, is_asked_again=True)
                 return Comparison(replace(old, is_asked_again=True), False, finding)

@@ -13,6 +13,8 @@ from .lines import DATA, Line, kind_of, place_of
 LIFETIME = 3600
 #: In that time, a site is asked for so many pages again in vain, at most.
 MOST_IN_VAIN = 5
+#: Noise on so many pages is taken to be the site's. One page alone may have a tip of the day there.
+WITNESSES = 2
 
 #: A line's place, its number in that place, and how many lines the place has.
 Slot = tuple[int, int, int]
@@ -23,16 +25,27 @@ class Noise:
     """What is known of one site."""
 
     expires: float
-    slots: set[Slot] = field(default_factory=set)
+    #: The pages that have had noise in each slot, and the lines that were seen to come and go.
+    pages: dict[Slot, set[bytes]] = field(default_factory=dict)
+    marks: set[int] = field(default_factory=set)
     in_vain: int = 0
     #: For each page that is being fetched again, the first answer's lines in the doubted places.
     first_answers: dict[bytes, dict[Slot, int]] = field(default_factory=dict)
 
-    def without(self, old: list[int], new: list[Line]) -> tuple[list[int], list[Line]]:
-        """Return both versions of a page with its noise left out."""
-        beside = _beside_content(new)
-        noise = {slot for slot in self.slots if slot[0] in beside}
+    def without(
+        self, page: bytes, old: list[int], new: list[Line], passed_over: list[int]
+    ) -> tuple[list[int], list[Line]]:
+        """Return both versions of a page with its noise left out.
+
+        A line that the last visit has passed over, and that is still there, was no noise.
+        """
+        beside, lasting = _beside_content(new), set(passed_over) - self.marks
         before, now = _slots(old), _slots([line.mark for line in new])
+        noise = {
+            slot
+            for slot, pages in self.pages.items()
+            if slot[0] in beside and (page in pages or len(pages) >= WITNESSES)
+        } - {slot for line, slot in zip(new, now, strict=True) if line.mark in lasting}
         return (
             [mark for mark, slot in zip(old, before, strict=True) if slot not in noise],
             [line for line, slot in zip(new, now, strict=True) if slot not in noise],
@@ -51,9 +64,10 @@ class Noise:
         first = self.first_answers.pop(page, {})
         second = _in_places(lines, {place for place, _, _ in first})
         steady = set(first.values()).intersection(second.values())
-        found = {slot for slot, mark in (*first.items(), *second.items()) if mark not in steady}
-        self.slots |= found
-        self.in_vain += not found
+        for slot, mark in (*first.items(), *second.items()):
+            if mark not in steady:
+                self.pages.setdefault(slot, set()).add(page)
+                self.marks.add(mark)
 
 
 def _beside_content(lines: list[Line]) -> set[int]:

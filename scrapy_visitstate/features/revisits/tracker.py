@@ -302,8 +302,8 @@ class RevisitTracker(Processor):
             self._changes.keep(key, found.version)
             if found.finding.is_put_off:
                 return self._revisits.get(key)
-            if found.version.is_undecided:  # With its new validators, it would get a 304.
-                digest = None
+            if found.version.is_undecided or found.version.passed_over:
+                digest = None  # With its new validators, it would get a 304.
             difference = found.finding.difference
             counts = found.is_changed and not (
                 found.reason or (difference and difference.is_boilerplate)
