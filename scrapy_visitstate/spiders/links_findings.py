@@ -26,6 +26,10 @@ _UNREACHABLE = {
     "tls": "its certificate is not valid, or there is no secure connection",
     "server": "the site answers only with server errors",
 }
+_TLS_ADVICE = (
+    " (to trust an authority of your own, name its file in SSL_CERT_FILE; to accept any"
+    " certificate, add -s DOWNLOAD_VERIFY_CERTIFICATES=False)"
+)
 #: By a result's cause or failure.
 _REFUSALS = {
     "throttled": "the site asks for fewer requests",
@@ -94,7 +98,7 @@ class Findings:
                     Finding(page, target, target, "", verdict, reason, result.status)
                 )
             else:
-                self.failed_seeds[page] = reason
+                self.failed_seeds[page] = reason + _TLS_ADVICE * (reason == _UNREACHABLE["tls"])
         elif not (is_file or self._sites.has_page(end)):
             self.failed_seeds[url] = f"it redirects to another site, so give {end} instead"
 

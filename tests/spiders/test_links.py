@@ -78,6 +78,12 @@ def test_certificates_are_verified(web, start, tmp_path, authority):
     assert all("certificate" in each["reason"] for each in result.data["broken"])
 
 
+def test_a_seed_with_a_bad_certificate_is_told_the_way_out(web, start):
+    seed = web.site("loopback.test", tls=True).url()
+    result = checked(start, seed, code=2)
+    assert "DOWNLOAD_VERIFY_CERTIFICATES=False" in result.data["failed_seeds"][seed]
+
+
 def test_the_report_is_by_page_and_the_pace_is_polite(web, start):
     other = web.site("other.test", {"/1": page("/deeper")})
     site = web.site(routes={"/b": page("/gone", "/gone", "#\x1b[2Jx"), "/gone": status(410)})
