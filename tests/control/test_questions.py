@@ -102,6 +102,7 @@ def test_why_names_the_rule_that_may_have_dropped_a_link(web, job, command):
     job([site.url()], arguments={"allowed_domains": [site.name]}, DEPTH_LIMIT=1)
     offsite, deep = command("why", "http://b.test/"), command("why", site.url("/2"))
     assert ("allowed_domains" in offsite, "DEPTH_LIMIT" in offsite) == (True, False)
+    assert "do not have ::1" in command("why", "http://[::1]/")
     assert ("allowed_domains" in deep, "DEPTH_LIMIT" in deep) == (False, True)
 
 

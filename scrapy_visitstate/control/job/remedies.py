@@ -2,8 +2,6 @@
 
 from urllib.parse import urlsplit
 
-from scrapy.utils.url import url_is_from_any_domain
-
 from ...common.masking import MASK, masked
 from ...common.text import plural
 from ...frontier.outcomes import PURGED_BY_ORDER, Outcome
@@ -88,8 +86,10 @@ def _next_step(job: Job, found: Explanation) -> str:
 def _why_unseen(job: Job, url: str) -> str:
     """Scrapy drops a link before the job hears of it, so go by the last run's rules."""
     domains, depth = job.setup.get("allowed_domains"), job.setup.get("depth_limit")
-    if domains and not url_is_from_any_domain(f"//{urlsplit(url).hostname}", domains):
-        return "Its host is not in the spider's allowed_domains, so links to it are dropped."
+    host = urlsplit(url).hostname
+    # As in Scrapy's offsite filter, an entry with a capital letter or a port matches nothing.
+    if host and domains and not any(f".{host}".endswith(f".{each}") for each in domains):
+        return f"Links to it are dropped, as the spider's allowed_domains do not have {host}."
     causes = ["No page has led to it so far", "the spider has not followed the link"]
     if domains is None:
         causes.append("its host is not in allowed_domains")
