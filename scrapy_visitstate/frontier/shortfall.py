@@ -11,6 +11,7 @@ EXPLANATIONS = {
     "pages_lost": "over a tenth of its pages were lost to outages and bans",
     "pages_waiting": "a site has asked for a longer wait than the crawl stays open for",
     "requests_set_aside": "some requests could not be stored, or made again from the job",
+    "start_error": "the spider's start() has raised an exception",
     NOTHING_FETCHED: "no page has succeeded",
 }
 #: Those of a run that has done its work, but has left some for another.

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import scrapy
 
 from tests.support.runner import BASE_SETTINGS, TIMEOUT, slow_after
 
@@ -18,16 +19,17 @@ class Plain({base}):
 
     def parse(self, response):
         yield {{"text": "x"}}
+{more}
 """
 OURS = {"SCHEDULER": "scrapy_visitstate.Scheduler"}
 POLL = {"TWISTED_REACTOR": "twisted.internet.pollreactor.PollReactor"}
 MIDDLEWARE = {"DOWNLOADER_MIDDLEWARES": {"scrapy_visitstate.DownloaderMiddleware": 999}}
 
 
-def scrapy_crawl(tmp_path, settings, base="scrapy.Spider"):
+def scrapy_crawl(tmp_path, settings, base="scrapy.Spider", more=""):
     settings = BASE_SETTINGS | settings | {"SPIDER_MODULES": ["plain"]}
     (tmp_path / "settings.py").write_text("\n".join(f"{k} = {v!r}" for k, v in settings.items()))
-    (tmp_path / "plain.py").write_text(SPIDER.format(base=base))
+    (tmp_path / "plain.py").write_text(SPIDER.format(base=base, more=more))
     path = os.pathsep.join([str(tmp_path), *sys.path])
     return subprocess.run(
         [sys.executable, "-m", "scrapy", "crawl", "plain"],
@@ -75,6 +77,14 @@ def test_a_crawl_that_could_not_save_its_items_fails(tmp_path, feed, settings, r
     )
     assert f"'finish_reason': '{reason}'" in downloaded.stderr
     assert downloaded.returncode == code
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(scrapy.version_info < (2, 19), reason="This Scrapy may not report the error")
+def test_a_crawl_whose_start_raises_fails(tmp_path):
+    start = "    async def start(self): yield scrapy.Request('data:,'); raise KeyError"
+    result = scrapy_crawl(tmp_path, OURS, more=start)
+    assert (result.returncode, "Spider closed (start_error)" in result.stderr) == (1, True)
 
 
 def test_a_crawl_that_is_incomplete_fails(tmp_path):
