@@ -79,25 +79,25 @@ class RobotsUnreachable(RequestRefused):
 
 
 class CrawlerTrap(RequestRefused):
-    """The URL has been set aside as a part of a crawler trap."""
+    """The URL has been skipped as a part of a crawler trap."""
 
     _summary = "This URL of {origin} is skipped as a crawler trap"
 
 
 class LoggedOut(RequestRefused):
-    """The page has been logged out after each of several logins that other pages accept."""
+    """This page still looks logged out after several new logins, though other pages work."""
 
     _summary = "{origin} keeps asking for a login"
 
 
 class AskedToWait(RequestRefused):
-    """The site has asked for a longer wait than the crawl sits out, and no job keeps the page."""
+    """The site asks for a longer wait than the crawl allows, and there is no job to resume."""
 
     _summary = "{origin} has asked the crawl to wait"
 
 
 class Challenged(RequestRefused):
-    """A bot filter keeps answering with a challenge whose status says that all is well."""
+    """A bot filter keeps answering with a challenge page that has a status such as 200."""
 
     _summary = "{origin} does not serve this page"
 

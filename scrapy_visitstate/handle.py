@@ -48,11 +48,15 @@ def get_frontier(crawler: Crawler) -> FrontierHandle:
 
 
 class FrontierHandle:
-    """Steers and questions a running crawl. Its methods are coroutines, but for the first two.
+    """Steers and questions a running crawl.
+
+    Await its methods, except ``follow`` and ``refused``, and ``iterate``, which is for
+    ``async for``.
 
     A ``host`` is an origin or any URL of it, or a bare name, which stands for all its origins but
     not its subdomains. An order for a host returns a ``QueueSnapshot`` for each origin. A
-    ``predicate`` is a plain function of a request. A job keeps the orders, but not the limits.
+    ``predicate`` is a plain function of a request. With a job, orders such as ``freeze`` and
+    ``purge`` hold in later runs too. Delays and concurrencies that are set here hold for this run.
     """
 
     def __init__(self, crawler: Crawler) -> None:

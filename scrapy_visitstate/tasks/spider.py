@@ -62,7 +62,7 @@ class TaskSpider(Spider):
         logger.info("%r did not get %s: %r", task, url, failure.value)
 
     def task_finished(self, report: Task) -> Any:
-        """Called once for each task, after its last page."""
+        """Called after a task's last page. If it is called again, ``report.is_repeat`` is true."""
 
     def add_task(self, task: Task) -> Task:
         """Add a task unless the crawl has it already. Either way, return it, live."""

@@ -22,8 +22,9 @@ _REGISTRATION = re.compile(r"regist|sign.?up|new-password", re.IGNORECASE)
 class FormLogin(Login):
     """Logs in by the form at ``url`` that has these ``fields``.
 
-    ``logged_in`` is a CSS or XPath selector for something that only a logged-in page has. ``host``
-    has the pages, if the form's host does not. ``meta`` goes with each of the login's requests.
+    ``logged_in`` is a CSS or XPath selector for something that only a logged-in page has. Pass
+    ``host`` if the pages to crawl are on another host than the form. ``meta`` goes with each of the
+    login's requests.
 
     To press another submit button than the first, name it in ``fields``. A form that would put the
     password in a URL, or send it from HTTPS to HTTP, is refused.

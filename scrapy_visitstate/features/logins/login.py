@@ -25,7 +25,7 @@ class Login:
 
     host: str
     request: Request
-    #: A redirect to the login's form shows it too, with no function.
+    #: Returns true for a logged-out response. A redirect to the login's form always counts as one.
     is_logged_out: Callable[[Response], object] | None = None
 
     @property

@@ -48,8 +48,9 @@ class Explanation:
     #: From the crawl log: its latest entries, and the pages that led to it, nearest first.
     attempts: tuple[LogEntry, ...] = ()
     found_via: tuple[str, ...] = ()
-    #: That of a queued request, its host's included, and that of the better ones that it waits for.
+    #: A queued request's priority plus its host's.
     priority: int | None = None
+    #: The higher priority of the requests that it is waiting behind, if any.
     behind: int | None = None
 
     @property
