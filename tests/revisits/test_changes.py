@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.nightly import DAY, Later
 from tests.shared.cluster import Cluster, SharedCommand
-from tests.support.behaviours import respond, status
+from tests.support.behaviours import page, respond, status
 from tests.support.runner import slow_after
 from tests.support.spiders import LinkSpider
 from tests.support.traffic import paths
@@ -117,6 +117,29 @@ def test_change_that_was_taken_for_noise_is_not_lost_to_an_etag(web, job, comman
         command("revisit")
         delivered += job(urls, spider=DifferenceSpider, **settings).items
     assert [item["url"] for item in delivered] == [urls[2]]
+
+
+@pytest.mark.parametrize("store", slow_after("job", "shared"))
+def test_page_that_was_gone_for_good_is_found_again(
+    web, crawl, job, command, capsys, request, store
+):
+    site, run = web.site(routes={"/": page("/a"), "/a": page()}), job
+    if store == "shared":
+        run = Cluster(crawl, request.getfixturevalue("postgres"))
+        command = SharedCommand(run, capsys)
+
+    def night(routes):
+        site.routes |= routes
+        before = len(site.visits)
+        if before:
+            command("revisit")
+        run([site.url()], VISITSTATE_REVISIT_MISSES=1, **EVERYTHING)
+        return sorted(paths(site.visits[before:]))
+
+    assert night({}) == night({"/": page(), "/a": status(404)}) == ["/", "/a"]
+    assert "404" in command("why", site.url("/a"))
+    assert night({"/": status(404)}) == ["/"]
+    assert night({"/": page("/a"), "/a": page()}) == ["/", "/a"]
 
 
 def test_crawl_in_memory_that_is_always_on_reports_the_menu_once(web, crawl):

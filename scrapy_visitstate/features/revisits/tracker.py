@@ -191,7 +191,12 @@ class RevisitTracker(Processor):
             return  # Its visits pause, and its history stays, until the rule is undone.
         if download.output_error is not None or download.verdict is Verdict.DECLARED_REFUSAL:
             visit.is_answered = False  # The page must come to its callback again.
+        last = self._revisits.get(visit.key) if visit.is_gone else None
+        # A sitemap tells of its pages' return. A first answer would be asked for by every link.
+        may_return = last is not None and not last.source and bool(last.visits or last.misses)
         entry = self._settle(download, visit)
+        if entry is None and may_return:
+            self._let_return(download, visit.key)
         if entry is None and download.owner is Owner.SPIDER:
             self._stats.inc_value("visitstate/revisits/ended")
         if visit.change is not None and (visit.is_answered or visit.is_gone):
@@ -207,6 +212,14 @@ class RevisitTracker(Processor):
                 following.not_before, following.priority = 0.0, -1
             self._frontier.add(following)
         download.is_taken_over = download.ending.outcome is not Outcome.TRAP
+
+    def _let_return(self, download: Download, key: bytes) -> None:
+        """Forget that a page has recurred, so that a link or a seed finds it if it comes back."""
+        store, plain_key = self._frontier.store, seen_key(self._maker.fingerprint(download.request))
+        store.mark_unseen(key)
+        store.mark_unseen(plain_key)
+        store.mark_seen(plain_key, download.ending)  # For ``why``.
+        store.key_forgotten()
 
     def _report(self, download: Download, change: PageChange, found: Comparison | None) -> None:
         download.change = change
