@@ -7,6 +7,7 @@ tried in a crawl. A spider that no command of the guide runs is run by itself.
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -44,7 +45,7 @@ EXPECTED = {
 }
 #: The tutorial has a test of its own, and the others are not for users.
 OTHERS = {"tutorial", "changelog", "performance", "architecture", "development"}
-#: These blocks show output, or are for Sphinx. Those in YAML are for Prometheus.
+#: These blocks show output, or are for Sphinx. Those in YAML have a test of their own.
 NOT_RUN = "text", "yaml", "{"
 
 PROJECT = """
@@ -189,3 +190,50 @@ def test_guide(web, tmp_path, request, guide):
     assert [words for words in EXPECTED[guide] if words not in said] == []
     for path in project.glob("*.jsonl"):
         assert all(json.loads(line) for line in read(path).splitlines())
+
+
+SUCCESSES = 'visitstate_outcomes_total{outcome="succeeded",failed="false"}'
+FAILURES = 'visitstate_outcomes_total{outcome="given_up",failed="true"}'
+#: For each alert, the series of a crawl that it is to fire for, with a sample each minute.
+TROUBLES = {
+    "CrawlStalled": {SUCCESSES: "9x60", FAILURES: "9x60"},
+    "CrawlFailing": {FAILURES: "0+30x60"},
+    "CrawlBanned": {'visitstate_hosts{condition="banned"}': "1x60"},
+}
+HEALTHY = {
+    'visitstate_requests{state="queued"}': "50x60",
+    SUCCESSES: "0+100x60",
+    FAILURES: "0+1x60",
+    'visitstate_hosts{condition="banned"}': "0x60",
+    "visitstate_paused": "0x60",
+}
+
+
+@pytest.mark.slow
+def test_prometheus_takes_the_examples_and_each_alert_fires_for_its_trouble(tmp_path):
+    if not shutil.which("promtool"):
+        (pytest.fail if os.environ.get("REQUIRE_SERVERS") else pytest.skip)("No promtool")
+    blocks = blocks_of(read(DOCS / "steering.md"))
+    config, rules = (code for language, code in blocks if language == "yaml")
+    tests = []
+    for trouble in (None, *TROUBLES):
+        series = HEALTHY | TROUBLES.get(trouble, {})
+        firing = [{"labels": f'{{alertname="{trouble}"}}', "value": 1}] if trouble else []
+        question = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})'}
+        tests.append(
+            {
+                "interval": "1m",
+                "input_series": [{"series": s, "values": v} for s, v in series.items()],
+                "promql_expr_test": [question | {"eval_time": "50m", "exp_samples": firing}],
+            }
+        )
+    files = {
+        "metrics-token": "token",
+        "config.yml": config.replace("/etc/prometheus/", ""),
+        "rules.yml": rules,
+        "tests.yml": json.dumps({"rule_files": ["rules.yml"], "tests": tests}),
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    for words in ("check", "config", "config.yml"), ("test", "rules", "tests.yml"):
+        subprocess.run(["promtool", *words], cwd=tmp_path, check=True, timeout=TIMEOUT)

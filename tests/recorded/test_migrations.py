@@ -151,12 +151,12 @@ def test_hosts_can_be_searched(old):
 
 @only_format([1])
 def test_a_job_from_before_the_log_says_what_its_log_lacks(old):
-    assert "earlier pages have none" in output(old, "report")
+    assert "earliest pages" in output(old, "report")
     assert json.loads(output(old, "retry", "--dry-run", "--json"))["retried"] == 0
     output(old, "delete", "*/plain")
     [entry] = map(json.loads, output(old, "log", "--json").splitlines())
     assert entry["outcome"] == "deleted"
-    assert "earlier pages have none" in output(old, "report")
+    assert "earliest pages" in output(old, "report")
 
 
 @only_format([1])

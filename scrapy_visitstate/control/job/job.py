@@ -152,7 +152,7 @@ class Job:
     def log_gap(self) -> str:
         """What the crawl log lacks, as a sentence, if anything."""
         if self._published.get(UNLOGGED):
-            return "The log has no entries for the pages that version 0.1.0 fetched."
+            return "The log does not cover this job's earliest pages."
         return "" if self.setup.get("log", True) else "The last run had VISITSTATE_LOG off."
 
     def log(
