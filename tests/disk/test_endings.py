@@ -4,10 +4,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.dupefilters import BaseDupeFilter
 
 from scrapy_visitstate.engine.intake import own_filter
+from scrapy_visitstate.engine.runtime import runtime_of
 from tests.disk.job import LIGHT, QuickCommits, die, plant_tree
 from tests.shared.cluster import Cluster
 from tests.support.behaviours import doing, page, robots, status
@@ -141,6 +142,28 @@ def test_a_failed_upload_is_resumed_and_not_crawled_afresh(web, run, command):
     for _ in range(2):
         assert run(site.urls(3), check=False, **options).reason == "feed_error"
     assert sorted(paths(site.visits)) == links(3)
+
+
+class FailsWhileClosing:
+    """As an upload does that fails after the reason is chosen, and before the stats have it."""
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        extension = cls()
+        extension.crawler = crawler
+        crawler.signals.connect(extension.opened, signals.spider_opened)
+        crawler.signals.connect(extension.closed, signals.spider_closed)
+        return extension
+
+    def opened(self):
+        self.status = runtime_of(self.crawler).status
+
+    def closed(self):
+        self.status.fail("feed_error")
+
+
+def test_a_failure_while_the_spider_closes_is_in_the_stats(web, job):
+    assert job([web.site().url()], EXTENSIONS={FailsWhileClosing: -1}).reason == "feed_error"
 
 
 def test_one_broken_site_does_not_keep_the_others_from_a_fresh_start(web, job):

@@ -174,7 +174,7 @@ class Internals:
         manager.wait_for = note_wait
 
     def choose_close_reason(self, choose: Callable[[str], str]) -> None:
-        """Have a function amend the reason, when the close begins and again for its signal."""
+        """Have a function amend the reason: when the close begins, for its signal, and after it."""
         engine: Any = self._crawler.engine
         manager: Any = self._crawler.signals
         close, send = engine.close_spider_async, manager.send_catch_log_async
@@ -183,9 +183,13 @@ class Internals:
             await close(reason=choose(reason))
 
         async def send_signal(signal: object, **arguments: Any) -> Any:
-            if signal is signals.spider_closed:
-                arguments["reason"] = choose(arguments["reason"])
-            return await send(signal, **arguments)
+            if signal is not signals.spider_closed:
+                return await send(signal, **arguments)
+            reason = arguments["reason"] = choose(arguments["reason"])
+            results = await send(signal, **arguments)
+            if (latest := choose(reason)) != reason:  # The feeds are closed during the signal.
+                self._crawler.stats.set_value("finish_reason", latest)
+            return results
 
         engine.close_spider_async = close_spider
         manager.send_catch_log_async = send_signal
